@@ -1,0 +1,65 @@
+//! `rollcall preview`.
+
+use super::{Failure, print};
+use crate::{
+    admission::{SchedulerProvider, Settings},
+    preview::{Input, Preview, Rows},
+};
+use serde_json::json;
+use std::{path::PathBuf, process::ExitCode};
+
+const DENIED: u8 = 1;
+const UNREADABLE: u8 = 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 0 when all is admitted, 1 on a denial and 2 on unreadable input.")]
+pub struct Args {
+    /// Manifests or AdmissionReviews, as YAML or JSON. - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// json and yaml print the admitted pods as a List, and the verdicts on standard error
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Output,
+    /// List every pod of a large group in the table
+    #[arg(long)]
+    all: bool,
+    /// The namespace of objects that name none
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+    /// As for serve
+    #[arg(long, value_name = "NAME")]
+    scheduler_provider: Option<SchedulerProvider>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Output {
+    Table,
+    Json,
+    Yaml,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        let unreadable = |error: crate::preview::Error| Failure::with_status(UNREADABLE, error);
+        let input = Input::read(&self.files, &self.namespace).map_err(unreadable)?;
+        let preview = Preview {
+            input: &input,
+            settings: Settings { scheduler_provider: self.scheduler_provider },
+            rows: if self.all || self.output != Output::Table { Rows::All } else { Rows::Telling },
+        };
+        let reports = preview.run().map_err(unreadable)?;
+
+        if reports.is_empty() {
+            eprintln!("rollcall: the input holds nothing that Rollcall admits");
+        }
+        if self.output == Output::Table {
+            print(&reports.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?;
+        } else {
+            reports.iter().for_each(|report| eprint!("{}", report.verdict));
+            let pods: Vec<_> = reports.iter().flat_map(|report| report.pods()).collect();
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": pods});
+            print(&if self.output == Output::Json { format!("{list:#}\n") } else { crate::yaml::to_string(&list)? })?;
+        }
+        Ok(if reports.iter().any(|report| report.verdict.is_denial()) { DENIED.into() } else { ExitCode::SUCCESS })
+    }
+}

@@ -1,0 +1,93 @@
+//! `rollcall serve`.
+
+use super::Failure;
+use crate::{
+    admission::{SchedulerProvider, Settings},
+    server::{self, Server},
+};
+use prometheus_client::registry::Registry;
+use std::{
+    io::{self, IsTerminal},
+    net::SocketAddr,
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to serve admission, over HTTPS. [::]:9443 means every IPv4 and IPv6 address
+    #[arg(long, env = "ROLLCALL_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:9443")]
+    listen: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics, over HTTP
+    #[arg(long, env = "ROLLCALL_ADMIN_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:8081")]
+    admin_listen: SocketAddr,
+    /// The folder with tls.crt and tls.key, which are reloaded when they change
+    #[arg(long, env = "ROLLCALL_CERT_DIR", value_name = "DIR", default_value = "certs")]
+    cert_dir: PathBuf,
+    /// Require a client certificate from this CA
+    #[arg(long, env = "ROLLCALL_CLIENT_CA", value_name = "FILE")]
+    client_ca: Option<PathBuf>,
+    /// Annotate each pod with its pod group for this scheduler
+    #[arg(long, env = "ROLLCALL_SCHEDULER_PROVIDER", value_name = "NAME")]
+    scheduler_provider: Option<SchedulerProvider>,
+    /// How long to keep serving after SIGTERM, while the pod's endpoint is removed
+    #[arg(long, env = "ROLLCALL_SHUTDOWN_DELAY", value_name = "SECONDS", default_value_t = 5)]
+    shutdown_delay: u16,
+    /// How to write the log. Its level comes from RUST_LOG
+    #[arg(long, env = "ROLLCALL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode, Failure> {
+        start_logging(self.log_format)?;
+        // One thread answers tens of thousands of reviews a second, and spends no time on waking others.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
+        runtime.block_on(self.serve())?;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn serve(self) -> Result<(), Failure> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let registry = Registry::with_prefix("rollcall");
+        let config = server::Config {
+            listen: self.listen,
+            admin_listen: self.admin_listen,
+            cert_dir: &self.cert_dir,
+            client_ca: self.client_ca.as_deref(),
+            settings: Settings { scheduler_provider: self.scheduler_provider },
+        };
+        let server = Server::bind(config, registry)?;
+        let stop = async {
+            tokio::select! {
+                _ = terminate.recv() => Duration::from_secs(self.shutdown_delay.into()),
+                // Someone at a terminal has no endpoint to wait for.
+                _ = interrupt.recv() => Duration::ZERO,
+            }
+        };
+        server.run(stop).await;
+        Ok(())
+    }
+}
+
+fn start_logging(format: LogFormat) -> Result<(), Failure> {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
+    // kube's client logs the body of a response that it cannot decode. Its errors are logged where they arrive.
+    let filter = filter.add_directive("kube_client=off".parse()?).add_directive("kube_runtime=off".parse()?);
+    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    match format {
+        LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        LogFormat::Json => logger.json().flatten_event(true).init(),
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Rollcall tells each pod of a multi-host job who it is, who its peers are and where it may run.
+
+// Whatever reaches this program may be malformed, and it stands in the path of every pod.
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod admission;
+mod cli;
+mod findings;
+mod group;
+mod names;
+mod pod;
+mod preview;
+mod server;
+mod yaml;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    cli::Command::parse().run().unwrap_or_else(|failure| {
+        eprintln!("rollcall: {}", failure.error);
+        failure.status
+    })
+}

@@ -1,0 +1,18 @@
+//! YAML as kubectl reads it.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
+    // The default budget is for input from strangers, and too small for a cluster's own `kubectl get`.
+    let budget = serde_saphyr::budget! {
+        max_documents: usize::MAX, max_events: usize::MAX, max_nodes: 20_000_000, enforce_alias_anchor_ratio: false,
+    };
+    serde_saphyr::from_multiple_with_options(
+        text,
+        serde_saphyr::options! { budget: budget, legacy_octal_numbers: true, with_snippet: false },
+    )
+}
+
+pub fn to_string(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeError> {
+    serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
+}
