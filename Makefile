@@ -1,0 +1,47 @@
+# For deploy and undeploy: a folder of manifests/overlays, and the image that you built from the Dockerfile.
+OVERLAY ?= default
+IMAGE ?= rollcall:0.1.0
+# For bench: the parts to run. PEER_URL and PEER_PID name another webhook to compare with.
+PARTS ?=
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+ROLLCALL := $(TARGET)/debug/rollcall
+
+.PHONY: build demo run test lint e2e bench static crds deploy undeploy
+
+build:
+	cargo build --locked
+
+demo: certs/tls.crt
+	@scripts/demo $(ROLLCALL)
+
+run: certs/tls.crt
+	$(ROLLCALL) serve
+
+certs/tls.crt: | build
+	$(ROLLCALL) certs --dir certs
+
+test:
+	scripts/control-plane
+	cargo test --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- --deny warnings
+	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images
+
+e2e: static
+	tests/e2e/run $(TARGET)/release/rollcall
+
+bench:
+	cargo bench --locked --bench figures -- $(PARTS)
+
+# Linking is the only step that differs, so this shares its dependencies with any other release build.
+static:
+	cargo rustc --locked --release --bin rollcall -- -C target-feature=+crt-static
+
+deploy:
+	scripts/deploy apply $(OVERLAY) $(IMAGE)
+
+undeploy:
+	scripts/deploy delete $(OVERLAY) $(IMAGE)

@@ -1,0 +1,148 @@
+//! What a review costs: beside another webhook, as it grows, and a million times over.
+
+use crate::{
+    load::{JSON, Target, median},
+    support::{objects::*, *},
+};
+use serde_json::{Value, json};
+use std::{fs, path::PathBuf, process::Command, time::Duration};
+
+const REVIEWS: [&str; 3] = ["worker", "gpu-leader", "tpu-worker-of-64"];
+const ROUNDS: usize = 3;
+const BURST: Duration = Duration::from_secs(3);
+
+pub fn sample(name: &str) -> PathBuf {
+    project(&format!("examples/reviews/{name}.json"))
+}
+
+fn saved(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, body).unwrap();
+    file
+}
+
+/// Another webhook, from PEER_URL and PEER_PID.
+fn peer() -> Option<Target> {
+    let url = format!("{}/mutate--v1-pod", std::env::var("PEER_URL").ok()?.trim_end_matches('/'));
+    let pid = std::env::var("PEER_PID").expect("PEER_PID, the process id of the webhook at PEER_URL").parse().unwrap();
+    for review in REVIEWS {
+        let mut curl = Command::new("curl");
+        curl.args(["-sSk", "-H", &format!("Content-Type: {JSON}"), "-d", "@-", &url]);
+        assert_has(&Output::of(&mut curl, fs::read(sample(review)).unwrap()).success(), &["JSONPatch"]);
+    }
+    Some(Target { url, pid, content_type: JSON })
+}
+
+pub fn three_reviews() {
+    let server = Rollcall::start(&[]);
+    // With the wrong media type the server reads the whole body, and answers without looking at it.
+    let floor = Target { content_type: "text/plain", ..Target::of(&server) };
+    let mut targets = vec![("Rollcall", Target::of(&server)), ("body only", floor)];
+    targets.extend(peer().map(|peer| ("peer", peer)));
+
+    println!(
+        "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio |\n|---|---|--:|--:|--:|--:|--:|--:|"
+    );
+    let mut products = vec![1.0; targets.len()];
+    for review in REVIEWS {
+        let mut rounds = vec![Vec::new(); targets.len()];
+        for (at, (_, target)) in targets.iter().enumerate().cycle().take(ROUNDS * targets.len()) {
+            rounds[at].push(target.measure(&sample(review), 32, BURST));
+        }
+        let ours = median(&rounds[0]);
+        for (at, found) in rounds.iter().map(|rounds| median(rounds)).enumerate() {
+            let (cpu, p99) = (found.cpu / ours.cpu, found.p99 / ours.p99);
+            products[at] *= cpu;
+            println!(
+                "| {review} | {} | {:.1} | {:.0} | {:.2} | {:.2} | {cpu:.2} | {p99:.1} |",
+                targets[at].0,
+                found.cpu,
+                found.per_second,
+                found.p50 / 1e3,
+                found.p99 / 1e3
+            );
+        }
+    }
+    println!();
+    for ((name, target), product) in targets.iter().zip(products) {
+        println!(
+            "{name}: {:.2} times Rollcall's CPU (geometric mean), peak {:.1} MiB resident",
+            f64::cbrt(product),
+            Process::memory_of(target.pid, "VmHWM")
+        );
+    }
+}
+
+pub fn growth() {
+    let server = Rollcall::start(&[]);
+    let wide = |containers: usize, variables: usize| {
+        let env: Vec<_> = (0..variables).map(|at| json!({"name": format!("V{at}"), "value": "value"})).collect();
+        let containers: Vec<_> =
+            (0..containers).map(|at| json!({"name": format!("c{at}"), "image": IMAGE, "env": env})).collect();
+        merged(pod(1, 2, json!({})), json!({"spec": {"containers": containers}}))
+    };
+    let tpu = |size: u32| with_limits(pod(1, size, json!({})), json!({"google.com/tpu": "4"}));
+    let real = |times: usize| {
+        let mut pod =
+            serde_json::from_slice::<Value>(&fs::read(sample("gpu-leader")).unwrap()).unwrap()["request"]["object"]
+                .take();
+        for path in ["/spec/containers", "/spec/volumes", "/metadata/managedFields"] {
+            let items = pod.pointer_mut(path).unwrap();
+            *items = vec![list(items); times].concat().into();
+        }
+        pod
+    };
+    let pairs = [
+        [("gpu-leader", real(1)), ("gpu-leader, 10 times over", real(10))],
+        [("10 containers of 1,000 variables", wide(10, 1000)), ("100 containers of 1,000 variables", wide(100, 1000))],
+        [("TPU group of 102", tpu(102)), ("TPU group of 1,024", tpu(1024))],
+    ];
+
+    println!("| pod | review + reply, KiB | CPU µs | bytes ratio | CPU ratio |\n|---|--:|--:|--:|--:|");
+    for pair in pairs {
+        let mut first = None;
+        for (name, pod) in pair {
+            let body = review(&pod, None).to_string();
+            let reply = server.post("/mutate--v1-pod", JSON, &body).1;
+            assert_has(&reply, &["JSONPatch"]);
+            let (file, size) = (saved(&body), (body.len() + reply.len()) as f64 / 1024.0);
+            let cpu = Target::of(&server).measure(file.path(), 4, BURST).cpu;
+            let (first_size, first_cpu) = *first.get_or_insert((size, cpu));
+            println!("| {name} | {size:.1} | {cpu:.0} | {:.1} | {:.1} |", size / first_size, cpu / first_cpu);
+        }
+    }
+}
+
+pub fn soak() {
+    let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::server=info"), Certs::new());
+    let read = |name: &str| fs::read_to_string(sample(name)).unwrap();
+    let worker = read("worker");
+    let mix = [
+        (worker.clone(), 30_000, 200, "patched"),
+        (read("gpu-leader"), 25_000, 200, "patched"),
+        (read("tpu-worker-of-64"), 25_000, 200, "patched"),
+        (review(&pod(1, 0, json!({})), None).to_string(), 8_000, 200, "denied"),
+        (worker.replace(r#""containers":["#, r#""containers":[7,"#), 6_000, 200, "denied"),
+        (worker[..2000].to_owned(), 6_000, 400, "unreadable"),
+    ];
+
+    let mut resident = Vec::new();
+    for _ in 0..10 {
+        std::thread::scope(|scope| {
+            for (body, count, status, _) in &mix {
+                scope.spawn(|| {
+                    let answers =
+                        Target::of(&server).send(saved(&*body).path(), &format!("--clients 8 --requests {}", *count));
+                    assert_eq!(answers.iter().filter(|answer| answer.0 == *status).count(), *count);
+                });
+            }
+        });
+        resident.push(format!("{:.1}", Process::memory_of(server.process.id(), "VmRSS")));
+    }
+    for verdict in ["patched", "denied", "unreadable"] {
+        let sent: usize = mix.iter().filter(|kind| kind.3 == verdict).map(|kind| 10 * kind.1).sum();
+        assert_eq!(server.metric(&["rollcall_reviews_total", verdict]), sent as f64);
+        println!("{verdict}: {sent} sent, answered and counted");
+    }
+    println!("MiB resident after each 100,000: {}", resident.join(", "));
+}

@@ -1,0 +1,77 @@
+//! One burst of h2load against a webhook, and what it cost that webhook.
+
+use crate::support::*;
+use std::{
+    fs,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+pub const JSON: &str = "application/json";
+
+pub struct Target {
+    pub url: String,
+    pub pid: u32,
+    pub content_type: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Figures {
+    /// Times are in µs.
+    pub cpu: f64,
+    pub per_second: f64,
+    pub p50: f64,
+    pub p99: f64,
+}
+
+impl Target {
+    pub fn of(server: &Rollcall) -> Self {
+        Self { url: format!("https://{}/mutate--v1-pod", server.address), pid: server.process.id(), content_type: JSON }
+    }
+
+    /// Each request's status and time in µs.
+    pub fn send(&self, body: &Path, options: &str) -> Vec<(u16, f64)> {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let mut h2load = Command::new("h2load");
+        h2load.arg("--h1").args(options.split(' ')).arg("--data").arg(body).arg("--log-file").arg(log.path());
+        h2load.args(["--header", &format!("content-type: {}", self.content_type), &self.url]);
+        assert!(h2load.output().expect("h2load, from the package nghttp2-client").status.success());
+        let row = |line: &str| {
+            let columns: Vec<_> = line.split('\t').collect();
+            (columns[1].parse().unwrap_or(0), columns[2].parse().unwrap())
+        };
+        fs::read_to_string(log.path()).unwrap().lines().map(row).collect()
+    }
+
+    pub fn measure(&self, body: &Path, connections: u32, duration: Duration) -> Figures {
+        let (cpu, start) = (Process::cpu_of(self.pid), Instant::now());
+        let rows = self.send(body, &format!("--clients {connections} --duration {}ms", duration.as_millis()));
+        let (cpu, elapsed) = (Process::cpu_of(self.pid) - cpu, start.elapsed().min(duration));
+        let expected = if self.content_type == JSON { 200 } else { 415 };
+        assert!(
+            !rows.is_empty() && rows.iter().all(|(status, _)| *status == expected),
+            "{} did not answer {expected}",
+            self.url
+        );
+        let (times, count): (Vec<_>, _) = (rows.iter().map(|(_, time)| *time).collect(), rows.len() as f64);
+        Figures {
+            cpu: cpu.as_micros() as f64 / count,
+            per_second: count / elapsed.as_secs_f64(),
+            p50: percentile(&times, 50),
+            p99: percentile(&times, 99),
+        }
+    }
+}
+
+pub fn percentile(values: &[f64], percent: usize) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() * percent / 100]
+}
+
+/// Each figure's median over the rounds.
+pub fn median(rounds: &[Figures]) -> Figures {
+    let of = |figure: fn(&Figures) -> f64| percentile(&rounds.iter().map(figure).collect::<Vec<_>>(), 50);
+    Figures { cpu: of(|f| f.cpu), per_second: of(|f| f.per_second), p50: of(|f| f.p50), p99: of(|f| f.p99) }
+}

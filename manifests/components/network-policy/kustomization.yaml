@@ -1,0 +1,5 @@
+# Keeps other pods away from Rollcall's metrics.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - network-policy.yaml

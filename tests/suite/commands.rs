@@ -1,0 +1,58 @@
+//! `rollcall certs`, and how `rollcall serve` fails to start.
+
+use crate::support::*;
+use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+
+#[track_caller]
+fn fails_with_one_line(command: &mut Command, words: &[&str]) {
+    let output = Output::of(command, "");
+    assert_eq!((output.code, output.stderr.lines().count()), (Some(1), 1), "{output:?}");
+    assert_has(&output.stderr, words);
+}
+
+#[test]
+fn certs_keeps_its_ca_and_its_keys_private() {
+    let certs = Certs::new();
+    let read = |name: &str| fs::read(certs.file(name)).unwrap();
+    let (ca, first) = (read("ca.crt"), read("tls.crt"));
+    fs::set_permissions(certs.file("tls.key"), PermissionsExt::from_mode(0o644)).unwrap();
+    certs.renew();
+    assert!(read("ca.crt") == ca && read("tls.crt") != first);
+    for key in ["ca.key", "tls.key"] {
+        assert_eq!(fs::metadata(certs.file(key)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    assert_eq!(fs::read_dir(certs.dir()).unwrap().count(), 4);
+}
+
+#[test]
+fn certs_never_replaces_a_ca_that_it_cannot_use() {
+    let certs = Certs::new();
+    let ca = fs::read(certs.file("ca.crt")).unwrap();
+    fs::copy(certs.file("tls.key"), certs.file("ca.key")).unwrap();
+    fails_with_one_line(rollcall().args(["certs", "--dir"]).arg(certs.dir()), &["not the key of ca.crt"]);
+    fs::remove_file(certs.file("ca.key")).unwrap();
+    fails_with_one_line(rollcall().args(["certs", "--dir"]).arg(certs.dir()), &["ca.key is missing"]);
+    assert_eq!(fs::read(certs.file("ca.crt")).unwrap(), ca);
+    let url = Output::of(rollcall().args(["certs", "--host", "https://a:1", "--dir"]).arg(certs.dir()), "");
+    assert_has(&url.stderr, &["no scheme or port"]);
+}
+
+#[test]
+fn serve_says_what_to_do_when_it_cannot_start() {
+    let certs = Certs::new();
+    let serve = |args: &[&str]| {
+        let mut command = rollcall();
+        command.arg("serve").args(args).env("ROLLCALL_CERT_DIR", certs.dir()).env("ROLLCALL_LISTEN", "127.0.0.1:0");
+        command
+    };
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    fails_with_one_line(&mut serve(&["--listen", &taken]), &[&taken, "in use", "with --listen"]);
+    fails_with_one_line(&mut serve(&["--admin-listen", &taken]), &["with --admin-listen"]);
+    fails_with_one_line(&mut serve(&["--cert-dir", "/nonexistent"]), &["/nonexistent/tls.crt", "rollcall certs"]);
+    fails_with_one_line(&mut serve(&["--client-ca", "/dev/null"]), &["/dev/null", "--client-ca"]);
+    fs::copy(certs.file("ca.key"), certs.file("tls.key")).unwrap();
+    fails_with_one_line(&mut serve(&[]), &["tls.key is not the key of", "rollcall certs"]);
+    fs::write(certs.file("tls.key"), "").unwrap();
+    fails_with_one_line(&mut serve(&[]), &["tls.key holds no usable key"]);
+}

@@ -1,0 +1,15 @@
+//! Black-box tests of the binary: over HTTPS, and on a real control plane. One program, to keep builds short.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cluster_admission;
+mod commands;
+mod conformance;
+mod manifests;
+mod pods;
+mod preview;
+mod properties;
+mod protocol;
+mod server;
+mod sets;

@@ -1,0 +1,71 @@
+//! The kustomize trees: what a real API server says of them, and that their names tie together.
+
+use crate::support::*;
+use serde_json::Value;
+
+fn build(dir: &str) -> Vec<Value> {
+    yaml(&ControlPlane::shared().api.kubectl(&["kustomize", dir], "").success())
+}
+
+#[track_caller]
+fn find<'a>(objects: &'a [Value], kind: &str, wanted: &Value) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == *wanted).unwrap()
+}
+
+fn webhooks(objects: &[Value]) -> impl Iterator<Item = (&Value, &Value)> {
+    objects
+        .iter()
+        .flat_map(|configuration| list(&configuration["webhooks"]).iter().map(move |webhook| (configuration, webhook)))
+}
+
+#[test]
+fn the_base_has_no_rbac_and_no_token() {
+    let base = build("manifests/base");
+    assert!(base.iter().all(|object| !text(&object["apiVersion"]).starts_with("rbac")));
+    let pod = &find(&base, "Deployment", &"rollcall".into())["spec"]["template"]["spec"];
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert_eq!(pod["containers"][0]["image"], format!("rollcall:{}", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn every_webhook_has_a_route_and_only_pod_updates_fail_open() {
+    let base = build("manifests/base");
+    let routes = Rollcall::shared().get_admin("/metrics").1;
+    for (configuration, webhook) in webhooks(&base) {
+        assert!(name(configuration) < "lws-");
+        assert_has(&routes, &[&format!("route={}", webhook["clientConfig"]["service"]["path"])]);
+        let is_pod_update =
+            webhook["rules"][0]["resources"][0] == "pods" && webhook["rules"][0]["operations"][0] == "UPDATE";
+        assert_eq!(webhook["failurePolicy"], if is_pod_update { "Ignore" } else { "Fail" });
+    }
+}
+
+#[test]
+fn cert_managers_objects_tie_the_webhooks_to_the_pods() {
+    let all = build("manifests/overlays/default");
+    let pod = &find(&all, "Deployment", &"rollcall".into())["spec"]["template"];
+    let secret = &pod["spec"]["volumes"][0]["secret"]["secretName"];
+    let serving =
+        all.iter().find(|object| object["kind"] == "Certificate" && object["spec"]["secretName"] == *secret).unwrap();
+    let issuer = find(&all, "Issuer", &serving["spec"]["issuerRef"]["name"]);
+
+    assert_ne!(webhooks(&all).count(), 0);
+    for (configuration, webhook) in webhooks(&all) {
+        let target = &webhook["clientConfig"]["service"];
+        let service = find(&all, "Service", &target["name"]);
+        assert_eq!(
+            (&service["spec"]["selector"], &service["metadata"]["namespace"]),
+            (&pod["metadata"]["labels"], &target["namespace"])
+        );
+        assert_eq!(serving["spec"]["dnsNames"][0], format!("{}.{}.svc", name(service), text(&target["namespace"])));
+
+        let (namespace, ca) =
+            text(&configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]).split_once('/').unwrap();
+        let ca = find(&all, "Certificate", &ca.into());
+        assert_eq!(
+            (&ca["spec"]["isCA"], &ca["spec"]["secretName"]),
+            (&true.into(), &issuer["spec"]["ca"]["secretName"])
+        );
+        assert!([ca, issuer, serving, service].iter().all(|object| object["metadata"]["namespace"] == namespace));
+    }
+}

@@ -1,0 +1,133 @@
+//! `rollcall preview`.
+
+use crate::support::{objects::*, *};
+use serde_json::{Value, json};
+use std::fs;
+
+fn preview(args: &[&str], stdin: impl AsRef<[u8]>) -> Output {
+    Output::of(rollcall().current_dir(project("")).arg("preview").args(args), stdin)
+}
+
+fn example(name: &str) -> String {
+    fs::read_to_string(project("examples").join(name)).unwrap()
+}
+
+#[test]
+fn every_example_is_admitted_without_a_warning() {
+    let files =
+        [project("examples"), project("examples/reviews")].into_iter().flat_map(|dir| fs::read_dir(dir).unwrap());
+    for file in files.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+        let shown = preview(&[file.to_str().unwrap()], "").success();
+        assert!(shown.contains(": admitted") && !shown.contains("warning"), "{shown}");
+    }
+}
+
+#[test]
+fn the_readme_shows_what_preview_prints() {
+    let shown = preview(&["examples/tpu-multislice.yaml"], "").success();
+    assert_has(&shown, &["train-0-64      64         1    64       0  train-0-[64-127]", "... 60 more"]);
+    assert_has(&fs::read_to_string(project("README.md")).unwrap(), &[&shown]);
+    assert_eq!(preview(&["--all", "examples/tpu-multislice.yaml"], "").success().lines().count(), 4 + 256);
+}
+
+#[test]
+fn the_pods_are_printed_as_a_list() {
+    let printed = preview(&["-o", "json", "-n", "ml", "examples/torchrun.yaml"], "");
+    assert_eq!(printed.stderr, "LeaderWorkerSet ml/tune: admitted\n");
+    let pods: Value = serde_json::from_str(&printed.stdout).unwrap();
+    assert_eq!(
+        list(&pods["items"]).iter().map(name).collect::<Vec<_>>(),
+        ["tune-0", "tune-0-1", "tune-0-2", "tune-0-3"]
+    );
+    let variables = ["PET_NODE_RANK", "PET_NPROC_PER_NODE", "MASTER_ADDR"]
+        .map(|key| env(&pods["items"][3]["spec"]["containers"][0], key).unwrap());
+    assert_eq!(variables, ["3", "8", "tune-0.tune.ml"]);
+
+    let as_yaml = preview(&["-o", "yaml", "-n", "ml", "examples/torchrun.yaml"], "").success();
+    assert_eq!(yaml(&as_yaml), [pods]);
+    assert_eq!(preview(&["-o", "yaml", "-"], &as_yaml).success(), as_yaml);
+}
+
+#[test]
+fn manifests_are_read_as_people_save_them() {
+    let plain = example("gpu-serving.yaml");
+    let (expected, object) = (preview(&["-"], &plain).success(), yaml(&plain).remove(0));
+    let other = json!({"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": {"name": "theirs"}});
+    let stored =
+        merged(object.clone(), json!({"metadata": {"creationTimestamp": null, "uid": "1"}, "status": {"replicas": 2}}));
+    let forms: [Vec<u8>; 8] = [
+        format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
+        format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("---\n# Source: chart/empty.yaml\n---\n\n---\n# Source: chart/set.yaml\n{plain}---\n{other}\n---\n...\n").into(),
+        plain.replace("resources: *gpus", "resources: {<<: *gpus, requests: {cpu: 0.5}}").into(),
+        format!("{other:#}\n{object:#}").replace("  ", "\t").into(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [other, stored]}).to_string().into(),
+        json!({"apiVersion": object["apiVersion"], "kind": "LeaderWorkerSetList", "items": [{"metadata": object["metadata"], "spec": object["spec"]}]}).to_string().into(),
+        merged(review(&object, None), json!({"request": {"namespace": "default"}})).to_string().into(),
+    ];
+    for form in forms {
+        assert_eq!(preview(&["-"], &form).success(), expected, "{}", String::from_utf8_lossy(&form));
+    }
+}
+
+#[test]
+fn each_role_of_a_disaggregated_set_gets_a_table() {
+    let roles =
+        [("prefill", 1), ("decode", 2)].map(|(name, size)| json!({"name": name, "spec": set("", size)["spec"]}));
+    let set = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"}, "spec": {"roles": roles}});
+    assert_has(
+        &preview(&["-"], set.to_string()).success(),
+        &["role prefill: 1 group of 1 pod", "chat-0-xxxxxxxx-decode-0-1"],
+    );
+}
+
+#[test]
+fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
+    let broken = example("torchrun.yaml")
+        .replace("frameworks: torch", "frameworks: pytorch")
+        .replace("name: tune", "name: Tune");
+    let output = preview(&["-", "examples/torchrun.yaml"], broken);
+    assert_eq!(output.code, Some(1));
+    assert_has(
+        &output.stdout,
+        &[
+            "default/Tune: denied\n  error: metadata.name",
+            "\n  error: spec.leaderWorkerTemplate",
+            "default/tune: admitted",
+        ],
+    );
+}
+
+#[test]
+fn unreadable_input_exits_with_two_and_gives_file_and_line() {
+    let torchrun = example("torchrun.yaml");
+    let cases = [
+        (torchrun.replace("size: 4", "size: four"), "standard input:8: spec.leaderWorkerTemplate.size: invalid type"),
+        (
+            format!("---\n---\n{torchrun}---\n{}", torchrun.replace("frameworks: torch", "slots: 8")),
+            "standard input:35: ",
+        ),
+        (torchrun.replace("gpu: 8", "gpu: lots"), "standard input:20: "),
+        (torchrun.replace("    size", "\tsize"), "standard input:8: "),
+        ("\n\njust text".to_owned(), "standard input:3: this is not a Kubernetes object"),
+        (
+            format!("{{\"kind\": \"A\"}}\n{:#}", merged(set("a", 1), json!({"spec": {"replicas": "2"}}))),
+            "spec.replicas",
+        ),
+    ];
+    for (input, expected) in cases {
+        let output = preview(&["-"], input);
+        assert_eq!((output.code, output.stderr.lines().count()), (Some(2), 1), "{output:?}");
+        assert_has(&output.stderr, &[expected]);
+    }
+    let missing = preview(&["missing.yaml"], "");
+    assert_eq!(missing.code, Some(2));
+    assert_has(&missing.stderr, &["missing.yaml: No such file"]);
+}
+
+#[test]
+fn the_largest_group_is_shown_at_once_but_not_listed_whole() {
+    let largest = set("chat", i32::MAX as u32).to_string();
+    assert_has(&preview(&["-"], &largest).success(), &["chat-0-2147483646"]);
+    assert_has(&preview(&["--all", "-"], &largest).stderr, &["cannot be listed"]);
+}

@@ -1,0 +1,116 @@
+//! The admission protocol, with its limits and errors.
+
+use crate::support::{objects::*, *};
+use serde_json::{Value, json};
+use std::process::Command;
+
+const PATH: &str = "/mutate--v1-pod";
+const JSON: &str = "application/json";
+
+fn sample() -> Value {
+    review(&pod(1, 2, json!({})), None)
+}
+
+#[track_caller]
+fn refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, cause: &str) {
+    let (found, message) = Rollcall::shared().post(PATH, content_type, body);
+    assert_eq!((found, message.lines().count()), (status, 1), "{message}");
+    assert_has(&message, &[cause]);
+}
+
+#[test]
+fn what_is_no_review_gets_a_status_and_one_line() {
+    refused(JSON, "", 400, "EOF");
+    refused(JSON, "{\"request\":\n", 400, "not an AdmissionReview");
+    refused(JSON, "{}", 400, "request");
+    refused(JSON, r#"{"request": {"uid": 7}}"#, 400, "expected a string");
+    refused(JSON, &b"{\"a\": \"\xff\"}"[..], 400, "utf-8");
+    refused(JSON, "[".repeat(100_000), 400, "not an AdmissionReview");
+    refused("text/plain", sample().to_string(), 415, JSON);
+    refused("application/json-patch+json", sample().to_string(), 415, JSON);
+}
+
+#[test]
+fn the_limit_is_seven_mebibytes_however_the_body_is_sent() {
+    let mut body = sample().to_string().into_bytes();
+    body.resize(7 << 20, b' ');
+    assert_eq!(Rollcall::shared().post(PATH, JSON, &body).0, 200);
+    assert_eq!(Rollcall::shared().post(PATH, JSON, ureq::SendBody::from_reader(&mut &body[..])).0, 200);
+    body.push(b' ');
+    refused(JSON, &body, 413, "7 MiB");
+    refused(JSON, ureq::SendBody::from_reader(&mut &body[..]), 413, "7 MiB");
+}
+
+#[test]
+fn a_bom_and_media_type_parameters_are_fine() {
+    let (status, reply) =
+        Rollcall::shared().post(PATH, "Application/JSON; charset=utf-8", format!("\u{feff}{}", sample()));
+    assert_eq!(status, 200);
+    assert_has(&reply, &["JSONPatch"]);
+}
+
+#[test]
+fn whatever_has_a_uid_gets_a_review_in_reply() {
+    let send = |change: Value| Rollcall::shared().send(PATH, &merged(sample(), change));
+    send(json!({"apiVersion": "admission.k8s.io/v1beta1"})).accepts();
+    send(json!({"request": {"object": null}})).rejects(&["no object"]);
+    send(json!({"request": {"operation": "PATCH"}})).rejects(&["request.operation", "PATCH"]);
+    send(json!({"request": {"operation": 7}})).rejects(&["request.operation"]);
+    send(json!({"request": {"object": {"spec": {"containers": [{"env": 3}]}}}}))
+        .rejects(&["spec.containers[0].env", "3"]);
+    send(json!({"request": {"object": {"spec": {"containers": vec![json!({}); 300_000]}}}}))
+        .rejects(&["fields and items"]);
+    for operation in ["DELETE", "CONNECT"] {
+        for object in [json!(null), json!({}), json!({"spec": "unreadable"})] {
+            let answer = send(json!({"request": {"operation": operation, "object": object}}));
+            assert_eq!((answer.patched, answer.denial), (false, None));
+        }
+    }
+}
+
+#[test]
+fn the_objects_namespace_comes_before_the_requests() {
+    let own = merged(pod(1, 2, json!({})), json!({"metadata": {"namespace": "own"}}));
+    let admitted = Rollcall::shared().mutate(&own).accepts();
+    assert_eq!(env(&admitted["spec"]["containers"][0], "LWS_LEADER_ADDRESS"), Some("chat-0.chat.own"));
+}
+
+#[test]
+fn escaped_keys_and_values_are_read() {
+    let escaped = sample().to_string().replace("sigs.k8s.io/", "sigs.k8s.io\\/").replace("chat", "ch\\u0061t");
+    assert_eq!(Rollcall::shared().post(PATH, JSON, escaped), Rollcall::shared().post(PATH, JSON, sample().to_string()));
+}
+
+#[test]
+fn both_versions_of_http_are_spoken() {
+    let server = Rollcall::shared();
+    for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
+        let mut curl = Command::new("curl");
+        curl.args([
+            flag,
+            "-sS",
+            "--noproxy",
+            "*",
+            "-H",
+            "Content-Type: application/json",
+            "-d",
+            "@-",
+            "-w",
+            " %{http_version}",
+            "--cacert",
+        ]);
+        curl.arg(server.certs.file("ca.crt")).arg(format!("https://{}{PATH}", server.address));
+        assert_has(&Output::of(&mut curl, sample().to_string()).success(), &["JSONPatch", &format!("}} {version}")]);
+    }
+}
+
+#[test]
+fn the_log_holds_no_value_of_an_object() {
+    let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "trace"), Certs::new());
+    let with =
+        |env: Value| merged(pod(1, 2, json!({})), json!({"spec": {"containers": [{"name": "main", "env": env}]}}));
+    server.mutate(&with(json!([{"name": "TOKEN", "value": "hunter2"}]))).accepts();
+    server.mutate(&with(json!("hunter2"))).rejects(&["env"]);
+    server.mutate(&pod(1, 2, json!({"size": "hunter2"}))).rejects(&["size"]);
+    assert!(!server.process.logs("sigs.k8s.io/size").contains("hunter2"));
+}

@@ -1,0 +1,230 @@
+//! Certificates, shutdown, metrics, and clients that behave badly.
+
+use crate::support::{objects::*, *};
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
+use rustls::{
+    ClientConfig, ClientConnection, RootCertStore, StreamOwned,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use serde_json::json;
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::fs::symlink,
+    path::Path,
+    process::Command,
+    sync::Arc,
+};
+
+type Tls = StreamOwned<ClientConnection, TcpStream>;
+
+fn connect(server: &Rollcall) -> Tls {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(server.certs.file("ca.crt")).unwrap()).unwrap();
+    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let config =
+        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+    let connection = ClientConnection::new(config.into(), "localhost".try_into().unwrap()).unwrap();
+    let mut tls = StreamOwned::new(connection, TcpStream::connect(&server.address).unwrap());
+    tls.conn.complete_io(&mut tls.sock).unwrap();
+    tls
+}
+
+fn headers(length: usize) -> String {
+    format!(
+        "POST /mutate--v1-pod HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+    )
+}
+
+fn read_all(mut stream: impl Read) -> String {
+    let mut text = String::new();
+    // The server may end a connection without TLS's goodbye.
+    let _ = stream.read_to_string(&mut text);
+    text
+}
+
+fn admits(server: &Rollcall) {
+    assert!(server.mutate(&pod(1, 2, json!({}))).patched);
+}
+
+fn openssl(dir: &Path, args: &str) {
+    Output::of(Command::new("openssl").current_dir(dir).args(args.split(' ')), "").success();
+}
+
+/// Signs `NAME.key` with the folder's CA.
+fn sign(dir: &Path, name: &str) {
+    let extensions = "-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    openssl(
+        dir,
+        &format!("req -x509 -key {name}.key -CA ca.crt -CAkey ca.key -subj /CN={name} {extensions} -out {name}.crt"),
+    );
+}
+
+#[test]
+fn all_three_key_encodings_are_read() {
+    for (generate, header) in [
+        ("genrsa -traditional -out tls.key 2048", "RSA PRIVATE KEY"),
+        ("genrsa -out tls.key 2048", "BEGIN PRIVATE KEY"),
+        ("ecparam -name prime256v1 -genkey -out tls.key", "EC PRIVATE KEY"),
+    ] {
+        let certs = Certs::new();
+        openssl(certs.dir(), generate);
+        sign(certs.dir(), "tls");
+        assert_has(&fs::read_to_string(certs.file("tls.key")).unwrap(), &[header]);
+        admits(&Rollcall::from(rollcall().arg("serve"), certs));
+    }
+}
+
+#[test]
+fn a_swapped_secret_is_served_unless_it_is_broken() {
+    let (certs, volume) = (Certs::new(), tempfile::tempdir().unwrap());
+    let volume = volume.path();
+    // As the kubelet does it: a new folder, and one rename of the link above the files.
+    let publish = |certs: &Certs, version: &str, key: &str| {
+        certs.renew();
+        fs::create_dir(volume.join(version)).unwrap();
+        fs::copy(certs.file("tls.crt"), volume.join(version).join("tls.crt")).unwrap();
+        fs::copy(certs.file(key), volume.join(version).join("tls.key")).unwrap();
+        symlink(version, volume.join("..data_tmp")).unwrap();
+        fs::rename(volume.join("..data_tmp"), volume.join("..data")).unwrap();
+        CertificateDer::from_pem_file(certs.file("tls.crt")).unwrap()
+    };
+    let first = publish(&certs, "..1", "tls.key");
+    for file in ["tls.crt", "tls.key"] {
+        symlink(format!("..data/{file}"), volume.join(file)).unwrap();
+    }
+    let server = Rollcall::from(rollcall().args(["serve", "--cert-dir"]).arg(volume), certs);
+    let served = || connect(&server).conn.peer_certificates().unwrap()[0].clone();
+
+    publish(&server.certs, "..2", "ca.key");
+    server.process.logs("keeping the last good certificate");
+    assert_eq!(served(), first);
+    assert_eq!(server.metric(&["rollcall_certificate_reload_failures_total"]), 1.0);
+
+    until_eq(served, publish(&server.certs, "..3", "tls.key"));
+}
+
+#[test]
+fn a_client_ca_shuts_out_all_but_its_own() {
+    let [trusted, other] = [(); 2].map(|()| {
+        let ca = Certs::new();
+        openssl(ca.dir(), "genrsa -out client.key 2048");
+        sign(ca.dir(), "client");
+        ca
+    });
+    let server = Rollcall::start(&["--client-ca", trusted.file("ca.crt").to_str().unwrap()]);
+    let gets_in = |client: Option<&Certs>| {
+        let mut curl = Command::new("curl");
+        curl.args(["--noproxy", "*", "--cacert"])
+            .arg(server.certs.file("ca.crt"))
+            .arg(format!("https://{}/", server.address));
+        if let Some(client) = client {
+            curl.arg("--cert").arg(client.file("client.crt")).arg("--key").arg(client.file("client.key"));
+        }
+        Output::of(&mut curl, "").code == Some(0)
+    };
+    assert_eq!([Some(&trusted), Some(&other), None].map(gets_in), [true, false, false]);
+}
+
+#[test]
+fn the_unspecified_ipv6_address_serves_ipv4_too() {
+    let mut server = Rollcall::start(&["--listen", "[::]:0"]);
+    server.address = format!("127.0.0.1:{}", server.address.rsplit_once(':').unwrap().1);
+    admits(&server);
+}
+
+#[test]
+fn after_sigterm_it_is_unready_but_serves_and_ends_connections_cleanly() {
+    let server = Rollcall::start(&["--shutdown-delay", "600"]);
+    assert_eq!(server.get_admin("/readyz").0, 200);
+    server.process.signal(Signal::TERM);
+    until_eq(|| server.get_admin("/readyz").0, 503);
+    assert_eq!(server.get_admin("/healthz").0, 200);
+
+    let (mut tls, body) = (connect(&server), review(&pod(1, 2, json!({})), None).to_string());
+    write!(tls, "{}{body}", headers(body.len())).unwrap();
+    assert_has(&read_all(tls), &["200 OK", "connection: close", "JSONPatch"]);
+}
+
+#[test]
+fn a_request_in_flight_is_finished_before_the_end() {
+    let mut server = Rollcall::start(&["--shutdown-delay", "0"]);
+    let (mut tls, body) = (connect(&server), review(&pod(1, 2, json!({})), None).to_string());
+    write!(tls, "{}{}", headers(body.len()), &body[..10]).unwrap();
+    until_eq(|| server.metric(&["rollcall_reviews_in_flight"]), 1.0);
+    server.process.signal(Signal::TERM);
+    until_eq(|| TcpStream::connect(&server.address).is_err(), true);
+    write!(tls, "{}", &body[10..]).unwrap();
+    assert_has(&read_all(tls), &["200 OK", "JSONPatch"]);
+    assert!(server.process.exit().success());
+}
+
+#[test]
+fn metrics_count_by_route_and_verdict_and_gain_no_series() {
+    let server = Rollcall::start(&[]);
+    let series = || server.get_admin("/metrics").1.lines().count();
+    let before = series();
+    admits(&server);
+    server.validate(&pod(1, 0, json!({}))).rejects(&["size"]);
+    server.post("/mutate--v1-pod", "application/json", "{");
+    assert_eq!(server.post("/anything", "application/json", "{}").0, 404);
+
+    for labels in [["/mutate--v1-pod", "patched"], ["/validate--v1-pod", "denied"], ["/mutate--v1-pod", "unreadable"]] {
+        assert_eq!(server.metric(&["rollcall_reviews_total", labels[0], labels[1]]), 1.0);
+    }
+    assert_eq!(server.metric(&["rollcall_review_duration_seconds_count"]), 3.0);
+    assert_eq!(server.metric(&["rollcall_build_info", env!("CARGO_PKG_VERSION")]), 1.0);
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    assert_eq!(((server.metric(&["rollcall_certificate_expiry_timestamp_seconds"]) - now) / 86_400.0).round(), 365.0);
+    assert_eq!(series(), before);
+}
+
+#[test]
+fn idle_slow_and_broken_clients_starve_nobody_even_with_few_descriptors() {
+    let server = Rollcall::start(&[]);
+    admits(&server);
+    // Lowered behind its back, so that accepting really fails.
+    let few = Rlimit { current: Some(32), maximum: Some(32) };
+    prlimit(Pid::from_raw(server.process.id() as i32), Resource::Nofile, few).unwrap();
+    let mut held: Vec<Box<dyn Write>> = Vec::new();
+    for _ in 0..40 {
+        held.extend(
+            [&server.address, &server.admin].map(|address| Box::new(TcpStream::connect(address).unwrap()) as _),
+        );
+        TcpStream::connect(&server.address).unwrap().write_all(b"not TLS\r\n").unwrap();
+        for start in ["POST /mutate".to_owned(), headers(7 << 20) + "{"] {
+            let mut tls = connect(&server);
+            tls.write_all(start.as_bytes()).unwrap();
+            held.push(Box::new(tls));
+        }
+        let (mut tls, body) = (connect(&server), review(&pod(1, 2, json!({})), None).to_string());
+        write!(tls, "{}{body}", headers(body.len()).replace("Host: a", "Connection: close")).unwrap();
+        assert_has(&read_all(tls), &["JSONPatch"]);
+    }
+    server.process.logs("Too many open files");
+}
+
+#[test]
+fn a_client_that_stalls_is_sent_away() {
+    let server = Rollcall::shared();
+    let (silent, mut slow) = (TcpStream::connect(&server.address).unwrap(), connect(server));
+    write!(slow, "{}{{", headers(100)).unwrap();
+    assert_has(&read_all(slow), &["408", "paused"]);
+    assert_eq!(read_all(silent), "");
+}
+
+#[test]
+fn many_large_bodies_at_once_are_all_answered_in_bounded_memory() {
+    let server = Rollcall::start(&[]);
+    let body = review(&pod(1, 2, json!({"example.com/large": "x".repeat(6 << 20)})), None).to_string();
+    std::thread::scope(|scope| {
+        for _ in 0..48 {
+            scope.spawn(|| assert_has(&server.post("/mutate--v1-pod", "application/json", &body).1, &["JSONPatch"]));
+        }
+        admits(&server);
+    });
+    // The bodies are 288 MiB together.
+    let peak = Process::memory_of(server.process.id(), "VmHWM");
+    assert!(peak < 96.0, "{peak} MiB");
+}

@@ -1,0 +1,227 @@
+use super::{eventually, list, name, text, until, webhook::client};
+use serde_json::{Value, json};
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+};
+
+/// The folder with kubectl and the control plane's programs.
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    let found = Output::of(&mut Command::new(super::project("scripts/control-plane")), "");
+    found.success().trim().into()
+});
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn of(command: &mut Command, stdin: impl AsRef<[u8]>) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // A program may end without reading its input.
+        let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
+        let output = child.wait_with_output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+/// A cluster's API, as its administrator.
+#[derive(Clone)]
+pub struct Api {
+    pub url: String,
+    ca: PathBuf,
+    dir: PathBuf,
+    http: ureq::Agent,
+}
+
+pub const ADMIN_TOKEN: &str = "admin-token";
+
+impl Api {
+    /// `dir` holds `ca.crt` and the administrator's `token`.
+    pub fn new(url: String, dir: &Path) -> Self {
+        let ca = dir.join("ca.crt");
+        Self { url, http: client(&ca), ca, dir: dir.to_owned() }
+    }
+
+    fn token(&self) -> String {
+        fs::read_to_string(self.dir.join(ADMIN_TOKEN)).unwrap().trim().to_owned()
+    }
+
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.kubeconfig(&self.url, &self.token(), "default")
+    }
+
+    pub fn kubeconfig(&self, url: &str, token: &str, namespace: &str) -> PathBuf {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": url, "certificate-authority": self.ca}}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
+        });
+        let (mut file, path) = tempfile::NamedTempFile::new_in(&self.dir).unwrap().keep().unwrap();
+        file.write_all(config.to_string().as_bytes()).unwrap();
+        path
+    }
+
+    pub fn kubectl(&self, args: &[&str], stdin: &str) -> Output {
+        let mut command = Command::new(PROGRAMS.join("kubectl"));
+        command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.dir.join("cache"));
+        Output::of(command.current_dir(super::project("")).args(args), stdin)
+    }
+
+    /// The reply as JSON, or as a JSON string when it is text; or else the API server's complaint.
+    pub fn request(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
+        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request =
+            request.header("Authorization", format!("Bearer {}", self.token())).header("Content-Type", content_type);
+        let response = if body.is_null() {
+            self.http.run(request.body(()).unwrap())
+        } else {
+            self.http.run(request.body(body.to_string()).unwrap())
+        };
+        let mut response = response.map_err(|error| error.to_string())?;
+        let body =
+            response.body_mut().with_config().limit(1 << 30).read_to_string().map_err(|error| error.to_string())?;
+        let body = serde_json::from_str(&body).unwrap_or(Value::String(body));
+        if response.status().is_success() { Ok(body) } else { Err(format!("{}: {body}", response.status().as_u16())) }
+    }
+
+    pub fn fetch(&self, path: &str) -> Result<Value, String> {
+        self.request("GET", path, "application/json", &Value::Null)
+    }
+
+    /// For objects outside any namespace, and for lists across all of them.
+    pub fn cluster(&self) -> Namespace {
+        self.within("")
+    }
+
+    pub fn within(&self, name: &str) -> Namespace {
+        Namespace { api: self.clone(), name: name.to_owned() }
+    }
+
+    /// Makes a namespace, and waits until pods can be created in it.
+    pub fn namespace(&self, name: &str) -> Namespace {
+        self.cluster().create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        let namespace = self.within(name);
+        namespace.wait("ServiceAccount", "default");
+        namespace
+    }
+}
+
+pub struct Namespace {
+    pub api: Api,
+    pub name: String,
+}
+
+impl Namespace {
+    pub fn path(&self, kind: &str, name: &str) -> String {
+        let group = match kind {
+            "StatefulSet" | "Deployment" => "apis/apps/v1",
+            "Job" => "apis/batch/v1",
+            "Lease" => "apis/coordination.k8s.io/v1",
+            "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
+            "SubjectAccessReview" => "apis/authorization.k8s.io/v1",
+            "CustomResourceDefinition" => "apis/apiextensions.k8s.io/v1",
+            "MPIJob" | "SparkHistoryServer" | "ClusterPipeline" => "apis/rollcall.dev/v1alpha1",
+            "LeaderWorkerSet" => "apis/leaderworkerset.x-k8s.io/v1",
+            _ if kind.ends_with("WebhookConfiguration") => "apis/admissionregistration.k8s.io/v1",
+            _ => "api/v1",
+        };
+        let scope = if self.name.is_empty() { String::new() } else { format!("/namespaces/{}", self.name) };
+        format!("/{group}{scope}/{}s/{name}", kind.to_lowercase()).trim_end_matches('/').to_owned()
+    }
+
+    pub fn try_create(&self, object: &Value) -> Result<Value, String> {
+        self.api.request("POST", &self.path(text(&object["kind"]), ""), "application/json", object)
+    }
+
+    #[track_caller]
+    pub fn create(&self, object: &Value) -> Value {
+        self.try_create(object).unwrap()
+    }
+
+    /// A merge patch. `name` may end in a subresource.
+    pub fn try_patch(&self, kind: &str, name: &str, patch: Value) -> Result<Value, String> {
+        self.api.request("PATCH", &self.path(kind, name), "application/merge-patch+json", &patch)
+    }
+
+    #[track_caller]
+    pub fn patch(&self, kind: &str, name: &str, patch: Value) -> Value {
+        self.try_patch(kind, name, patch).unwrap()
+    }
+
+    pub fn try_delete(&self, kind: &str, name: &str) -> Result<Value, String> {
+        self.api.request(
+            "DELETE",
+            &self.path(kind, name),
+            "application/json",
+            &json!({"propagationPolicy": "Background"}),
+        )
+    }
+
+    #[track_caller]
+    pub fn delete(&self, kind: &str, name: &str) {
+        self.try_delete(kind, name).unwrap();
+    }
+
+    /// `Null` when there is no such object.
+    #[track_caller]
+    pub fn get(&self, kind: &str, name: &str) -> Value {
+        self.api
+            .fetch(&self.path(kind, name))
+            .or_else(|error| if error.starts_with("404") { Ok(Value::Null) } else { Err(error) })
+            .unwrap()
+    }
+
+    pub fn list(&self, kind: &str, selector: &str) -> Vec<Value> {
+        list(&self.api.fetch(&format!("{}?labelSelector={selector}", self.path(kind, ""))).unwrap()["items"]).to_vec()
+    }
+
+    pub fn names(&self, kind: &str, selector: &str) -> Vec<String> {
+        self.list(kind, selector).iter().map(|object| name(object).to_owned()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait(&self, kind: &str, name: &str) -> Value {
+        self.wait_for(kind, name, |_| true)
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, kind: &str, name: &str, test: impl Fn(&Value) -> bool) -> Value {
+        until(&format!("{kind} {name}"), || self.get(kind, name), |object| !object.is_null() && test(object))
+    }
+
+    #[track_caller]
+    pub fn wait_gone(&self, kind: &str, name: &str) {
+        until(&format!("{kind} {name} to go"), || self.get(kind, name), Value::is_null);
+    }
+
+    /// Waits for an event about the object whose type, reason and message hold all of `words`.
+    #[track_caller]
+    pub fn wait_event(&self, about: &str, words: &[&str]) {
+        eventually(&format!("an event with {words:?}"), || {
+            let events = self.list("Event", "");
+            let events = events.iter().filter(|event| event["involvedObject"]["name"] == about);
+            let lines: Vec<_> =
+                events.map(|event| ["type", "reason", "message"].map(|field| text(&event[field])).join(" ")).collect();
+            if lines.iter().any(|line| words.iter().all(|word| line.contains(word))) { Ok(()) } else { Err(lines) }
+        });
+    }
+
+    pub fn kubectl(&self, args: &[&str], stdin: &str) -> Output {
+        self.api.kubectl(&[&["--namespace", &self.name], args].concat(), stdin)
+    }
+}

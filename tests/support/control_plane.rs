@@ -1,0 +1,131 @@
+use super::{
+    Api, Certs, Process, Rollcall,
+    api::{ADMIN_TOKEN, PROGRAMS},
+    eventually, list, load, merged, objects, process, text,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use std::{fs, net::TcpListener, process::Command, sync::LazyLock};
+
+/// etcd, the API server, the controller manager and the scheduler on loopback, with Rollcall as their webhook.
+pub struct ControlPlane {
+    pub api: Api,
+    pub webhook: Rollcall,
+    api_server: Option<Process>,
+    api_server_command: Command,
+    _others: Vec<Process>,
+    state: Certs,
+}
+
+/// Below the range from which the kernel hands out ports, so that no client takes it before its server does.
+fn free_port() -> u16 {
+    use std::hash::{BuildHasher, RandomState};
+    let ports = std::iter::repeat_with(|| 12_000 + (RandomState::new().hash_one(0) % 20_000) as u16);
+    ports.take(100).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+impl ControlPlane {
+    /// For tests that keep to a namespace of their own.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| {
+            let plane = ControlPlane::start();
+            for dir in [plane.state.dir(), plane.webhook.certs.dir()] {
+                std::mem::forget(process::at_exit("sleep 1; rm -r \"$0\"", dir));
+            }
+            plane
+        });
+        &SHARED
+    }
+
+    pub fn start() -> Self {
+        let state = Certs::new();
+        let command = |program: &str, args: &str| {
+            let mut command = Command::new(PROGRAMS.join(program));
+            command.current_dir(state.dir()).args(args.split_whitespace());
+            command
+        };
+        let token = BASE64_STANDARD.encode(&fs::read(state.file("ca.key")).unwrap()[76..124]);
+        fs::write(state.file(ADMIN_TOKEN), &token).unwrap();
+        fs::write(state.file("tokens.csv"), format!("{token},admin,admin,system:masters\n")).unwrap();
+        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]});
+        fs::write(state.file("audit.json"), audit.to_string()).unwrap();
+
+        let [store, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let etcd = format!(
+            "--listen-client-urls {store} --advertise-client-urls {store} --listen-peer-urls {peer} --unsafe-no-fsync"
+        );
+        let mut others = vec![Process::start(&mut command("etcd", &etcd))];
+        let port = free_port();
+        let api_server_command = command(
+            "kube-apiserver",
+            &format!(
+                "--etcd-servers {store} --bind-address 127.0.0.1 --secure-port {port} --advertise-address 127.0.0.1 \
+             --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 \
+             --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
+             --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
+             --service-account-issuer https://kubernetes.default.svc --authorization-mode RBAC \
+             --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+             --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 2000"
+            ),
+        );
+        let api = Api::new(format!("https://127.0.0.1:{port}"), state.dir());
+        let client = format!(
+            "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 1000 --kube-api-burst 2000",
+            api.admin_kubeconfig().display()
+        );
+        // Without that controller, Nodes made by hand stay as they are.
+        let mut manager =
+            command("kube-controller-manager", &format!("{client} --controllers *,-node-lifecycle-controller"));
+        let mut scheduler = command("kube-scheduler", &client);
+
+        let webhook = Rollcall::start(&[]);
+        let mut plane = Self { api, webhook, api_server: None, api_server_command, _others: Vec::new(), state };
+        plane.start_api_server();
+        // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
+        plane.install();
+        others.extend([Process::start(&mut manager), Process::start(&mut scheduler)]);
+        plane._others = others;
+        plane
+    }
+
+    pub fn stop_api_server(&mut self) {
+        self.api_server = None;
+    }
+
+    pub fn start_api_server(&mut self) {
+        let process = self.api_server.insert(Process::start(&mut self.api_server_command));
+        eventually("the API server", || {
+            self.api.fetch("/readyz").map_err(|error| (error, process.log().lines().last().map(str::to_owned)))
+        });
+    }
+
+    /// Applies the project's own manifests, with the webhooks pointed at the process beside the API server.
+    fn install(&self) {
+        let ca = BASE64_STANDARD.encode(fs::read(self.webhook.certs.file("ca.crt")).unwrap());
+        let mut objects = [load("manifests/base/webhooks.yaml"), load("tests/fixtures/upstream-crds.yaml")].concat();
+        for webhook in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten() {
+            let url = format!("https://{}{}", self.webhook.address, text(&webhook["clientConfig"]["service"]["path"]));
+            webhook["clientConfig"] = json!({"url": url, "caBundle": ca});
+        }
+        let all = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        self.api.kubectl(&["apply", "--server-side", "--filename", "-"], &all.to_string()).success();
+
+        // The API server takes up the two configurations one by one.
+        let path = format!("{}?dryRun=All", self.api.within("default").path("LeaderWorkerSet", ""));
+        let try_set = |set: &Value| self.api.request("POST", &path, "application/json", set);
+        let set = objects::set("probe", 1);
+        eventually("the mutator", || {
+            try_set(&set).ok().filter(|set| set["spec"]["networkConfig"].is_object()).ok_or("not yet")
+        });
+        eventually("the validator", || {
+            try_set(&merged(set.clone(), json!({"spec": {"replicas": -1}}))).err().ok_or("not yet")
+        });
+    }
+
+    /// What ServiceAccounts have asked of the API server, from its audit log.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.state.file("audit.log")).unwrap_or_default();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+}

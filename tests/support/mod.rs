@@ -1,0 +1,101 @@
+//! What the tests and the benchmark share: the real binary, a real control plane, and ways to wait for them.
+
+// Each program that includes this uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod control_plane;
+pub mod objects;
+mod process;
+mod webhook;
+
+pub use api::{Api, Namespace, Output};
+pub use control_plane::ControlPlane;
+pub use process::Process;
+pub use webhook::{Answer, Certs, Rollcall, review};
+
+use serde_json::Value;
+use std::{
+    fmt::Debug,
+    path::{Path, PathBuf},
+    process::Command,
+    time::{Duration, Instant},
+};
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn rollcall() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
+    command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST").env_remove("RUST_LOG");
+    command
+}
+
+pub fn yaml(text: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(text).unwrap()
+}
+
+/// The objects of one of the project's files.
+pub fn load(path: &str) -> Vec<Value> {
+    yaml(&std::fs::read_to_string(project(path)).unwrap())
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn name(object: &Value) -> &str {
+    text(&object["metadata"]["name"])
+}
+
+/// `base` with a JSON merge patch applied.
+pub fn merged(mut base: Value, patch: Value) -> Value {
+    json_patch::merge(&mut base, &patch);
+    base
+}
+
+/// The value that the kubelet would give a container's variable.
+pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
+    list(&container["env"]).iter().rev().find(|entry| entry["name"] == variable).map(|entry| text(&entry["value"]))
+}
+
+/// Polls until `attempt` succeeds. The limit only ends a test that has failed, and so is generous.
+#[track_caller]
+pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Ok(found) => return found,
+            Err(last) => {
+                assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting for {what}; last saw: {last:#?}")
+            }
+        }
+        std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(250)));
+    }
+}
+
+/// Waits until what `look` returns passes `test`, and returns it.
+#[track_caller]
+pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, test: impl Fn(&T) -> bool) -> T {
+    eventually(what, || {
+        let seen = look();
+        if test(&seen) { Ok(seen) } else { Err(seen) }
+    })
+}
+
+#[track_caller]
+pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(look: impl FnMut() -> T, expected: U) {
+    until(&format!("{expected:?}"), look, |seen| *seen == expected);
+}
+
+#[track_caller]
+pub fn assert_has(haystack: &str, needles: &[&str]) {
+    for needle in needles {
+        assert!(haystack.contains(needle), "{needle:?} is not in:\n{haystack}");
+    }
+}

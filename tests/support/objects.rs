@@ -1,0 +1,81 @@
+//! Objects shaped like those of upstream's controller and of its users.
+
+use super::{Namespace, merged, name, text};
+use serde_json::{Value, json};
+
+pub const IMAGE: &str = "localhost/busybox:local";
+
+/// `tags` with upstream's prefix on each key that has none.
+pub fn prefixed(tags: Value) -> Value {
+    let tags = tags.as_object().unwrap().iter();
+    tags.map(|(key, value)| {
+        (if key.contains('/') { key.clone() } else { format!("leaderworkerset.sigs.k8s.io/{key}") }, value.clone())
+    })
+    .collect()
+}
+
+pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["labels"][format!("leaderworkerset.sigs.k8s.io/{key}")])
+}
+
+pub fn template(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": prefixed(annotations)}, "spec": {"containers": [{"name": "main", "image": IMAGE}]}})
+}
+
+pub fn with_limits(mut template: Value, limits: Value) -> Value {
+    template["spec"]["containers"][0]["resources"] = json!({"limits": limits});
+    template
+}
+
+/// Pod `index` of the group `chat-0`, before admission.
+pub fn pod(index: u32, size: u32, annotations: Value) -> Value {
+    let (name, labels) = match index {
+        0 => ("chat-0".to_owned(), json!({"name": "chat", "worker-index": "0"})),
+        _ => (format!("chat-0-{index}"), json!({"name": "chat", "group-index": "0"})),
+    };
+    let template = template(merged(json!({"size": size.to_string()}), annotations));
+    merged(
+        template,
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": prefixed(labels)}, "spec": {"subdomain": "chat"}}),
+    )
+}
+
+pub fn set(name: &str, size: u32) -> Value {
+    json!({"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "metadata": {"name": name},
+        "spec": {"leaderWorkerTemplate": {"size": size, "workerTemplate": template(json!({}))}}})
+}
+
+fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, template: Value) -> Value {
+    let labels = prefixed(labels);
+    json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "labels": labels}, "spec": {
+        "replicas": replicas, "serviceName": service, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
+        "template": merged(template, json!({"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 0}})),
+    }})
+}
+
+/// Stands in for upstream's controller.
+impl Namespace {
+    pub fn create_leaders(&self, set: &str, groups: u32, size: u32, template: Value) {
+        let template =
+            merged(template, json!({"metadata": {"annotations": prefixed(json!({"size": size.to_string()}))}}));
+        self.create(&stateful_set(set, set, groups, json!({"name": set, "worker-index": "0"}), template));
+    }
+
+    /// Waits for the leader, and returns it.
+    pub fn create_workers(&self, leader: &str, template: Value) -> Value {
+        let leader = self.wait_for("Pod", leader, |pod| pod["metadata"]["deletionTimestamp"].is_null());
+        let size = text(&leader["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/size"]);
+        let annotations = prefixed(json!({"size": size, "leader-name": name(&leader)}));
+        let labels = ["name", "group-index", "group-key"].map(|key| (key, label(&leader, key))).into_iter().collect();
+        let template = merged(template, json!({"metadata": {"annotations": annotations}}));
+        let workers =
+            stateful_set(name(&leader), label(&leader, "name"), size.parse::<u32>().unwrap() - 1, labels, template);
+        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"], "controller": true});
+        self.wait_gone("StatefulSet", name(&leader));
+        self.create(&merged(
+            workers,
+            json!({"metadata": {"ownerReferences": [owner]}, "spec": {"ordinals": {"start": 1}}}),
+        ));
+        leader
+    }
+}

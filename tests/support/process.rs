@@ -1,0 +1,85 @@
+use super::{eventually, until};
+use rustix::process::{Pid, Signal, kill_process};
+use std::{
+    fs,
+    process::{Child, Command, ExitStatus, Stdio},
+    time::Duration,
+};
+
+/// A child that ends with its owner, and whose output is kept.
+pub struct Process {
+    child: Child,
+    /// Kills the child if the test program ends without dropping this, as it does for a static.
+    watchdog: Child,
+    log: tempfile::NamedTempFile,
+}
+
+/// Runs `script` when this program ends, which closes the pipe. Its argument is `$0`.
+pub fn at_exit(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("read -r _; {script}")]).arg(argument);
+    shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let output = || log.as_file().try_clone().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(output()).stderr(output()).spawn().unwrap();
+        let watchdog = at_exit(&format!("kill -KILL {}; rm \"$0\"", child.id()), log.path());
+        Self { child, watchdog, log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn logs(&self, needle: &str) -> String {
+        until(&format!("{needle:?} in the log"), || self.log(), |log| log.contains(needle))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn exit(&mut self) -> ExitStatus {
+        eventually("the process to end", || self.child.try_wait().unwrap().ok_or("running"))
+    }
+
+    /// A line of `/proc/PID/status` in MiB: `VmRSS` is what is resident now, `VmHWM` its peak.
+    pub fn memory_of(pid: u32, line: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let line = status.lines().find(|found| found.starts_with(line)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// User and system time of all threads so far.
+    pub fn cpu_of(pid: u32) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+        // Linux reports these in hundredths of a second, whatever its own tick.
+        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        for process in [&mut self.watchdog, &mut self.child] {
+            let _ = process.kill().and_then(|()| process.wait());
+        }
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- the last lines of process {}\n{}",
+                self.child.id(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,181 @@
+use super::{Process, assert_has, list, rollcall, text};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+/// A folder written by `rollcall certs`.
+pub struct Certs(tempfile::TempDir);
+
+impl Certs {
+    pub fn new() -> Self {
+        let certs = Self(tempfile::tempdir().unwrap());
+        certs.renew();
+        certs
+    }
+
+    pub fn renew(&self) {
+        assert!(rollcall().args(["certs", "--dir"]).arg(self.dir()).output().unwrap().status.success());
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir().join(name)
+    }
+}
+
+/// An HTTP client that trusts one CA, and takes no status for an error.
+pub fn client(ca: &Path) -> ureq::Agent {
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .root_certs(RootCerts::new_with_certs(&[Certificate::from_pem(&fs::read(ca).unwrap()).unwrap()]));
+    let config = ureq::Agent::config_builder().tls_config(tls.build()).http_status_as_error(false).proxy(None);
+    config
+        .timeout_global(Some(Duration::from_secs(120)))
+        .max_idle_connections_per_host(16)
+        .max_idle_connections(16)
+        .build()
+        .into()
+}
+
+/// A running `rollcall serve`.
+pub struct Rollcall {
+    pub process: Process,
+    pub address: String,
+    pub admin: String,
+    pub certs: Certs,
+    http: ureq::Agent,
+}
+
+impl Rollcall {
+    /// One server for the tests that only send it reviews.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Rollcall> = LazyLock::new(|| Rollcall::start(&[]).kept());
+        &SHARED
+    }
+
+    pub fn start(args: &[&str]) -> Self {
+        Self::from(rollcall().arg("serve").args(args), Certs::new())
+    }
+
+    pub fn from(command: &mut Command, certs: Certs) -> Self {
+        command.env("ROLLCALL_LISTEN", "127.0.0.1:0").env("ROLLCALL_ADMIN_LISTEN", "127.0.0.1:0");
+        let process = Process::start(command.env("ROLLCALL_CERT_DIR", certs.dir()).env("ROLLCALL_LOG_FORMAT", "json"));
+        let log = process.logs("listening");
+        let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("listening")).unwrap()).unwrap();
+        let (address, admin) = (text(&line["webhook"]).to_owned(), text(&line["admin"]).to_owned());
+        Self { process, address, admin, http: client(&certs.file("ca.crt")), certs }
+    }
+
+    /// For a static, which is never dropped.
+    pub fn kept(self) -> Self {
+        std::mem::forget(super::process::at_exit("rm -r \"$0\"", self.certs.dir()));
+        self
+    }
+
+    pub fn post(&self, path: &str, content_type: &str, body: impl ureq::AsSendBody) -> (u16, String) {
+        let mut response =
+            self.http.post(format!("https://{}{path}", self.address)).content_type(content_type).send(body).unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    pub fn get_admin(&self, path: &str) -> (u16, String) {
+        let mut response = self.http.get(format!("http://{}{path}", self.admin)).call().unwrap();
+        (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+    }
+
+    /// The sum of the series whose line holds all of `parts`.
+    pub fn metric(&self, parts: &[&str]) -> f64 {
+        let (_, metrics) = self.get_admin("/metrics");
+        let lines =
+            metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+    }
+
+    /// Sends a review, checks the reply against the protocol, and applies its patch.
+    pub fn send(&self, path: &str, review: &Value) -> Answer {
+        let (status, body) = self.post(&format!("{path}?timeout=10s"), "application/json", review.to_string());
+        assert_eq!(status, 200, "{body}");
+        let reply: Value = serde_json::from_str(&body).unwrap();
+        let response = &reply["response"];
+        assert_eq!(
+            [&reply["apiVersion"], &reply["kind"], &response["uid"]],
+            [&review["apiVersion"], &review["kind"], &review["request"]["uid"]]
+        );
+        assert_eq!(response["patch"].is_string(), response["patchType"] == "JSONPatch");
+
+        let mut object = review["request"]["object"].clone();
+        if let Some(patch) = response["patch"].as_str() {
+            let patch: json_patch::Patch = serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+            json_patch::patch(&mut object, &patch).unwrap();
+        }
+        let denial = (response["allowed"] != true).then(|| text(&response["status"]["message"]).to_owned());
+        assert!(denial.is_none() || (400..500).contains(&response["status"]["code"].as_u64().unwrap()), "{response}");
+        assert!(list(&response["warnings"]).iter().all(|warning| text(warning).len() < 256));
+        let warnings = list(&response["warnings"]).iter().map(text).collect::<Vec<_>>().join("\n");
+        Answer { object, patched: response["patch"].is_string(), denial, warnings }
+    }
+
+    pub fn mutate(&self, object: &Value) -> Answer {
+        self.send(&route("mutate", object), &review(object, None))
+    }
+
+    pub fn validate(&self, object: &Value) -> Answer {
+        self.send(&route("validate", object), &review(object, None))
+    }
+
+    pub fn validate_update(&self, old: &Value, object: &Value) -> Answer {
+        self.send(&route("validate", object), &review(object, Some(old)))
+    }
+}
+
+fn route(verb: &str, object: &Value) -> String {
+    let (group, version) = text(&object["apiVersion"]).split_once('/').unwrap_or(("", "v1"));
+    format!("/{verb}-{}-{version}-{}", group.replace('.', "-"), text(&object["kind"]).to_lowercase())
+}
+
+pub fn review(object: &Value, old: Option<&Value>) -> Value {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "8f6d-\"quoted\"", "name": object["metadata"]["name"], "namespace": "serving",
+        "operation": if old.is_some() { "UPDATE" } else { "CREATE" }, "object": object, "oldObject": old,
+    }})
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    /// After the patch.
+    pub object: Value,
+    pub patched: bool,
+    pub denial: Option<String>,
+    pub warnings: String,
+}
+
+impl Answer {
+    /// Admitted, with no warning.
+    #[track_caller]
+    pub fn accepts(self) -> Value {
+        assert_eq!((self.denial, &*self.warnings), (None, ""));
+        self.object
+    }
+
+    #[track_caller]
+    pub fn warns(self, words: &[&str]) -> Value {
+        assert_eq!(self.denial, None);
+        assert_has(&self.warnings, words);
+        self.object
+    }
+
+    #[track_caller]
+    pub fn rejects(self, words: &[&str]) {
+        assert_has(&self.denial.expect("a denial"), words);
+    }
+}
