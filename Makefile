@@ -40,6 +40,10 @@ bench:
 static:
 	cargo rustc --locked --release --bin rollcall -- -C target-feature=+crt-static
 
+crds: build
+	$(ROLLCALL) crds | awk -v folders='mpijob spark-history pipeline' 'BEGIN { split(folders, folder) } \
+		/^---$$/ { file = "manifests/components/" folder[++n] "/crd.yaml"; $$0 = "# Written by `make crds`." } { print >file }'
+
 deploy:
 	scripts/deploy apply $(OVERLAY) $(IMAGE)
 

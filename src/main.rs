@@ -4,13 +4,19 @@
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
 mod admission;
+mod agent;
+mod api;
 mod cli;
+mod files;
 mod findings;
 mod group;
+mod launcher;
 mod names;
 mod pod;
 mod preview;
+mod reconcile;
 mod server;
+mod settings;
 mod yaml;
 
 use clap::Parser;

@@ -19,10 +19,6 @@ fn is_lower_word(text: &str) -> bool {
     is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
 }
 
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= LABEL_LENGTH && is_lower_word(text)
-}
-
 /// The rule for most objects' names.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_lower_word)
@@ -46,6 +42,12 @@ pub fn check_object_name(field: impl Display, name: &str, kind: &str, findings: 
             name,
             format_args!("cannot name a {kind}: use lower-case letters, digits, '-' and '.'"),
         );
+    }
+}
+
+pub fn check_image(field: &str, image: &str, findings: &mut Findings) {
+    if image.is_empty() || image.contains(char::is_whitespace) {
+        findings.invalid(field, image, "is not an image: write one such as example.com/name:tag");
     }
 }
 

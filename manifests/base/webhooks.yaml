@@ -89,3 +89,34 @@ webhooks:
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
+  # Rollcall's own kinds. An entry costs nothing while its CRD is not installed.
+  - name: mpijobs.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate-rollcall-dev-v1alpha1-mpijob}
+    rules:
+      - {apiGroups: [rollcall.dev], apiVersions: [v1alpha1], resources: [mpijobs], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: sparkhistoryservers.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate-rollcall-dev-v1alpha1-sparkhistoryserver}
+    rules:
+      - {apiGroups: [rollcall.dev], apiVersions: [v1alpha1], resources: [sparkhistoryservers], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: clusterpipelines.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate-rollcall-dev-v1alpha1-clusterpipeline}
+    rules:
+      - {apiGroups: [rollcall.dev], apiVersions: [v1alpha1], resources: [clusterpipelines], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]

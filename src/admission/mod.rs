@@ -1,27 +1,19 @@
 //! Admission as a pure function, from the bytes of a review to the bytes of its reply.
 
+mod own;
 mod pod;
 mod review;
 pub mod set;
 
 use crate::{
+    api::{mpijob::MPIJob, pipeline::ClusterPipeline, spark::SparkHistoryServer},
     findings::{Findings, shorten},
     pod::{Patch, Text},
+    settings::Settings,
 };
 use review::{Identified, Operation, Request, Review};
 use serde::{Deserialize, de::IgnoredAny};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
-/// What the deployment's flags change about admission.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub scheduler_provider: Option<SchedulerProvider>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum SchedulerProvider {
-    Volcano,
-}
 
 /// A path, and the function that judges what is sent to it.
 pub struct Route {
@@ -45,6 +37,8 @@ macro_rules! route {
 
 /// For kinds that are read through a view: room for 100 containers of 1,000 variables, and half as much again.
 const VIEWED: usize = 500_000;
+/// For kinds that are decoded whole.
+const DECODED: usize = 30_000;
 
 /// A kind's mutator comes before its validator, as in the API server.
 pub static ROUTES: &[Route] = &[
@@ -57,6 +51,19 @@ pub static ROUTES: &[Route] = &[
         "DisaggregatedSet",
         VIEWED,
         set::validate_disaggregated
+    ),
+    route!("/validate-rollcall-dev-v1alpha1-mpijob", "MPIJob", DECODED, own::validate::<MPIJob>),
+    route!(
+        "/validate-rollcall-dev-v1alpha1-sparkhistoryserver",
+        "SparkHistoryServer",
+        DECODED,
+        own::validate::<SparkHistoryServer>
+    ),
+    route!(
+        "/validate-rollcall-dev-v1alpha1-clusterpipeline",
+        "ClusterPipeline",
+        DECODED,
+        own::validate::<ClusterPipeline>
     ),
 ];
 

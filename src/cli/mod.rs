@@ -1,6 +1,8 @@
 //! The command line: a file for each subcommand.
 
+mod agent;
 mod certs;
+mod crds;
 mod preview;
 mod serve;
 
@@ -20,6 +22,11 @@ pub enum Command {
     Certs(certs::Args),
     /// Show what admission would do to manifests, with no cluster
     Preview(preview::Args),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Internal: what Rollcall runs in launcher pods and in processes of its own
+    #[command(subcommand)]
+    Agent(agent::Task),
 }
 
 impl Command {
@@ -28,6 +35,8 @@ impl Command {
             Self::Serve(args) => args.run(),
             Self::Certs(args) => args.run(),
             Self::Preview(args) => args.run(),
+            Self::Crds => crds::run(),
+            Self::Agent(task) => task.run(),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use super::{Failure, print};
 use crate::{
-    admission::{SchedulerProvider, Settings},
     preview::{Input, Preview, Rows},
+    settings::{ControllerName, SchedulerProvider, Settings},
 };
+use clap::ValueEnum;
 use serde_json::json;
 use std::{path::PathBuf, process::ExitCode};
 
@@ -12,7 +13,9 @@ const DENIED: u8 = 1;
 const UNREADABLE: u8 = 2;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 when all is admitted, 1 on a denial and 2 on unreadable input.")]
+#[command(
+    after_help = "Exits with 0 when all is admitted, 1 on a denial or a broken template, and 2 on unreadable input."
+)]
 pub struct Args {
     /// Manifests or AdmissionReviews, as YAML or JSON. - is standard input
     #[arg(value_name = "FILE", required = true)]
@@ -29,6 +32,9 @@ pub struct Args {
     /// As for serve
     #[arg(long, value_name = "NAME")]
     scheduler_provider: Option<SchedulerProvider>,
+    /// As for serve
+    #[arg(long, value_name = "IMAGE", default_value = "rollcall")]
+    agent_image: String,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -44,7 +50,12 @@ impl Args {
         let input = Input::read(&self.files, &self.namespace).map_err(unreadable)?;
         let preview = Preview {
             input: &input,
-            settings: Settings { scheduler_provider: self.scheduler_provider },
+            settings: Settings {
+                scheduler_provider: self.scheduler_provider,
+                agent_image: Some(self.agent_image),
+                controllers: ControllerName::value_variants().to_vec(),
+                namespaces: Vec::new(),
+            },
             rows: if self.all || self.output != Output::Table { Rows::All } else { Rows::Telling },
         };
         let reports = preview.run().map_err(unreadable)?;
@@ -60,6 +71,6 @@ impl Args {
             let list = json!({"apiVersion": "v1", "kind": "List", "items": pods});
             print(&if self.output == Output::Json { format!("{list:#}\n") } else { crate::yaml::to_string(&list)? })?;
         }
-        Ok(if reports.iter().any(|report| report.verdict.is_denial()) { DENIED.into() } else { ExitCode::SUCCESS })
+        Ok(if reports.iter().any(|report| report.verdict.has_errors()) { DENIED.into() } else { ExitCode::SUCCESS })
     }
 }

@@ -2,11 +2,15 @@
 
 use super::Failure;
 use crate::{
-    admission::{SchedulerProvider, Settings},
+    names,
+    reconcile::Controllers,
     server::{self, Server},
+    settings::{ControllerName, SchedulerProvider, Settings},
 };
+use clap::builder::BoolishValueParser;
 use prometheus_client::registry::Registry;
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal},
     net::SocketAddr,
     path::PathBuf,
@@ -31,6 +35,19 @@ pub struct Args {
     /// Require a client certificate from this CA
     #[arg(long, env = "ROLLCALL_CLIENT_CA", value_name = "FILE")]
     client_ca: Option<PathBuf>,
+    /// The controllers to run, separated by commas. With none, no cluster is needed
+    #[arg(long, env = "ROLLCALL_CONTROLLERS", value_name = "NAME", value_delimiter = ',')]
+    controllers: Vec<ControllerName>,
+    /// Where the controllers watch. Repeatable [default: all]
+    #[arg(long, env = "ROLLCALL_WATCH_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    watch_namespace: Vec<String>,
+    /// Run the controllers only while holding the Lease "rollcall" in this pod's namespace
+    #[arg(long, env = "ROLLCALL_LEADER_ELECT", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false, action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true)]
+    leader_elect: bool,
+    /// The image that delivers the agent to MPI launchers: this deployment's own
+    #[arg(long, env = "ROLLCALL_AGENT_IMAGE", value_name = "IMAGE")]
+    agent_image: Option<String>,
     /// Annotate each pod with its pod group for this scheduler
     #[arg(long, env = "ROLLCALL_SCHEDULER_PROVIDER", value_name = "NAME")]
     scheduler_provider: Option<SchedulerProvider>,
@@ -48,6 +65,15 @@ enum LogFormat {
     Json,
 }
 
+fn namespace(text: &str) -> Result<String, &'static str> {
+    if names::is_dns_subdomain(text) { Ok(text.to_owned()) } else { Err("this is not a namespace's name") }
+}
+
+/// A repeated name would start a second controller beside the first.
+fn distinct<T: Ord>(items: Vec<T>) -> Vec<T> {
+    BTreeSet::from_iter(items).into_iter().collect()
+}
+
 impl Args {
     pub fn run(self) -> Result<ExitCode, Failure> {
         start_logging(self.log_format)?;
@@ -59,23 +85,34 @@ impl Args {
 
     async fn serve(self) -> Result<(), Failure> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let registry = Registry::with_prefix("rollcall");
+        let settings = Settings {
+            scheduler_provider: self.scheduler_provider,
+            agent_image: self.agent_image.filter(|image| !image.is_empty()),
+            controllers: distinct(self.controllers),
+            namespaces: distinct(self.watch_namespace),
+        };
+        let mut registry = Registry::with_prefix("rollcall");
+        let controllers = Controllers::new(settings.clone(), self.leader_elect, &mut registry);
         let config = server::Config {
             listen: self.listen,
             admin_listen: self.admin_listen,
             cert_dir: &self.cert_dir,
             client_ca: self.client_ca.as_deref(),
-            settings: Settings { scheduler_provider: self.scheduler_provider },
+            settings,
         };
         let server = Server::bind(config, registry)?;
+        let controllers = controllers.start()?;
         let stop = async {
-            tokio::select! {
+            let delay = tokio::select! {
                 _ = terminate.recv() => Duration::from_secs(self.shutdown_delay.into()),
                 // Someone at a terminal has no endpoint to wait for.
                 _ = interrupt.recv() => Duration::ZERO,
-            }
+            };
+            controllers.stop();
+            delay
         };
         server.run(stop).await;
+        controllers.join();
         Ok(())
     }
 }

@@ -4,7 +4,9 @@ pub mod env;
 mod patch;
 mod quantity;
 mod view;
+mod volume;
 
 pub use patch::Patch;
 pub use quantity::Quantity;
 pub use view::{Container, Metadata, Pod, Slot, Spec, Term, Text};
+pub use volume::Volume;

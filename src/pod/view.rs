@@ -5,7 +5,10 @@
 //! know whether to create it.
 
 use super::Quantity;
-use crate::group::{Naming, Options, Tags, keys};
+use crate::{
+    findings::Findings,
+    group::{Naming, Options, Tags, keys},
+};
 use serde::{
     Deserialize, Deserializer,
     de::{IgnoredAny, MapAccess, Visitor},
@@ -198,6 +201,11 @@ impl<'a> Pod<'a> {
 
     pub fn annotations(&self) -> &Tags<'a> {
         self.metadata.as_ref().map_or(Tags::EMPTY, Metadata::annotations)
+    }
+
+    /// The pod's slots, for one whose annotations were checked elsewhere.
+    pub fn slots(&self) -> u32 {
+        self.spec.as_ref().map_or(1, |spec| spec.slots(&Options::parse(self.annotations(), &mut Findings::default())))
     }
 
     /// `namespace` serves a pod that names none.

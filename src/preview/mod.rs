@@ -1,5 +1,6 @@
 //! Admission without a cluster: the webhook's own routes, fed from files.
 
+mod files;
 mod input;
 mod report;
 mod rows;
@@ -9,12 +10,18 @@ pub use rows::Rows;
 
 use crate::{
     admission::{
-        ROUTES, Route, Settings, Unreadable,
+        ROUTES, Route, Unreadable,
         set::{self, Blueprint, DisaggregatedSet, LeaderWorkerSet, Stamped},
     },
-    group::Tags,
+    api::mpijob::MPIJob,
+    files::{Entry, Files},
+    findings::Findings,
+    group::{Member, Tags},
+    pod::Pod,
+    settings::Settings,
 };
 use input::Document;
+use kube::ResourceExt;
 use report::{Group, Report, Verdict};
 use rows::Row;
 use serde::Deserialize;
@@ -85,7 +92,9 @@ impl Preview<'_> {
         verdict: &mut Verdict,
     ) -> Result<Vec<Group>, Unreadable> {
         match kind {
-            "Pod" => Ok(vec![Group { title: None, rows: vec![Row::of(object, namespace).map_err(unreadable)?] }]),
+            "Pod" => {
+                Ok(vec![Group { rows: vec![Row::of(object, namespace).map_err(unreadable)?], ..Group::default() }])
+            }
             "LeaderWorkerSet" => {
                 let set = LeaderWorkerSet::deserialize(&object).map_err(unreadable)?;
                 Ok(vec![self.first_group(&Blueprint::of(&set, namespace), &object, "", verdict)?])
@@ -97,6 +106,18 @@ impl Preview<'_> {
                 roles
                     .map(|(set, role)| self.first_group(&set, role, &format!("role {}: ", set.named_by.1), verdict))
                     .collect()
+            }
+            "MPIJob" => {
+                let job = MPIJob::deserialize(&object).map_err(unreadable)?;
+                let title = format!(
+                    "{} with {} each",
+                    report::count(job.spec.num_workers, "worker"),
+                    report::count(job.slots(), "slot")
+                );
+                let files = job
+                    .files()
+                    .map(|template| self.files(template, &job.name_any(), namespace, job.entries(), verdict));
+                Ok(vec![Group { title: Some(title), rows: Vec::new(), files: files.flatten() }])
             }
             _ => Ok(Vec::new()),
         }
@@ -132,7 +153,34 @@ impl Preview<'_> {
             }
             rows.push(Row::of(request["object"].take(), set.namespace).map_err(unreadable)?);
         }
-        Ok(Group { title: Some(format!("{role}{}", report::shape(set))), rows })
+        Ok(Group { title: Some(format!("{role}{}", report::shape(set))), rows, files: self.group_files(set, verdict) })
+    }
+
+    fn group_files(&self, set: &Blueprint<'_>, verdict: &mut Verdict) -> Option<Files> {
+        let pod = set.pod(0, 0)?;
+        let leader = Member::parse(pod.naming(), &mut Findings::default())?;
+        let template = leader.options.files?;
+        let entry =
+            |index: u32| Entry::in_group(&leader, index, set.template(index).map_or(1, |(_, pod)| Pod::slots(pod)));
+        self.files(template, leader.leader, set.namespace, (0..leader.layout.size.get()).map(entry).collect(), verdict)
+    }
+
+    /// Admission cannot see a template, but whoever previews one wants to know that it is broken.
+    fn files(
+        &self,
+        template: &str,
+        job: &str,
+        namespace: &str,
+        members: Vec<Entry>,
+        verdict: &mut Verdict,
+    ) -> Option<Files> {
+        let rendered = files::render(self.input, template, job, namespace, members);
+        if rendered.is_none() {
+            verdict.findings.warn(format_args!(
+                "ConfigMap {namespace}/{template} is not among the inputs, so its files are not shown"
+            ));
+        }
+        rendered?.map_err(|problem| verdict.template_problems.push(problem)).ok()
     }
 }
 

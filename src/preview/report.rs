@@ -1,7 +1,7 @@
 //! What preview prints for one object.
 
 use super::rows::{HEADINGS, Row};
-use crate::{admission::set::Blueprint, findings::Findings};
+use crate::{admission::set::Blueprint, files::Files, findings::Findings};
 use serde_json::Value;
 use std::fmt::{self, Display, Formatter};
 
@@ -14,13 +14,16 @@ pub struct Verdict {
     subject: String,
     /// Why the object is denied.
     pub reasons: Vec<String>,
+    pub template_problems: Vec<String>,
     /// Its warnings, each once.
     pub findings: Findings,
 }
 
+#[derive(Default)]
 pub struct Group {
     pub title: Option<String>,
     pub rows: Vec<Row>,
+    pub files: Option<Files>,
 }
 
 impl Report {
@@ -35,8 +38,13 @@ impl Verdict {
         Self {
             subject: format!("{kind} {namespace}{separator}{name}"),
             reasons: Vec::new(),
+            template_problems: Vec::new(),
             findings: Findings::default(),
         }
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.is_denial() || !self.template_problems.is_empty()
     }
 
     pub fn is_denial(&self) -> bool {
@@ -44,9 +52,15 @@ impl Verdict {
     }
 }
 
+pub fn count(number: impl Into<i64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}
+
 /// Such as `2 groups of 8 pods, in subgroups of 4`.
 pub fn shape(set: &Blueprint<'_>) -> String {
-    let count = |number: i32, noun: &str| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
     let subgroups = set
         .layout()
         .and_then(|layout| layout.subgroups)
@@ -64,7 +78,7 @@ impl Display for Report {
 impl Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}: {}", self.subject, if self.is_denial() { "denied" } else { "admitted" })?;
-        self.reasons.iter().try_for_each(|reason| writeln!(f, "  error: {reason}"))?;
+        self.reasons.iter().chain(&self.template_problems).try_for_each(|reason| writeln!(f, "  error: {reason}"))?;
         self.findings.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
     }
 }
@@ -72,6 +86,17 @@ impl Display for Verdict {
 impl Display for Group {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.title.iter().try_for_each(|title| writeln!(f, "  {title}"))?;
+        self.table(f)?;
+        for (name, contents) in self.files.iter().flatten() {
+            writeln!(f, "\n  /etc/rollcall/{name}, with made-up IPs and nodes:")?;
+            contents.lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    fn table(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let places: Vec<_> = self.rows.iter().filter_map(|row| row.place.as_ref()).collect();
         let Some((first, _)) = places.first() else { return Ok(()) };
 

@@ -8,7 +8,7 @@ mod metrics;
 mod tls;
 mod webhook;
 
-use crate::admission::Settings;
+use crate::settings::Settings;
 use prometheus_client::registry::Registry;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;

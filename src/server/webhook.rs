@@ -4,7 +4,10 @@ use super::{
     budget::{Budget, Share},
     metrics::{Metrics, RouteMetrics},
 };
-use crate::admission::{NotAReview, Outcome, ROUTES, Route, Settings};
+use crate::{
+    admission::{NotAReview, Outcome, ROUTES, Route},
+    settings::Settings,
+};
 use axum::{
     Router,
     body::{Body, Bytes, HttpBody},

@@ -17,8 +17,11 @@ fn run(file: &str, count: usize) {
         }
         let expected = case.get("patched").unwrap_or(&case["object"]);
         assert_eq!(answer.patched, case.get("patched").is_some());
-        let admitted =
-            case["warns"].as_str().map_or_else(|| admit(&case["object"]).accepts(), |words| answer.warns(&[words]));
+        // An update is also told of the faults that its old object had.
+        let admitted = match case["warns"].as_str().or(case.get("oldObject").map(|_| "")) {
+            Some(words) => answer.warns(&[words]),
+            None => answer.accepts(),
+        };
         assert_eq!(&admitted, expected);
         for admitted in [Some(expected), case.get("patchedByUpstream")].into_iter().flatten() {
             let again = admit(admitted);

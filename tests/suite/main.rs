@@ -3,10 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod add_ons;
 mod cluster_admission;
 mod commands;
 mod conformance;
+mod faults;
+mod groups;
+mod leadership;
 mod manifests;
+mod mpijob;
 mod pods;
 mod preview;
 mod properties;

@@ -69,3 +69,40 @@ fn cert_managers_objects_tie_the_webhooks_to_the_pods() {
         assert!([ca, issuer, serving, service].iter().all(|object| object["metadata"]["namespace"] == namespace));
     }
 }
+
+#[test]
+fn the_crds_are_those_that_the_binary_prints() {
+    let stored = ["mpijob", "spark-history", "pipeline"]
+        .map(|component| load(&format!("manifests/components/{component}/crd.yaml")));
+    assert!(yaml(&Output::of(rollcall().arg("crds"), "").success()) == stored.concat(), "run `make crds`");
+}
+
+#[test]
+fn no_role_has_a_wildcard_escalate_or_an_unnamed_bind() {
+    for component in ["controllers", "mpijob", "group", "spark-history", "pipeline"] {
+        for rule in
+            load(&format!("manifests/components/{component}/rbac.yaml")).iter().flat_map(|role| list(&role["rules"]))
+        {
+            let all = rule.to_string();
+            assert!(!all.contains('*') && !all.contains("escalate"), "{rule}");
+            assert!(!all.contains(r#""bind""#) || !list(&rule["resourceNames"]).is_empty(), "{rule}");
+        }
+    }
+}
+
+#[test]
+fn the_namespaced_overlay_binds_nothing_cluster_wide() {
+    let all = build("manifests/overlays/namespaced");
+    assert!(all.iter().all(|object| object["kind"] != "ClusterRoleBinding"));
+    let pod = &find(&all, "Deployment", &"rollcall".into())["spec"]["template"];
+    assert_eq!(pod["metadata"]["annotations"]["agent-image"], pod["spec"]["containers"][0]["image"]);
+    for controller in ["mpijob", "group"] {
+        let binding = find(&all, "RoleBinding", &format!("rollcall-{controller}-controller").into());
+        find(&all, "ClusterRole", &binding["roleRef"]["name"]);
+        let flags = [
+            format!("--controllers={controller}"),
+            format!("--watch-namespace={}", text(&binding["metadata"]["namespace"])),
+        ];
+        assert_has(&pod["spec"]["containers"][0]["args"].to_string(), &[&flags[0], &flags[1]]);
+    }
+}

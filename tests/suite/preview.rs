@@ -131,3 +131,54 @@ fn the_largest_group_is_shown_at_once_but_not_listed_whole() {
     assert_has(&preview(&["-"], &largest).success(), &["chat-0-2147483646"]);
     assert_has(&preview(&["--all", "-"], &largest).stderr, &["cannot be listed"]);
 }
+
+#[test]
+fn a_template_is_rendered_or_its_fault_is_shown() {
+    let shown = preview(&["examples/rank-table.yaml"], "").success();
+    let table: Value = serde_json::from_str(shown.split_once("nodes:\n").unwrap().1).unwrap();
+    assert_eq!(
+        (&table["complete"], &table["hosts"][2]),
+        (&json!(true), &json!({"rank": 2, "ip": "10.0.0.3", "devices": 8}))
+    );
+
+    let broken = preview(&["-"], example("rank-table.yaml").replace("complete | tojson", "complete | json"));
+    assert_eq!(broken.code, Some(1));
+    assert_has(&broken.stdout, &["error: template rank-table, key ranks.json, line 2: unknown filter"]);
+    assert_has(
+        &preview(&["-"], example("rank-table.yaml").split_once("---").unwrap().1).success(),
+        &["not among the inputs"],
+    );
+}
+
+#[test]
+fn the_largest_group_has_fuel_enough_for_its_rank_table() {
+    assert_has(
+        &preview(&["-"], example("rank-table.yaml").replace("size: 3", "size: 4096")).success(),
+        &[r#"{"rank": 4095"#],
+    );
+}
+
+#[test]
+fn rollcalls_own_kinds_are_judged() {
+    let cases = [
+        ("mpijob.yaml", "numWorkers: 2", "numWorkers: 0"),
+        ("spark-history.yaml", "replicas: 2", "cleaner: true"),
+        ("pipeline.yaml", "10Gi", "lots"),
+    ];
+    for (file, good, bad) in cases {
+        let output = preview(&["-"], example(file).replace(good, bad));
+        assert_eq!(output.code, Some(1), "{output:?}");
+    }
+}
+
+#[test]
+fn a_template_that_overflows_the_engines_stack_ends_only_the_renderer() {
+    let nested = "{% set n = new_namespace(v=0) %}{% for i in range(6000) %}{% set n.v = [[[[[[[[[[[[[[[[n.v]]]]]]]]]]]]]]]] %}{% endfor %}";
+    let output = preview(
+        &["-"],
+        example("rank-table.yaml").replace("{{ complete | tojson }}", &format!("{nested}{{{{ n.v }}}}")),
+    );
+    assert_eq!(output.code, Some(1), "{output:?}");
+    assert_has(&output.stdout, &["template rank-table, key ranks.json"]);
+    println!("{}", &output.stdout[..200]);
+}

@@ -103,6 +103,12 @@ impl Api {
         self.request("GET", path, "application/json", &Value::Null)
     }
 
+    /// What ServiceAccounts have asked of the API server, from its audit log.
+    pub fn requests(&self) -> Vec<Value> {
+        let log = fs::read_to_string(self.dir.join("audit.log")).unwrap();
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     /// For objects outside any namespace, and for lists across all of them.
     pub fn cluster(&self) -> Namespace {
         self.within("")

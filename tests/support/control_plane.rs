@@ -1,7 +1,9 @@
 use super::{
     Api, Certs, Process, Rollcall,
     api::{ADMIN_TOKEN, PROGRAMS},
-    eventually, list, load, merged, objects, process, text,
+    eventually,
+    jobs::AGENT_IMAGE,
+    list, load, merged, objects, process, text,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -48,7 +50,11 @@ impl ControlPlane {
         fs::write(state.file(ADMIN_TOKEN), &token).unwrap();
         fs::write(state.file("tokens.csv"), format!("{token},admin,admin,system:masters\n")).unwrap();
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}]});
+        "rules": [
+            {"level": "RequestResponse", "userGroups": ["system:serviceaccounts"], "verbs": ["patch"],
+                "resources": [{"group": "rbac.authorization.k8s.io", "resources": ["roles"]}]},
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        ]});
         fs::write(state.file("audit.json"), audit.to_string()).unwrap();
 
         let [store, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
@@ -79,7 +85,9 @@ impl ControlPlane {
             command("kube-controller-manager", &format!("{client} --controllers *,-node-lifecycle-controller"));
         let mut scheduler = command("kube-scheduler", &client);
 
-        let webhook = Rollcall::start(&[]);
+        // It has no cluster and reconciles nothing: naming the controllers only spares the warning that they are off.
+        let webhook =
+            Rollcall::start(&["--agent-image", AGENT_IMAGE, "--controllers=mpijob,group,spark-history,pipeline"]);
         let mut plane = Self { api, webhook, api_server: None, api_server_command, _others: Vec::new(), state };
         plane.start_api_server();
         // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
@@ -103,7 +111,12 @@ impl ControlPlane {
     /// Applies the project's own manifests, with the webhooks pointed at the process beside the API server.
     fn install(&self) {
         let ca = BASE64_STANDARD.encode(fs::read(self.webhook.certs.file("ca.crt")).unwrap());
-        let mut objects = [load("manifests/base/webhooks.yaml"), load("tests/fixtures/upstream-crds.yaml")].concat();
+        let files = "base/namespace base/webhooks components/mpijob/crd components/mpijob/rbac components/group/rbac \
+            components/spark-history/crd components/spark-history/rbac components/pipeline/crd components/pipeline/rbac \
+            components/pipeline/fence ../tests/fixtures/upstream-crds";
+        let mut objects: Vec<_> = files.split(' ').flat_map(|file| load(&format!("manifests/{file}.yaml"))).collect();
+        // Each test binds just the role that it needs, so that one cannot make up for what another lacks.
+        objects.retain(|object| object["kind"] != "ClusterRoleBinding");
         for webhook in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten() {
             let url = format!("https://{}{}", self.webhook.address, text(&webhook["clientConfig"]["service"]["path"]));
             webhook["clientConfig"] = json!({"url": url, "caBundle": ca});
@@ -121,11 +134,5 @@ impl ControlPlane {
         eventually("the validator", || {
             try_set(&merged(set.clone(), json!({"spec": {"replicas": -1}}))).err().ok_or("not yet")
         });
-    }
-
-    /// What ServiceAccounts have asked of the API server, from its audit log.
-    pub fn requests(&self) -> Vec<Value> {
-        let log = fs::read_to_string(self.state.file("audit.log")).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 }

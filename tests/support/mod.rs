@@ -5,13 +5,16 @@
 
 mod api;
 mod control_plane;
+pub mod jobs;
 pub mod objects;
 mod process;
+mod relay;
 mod webhook;
 
 pub use api::{Api, Namespace, Output};
 pub use control_plane::ControlPlane;
 pub use process::Process;
+pub use relay::Relay;
 pub use webhook::{Answer, Certs, Rollcall, review};
 
 use serde_json::Value;
@@ -64,15 +67,16 @@ pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
     list(&container["env"]).iter().rev().find(|entry| entry["name"] == variable).map(|entry| text(&entry["value"]))
 }
 
-/// Polls until `attempt` succeeds. The limit only ends a test that has failed, and so is generous.
+/// Polls until `attempt` succeeds. The limit, TEST_PATIENCE seconds, only ends a test that has failed, and so is generous.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let limit = std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap());
     let start = Instant::now();
     loop {
         match attempt() {
             Ok(found) => return found,
             Err(last) => {
-                assert!(start.elapsed() < Duration::from_secs(180), "gave up waiting for {what}; last saw: {last:#?}")
+                assert!(start.elapsed() < Duration::from_secs(limit), "gave up waiting for {what}; last saw: {last:#?}")
             }
         }
         std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(250)));

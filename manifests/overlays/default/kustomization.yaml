@@ -5,3 +5,6 @@ resources:
   - ../../base
 components:
   - ../../components/cert-manager
+  - ../../components/controllers
+  - ../../components/mpijob
+  - ../../components/group

@@ -5,6 +5,10 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../base
+components:
+  - ../../components/controllers
+  - ../../components/mpijob
+  - ../../components/group
 secretGenerator:
   - name: rollcall-tls
     namespace: rollcall-system

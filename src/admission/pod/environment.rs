@@ -4,6 +4,7 @@ use super::{Subject, frameworks, tpu::Tpus};
 use crate::{
     findings::Findings,
     group::Member,
+    launcher,
     pod::{
         Patch,
         env::{self, Var, var},
@@ -11,7 +12,7 @@ use crate::{
 };
 
 pub(super) fn inject(subject: &Subject<'_>, patch: &mut Patch, findings: &mut Findings) {
-    let Subject { member, spec, .. } = subject;
+    let Subject { member, naming, spec, .. } = subject;
     let identity = identity(member);
     let ranks = frameworks::ranks(member, spec);
     let multislice = frameworks::multislice(member);
@@ -24,6 +25,8 @@ pub(super) fn inject(subject: &Subject<'_>, patch: &mut Patch, findings: &mut Fi
             .fault("metadata", format_args!("its names make {} longer than 128 KiB: shorten them", long.name));
     }
     let mut tpus = Tpus::new(member, spec, findings);
+    let launcher =
+        member.is_launcher().then(|| spec.default_container(naming.annotations)).flatten().map(|(slot, _)| slot);
 
     for (slot, container) in spec.all_containers() {
         if patch.is_too_large() {
@@ -31,7 +34,9 @@ pub(super) fn inject(subject: &Subject<'_>, patch: &mut Patch, findings: &mut Fi
         }
         let tpu = tpus.next_variables(slot, container, findings);
         let multislice = multislice.iter().filter(|_| container.wants_tpus());
-        env::inject(patch, (slot, container), &identity, tpu.iter().chain(&ranks).chain(multislice));
+        let ranks = ranks.iter().filter(|_| container.name.0 != launcher::AGENT_CONTAINER);
+        let mpi = launcher::VARIABLES.iter().filter(|_| launcher == Some(slot));
+        env::inject(patch, (slot, container), &identity, tpu.iter().chain(ranks).chain(multislice).chain(mpi));
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::Subject;
 use crate::{
-    admission::SchedulerProvider,
     findings::Findings,
     group::{Tags, keys},
     pod::Patch,
+    settings::SchedulerProvider,
 };
 
 /// Returns the subgroup's key when this admission is the one that gives the pod its subgroup.

@@ -5,12 +5,14 @@ mod frameworks;
 mod identity;
 mod placement;
 mod tpu;
+mod volumes;
 
-use super::{Change, Settings};
+use super::Change;
 use crate::{
     findings::Findings,
     group::{Member, Naming, keys},
     pod::{Patch, Pod, Spec},
+    settings::Settings,
 };
 
 /// What every step works from.
@@ -49,6 +51,7 @@ pub fn admit(naming: Naming<'_>, spec: Option<&Spec<'_>>, settings: &Settings, f
     let subgroup_key = identity::label(&subject, &mut patch);
     placement::place(&subject, subgroup_key.as_deref(), &mut patch, findings);
     environment::inject(&subject, &mut patch, findings);
+    volumes::attach(&subject, &mut patch, findings);
 
     if patch.is_too_large() {
         let problem = "with these containers makes a patch of over 1 MiB: use fewer containers, or smaller TPU slices";

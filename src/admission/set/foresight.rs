@@ -5,11 +5,12 @@ use super::{
     rules::{Allowance, SIZE, SUBGROUP_SIZE},
 };
 use crate::{
-    admission::{Settings, pod},
+    admission::pod,
     findings::{Fault, Findings},
     group::{Layout, Options, Ranks, keys},
     names::{self, STATEFUL_SET_LENGTH},
     pod::Text,
+    settings::Settings,
 };
 
 const TOPOLOGIES: [&str; 2] = [keys::EXCLUSIVE_TOPOLOGY, keys::SUBGROUP_EXCLUSIVE_TOPOLOGY];

@@ -1,0 +1,18 @@
+# What any controller needs: a token, the Lease and the agent's image. Include it once, before the others.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+patches:
+  - target: {kind: Deployment, name: rollcall}
+    patch: |
+      - {op: replace, path: /spec/template/spec/automountServiceAccountToken, value: true}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --leader-elect}
+      - op: add
+        path: /spec/template/spec/containers/0/env
+        value:
+          - name: ROLLCALL_AGENT_IMAGE
+            valueFrom: {fieldRef: {fieldPath: "metadata.annotations['agent-image']"}}
+      - op: replace
+        path: /spec/template/spec/containers/0/resources
+        value: {requests: {cpu: 100m, memory: 96Mi}, limits: {memory: 384Mi}}

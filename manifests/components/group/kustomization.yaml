@@ -1,0 +1,9 @@
+# The controller behind `mpi` and `rollcall.dev/files` in a LeaderWorkerSet. Needs ../controllers.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
+patches:
+  - target: {kind: Deployment, name: rollcall}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --controllers=group}

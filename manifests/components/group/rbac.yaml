@@ -1,0 +1,23 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rollcall-group-controller
+rules:
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
+  # `patch` sets the annotation that makes the kubelet refresh mounted files.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # Rollcall never execs, but Kubernetes lets it grant only what it holds.
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rollcall-group-controller
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rollcall-group-controller}
+subjects:
+  - {kind: ServiceAccount, name: rollcall, namespace: rollcall-system}

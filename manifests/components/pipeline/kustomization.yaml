@@ -1,0 +1,11 @@
+# ClusterPipeline: its CRD and its controller. Needs ../controllers.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - crd.yaml
+  - rbac.yaml
+  - fence.yaml
+patches:
+  - target: {kind: Deployment, name: rollcall}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --controllers=pipeline}

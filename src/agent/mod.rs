@@ -1,0 +1,4 @@
+//! What runs inside a launcher pod.
+
+pub mod install;
+pub mod shell;

@@ -1,0 +1,116 @@
+//! ClusterPipeline: the cluster-wide switch for a Jenkins.
+
+use super::{Checked, Progress};
+use crate::{findings::Findings, names, pod::Quantity, settings::ControllerName};
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The name of the one ClusterPipeline.
+pub const NAME: &str = "cluster";
+pub const NAMESPACE: &str = "rollcall-pipeline";
+/// The name of the objects in that namespace.
+pub const JENKINS: &str = "jenkins";
+
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "rollcall.dev", version = "v1alpha1", kind = "ClusterPipeline", status = "ClusterPipelineStatus")]
+#[kube(doc = "Switches a Jenkins for the whole cluster on or off. The one object is named cluster.")]
+#[kube(validation = kube::core::Rule::new("self.metadata.name == 'cluster'").message("the one ClusterPipeline is named cluster"))]
+#[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]
+#[kube(printcolumn = r#"{"name": "GitHub", "type": "string", "jsonPath": ".status.githubHost"}"#)]
+#[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]
+#[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterPipelineSpec {
+    /// Switching this off deletes the namespace rollcall-pipeline and all in it, the claim included.
+    pub deploy: bool,
+    /// An image built on jenkins/jenkins. By default that image's current LTS.
+    #[schemars(length(min = 1))]
+    pub image: Option<String>,
+    /// The size of a claim for Jenkins' home, such as 10Gi. Without it, a new pod starts empty.
+    #[schemars(length(min = 1, max = 32))]
+    pub storage: Option<String>,
+    /// Removing this deletes what is labelled rollcall.dev/pipeline-record=true in the namespace.
+    pub github: Option<GitHub>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GitHub {
+    /// github.com, or the host of a GitHub Enterprise Server.
+    #[schemars(length(min = 1, max = 259))]
+    pub host: String,
+    /// A Secret in rollcall-pipeline with the key token.
+    pub credentials_secret: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterPipelineStatus {
+    #[serde(flatten)]
+    pub progress: Progress,
+    /// The host whose records may exist. It is cleared once they are deleted.
+    pub github_host: Option<String>,
+}
+
+impl ClusterPipeline {
+    fn storage(&self) -> Option<Quantity> {
+        Quantity::parse(self.spec.storage.as_ref()?)
+    }
+}
+
+impl Checked for ClusterPipeline {
+    const CONTROLLER: ControllerName = ControllerName::Pipeline;
+    const IS_NAMESPACED: bool = false;
+
+    fn check(&self, findings: &mut Findings) {
+        let spec = &self.spec;
+        if self.name_any() != NAME {
+            findings.invalid(
+                "metadata.name",
+                self.name_any(),
+                format_args!("must be {NAME}: there is one for the whole cluster"),
+            );
+        }
+        if let Some(image) = &spec.image {
+            names::check_image("spec.image", image, findings);
+        }
+        if let Some(storage) = spec.storage.as_ref().filter(|_| self.storage().is_none_or(|size| size.units() == 0)) {
+            findings.invalid("spec.storage", storage, "is not a size: write one such as 10Gi");
+        }
+        let Some(github) = &spec.github else { return };
+        let (host, port) = github.host.split_once(':').unwrap_or((&github.host, "443"));
+        if !names::is_dns_subdomain(host) || port.parse::<u16>().is_err() {
+            findings.invalid(
+                "spec.github.host",
+                &github.host,
+                "is not a host: write one such as github.com, with no scheme or path",
+            );
+        }
+        let field = "spec.github.credentialsSecret";
+        match github.credentials_secret.as_deref() {
+            Some(JENKINS) => {
+                findings.invalid(field, JENKINS, "is the Secret with the admin's password: choose another name")
+            }
+            Some(secret) => names::check_object_name(field, secret, "Secret", findings),
+            None => {}
+        }
+    }
+
+    fn check_update(&self, old: &Self, findings: &mut Findings) {
+        let Some(before) = old.storage().filter(|_| old.spec.deploy && self.spec.deploy) else { return };
+        match &self.spec.storage {
+            None => {
+                findings.warn("without spec.storage Jenkins starts empty; its claim stays until deploy is switched off")
+            }
+            Some(storage) if self.storage() < Some(before) => {
+                findings.invalid(
+                    "spec.storage",
+                    storage,
+                    "is less than before, and a claim cannot shrink: change it back",
+                );
+            }
+            Some(_) => {}
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! `rollcall crds`.
+
+use super::{Failure, print};
+use crate::{api, yaml};
+use std::process::ExitCode;
+
+pub fn run() -> Result<ExitCode, Failure> {
+    for crd in api::crds() {
+        print(&format!("---\n{}", yaml::to_string(&crd)?))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,96 @@
+//! The changes that make a pod, or a pod template, a launcher.
+
+use super::{AGENT_DIR, CONFIG_DIR, config_name};
+use crate::{
+    findings::Findings,
+    group::Tags,
+    pod::{Patch, Spec, Volume, env::Var},
+};
+use serde_json::{Value, json};
+use std::borrow::Cow;
+
+pub const AGENT_CONTAINER: &str = "rollcall-agent";
+const AGENT: Volume = Volume { name: "rollcall-agent", path: AGENT_DIR };
+const CONFIG: Volume = Volume { name: "rollcall-mpi", path: CONFIG_DIR };
+
+const HOSTFILE: &str = "/etc/mpi/hostfile";
+const SHELL: &str = "/etc/mpi/kubexec.sh";
+
+const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
+    Var { name, value: Cow::Borrowed(value) }
+}
+
+/// For Open MPI 4, Open MPI 5 and MPICH. Nobody has to declare which, and none may be left out: with
+/// only the first family, Open MPI 5 runs every rank on the launcher and reports success.
+pub static VARIABLES: [Var<'static>; 11] = [
+    fixed("OMPI_MCA_orte_default_hostfile", HOSTFILE),
+    fixed("OMPI_MCA_plm_rsh_agent", SHELL),
+    // Only the launcher may exec, so workers must not be asked to start each other.
+    fixed("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
+    fixed("PRTE_MCA_prte_default_hostfile", HOSTFILE),
+    fixed("PRTE_MCA_plm_ssh_agent", SHELL),
+    fixed("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
+    // Above the largest job: each stream stays open, so a lower limit would never be freed.
+    fixed("PRTE_MCA_plm_ssh_num_concurrent", "8192"),
+    fixed("HYDRA_HOST_FILE", "/etc/mpi/hostfile.hydra"),
+    fixed("HYDRA_LAUNCHER", "rsh"),
+    fixed("HYDRA_LAUNCHER_EXEC", SHELL),
+    // The workers call back, and cannot resolve the launcher's host name.
+    fixed("HYDRA_IFACE", "eth0"),
+];
+
+pub struct Wiring<'a> {
+    pub job: &'a str,
+    /// The ServiceAccount for a launcher that has none of its own.
+    pub account: &'a str,
+    pub agent_image: &'a str,
+    /// For a group's leader, which exists before its workers: the agent's container holds it back
+    /// until they run. That container needs the variables that admission gives every other.
+    pub held_back: Option<&'a [Var<'a>]>,
+}
+
+impl Wiring<'_> {
+    /// Everything but [`VARIABLES`], which have their place among the container's others.
+    pub fn apply(&self, spec: &Spec<'_>, annotations: &Tags<'_>, patch: &mut Patch, findings: &mut Findings) {
+        if spec.automount_service_account_token == Some(false) {
+            let problem = "leaves the MPI launcher no way to reach its workers: remove it";
+            findings.invalid("spec.automountServiceAccountToken", false, problem);
+        }
+        if spec.own_account().is_none() {
+            patch.add("/spec/serviceAccountName", self.account);
+            if spec.service_account.is_some() {
+                patch.add("/spec/serviceAccount", self.account);
+            }
+        }
+
+        let launcher = spec.default_container(annotations);
+        let scripts = json!({"configMap": {"name": config_name(self.job), "defaultMode": 0o555}});
+        AGENT.attach(json!({"emptyDir": {}}), spec, launcher, patch, findings);
+        CONFIG.attach(scripts, spec, launcher, patch, findings);
+        if !spec.init_containers.iter().flatten().any(|container| container.name.0 == AGENT_CONTAINER) {
+            patch.append("/spec/initContainers", spec.init_containers.is_some(), &self.agent_container(spec));
+        }
+    }
+
+    fn agent_container(&self, spec: &Spec<'_>) -> Value {
+        // Requests equal to limits keep a Guaranteed pod Guaranteed.
+        let resources = json!({"cpu": "100m", "memory": "64Mi"});
+        let runs_as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
+        let mut container = json!({
+            "name": AGENT_CONTAINER,
+            "image": self.agent_image,
+            "args": ["agent", "install"],
+            "resources": {"requests": resources, "limits": resources},
+            "securityContext": {
+                "runAsNonRoot": !runs_as_root, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "volumeMounts": [AGENT.mount(false), CONFIG.mount(true)],
+        });
+        if let Some(variables) = self.held_back {
+            let uid = json!({"name": "ROLLCALL_AWAIT_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}});
+            container["env"] = variables.iter().map(|variable| json!(variable)).chain([uid]).collect();
+        }
+        container
+    }
+}

@@ -1,0 +1,110 @@
+//! The deployment stays up, and what happens when it does not.
+
+use crate::{support::objects::*, template, *};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+fn replicas() -> Vec<Value> {
+    API.within(SYSTEM).list("Pod", "")
+}
+
+/// Runs `work` while a group's pods are created without pause. Every one must be admitted, and mutated.
+fn under_load(ns: &Namespace, work: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let (done, created) = (AtomicBool::new(false), AtomicUsize::new(0));
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                while !done.load(Relaxed) {
+                    let index = created.fetch_add(1, Relaxed) as u32 + 1;
+                    let spec = json!({"spec": merged(template(IMAGE, SLEEP, json!({}))["spec"].take(), json!({"schedulerName": "none"}))});
+                    let pod = ns.create(&merged(pod(index, index + 1, json!({})), spec));
+                    assert_eq!(label(&pod, "worker-index"), index.to_string());
+                    ns.delete("Pod", name(&pod));
+                }
+            });
+        }
+        let _stop = Stop(&done);
+        work();
+    });
+    println!("{} pods were created meanwhile, and none failed", created.into_inner());
+}
+
+#[test]
+fn a_pod_runs_and_prints_its_variables() {
+    let ns = Restricted::new("variables");
+    let template =
+        template(IMAGE, &["sh", "-c", "env; exec sleep infinity"], json!({"rollcall.dev/frameworks": "torch"}));
+    ns.create_leaders("chat", 1, 2, template.clone());
+    ns.create_workers("chat-0", template);
+    let log = until("the variables", || ns.logs("chat-0-1", "main"), |log| log.contains("PET_NNODES"));
+    assert_has(
+        &log,
+        &[
+            "LWS_LEADER_ADDRESS=chat-0.chat.variables\n",
+            "LWS_GROUP_SIZE=2\n",
+            "LWS_WORKER_INDEX=1\n",
+            "PET_NODE_RANK=1\n",
+        ],
+    );
+}
+
+#[test]
+fn no_creation_fails_during_a_new_certificate_and_a_rolling_restart() {
+    let ns = Restricted::new("rolling");
+    let before = replicas();
+    under_load(&ns, || {
+        new_certificate();
+        make("deploy");
+        let expected = shell("openssl x509 -in manifests/overlays/own-certs/certs/tls.crt -noout -fingerprint");
+        for replica in &before {
+            // Spares the minute that the kubelet takes to look at a Secret again.
+            API.within(SYSTEM).patch(
+                "Pod",
+                name(replica),
+                json!({"metadata": {"annotations": {"example.com/refresh": expected}}}),
+            );
+            let connect = format!(
+                "openssl s_client -connect {}:9443 </dev/null | openssl x509 -noout -fingerprint",
+                text(&replica["status"]["podIP"])
+            );
+            until_eq(|| shell(&connect), expected.as_str());
+        }
+        let state =
+            |pods: &[Value]| pods.iter().map(|pod| pod["status"]["containerStatuses"].clone()).collect::<Vec<_>>();
+        assert_eq!(state(&replicas()), state(&before), "the certificate changes with no restart");
+
+        API.within(SYSTEM).kubectl(&["rollout", "restart", "deployment/rollcall"], "").success();
+        for replica in &before {
+            API.within(SYSTEM).wait_gone("Pod", name(replica));
+        }
+    });
+    assert_eq!(replicas().len(), 2);
+}
+
+#[test]
+fn with_every_replica_gone_other_pods_are_created_and_a_groups_can_be_deleted() {
+    let ns = Restricted::new("outage");
+    let restricted = json!({"spec": template(IMAGE, SLEEP, json!({}))["spec"]});
+    let member = |index: u32| merged(pod(index, 3, json!({})), restricted.clone());
+    ns.create(&merged(member(1), json!({"metadata": {"finalizers": ["example.com/hold"]}})));
+    API.within(SYSTEM).patch("Deployment", "rollcall", json!({"spec": {"replicas": 0}}));
+    until_eq(|| replicas().len(), 0);
+
+    assert_has(&ns.try_create(&member(2)).unwrap_err(), &["failed calling webhook"]);
+    ns.create(&merged(restricted.clone(), json!({"kind": "Pod", "metadata": {"name": "ordinary"}})));
+    ns.running("ordinary");
+    ns.delete("Pod", "chat-0-1");
+    ns.patch("Pod", "chat-0-1", json!({"metadata": {"finalizers": null}}));
+    ns.wait_gone("Pod", "chat-0-1");
+
+    make("undeploy");
+    assert_eq!(label(&ns.create(&member(2)), "worker-index"), "");
+    assert!(API.cluster().get("CustomResourceDefinition", "mpijobs.rollcall.dev").is_object());
+    make("deploy");
+    wait_until_admitting(&API);
+}

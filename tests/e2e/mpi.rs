@@ -1,0 +1,122 @@
+//! `mpirun`, for real.
+
+use crate::{
+    support::{jobs::*, objects::IMAGE},
+    *,
+};
+use std::time::Instant;
+
+/// With a sidecar that has no MPI, ahead of the container that does.
+fn worker(image: &str) -> Value {
+    let mut worker = template(image, SLEEP, json!({"kubectl.kubernetes.io/default-container": "main"}));
+    let sidecar = merged(worker["spec"]["containers"][0].clone(), json!({"name": "sidecar", "image": IMAGE}));
+    worker["spec"]["containers"].as_array_mut().unwrap().insert(0, sidecar);
+    worker
+}
+
+fn job(name: &str, image: &str, command: &[&str]) -> Value {
+    let spec = json!({"backoffLimit": 0, "launcherTemplate": template(image, command, json!({})), "workerTemplate": worker(image)});
+    merged(load("examples/mpijob.yaml").remove(0), json!({"metadata": {"name": name}, "spec": spec}))
+}
+
+/// The job's final state, and its launcher's log.
+fn run(ns: &Restricted, job: &Value) -> (String, String) {
+    ns.create(job);
+    let ended = ns.wait_for("MPIJob", name(job), |job| job["status"]["completionTime"].is_string());
+    (text(&ended["status"]["state"]).to_owned(), ns.logs(name(&ns.launcher_pod(name(job))), "main"))
+}
+
+fn all_reduce(mpi: &str) {
+    let (ns, image) = (Restricted::new(mpi), format!("localhost/{mpi}:e2e"));
+    let (state, log) = run(&ns, &job("j", &image, &["mpirun", "allreduce"]));
+    assert_eq!(state, "Succeeded", "{log}");
+    for (rank, worker) in [(0, 0), (1, 0), (2, 1), (3, 1)] {
+        assert_has(&log, &[&format!("rank {rank} of 4 on j-worker-{worker}: sum 10\n")]);
+    }
+    let (state, log) = run(&ns, &job("bad", &image, &["mpirun", "allreduce", "fail"]));
+    assert_eq!(state, "Failed");
+    assert_has(&log, &["sum 10"]);
+}
+
+#[test]
+fn a_job_under_open_mpi_4() {
+    all_reduce("openmpi4");
+}
+
+#[test]
+fn a_job_under_open_mpi_5() {
+    all_reduce("openmpi5");
+}
+
+#[test]
+fn a_job_under_mpich() {
+    all_reduce("mpich");
+}
+
+#[test]
+fn the_remote_shell_behaves_like_ssh_and_the_hostfile_follows_scaling() {
+    let ns = Restricted::new("shell");
+    ns.create(&job("j", IMAGE, SLEEP));
+    ns.wait_state("MPIJob", "j", "Running");
+    let launcher = name(&ns.launcher_pod("j")).to_owned();
+    let remote = |args: &[&str], stdin: &str| ns.exec(&launcher, &[&["/etc/mpi/kubexec.sh"], args].concat(), stdin);
+
+    let output =
+        remote(&["-x", "-o", "A=b", "j-worker-1", "hostname;", "cat;", "echo", "oops", ">&2;", "exit", "7"], "input\n");
+    assert_eq!((output.code, &*output.stdout), (Some(7), "j-worker-1\ninput\n"));
+    assert_has(&output.stderr, &["oops"]);
+    assert_eq!(remote(&["j-worker-0", "head -c 3000000 /dev/zero"], "").success().len(), 3_000_000);
+    let refused = remote(&["j-worker-2", "true"], "");
+    assert_eq!(refused.code, Some(255));
+    assert_has(&refused.stderr, &["cannot exec in pod j-worker-2", "forbidden"]);
+
+    ns.kubectl(&["scale", "mpijob", "j", "--replicas=3"], "").success();
+    ns.running("j-worker-2");
+    let started = Instant::now();
+    until_eq(
+        || ns.exec(&launcher, &["/etc/mpi/discover_hosts.sh"], "").stdout,
+        "j-worker-0:2\nj-worker-1:2\nj-worker-2:2\n",
+    );
+    println!("the new worker was in the mounted files after {:.1?}", started.elapsed());
+    assert_has(&ns.exec(&launcher, &["cat", "/etc/mpi/hostfile"], "").stdout, &["j-worker-2 slots=2"]);
+    assert_eq!(ns.get("Pod", &launcher)["status"]["containerStatuses"][0]["restartCount"], 0);
+
+    std::thread::scope(|scope| {
+        let lost = scope.spawn(|| remote(&["j-worker-2", "touch /tmp/started; sleep infinity"], ""));
+        until_eq(|| ns.exec("j-worker-2", &["test", "-e", "/tmp/started"], "").code, Some(0));
+        ns.delete("Pod", "j-worker-2");
+        assert_ne!(lost.join().unwrap().code, Some(0));
+    });
+}
+
+#[test]
+fn each_group_runs_an_all_reduce_from_its_leader() {
+    let ns = Restricted::new("groups");
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
+    for (set, mpi, groups, account) in
+        [("a", "openmpi5", 2, None), ("b", "mpich", 1, Some("mine")), ("c", "openmpi4", 1, None)]
+    {
+        let image = format!("localhost/{mpi}:e2e");
+        let leader = template(&image, &["mpirun", "allreduce"], json!({"rollcall.dev/frameworks": "mpi"}));
+        ns.create_leaders(set, groups, 3, merged(leader, json!({"spec": {"serviceAccountName": account}})));
+        for leader in (0..groups).map(|group| format!("{set}-{group}")) {
+            until(
+                "the leader to wait",
+                || ns.logs(&leader, "rollcall-agent"),
+                |log| log.contains("waiting for 2 of 2 workers"),
+            );
+            let pod = ns.create_workers(&leader, worker(&image));
+            assert_eq!(pod["spec"]["serviceAccountName"], account.unwrap_or(&format!("{set}-launcher")));
+
+            let ranks = [(0, ""), (1, "-1"), (2, "-2")]
+                .map(|(rank, worker)| format!("rank {rank} of 3 on {leader}{worker}: sum 6\n"));
+            until("the ranks", || ns.logs(&leader, "main"), |log| ranks.iter().all(|rank| log.contains(rank)));
+            let status = &ns.get("Pod", &leader)["status"]["containerStatuses"][0];
+            assert!(
+                [json!(0), Value::Null].contains(&status["lastState"]["terminated"]["exitCode"]),
+                "it started too early: {status}"
+            );
+        }
+        ns.delete("StatefulSet", set);
+    }
+}

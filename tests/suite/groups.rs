@@ -1,0 +1,203 @@
+//! `mpi` and `files` in a set: the webhook's half, and the group controller's.
+
+use crate::support::{jobs::*, objects::*, *};
+use serde_json::{Value, json};
+
+fn start(namespace: &str) -> (Namespace, Rollcall) {
+    let ns = ControlPlane::shared().api.namespace(namespace);
+    let controller = ns.controller("group");
+    (ns, controller)
+}
+
+fn mpi() -> Value {
+    json!({"rollcall.dev/frameworks": "mpi"})
+}
+
+fn hash(pod: &Value) -> &str {
+    text(&pod["metadata"]["annotations"]["rollcall.dev/config-hash"])
+}
+
+#[test]
+fn the_webhook_wires_the_leaders_default_container_once() {
+    let webhook = &ControlPlane::shared().webhook;
+    let annotations = json!({"rollcall.dev/frameworks": "mpi,torch", "rollcall.dev/files": "t", "kubectl.kubernetes.io/default-container": "b"});
+    let spec = json!({"containers": [{"name": "a"}, {"name": "b"}], "initContainers": [{"name": "own"}], "serviceAccountName": "default", "serviceAccount": "default"});
+    let leader = webhook.mutate(&merged(pod(0, 2, annotations.clone()), json!({"spec": spec}))).accepts();
+    assert!(!webhook.mutate(&leader).patched);
+
+    let spec = &leader["spec"];
+    let paths = |container: &Value| {
+        list(&container["volumeMounts"]).iter().map(|mount| text(&mount["mountPath"])).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        [&spec["containers"][0], &spec["containers"][1], &spec["initContainers"][0]].map(paths),
+        ["/etc/rollcall", "/etc/rollcall /opt/rollcall /etc/mpi", "/etc/rollcall"]
+    );
+    assert_eq!([0, 1].map(|at| env(&spec["containers"][at], "HYDRA_LAUNCHER")), [None, Some("rsh")]);
+    assert_eq!(
+        [&spec["serviceAccountName"], &spec["serviceAccount"], &spec["initContainers"][1]["image"]],
+        ["chat-launcher", "chat-launcher", AGENT_IMAGE]
+    );
+    assert_eq!(spec["initContainers"][1]["resources"]["requests"], spec["initContainers"][1]["resources"]["limits"]);
+    assert!(webhook.mutate(&pod(1, 2, annotations)).accepts()["spec"]["initContainers"].is_null());
+}
+
+#[test]
+fn what_could_never_launch_is_refused() {
+    let webhook = &ControlPlane::shared().webhook;
+    let with = |spec: Value| webhook.mutate(&merged(pod(0, 2, mpi()), json!({"spec": spec})));
+    with(json!({"automountServiceAccountToken": false})).rejects(&["automountServiceAccountToken"]);
+    with(json!({"containers": [{"name": "a", "volumeMounts": [{"name": "own", "mountPath": "/etc/mpi/"}]}]}))
+        .rejects(&["own", "/etc/mpi"]);
+    webhook.mutate(&pod(1, 4097, json!({"rollcall.dev/files": "t"}))).rejects(&["size", "4096"]);
+    Rollcall::shared().mutate(&pod(0, 2, mpi())).rejects(&["--agent-image"]);
+    Rollcall::shared().mutate(&pod(1, 2, json!({"rollcall.dev/files": "t"}))).warns(&["group controller is off"]);
+
+    let set = merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": template(mpi())}}}));
+    webhook.validate(&set).accepts();
+    webhook
+        .validate(&merged(set, json!({"spec": {"startupPolicy": "LeaderReady"}})))
+        .rejects(&["spec.startupPolicy", "LeaderCreated"]);
+}
+
+#[test]
+fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
+    let (ns, controller) = start("group-life");
+    let worker = with_limits(template(json!({})), json!({"nvidia.com/gpu": 4}));
+    let bring_up = |leader: &str, workers: u32| {
+        let pod = if workers == 0 { ns.wait("Pod", leader) } else { ns.create_workers(leader, worker.clone()) };
+        (1..=workers).for_each(|index| ns.run_pod(&format!("{leader}-{index}"), "10.0.0.1"));
+        until_eq(|| ns.file(&format!("{leader}-config"), "ready"), uid(&pod));
+        ns.file(&format!("{leader}-config"), "hostfile")
+    };
+    let recreate = |leader: &str| {
+        let old = ns.get("Pod", leader);
+        ns.delete("Pod", leader);
+        ns.wait_for("Pod", leader, |new| uid(new) != uid(&old));
+        ns.wait_gone("Pod", &format!("{leader}-1"));
+    };
+    let resize = |size: &str| {
+        let change = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"metadata": {"annotations": prefixed(json!({"size": size}))}}}});
+        let generation = ns.patch("StatefulSet", "s", change)["metadata"]["generation"].take();
+        ns.wait_for("StatefulSet", "s", |leaders| leaders["status"]["observedGeneration"] == generation);
+    };
+
+    ns.create_leaders("s", 2, 2, template(mpi()));
+    until("a reason to wait", || ns.file("s-0-config", "waiting"), |reason| reason.contains("s-0-1 does not exist"));
+    assert_eq!(
+        [bring_up("s-0", 1), bring_up("s-1", 1)],
+        ["s-0 slots=1\ns-0-1 slots=4\n", "s-1 slots=1\ns-1-1 slots=4\n"]
+    );
+    ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
+    ns.wait_for("Pod", "s-0", |leader| !hash(leader).is_empty());
+    ns.wait_for("Pod", "s-1", |leader| !hash(leader).is_empty());
+    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+
+    recreate("s-0");
+    ns.wait_grant("s-launcher", &["s-1-1"]);
+    assert_eq!(bring_up("s-0", 1), "s-0 slots=1\ns-0-1 slots=4\n");
+
+    resize("3");
+    recreate("s-1");
+    assert_eq!(bring_up("s-1", 2), "s-1 slots=1\ns-1-1 slots=4\ns-1-2 slots=4\n");
+    ns.wait_grant("s-launcher", &["s-0-1", "s-1-1", "s-1-2"]);
+
+    resize("1");
+    recreate("s-0");
+    assert_eq!(bring_up("s-0", 0), "s-0 slots=1\n");
+    ns.patch("StatefulSet", "s", json!({"spec": {"replicas": 1}}));
+    ns.wait_grant("s-launcher", &[]);
+    until_eq(
+        || ns.made(),
+        ["ConfigMap s-0-config", "Role s-0-launcher", "RoleBinding s-0-launcher", "ServiceAccount s-launcher"],
+    );
+    assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "NameTaken"));
+    ns.delete("StatefulSet", "s");
+    until_eq(|| ns.made(), [""; 0]);
+}
+
+#[test]
+fn a_strangers_account_with_the_sets_name_gets_no_grant() {
+    let (ns, _controller) = start("group-clash");
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "s-launcher"}}));
+    ns.create_leaders("s", 1, 2, template(mpi()));
+    ns.create_workers("s-0", template(json!({})));
+    ns.run_pod("s-0-1", "10.0.0.1");
+    ns.wait_event("s-0", &["Warning NameTaken", "ServiceAccount s-launcher"]);
+    assert_eq!(ns.made(), [""; 0]);
+    ns.delete("ServiceAccount", "s-launcher");
+    ns.wait_grant("s-launcher", &["s-0-1"]);
+}
+
+#[test]
+fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
+    let (ns, controller) = start("group-files");
+    let wants_files = template(json!({"rollcall.dev/files": "t"}));
+    ns.create_leaders("s", 1, 2, wants_files.clone());
+    ns.create_workers("s-0", wants_files);
+    ns.wait_event("s-0", &["Warning", "template t is missing"]);
+    assert!(ns.wait("ConfigMap", "s-0-files")["data"].is_null());
+
+    ns.create(&template_map("t", json!({"a.json": "{{ complete | tojson }}{% for m in members %} {{ m.name }}={{ m.ip }}{% endfor %}\n", "b": ""})));
+    ns.run_pod("s-0-1", "10.0.0.2");
+    until_eq(|| ns.file("s-0-files", "a.json"), "false s-0= s-0-1=10.0.0.2\n");
+    ns.run_pod("s-0", "10.0.0.1");
+    until_eq(|| ns.file("s-0-files", "a.json"), "true s-0=10.0.0.1 s-0-1=10.0.0.2\n");
+    let good = ns.get("ConfigMap", "s-0-files");
+
+    let bad = [
+        ("{% if %}", "line 1: syntax error"),
+        ("\n{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "line 2: it takes too much"),
+        (
+            "\n{% set n = new_namespace(s='x') %}\n{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
+            "line 3: it takes too much",
+        ),
+        ("\n\n\n{{ 'x' * 99999999 }}", "line 4: it takes too much"),
+        ("\n\n\n\n{% for i in range(2000) %}{{ 'x' * 1000 }}{% endfor %}", "line 5: the files pass the 1 MiB"),
+        ("\n\n\n\n\n{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "line 6: "),
+    ];
+    for (source, problem) in bad {
+        ns.patch("ConfigMap", "t", json!({"data": {"b": source}}));
+        ns.wait_event("s-0", &["Warning TemplateFailed", "template t, key b", problem]);
+        assert_eq!(ns.get("ConfigMap", "s-0-files"), good);
+        assert!(controller.mutate(&pod(1, 2, json!({}))).patched);
+    }
+
+    // A new process has no memory of the good files, and must keep them too.
+    drop(controller);
+    let controller = ns.controller("group");
+    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+    assert_eq!(ns.get("ConfigMap", "s-0-files"), good);
+
+    let before = ns.get("Pod", "s-0-1");
+    ns.patch("ConfigMap", "t", json!({"data": {"a.json": null, "b": "{{ size }}"}}));
+    ns.wait_for("Pod", "s-0-1", |pod| hash(pod) != hash(&before));
+    assert_eq!(ns.get("ConfigMap", "s-0-files")["data"], json!({"b": "2"}));
+}
+
+#[test]
+fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
+    let (ns, _controller) = start("group-64");
+    ns.create(&template_map("t", json!({"all": "{{ members | tojson }}"})));
+    let template = template(json!({"rollcall.dev/files": "t", "rollcall.dev/frameworks": "mpi"}));
+    ns.create_leaders("s", 1, 64, template.clone());
+    ns.create_workers("s-0", template);
+    // Each pod waits for the last one's change to be rendered, so that none is merged with another.
+    for index in (0..64).rev() {
+        let ip = format!("10.0.{index}.1");
+        ns.run_pod(&if index == 0 { "s-0".to_owned() } else { format!("s-0-{index}") }, &ip);
+        until("the files", || ns.file("s-0-files", "all"), |all| all.contains(&ip));
+    }
+    // An edit is always passed on, so its hash shows that nothing earlier is still to come.
+    let known: Vec<_> = ns.list("Pod", "").iter().map(|pod| hash(pod).to_owned()).collect();
+    ns.patch("ConfigMap", "t", json!({"data": {"all": "done"}}));
+    until_eq(|| ns.file("s-0-files", "all"), "done");
+    until(
+        "one new hash",
+        || ns.list("Pod", ""),
+        |pods| pods.iter().all(|pod| hash(pod) == hash(&pods[0]) && !known.iter().any(|old| old == hash(pod))),
+    );
+
+    let patches = ns.pod_patches();
+    assert!((64..=5 * 64).contains(&patches), "{patches}");
+}

@@ -1,0 +1,254 @@
+//! The MPIJob controller and, through it, the engine: on a real control plane, under its own RBAC.
+
+use crate::support::{jobs::*, objects::*, *};
+use serde_json::{Value, json};
+
+fn start(namespace: &str) -> (Namespace, Rollcall) {
+    let ns = ControlPlane::shared().api.namespace(namespace);
+    let controller = ns.controller("mpijob");
+    (ns, controller)
+}
+
+fn with_spec(job: Value, spec: Value) -> Value {
+    merged(job, json!({"spec": spec}))
+}
+
+fn bare_pod(name: &str) -> Value {
+    merged(template(json!({})), json!({"kind": "Pod", "metadata": {"name": name}}))
+}
+
+#[test]
+fn a_job_waits_runs_finishes_and_leaves_nothing() {
+    let (ns, controller) = start("mpi-life");
+    ns.create(&bare_pod("bystander"));
+    let gpus = with_limits(template(json!({})), json!({"nvidia.com/gpu": 2, "cpu": 0.5}));
+    ns.create(&with_spec(mpijob("j", 2), json!({"workerTemplate": gpus})));
+    ns.run_workers("j", 1);
+    let shown = || ns.kubectl(&["get", "mpijob"], "").success();
+    until("kubectl to tell", shown, |shown| shown.contains("waiting for 1 of 2 workers to be ready; j-worker-1"));
+    assert!(ns.get("Job", "j-launcher").is_null());
+    ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
+    assert_eq!(
+        [ns.file("j-config", "hostfile"), ns.file("j-config", "discover_hosts.sh")],
+        ["j-worker-0 slots=2\nj-worker-1 slots=2\n", "#!/bin/sh\necho j-worker-0:2\n"]
+    );
+
+    ns.run_workers("j", 2);
+    ns.run_pod(name(&ns.launcher_pod("j")), "10.0.1.1");
+    ns.wait_state("MPIJob", "j", "Running");
+    ns.wait_for("Pod", name(&ns.launcher_pod("j")), |pod| {
+        pod["metadata"]["annotations"]["rollcall.dev/config-hash"].is_string()
+    });
+    controller.assert_at_rest(&ns, "MPIJob", "j");
+
+    // A new process finds nothing to write either.
+    drop(controller);
+    let controller = ns.controller("mpijob");
+    controller.assert_at_rest(&ns, "MPIJob", "j");
+    assert_eq!(controller.metric(&["rollcall_api_writes_total"]), 0.0);
+
+    ns.end_launcher("j", "Succeeded");
+    ns.kubectl(&["wait", "mpijob/j", "--for=condition=Succeeded", "--timeout=3m"], "").success();
+    ns.wait_grant("j-launcher", &[]);
+    ns.wait_gone("Pod", "j-worker-0");
+    ns.wait_event("j", &["Normal Succeeded"]);
+    assert_has(&ns.kubectl(&["describe", "mpijob", "j"], "").success(), &["LauncherSucceeded", "waiting for"]);
+
+    ns.delete("Job", "j-launcher");
+    ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 3}}));
+    ns.wait_state("MPIJob", "j", "Succeeded");
+    until_eq(|| ns.made(), ["ConfigMap j-config", "ServiceAccount j-launcher"]);
+    ns.delete("MPIJob", "j");
+    until_eq(|| ns.made(), [""; 0]);
+}
+
+#[test]
+fn the_grant_follows_scaling_and_suspension() {
+    let (ns, _controller) = start("mpi-scale");
+    ns.start_job(&mpijob("j", 3));
+    let first_run = ns.get("Job", "j-launcher");
+    // A pod that lingers must lose its grant all the same.
+    ns.patch("Pod", "j-worker-2", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    ns.kubectl(&["scale", "mpijob", "j", "--replicas=1"], "").success();
+    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    until_eq(|| ns.file("j-config", "hostfile.hydra"), "j-worker-0:1\n");
+    assert_has(&ns.kubectl(&["scale", "mpijob", "j", "--replicas=4097"], "").stderr, &["4096"]);
+    assert_has(
+        &ns.try_patch("MPIJob", "j", json!({"spec": {"slotsPerWorker": 4}})).unwrap_err(),
+        &["spec.slotsPerWorker", "suspended"],
+    );
+
+    ns.patch("MPIJob", "j", json!({"spec": {"suspend": true}}));
+    let suspended = ns.wait_state("MPIJob", "j", "Suspended");
+    assert_eq!(
+        (&condition(&suspended, "Suspended")["status"], &suspended["status"]["startTime"]),
+        (&json!("True"), &Value::Null)
+    );
+    ns.wait_grant("j-launcher", &[]);
+    until_eq(|| ns.names("Pod", ""), ["j-worker-2"]);
+
+    ns.patch("MPIJob", "j", json!({"spec": {"suspend": false, "slotsPerWorker": 4}}));
+    ns.run_workers("j", 1);
+    assert_ne!(uid(&ns.wait("Job", "j-launcher")), uid(&first_run));
+    assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=4\n");
+    ns.wait_grant("j-launcher", &["j-worker-0"]);
+}
+
+#[test]
+fn a_job_fails_by_its_launcher_or_its_deadline_and_expires() {
+    let (ns, _controller) = start("mpi-fail");
+    ns.create(&with_spec(mpijob("late", 1), json!({"activeDeadlineSeconds": 1})));
+    ns.start_job(&with_spec(mpijob("bad", 1), json!({"backoffLimit": 0, "cleanPodPolicy": "None"})));
+    ns.end_launcher("bad", "Failed");
+    for (job, reason) in [("late", "DeadlineExceeded"), ("bad", "BackoffLimitExceeded")] {
+        assert_eq!(condition(&ns.wait_state("MPIJob", job, "Failed"), "Failed")["reason"], reason);
+        ns.wait_event(job, &["Warning Failed"]);
+        ns.wait_grant(&format!("{job}-launcher"), &[]);
+    }
+    ns.wait_gone("StatefulSet", "late-worker");
+    assert!(ns.get("Pod", "bad-worker-0").is_object());
+
+    for job in ["late", "bad"] {
+        ns.patch("MPIJob", job, json!({"spec": {"ttlSecondsAfterFinished": 2}}));
+    }
+    until_eq(|| ns.made(), [""; 0]);
+    assert_eq!(ns.names("MPIJob", ""), [""; 0]);
+}
+
+#[test]
+fn drift_is_repaired() {
+    let (ns, _controller) = start("mpi-drift");
+    ns.start_job(&mpijob("j", 1));
+    let everything = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["*"]}]);
+    let edits = [
+        ("Role", "j-launcher", "/rules", json!({"rules": everything})),
+        (
+            "RoleBinding",
+            "j-launcher",
+            "/subjects",
+            json!({"subjects": [{"kind": "ServiceAccount", "name": "default"}]}),
+        ),
+        ("ConfigMap", "j-config", "/data", json!({"data": {"hostfile": "elsewhere", "kubexec.sh": null}})),
+        ("ServiceAccount", "j-launcher", "/metadata/labels", json!({"metadata": {"labels": null}})),
+    ];
+    for (kind, name, part, edit) in edits {
+        let before = ns.get(kind, name);
+        assert_ne!(ns.patch(kind, name, edit).pointer(part), before.pointer(part));
+        ns.wait_for(kind, name, |now| now.pointer(part) == before.pointer(part));
+        ns.delete(kind, name);
+        ns.wait_for(kind, name, |now| now.pointer(part) == before.pointer(part) && uid(now) != uid(&before));
+    }
+}
+
+#[test]
+fn a_strangers_object_is_neither_touched_nor_used() {
+    let (ns, _controller) = start("mpi-clash");
+    let strangers = [
+        ("Role", "a", "a-launcher"),
+        ("ServiceAccount", "b", "b-launcher"),
+        ("ConfigMap", "c", "c-config"),
+        ("Service", "d", "d"),
+    ];
+    for (kind, job, name) in strangers {
+        let stranger = ns.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": {"clusterIP": "None"}}));
+        ns.create(&mpijob(job, 1));
+        let stopped = ns.wait_state("MPIJob", job, "NameTaken");
+        assert_eq!(
+            [&condition(&stopped, "Created")["status"], &condition(&stopped, "Created")["reason"]],
+            ["False", "NameTaken"]
+        );
+        ns.wait_event(job, &["Warning NameTaken", kind, name]);
+        assert_eq!((ns.get(kind, name), ns.made()), (stranger, vec![]));
+    }
+    ns.delete("Role", "a-launcher");
+    ns.wait_grant("a-launcher", &["a-worker-0"]);
+    ns.wait_grant("b-launcher", &[]);
+}
+
+#[test]
+fn an_account_replaced_by_a_strangers_loses_the_grant() {
+    let (ns, controller) = start("mpi-swap");
+    ns.start_job(&mpijob("j", 1));
+    drop(controller);
+    ns.delete("ServiceAccount", "j-launcher");
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "j-launcher"}}));
+    let _controller = ns.controller("mpijob");
+    ns.wait_state("MPIJob", "j", "NameTaken");
+    ns.wait_grant("j-launcher", &[]);
+}
+
+#[test]
+fn a_strangers_pod_with_a_workers_name_is_not_granted() {
+    let (ns, _controller) = start("mpi-pod");
+    let disguise = json!({"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/controller": "mpijob", "rollcall.dev/job": "j", "rollcall.dev/role": "worker"});
+    ns.create(&merged(bare_pod("j-worker-1"), json!({"metadata": {"labels": disguise}})));
+    ns.create(&mpijob("j", 2));
+    ns.run_workers("j", 2);
+    ns.wait_event("j", &["NameTaken", "Pod j-worker-1"]);
+    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    assert_eq!(
+        (ns.file("j-config", "hostfile"), ns.get("Job", "j-launcher")),
+        ("j-worker-0 slots=1\n".to_owned(), Value::Null)
+    );
+    ns.delete("Pod", "j-worker-1");
+    ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
+}
+
+/// The engine relies on this to create without adopting what a stranger made a moment before.
+#[test]
+fn an_apply_with_an_impossible_version_creates_but_never_updates() {
+    let ns = ControlPlane::shared().api.namespace("mpi-create");
+    let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "resourceVersion": "1"}});
+    let apply = || {
+        ns.api.request(
+            "PATCH",
+            &ns.path("ConfigMap", "a?fieldManager=m&force=true"),
+            "application/apply-patch+yaml",
+            &object,
+        )
+    };
+    apply().unwrap();
+    assert_has(&apply().unwrap_err(), &["409"]);
+}
+
+#[test]
+fn a_launcher_keeps_its_own_account_and_gets_its_files() {
+    let (ns, _controller) = start("mpi-own");
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
+    ns.create(&template_map("t", json!({"peers": "{% for m in members %}{{ m.address }}={{ m.ip }} {% endfor %}"})));
+    let launcher =
+        merged(template(json!({"rollcall.dev/files": "t"})), json!({"spec": {"serviceAccountName": "mine"}}));
+    ns.start_job(&with_spec(mpijob("j", 1), json!({"launcherTemplate": launcher})));
+    ns.wait_grant("mine", &["j-worker-0"]);
+    assert!(ns.get("ServiceAccount", "j-launcher").is_null());
+    until_eq(|| ns.file("j-files", "peers"), "j-worker-0.j.mpi-own=10.0.0.1 ");
+    assert_has(
+        &ns.launcher_pod("j")["spec"].to_string(),
+        &["/etc/rollcall", "j-files", r#""serviceAccountName":"mine""#],
+    );
+}
+
+#[test]
+fn the_validator_names_each_fault_in_its_template() {
+    let validate = |spec: Value| ControlPlane::shared().webhook.validate(&with_spec(mpijob("j", 1), spec));
+    ControlPlane::shared().webhook.validate(&mpijob(&"n".repeat(45), 4096)).accepts();
+    ControlPlane::shared()
+        .webhook
+        .validate(&mpijob(&"n".repeat(46), 0))
+        .rejects(&["shorten it to 45", "spec.numWorkers"]);
+    validate(json!({
+        "launcherTemplate": {"spec": {"automountServiceAccountToken": false, "restartPolicy": "Always"}},
+        "workerTemplate": {"metadata": {"labels": prefixed(json!({"name": "a"}))}, "spec": {"containers": []}},
+    }))
+    .rejects(&[
+        "spec.launcherTemplate.spec.automountServiceAccountToken",
+        "spec.launcherTemplate.spec.restartPolicy",
+        "spec.workerTemplate.metadata.labels[leaderworkerset.sigs.k8s.io/name]",
+        "spec.workerTemplate.spec.containers",
+    ]);
+    validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "args": "b"}]}}}))
+        .rejects(&["workerTemplate.spec.containers[0].args"]);
+    validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "comand": []}]}}}))
+        .warns(&["spec.workerTemplate.spec.containers[0].comand"]);
+    Rollcall::shared().validate(&mpijob("j", 1)).warns(&["mpijob controller is off"]);
+}

@@ -1,0 +1,180 @@
+//! Running the controllers under their own RBAC, and playing the kubelet for them.
+
+use super::{objects::*, *};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+
+pub const MANAGED: &str = "app.kubernetes.io/managed-by%3Drollcall";
+pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
+
+pub fn mpijob(name: &str, workers: u32) -> Value {
+    json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "MPIJob", "metadata": {"name": name},
+        "spec": {"numWorkers": workers, "launcherTemplate": template(json!({})), "workerTemplate": template(json!({}))}})
+}
+
+pub fn template_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"rollcall.dev/template": "true"}}, "data": data})
+}
+
+pub fn condition<'a>(object: &'a Value, wanted: &str) -> &'a Value {
+    list(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == wanted).unwrap_or(&Value::Null)
+}
+
+pub fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+pub fn serve_with(kubeconfig: &Path, args: &[&str]) -> Rollcall {
+    let mut command = rollcall();
+    command.args(["serve", "--agent-image", AGENT_IMAGE, "--shutdown-delay", "0"]).args(args);
+    Rollcall::from(command.env("KUBECONFIG", kubeconfig), Certs::new())
+}
+
+impl Namespace {
+    /// Makes the account `rollcall` here, with this controller's ClusterRole in this namespace alone.
+    pub fn authorize(&self, controller: &str) {
+        let _ = self.try_create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
+        let role = format!("rollcall-{controller}-controller");
+        let _ = self.try_create(&json!({"kind": "RoleBinding", "metadata": {"name": role},
+            "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+    }
+
+    /// For the account `rollcall` of this namespace.
+    pub fn kubeconfig(&self, url: &str) -> PathBuf {
+        let token = self
+            .api
+            .request("POST", &self.path("ServiceAccount", "rollcall/token"), "application/json", &json!({}))
+            .unwrap();
+        self.api.kubeconfig(url, text(&token["status"]["token"]), &self.name)
+    }
+
+    pub fn controller(&self, controller: &str) -> Rollcall {
+        self.authorize(controller);
+        let server = serve_with(
+            &self.kubeconfig(&self.api.url),
+            &["--controllers", controller, "--watch-namespace", &self.name],
+        );
+        server.process.logs("watching");
+        server
+    }
+
+    pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
+        let status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": [{"type": "Ready", "status": "True"}]});
+        self.try_patch("Pod", &format!("{pod}/status"), json!({"status": status}))
+    }
+
+    /// Says of a pod what a kubelet would, once the pod exists.
+    #[track_caller]
+    pub fn run_pod(&self, pod: &str, ip: &str) {
+        eventually(pod, || self.try_run_pod(pod, ip));
+    }
+
+    pub fn run_workers(&self, job: &str, count: u32) {
+        (0..count).for_each(|index| self.run_pod(&format!("{job}-worker-{index}"), &format!("10.0.0.{}", index + 1)));
+    }
+
+    #[track_caller]
+    pub fn launcher_pod(&self, job: &str) -> Value {
+        let selector = format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher");
+        eventually("a launcher", || {
+            self.list("Pod", &selector).pop().ok_or_else(|| self.get("MPIJob", job)["status"].take())
+        })
+    }
+
+    /// Creates the job and brings it to `Running`.
+    pub fn start_job(&self, job: &Value) {
+        self.create(job);
+        self.run_workers(name(job), job["spec"]["numWorkers"].as_u64().unwrap() as u32);
+        self.run_pod(name(&self.launcher_pod(name(job))), "10.0.1.1");
+        self.wait_state("MPIJob", name(job), "Running");
+    }
+
+    pub fn end_launcher(&self, job: &str, phase: &str) {
+        self.patch("Pod", &format!("{}/status", name(&self.launcher_pod(job))), json!({"status": {"phase": phase}}));
+    }
+
+    #[track_caller]
+    pub fn wait_state(&self, kind: &str, name: &str, state: &str) -> Value {
+        let is_current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
+        eventually(&format!("{kind} {name} to be {state}"), || {
+            let object = self.get(kind, name);
+            if object["status"]["state"] == state && is_current(&object) {
+                Ok(object)
+            } else {
+                Err(object["status"].clone())
+            }
+        })
+    }
+
+    /// The API server's own answer. An empty `name` asks about all objects of the resource.
+    pub fn allows(&self, account: &str, verb: &str, resource: &str, name: &str) -> bool {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let asked = json!({"namespace": self.name, "verb": verb, "resource": resource, "subresource": subresource, "name": name});
+        let user = if account.contains(':') {
+            account.to_owned()
+        } else {
+            format!("system:serviceaccount:{}:{account}", self.name)
+        };
+        self.api
+            .cluster()
+            .create(&json!({"kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": asked}}))["status"]
+            ["allowed"]
+            == true
+    }
+
+    /// Waits until the account can exec in these pods, in no other, and not in pods at large.
+    #[track_caller]
+    pub fn wait_grant(&self, account: &str, expected: &[&str]) {
+        let reachable = || {
+            let mut pods = [self.names("Pod", ""), vec![String::new(), "absent".to_owned()]].concat();
+            pods.retain(|pod| ["get", "create"].iter().any(|verb| self.allows(account, verb, "pods/exec", pod)));
+            pods
+        };
+        until_eq(reachable, expected);
+    }
+
+    /// How often Rollcall has patched a pod here.
+    pub fn pod_patches(&self) -> usize {
+        let is_patch = |request: &&Value| {
+            request["verb"] == "patch"
+                && request["objectRef"]["resource"] == "pods"
+                && request["objectRef"]["namespace"] == self.name
+        };
+        self.api.requests().iter().filter(is_patch).count()
+    }
+
+    pub fn file(&self, config_map: &str, key: &str) -> String {
+        text(&self.get("ConfigMap", config_map)["data"][key]).to_owned()
+    }
+
+    /// Everything here that Rollcall has made, pods included.
+    pub fn made(&self) -> Vec<String> {
+        let kinds = ["ConfigMap", "Job", "Pod", "Role", "RoleBinding", "Service", "ServiceAccount", "StatefulSet"];
+        kinds
+            .iter()
+            .flat_map(|kind| self.names(kind, MANAGED).into_iter().map(move |name| format!("{kind} {name}")))
+            .collect()
+    }
+}
+
+impl Rollcall {
+    /// Shows that what has settled causes no writes, by prodding it into a pass that must find nothing to do.
+    #[track_caller]
+    pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
+        let (passes, writes) =
+            (|| self.metric(&["rollcall_reconciles_total"]), || self.metric(&["rollcall_api_writes_total"]));
+        let prod = |round: usize| {
+            let before = passes();
+            ns.patch(
+                kind,
+                object,
+                json!({"metadata": {"annotations": {"example.com/prod": format!("{}-{round}", self.process.id())}}}),
+            );
+            until("a pass", passes, |now| *now > before);
+            writes()
+        };
+        // The last writes of settling may still be under way. Writes without end would never give five quiet passes.
+        let counts: Vec<_> = (0..10).map(prod).collect();
+        assert!(counts[5..].iter().all(|count| *count == counts[4]), "{counts:?}");
+    }
+}
