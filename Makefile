@@ -5,7 +5,7 @@ IMAGE ?= rollcall:0.1.0
 PARTS ?=
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-ROLLCALL := $(TARGET)/debug/rollcall
+DEBUG_BINARY := $(TARGET)/debug/rollcall
 
 .PHONY: build demo run test lint e2e bench static crds deploy undeploy
 
@@ -13,13 +13,13 @@ build:
 	cargo build --locked
 
 demo: certs/tls.crt
-	@scripts/demo $(ROLLCALL)
+	@scripts/demo $(DEBUG_BINARY)
 
 run: certs/tls.crt
-	$(ROLLCALL) serve
+	$(DEBUG_BINARY) serve
 
 certs/tls.crt: | build
-	$(ROLLCALL) certs --dir certs
+	$(DEBUG_BINARY) certs --dir certs
 
 test:
 	scripts/control-plane
@@ -33,15 +33,15 @@ lint:
 e2e: static
 	tests/e2e/run $(TARGET)/release/rollcall
 
-bench:
-	cargo bench --locked --bench figures -- $(PARTS)
+bench: static
+	ROLLCALL=$(abspath $(TARGET)/release/rollcall) cargo bench --locked --profile dev --bench figures -- $(PARTS)
 
 # Linking is the only step that differs, so this shares its dependencies with any other release build.
 static:
 	cargo rustc --locked --release --bin rollcall -- -C target-feature=+crt-static
 
 crds: build
-	$(ROLLCALL) crds | awk -v folders='mpijob spark-history pipeline' 'BEGIN { split(folders, folder) } \
+	$(DEBUG_BINARY) crds | awk -v folders='mpijob spark-history pipeline' 'BEGIN { split(folders, folder) } \
 		/^---$$/ { file = "manifests/components/" folder[++n] "/crd.yaml"; $$0 = "# Written by `make crds`." } { print >file }'
 
 deploy:

@@ -5,9 +5,15 @@ mod support;
 
 mod admission;
 mod load;
+mod reconcile;
 
-const PARTS: &[(&str, fn())] =
-    &[("admission", admission::three_reviews), ("growth", admission::growth), ("soak", admission::soak)];
+const PARTS: &[(&str, fn())] = &[
+    ("admission", admission::three_reviews),
+    ("growth", admission::growth),
+    ("soak", admission::soak),
+    ("jobs", reconcile::jobs),
+    ("strangers", reconcile::strangers),
+];
 
 fn main() {
     let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();

@@ -28,10 +28,10 @@ pub enum Error {
 }
 
 /// Runs the command and returns its exit status.
-pub async fn run(args: &[String]) -> Result<u8, Error> {
+pub async fn run(job: &str, args: &[String]) -> Result<u8, Error> {
     let (pod, command) = parse(args).ok_or(Error::Usage)?;
     // A leader with a rank is among its own hosts, and needs no grant to reach itself.
-    if std::env::var("HOSTNAME").is_ok_and(|own| own == pod) {
+    if pod == job {
         return Err(Error::Local(Command::new("sh").args(["-c", &command]).exec()));
     }
     let refused = |source: kube::Error| Error::Refused { pod: pod.to_owned(), source: source.into() };

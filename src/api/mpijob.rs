@@ -15,6 +15,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use std::collections::HashSet;
 
 /// What `-worker` leaves of a StatefulSet's name.
 const NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
@@ -165,7 +166,13 @@ impl MPIJob {
         }
         if let Some(container) = spec.default_container(pod.annotations()).filter(|_| role == Role::Launcher) {
             env::inject(&mut patch, container, &[], launcher::VARIABLES.iter());
-            let wiring = Wiring { job: &job, account: &launcher::name(&job), agent_image, held_back: None };
+            let wiring = Wiring {
+                job: &job,
+                account: &launcher::name(&job),
+                agent_image,
+                uid: self.metadata.uid.as_deref(),
+                variables: &[],
+            };
             wiring.apply(spec, pod.annotations(), &mut patch, findings);
         }
         patch
@@ -199,7 +206,26 @@ impl MPIJob {
         for (key, value) in pod.labels().iter().filter(|(key, _)| key.starts_with(keys::UPSTREAM)) {
             findings.invalid(keys::label(key), value, "belongs to the pods of a LeaderWorkerSet: remove it");
         }
-        Options::parse(pod.annotations(), findings);
+        for (slot, container) in pod.spec.iter().flat_map(|spec| spec.all_containers()) {
+            let mut seen = HashSet::new();
+            for twice in container.env.iter().flatten().filter(|variable| !seen.insert(&variable.name.0)) {
+                findings.invalid(
+                    format_args!("{slot}.env"),
+                    &twice.name.0,
+                    "is set twice, which server-side apply refuses: remove one",
+                );
+            }
+        }
+        let outputs = [files::config_name, launcher::config_name].map(|name| name(&self.name_any()));
+        if let Some(own) =
+            Options::parse(pod.annotations(), findings).files.filter(|own| outputs.iter().any(|name| name == own))
+        {
+            findings.invalid(
+                keys::annotation(keys::FILES),
+                own,
+                "is a ConfigMap that Rollcall makes for this job: rename yours",
+            );
+        }
         for key in [keys::FRAMEWORKS, keys::RANKS, keys::COLOCATE_TOPOLOGY]
             .into_iter()
             .filter(|key| pod.annotations().get(key).is_some())

@@ -13,12 +13,12 @@ const TERMINATED: u8 = 128 + 15;
 pub enum Task {
     /// Copy this binary into the launcher's volume
     Install {
-        /// Then wait until the group of the pod with this UID is ready
+        /// Then wait until the host files say that this UID is ready
         #[arg(long, env = "ROLLCALL_AWAIT_UID")]
-        await_uid: Option<String>,
+        await_uid: String,
     },
     /// Run a command in a worker, with ssh's arguments
-    Shell { args: Vec<String> },
+    Shell { job: String, args: Vec<String> },
     /// Render the templates on standard input
     Render,
 }
@@ -27,14 +27,14 @@ impl Task {
     pub fn run(self) -> Result<ExitCode, Failure> {
         match self {
             Self::Render => Ok(files::serve_request().map(|()| ExitCode::SUCCESS)?),
-            Self::Shell { args } => block_on(async {
-                agent::shell::run(&args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
+            Self::Shell { job, args } => block_on(async {
+                agent::shell::run(&job, &args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
             }),
             Self::Install { await_uid } => block_on(async {
                 // As a container's first process, this would otherwise ignore the signal.
                 let mut terminate = signal(SignalKind::terminate())?;
                 tokio::select! {
-                    () = agent::install::run(await_uid.as_deref()) => Ok(0),
+                    () = agent::install::run(&await_uid) => Ok(0),
                     _ = terminate.recv() => Ok(TERMINATED),
                 }
             }),

@@ -15,6 +15,8 @@ use std::{
 
 /// For each file. A unit buys an instruction or 64 bytes of new strings.
 const FUEL: u64 = 500_000;
+/// For all files together, in equal shares: every tenant's rendering waits for the one before.
+const ALL_FUEL: u64 = 4 * FUEL;
 const CPU_SECONDS: u64 = 5;
 const MEMORY: u64 = 64 << 20;
 /// What a ConfigMap holds.
@@ -58,7 +60,7 @@ pub fn serve_request() -> io::Result<()> {
     let report = |progress: Progress| writeln!(io::stdout(), "{}", serde_json::to_string(&progress)?);
 
     let mut jinja = Environment::new();
-    jinja.set_fuel(Some(FUEL));
+    jinja.set_fuel(Some(FUEL.min(ALL_FUEL / templates.len().max(1) as u64)));
     jinja.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().map_err(io::Error::other)?);
     // The roster's `namespace` hides Jinja's function of that name.
     jinja.add_function("new_namespace", minijinja::functions::namespace);

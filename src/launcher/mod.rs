@@ -11,7 +11,7 @@ pub use wiring::{AGENT_CONTAINER, VARIABLES, Wiring};
 /// Where the agent and the host files are in the launcher's container.
 pub const AGENT_DIR: &str = "/opt/rollcall";
 pub const CONFIG_DIR: &str = "/etc/mpi";
-/// In the host files of a group: the UID of the leader that may start, or else what it is waiting for.
+/// In the host files: the UID of the leader or MPIJob that may start, or else what it is waiting for.
 pub const READY_KEY: &str = "ready";
 pub const WAITING_KEY: &str = "waiting";
 

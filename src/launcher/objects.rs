@@ -1,6 +1,6 @@
 //! The launcher's permission to reach its workers, and the files that list them.
 
-use super::{AGENT_DIR, config_name, name};
+use super::{AGENT_DIR, READY_KEY, WAITING_KEY, config_name, name};
 use serde_json::{Value, json};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -36,13 +36,16 @@ pub fn binding(job: &str, namespace: &str, account: &str) -> Value {
 }
 
 /// A pod's name holds only letters, digits, dots and dashes, so it is safe in the script.
-pub fn host_files(job: &str, hosts: &[Host<'_>]) -> Value {
+/// `ready` is the UID that may start, or else the reason to wait.
+pub fn host_files(job: &str, hosts: &[Host<'_>], ready: Result<&str, &str>) -> Value {
+    let (gate, word) = ready.map_or_else(|reason| (WAITING_KEY, reason), |uid| (READY_KEY, uid));
     let lines = |line: fn(&Host<'_>) -> Option<String>| hosts.iter().filter_map(line).collect::<String>();
     let running = lines(|host| host.running.then(|| format!("echo {}:{}\n", host.pod, host.slots)));
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": config_name(job)}, "data": {
         "hostfile": lines(|host| Some(format!("{} slots={}\n", host.pod, host.slots))),
         "hostfile.hydra": lines(|host| Some(format!("{}:{}\n", host.pod, host.slots))),
-        "kubexec.sh": format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell -- \"$@\"\n"),
+        "kubexec.sh": format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {job} -- \"$@\"\n"),
         "discover_hosts.sh": format!("#!/bin/sh\n{running}"),
+        gate: word,
     }})
 }

@@ -24,7 +24,8 @@ const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
 /// only the first family, Open MPI 5 runs every rank on the launcher and reports success.
 pub static VARIABLES: [Var<'static>; 11] = [
     fixed("OMPI_MCA_orte_default_hostfile", HOSTFILE),
-    fixed("OMPI_MCA_plm_rsh_agent", SHELL),
+    // A list of candidates. The workers' daemons never use one, but crash unless they find one, and have no /etc/mpi.
+    fixed("OMPI_MCA_plm_rsh_agent", "/etc/mpi/kubexec.sh:sh"),
     // Only the launcher may exec, so workers must not be asked to start each other.
     fixed("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
     fixed("PRTE_MCA_prte_default_hostfile", HOSTFILE),
@@ -44,9 +45,11 @@ pub struct Wiring<'a> {
     /// The ServiceAccount for a launcher that has none of its own.
     pub account: &'a str,
     pub agent_image: &'a str,
-    /// For a group's leader, which exists before its workers: the agent's container holds it back
-    /// until they run. That container needs the variables that admission gives every other.
-    pub held_back: Option<&'a [Var<'a>]>,
+    /// The agent's container holds the launcher back until the host files say that this UID is ready:
+    /// with a worker missing, `mpirun` would run on the rest and report success. `None` is the pod's own.
+    pub uid: Option<&'a str>,
+    /// For the agent's container, what admission gives every other.
+    pub variables: &'a [Var<'a>],
 }
 
 impl Wiring<'_> {
@@ -76,21 +79,21 @@ impl Wiring<'_> {
         // Requests equal to limits keep a Guaranteed pod Guaranteed.
         let resources = json!({"cpu": "100m", "memory": "64Mi"});
         let runs_as_root = spec.security_context.as_ref().is_some_and(|context| context.run_as_user == Some(0));
-        let mut container = json!({
+        let uid = match self.uid {
+            Some(uid) => json!({"name": "ROLLCALL_AWAIT_UID", "value": uid}),
+            None => json!({"name": "ROLLCALL_AWAIT_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}),
+        };
+        json!({
             "name": AGENT_CONTAINER,
             "image": self.agent_image,
             "args": ["agent", "install"],
+            "env": self.variables.iter().map(|variable| json!(variable)).chain([uid]).collect::<Value>(),
             "resources": {"requests": resources, "limits": resources},
             "securityContext": {
                 "runAsNonRoot": !runs_as_root, "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
                 "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
             },
             "volumeMounts": [AGENT.mount(false), CONFIG.mount(true)],
-        });
-        if let Some(variables) = self.held_back {
-            let uid = json!({"name": "ROLLCALL_AWAIT_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}});
-            container["env"] = variables.iter().map(|variable| json!(variable)).chain([uid]).collect();
-        }
-        container
+        })
     }
 }

@@ -85,6 +85,13 @@ pub struct Owner {
     pub uid: String,
 }
 
+impl Owner {
+    /// By kind and name, whatever its UID.
+    pub fn is(&self, key: &Key) -> bool {
+        self.kind == key.kind.name && self.name == key.name
+    }
+}
+
 #[derive(Debug, PartialEq)]
 enum Body {
     Pod(Box<PodFacts>),

@@ -81,6 +81,8 @@ pub struct Plan {
     pub refresh: Option<Refresh>,
     /// A pod that another controller should have made by now, unless a stranger has its name.
     pub missing_pod: Option<String>,
+    /// The plan holds only if this object is gone, and has not merely lost the labels that the cache needs.
+    pub presumed_gone: Option<Key>,
     pub purge: Option<Purge>,
     /// The root's status, if it has one.
     pub report: Option<Report>,

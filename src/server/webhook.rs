@@ -20,7 +20,10 @@ use axum::{
     routing::post,
 };
 use http_body_util::BodyExt;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use tokio::{sync::Mutex, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -31,8 +34,8 @@ const BODY_LIMIT: usize = 7 << 20;
 const ALLOWANCE: usize = 32 << 10;
 /// A larger body is judged off the serving thread.
 const INLINE_LIMIT: usize = 128 << 10;
-/// How long a body may pause. The API server has all of it at hand.
-const STALL: Duration = Duration::from_secs(5);
+/// How long a client may keep a body waiting in all. The API server has it at hand, and gives up after as long.
+const PATIENCE: Duration = Duration::from_secs(10);
 const JSON: &str = "application/json";
 
 /// Why a request gets no review in reply.
@@ -42,7 +45,7 @@ enum Refusal {
     NotAReview(#[from] NotAReview),
     #[error("the body broke off: {0}")]
     Broken(String),
-    #[error("the body paused for {} s", STALL.as_secs())]
+    #[error("the body took over {} s to arrive", PATIENCE.as_secs())]
     Stalled,
     #[error("the body is over the limit of {} MiB", BODY_LIMIT >> 20)]
     TooLarge,
@@ -160,17 +163,19 @@ fn is_json(headers: &HeaderMap) -> bool {
 async fn read(mut body: Body, budget: &Budget, share: &mut Share) -> Result<Bytes, Refusal> {
     let announced = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     let mut too_large = announced > Some(BODY_LIMIT);
-    let (mut buffer, mut received) = (Vec::new(), 0_usize);
+    let (mut buffer, mut received, mut patience) = (Vec::new(), 0_usize, PATIENCE);
 
     // The excess is read and thrown away, within reason, so that the client gets to read the refusal.
     while !body.is_end_stream() && received <= 4 * BODY_LIMIT {
-        let chunk = match timeout(STALL, body.frame()).await {
+        let asked = Instant::now();
+        let chunk = match timeout(patience, body.frame()).await {
             Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
             Ok(None) => break,
             _ if too_large => break,
             Ok(Some(Err(error))) => return Err(Refusal::Broken(error.to_string())),
             Err(_) => return Err(Refusal::Stalled),
         };
+        patience = patience.saturating_sub(asked.elapsed());
         received = received.saturating_add(chunk.len());
         too_large |= received > BODY_LIMIT;
         if too_large {

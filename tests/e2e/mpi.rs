@@ -15,7 +15,10 @@ fn worker(image: &str) -> Value {
 }
 
 fn job(name: &str, image: &str, command: &[&str]) -> Value {
-    let spec = json!({"backoffLimit": 0, "launcherTemplate": template(image, command, json!({})), "workerTemplate": worker(image)});
+    let mut launcher = template(image, command, json!({}));
+    // Between two ranks in one pod MPICH would use process_vm_readv, which this runtime's seccomp profile forbids.
+    launcher["spec"]["containers"][0]["env"] = json!([{"name": "MPIR_CVAR_CH4_CMA_ENABLE", "value": "0"}]);
+    let spec = json!({"backoffLimit": 0, "launcherTemplate": launcher, "workerTemplate": worker(image)});
     merged(load("examples/mpijob.yaml").remove(0), json!({"metadata": {"name": name}, "spec": spec}))
 }
 
@@ -111,6 +114,7 @@ fn each_group_runs_an_all_reduce_from_its_leader() {
             let ranks = [(0, ""), (1, "-1"), (2, "-2")]
                 .map(|(rank, worker)| format!("rank {rank} of 3 on {leader}{worker}: sum 6\n"));
             until("the ranks", || ns.logs(&leader, "main"), |log| ranks.iter().all(|rank| log.contains(rank)));
+            assert_eq!(ns.file(&format!("{leader}-config"), "ready"), uid(&pod));
             let status = &ns.get("Pod", &leader)["status"]["containerStatuses"][0];
             assert!(
                 [json!(0), Value::Null].contains(&status["lastState"]["terminated"]["exitCode"]),

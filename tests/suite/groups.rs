@@ -201,3 +201,15 @@ fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
     let patches = ns.pod_patches();
     assert!((64..=5 * 64).contains(&patches), "{patches}");
 }
+
+#[test]
+fn a_leader_that_leaves_its_set_loses_its_grant_even_unobserved() {
+    let (ns, controller) = start("group-detached");
+    ns.create_leaders("s", 1, 2, template(mpi()));
+    ns.create_workers("s-0", template(json!({})));
+    ns.wait_grant("s-launcher", &["s-0-1"]);
+    drop(controller);
+    ns.patch("Pod", "s-0", json!({"metadata": {"labels": prefixed(json!({"name": null}))}}));
+    let _controller = ns.controller("group");
+    ns.wait_grant("s-launcher", &[]);
+}

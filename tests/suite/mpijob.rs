@@ -79,11 +79,9 @@ fn the_grant_follows_scaling_and_suspension() {
     );
 
     ns.patch("MPIJob", "j", json!({"spec": {"suspend": true}}));
-    let suspended = ns.wait_state("MPIJob", "j", "Suspended");
-    assert_eq!(
-        (&condition(&suspended, "Suspended")["status"], &suspended["status"]["startTime"]),
-        (&json!("True"), &Value::Null)
-    );
+    ns.wait_for("MPIJob", "j", |job| {
+        condition(job, "Suspended")["status"] == "True" && job["status"]["startTime"].is_null()
+    });
     ns.wait_grant("j-launcher", &[]);
     until_eq(|| ns.names("Pod", ""), ["j-worker-2"]);
 
@@ -250,5 +248,41 @@ fn the_validator_names_each_fault_in_its_template() {
         .rejects(&["workerTemplate.spec.containers[0].args"]);
     validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "comand": []}]}}}))
         .warns(&["spec.workerTemplate.spec.containers[0].comand"]);
+    validate(
+        json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "env": [{"name": "A"}, {"name": "A"}]}]}}}),
+    )
+    .rejects(&["set twice"]);
+    validate(json!({"workerTemplate": template(json!({"rollcall.dev/files": "j-files"}))})).rejects(&["rename yours"]);
     Rollcall::shared().validate(&mpijob("j", 1)).warns(&["mpijob controller is off"]);
+}
+
+#[test]
+fn a_launcher_is_held_back_without_its_workers_and_survives_losing_its_labels() {
+    let (ns, _controller) = start("mpi-held");
+    ns.start_job(&mpijob("j", 2));
+    let awaited = env(&ns.launcher_pod("j")["spec"]["initContainers"][0], "ROLLCALL_AWAIT_UID").unwrap().to_owned();
+    assert_eq!(ns.file("j-config", "ready"), awaited);
+    ns.delete("Pod", "j-worker-1");
+    until_eq(|| ns.file("j-config", "ready"), "");
+
+    ns.patch("Job", "j-launcher", json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "another"}}}));
+    until_eq(|| ns.names("Job", MANAGED), ["j-launcher"]);
+    ns.wait_state("MPIJob", "j", "Running");
+    ns.delete("Job", "j-launcher");
+    assert_eq!(condition(&ns.wait_state("MPIJob", "j", "Failed"), "Failed")["reason"], "LauncherDeleted");
+}
+
+#[test]
+fn a_grant_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
+    let (ns, controller) = start("mpi-orphan");
+    ns.start_job(&mpijob("j", 1));
+    ns.patch("RoleBinding", "j-launcher", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    ns.delete("RoleBinding", "j-launcher");
+    ns.wait_state("MPIJob", "j", "Terminating");
+    controller.assert_at_rest(&ns, "MPIJob", "j");
+    ns.patch("RoleBinding", "j-launcher", json!({"metadata": {"finalizers": null}}));
+    ns.wait_grant("j-launcher", &["j-worker-0"]);
+
+    ns.kubectl(&["delete", "mpijob", "j", "--cascade=orphan"], "").success();
+    ns.wait_grant("j-launcher", &[]);
 }

@@ -210,7 +210,7 @@ fn a_client_that_stalls_is_sent_away() {
     let server = Rollcall::shared();
     let (silent, mut slow) = (TcpStream::connect(&server.address).unwrap(), connect(server));
     write!(slow, "{}{{", headers(100)).unwrap();
-    assert_has(&read_all(slow), &["408", "paused"]);
+    assert_has(&read_all(slow), &["408", "10 s to arrive"]);
     assert_eq!(read_all(silent), "");
 }
 

@@ -81,6 +81,8 @@ fn any_field_may_be_absent_and_any_number_extreme() {
     validate(&bare).rejects(&["workerTemplate"]);
     validate(&disaggregated(&[("a", &bare)])).rejects(&["workerTemplate"]);
 
+    validate(&disaggregated(&[("a", &bare); 101])).rejects(&["at most 100"]);
+
     for number in [i32::MIN, i32::MAX] {
         let spec = json!({"replicas": number, "leaderWorkerTemplate": {"size": number, "subGroupPolicy": {"subGroupSize": number}},
             "rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": number, "maxUnavailable": "100%"}}});

@@ -29,8 +29,9 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// The binary in ROLLCALL, or else the one that Cargo has built for this program.
 pub fn rollcall() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
+    let mut command = Command::new(std::env::var("ROLLCALL").unwrap_or(env!("CARGO_BIN_EXE_rollcall").to_owned()));
     command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST").env_remove("RUST_LOG");
     command
 }

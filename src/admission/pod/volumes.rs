@@ -34,7 +34,8 @@ pub(super) fn attach(subject: &Subject<'_>, patch: &mut Patch, findings: &mut Fi
             job: member.leader,
             account: &launcher::name(member.set),
             agent_image: settings.agent_image.as_deref().unwrap_or_default(),
-            held_back: Some(&environment::identity(member)),
+            uid: None,
+            variables: &environment::identity(member),
         };
         wiring.apply(spec, naming.annotations, patch, findings);
     }

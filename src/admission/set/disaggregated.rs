@@ -15,11 +15,21 @@ use crate::{
 
 /// Upstream's controller also makes a Service whose name is the set's and this.
 const SERVICE_SUFFIX: &str = "-prv";
+/// Upstream's CRD allows ten.
+const MOST_ROLES: usize = 100;
 
 pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findings) -> Patch {
     let set = change.object;
     let Some(spec) = set.spec.as_ref().filter(|_| !is_leaving(set.metadata.as_ref())) else { return Patch::default() };
 
+    // Each role is checked against the name and the old roles, so the work must be bounded by both.
+    if spec.roles.as_ref().map_or(0, Vec::len) > MOST_ROLES
+        || set.metadata.as_ref().map_or("", Metadata::name).len() > 253
+    {
+        findings
+            .fault("spec.roles", format_args!("must be at most {MOST_ROLES}, under a name of at most 253 characters"));
+        return Patch::default();
+    }
     if placement(spec).is_some_and(|placement| Text::or_empty(&placement.topology).is_empty()) {
         findings.fault("spec.placementPolicy.topology", "is missing: name a node label, or set type to None");
     }
@@ -48,9 +58,6 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
     }
     Patch::default()
 }
-
-/// Upstream's CRD allows ten. This only keeps the search among the old roles from being quadratic.
-const MOST_ROLES: usize = 100;
 
 /// The sets that the roles would have in one slice.
 pub fn roles<'a>(set: &'a DisaggregatedSet<'a>, namespace: &'a str, slice: i32) -> impl Iterator<Item = Blueprint<'a>> {

@@ -1,11 +1,11 @@
 //! A LeaderWorkerSet's groups, found through their StatefulSets and pods alone.
 
-use super::members::{Members, Seat};
+use super::members::Members;
 use crate::{
     files::{self, Entry},
     findings::Findings,
     group::{MOST_HOSTS, Member, Options, keys},
-    launcher::{self, READY_KEY, WAITING_KEY},
+    launcher,
     pod::Pod,
     reconcile::{
         object::{Key, Kind, PodFacts},
@@ -76,16 +76,9 @@ fn plan_group(observed: &Observed<'_>) -> Option<Plan> {
     if !leader.options.mpi && leader.options.files.is_none() && !workers_want_files {
         return None;
     }
-    let worker_slots = worker.slots();
-    let slots = |index: u32| {
-        let found = cache.get(&Key::new(Kind::POD, leader.namespace, &leader.pod_name(index)));
-        found.and_then(|found| found.pod()).map_or(worker_slots, |pod| pod.slots)
-    };
-    let members = Members::find(
-        observed,
-        job,
-        (0..leader.layout.size.get()).map(|index| Entry::in_group(&leader, index, slots(index))).collect(),
-    );
+    let slots = worker.slots();
+    let entries = (0..leader.layout.size.get()).map(|index| Entry::in_group(&leader, index, slots));
+    let members = Members::find(observed, job, entries.collect());
 
     let mut objects = Vec::new();
     if leader.options.mpi {
@@ -93,19 +86,7 @@ fn plan_group(observed: &Observed<'_>) -> Option<Plan> {
             return Some(Plan::of(obstacle));
         }
         objects = members.grant(&pod.account, false);
-        let hosts: Vec<_> = members
-            .seats()
-            .iter()
-            .filter(|seat| leader.ranks().contains(&seat.entry.index))
-            .filter_map(Seat::host)
-            .collect();
-        let mut config = launcher::host_files(job, &hosts);
-        // Running, and not Ready: a worker's readiness may depend on `mpirun`.
-        match members.waiting(1, "running", |pod| pod.is_running) {
-            Some(reason) => config["data"][WAITING_KEY] = reason.into(),
-            None => config["data"][READY_KEY] = root.uid.clone().into(),
-        }
-        objects.push(Wanted::maintained(config));
+        objects.push(members.host_files(leader.ranks().start as usize));
     }
     if workers_want_files && leader.options.files.is_none() {
         // The leader names the template. Without one the workers get no files, but they must be able to start.

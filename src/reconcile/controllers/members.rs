@@ -27,10 +27,6 @@ impl<'a> Seat<'a> {
     pub fn pod(&self) -> Option<&'a PodFacts> {
         self.object?.pod()
     }
-
-    pub fn host(&self) -> Option<Host<'_>> {
-        Some(Host { pod: &self.entry.name, slots: self.entry.slots, running: self.pod()?.is_running })
-    }
 }
 
 impl<'a> Members<'a> {
@@ -49,6 +45,10 @@ impl<'a> Members<'a> {
             let object = object.filter(|object| object.live_pod().is_some());
             if let Some(pod) = object.and_then(|object| object.pod()) {
                 (entry.ip, entry.node, entry.ready) = (pod.ip.clone(), pod.node.clone(), pod.is_ready);
+                // An MPIJob's `slotsPerWorker` overrides what its pods have.
+                if root.key.kind == Kind::POD {
+                    entry.slots = pod.slots;
+                }
             }
             Seat { entry, object }
         };
@@ -59,9 +59,14 @@ impl<'a> Members<'a> {
         &self.seats
     }
 
-    /// Describes the seats from `first` on that fail `test`, or is `None` when there are none.
-    pub fn waiting(&self, first: usize, goal: &str, test: fn(&PodFacts) -> bool) -> Option<String> {
-        let workers = self.seats.get(first..).unwrap_or_default();
+    /// A group's first seat is its leader's.
+    fn workers(&self) -> &[Seat<'a>] {
+        self.seats.get(usize::from(self.observed.root.key.kind == Kind::POD)..).unwrap_or_default()
+    }
+
+    /// Describes the workers that fail `test`, or is `None` when there are none.
+    pub fn waiting(&self, goal: &str, test: fn(&PodFacts) -> bool) -> Option<String> {
+        let workers = self.workers();
         let late: Vec<_> = workers.iter().filter(|seat| !seat.pod().is_some_and(test)).collect();
         let obstacle =
             late.iter().find_map(|seat| Some(format!("{}: {}", seat.entry.name, seat.pod()?.obstacle.as_ref()?)));
@@ -76,14 +81,29 @@ impl<'a> Members<'a> {
     /// The Role comes first, so that nothing can keep it from being narrowed. `account` is made here if `is_ours`.
     pub fn grant(&self, account: &str, is_ours: bool) -> Vec<Wanted> {
         let root = &self.observed.root.key;
-        let workers = self.seats.iter().filter_map(|seat| seat.object).filter(|pod| pod.key != *root);
-        let role = launcher::role(&root.name, &workers.map(|pod| pod.key.name.as_str()).collect::<Vec<_>>());
+        let workers: Vec<_> = self.workers().iter().filter_map(|seat| Some(seat.object?.key.name.as_str())).collect();
+        let role = launcher::role(&root.name, &workers);
         let objects = [
             Some(role),
             is_ours.then(|| launcher::account(&root.name)),
             Some(launcher::binding(&root.name, &root.namespace, account)),
         ];
         objects.into_iter().flatten().map(Wanted::maintained).collect()
+    }
+
+    /// For the ranks, which are the seats from `first_rank` on.
+    pub fn host_files(&self, first_rank: usize) -> Wanted {
+        let hosts: Vec<_> = self
+            .seats
+            .iter()
+            .skip(first_rank)
+            .filter_map(|seat| {
+                Some(Host { pod: &seat.entry.name, slots: seat.entry.slots, running: seat.pod()?.is_running })
+            })
+            .collect();
+        // Running, and not Ready: a worker's readiness may depend on `mpirun`.
+        let (root, waiting) = (self.observed.root, self.waiting("running", |pod| pod.is_running));
+        Wanted::maintained(launcher::host_files(&root.key.name, &hosts, waiting.as_deref().map_or(Ok(&root.uid), Err)))
     }
 
     /// `template` is the ConfigMap that holds the job's templates, and `others` its pods that are no members.
@@ -94,10 +114,7 @@ impl<'a> Members<'a> {
             (name.to_owned(), files::templates(name, found.map(|found| found.json()).as_ref()))
         });
         let pods = self.seats.iter().filter_map(|seat| seat.object.cloned()).chain(others).collect();
-        // A group's leader does not run until its workers do.
-        let workers_run = self.seats.iter().all(|seat| {
-            seat.object.is_some_and(|pod| pod.key == root.key) || seat.pod().is_some_and(|pod| pod.is_running)
-        });
+        let workers_run = self.workers().iter().all(|seat| seat.pod().is_some_and(|pod| pod.is_running));
         let roster =
             Roster::new(&root.key.name, &root.key.namespace, self.seats.into_iter().map(|seat| seat.entry).collect());
 

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     group::key,
+    launcher,
     reconcile::{
         object::{CONTROLLER, Key, Kind, MANAGED_BY, Object},
         plan::{Policy, Wanted},
@@ -33,17 +34,16 @@ impl Pass<'_> {
         for (wanted, key) in objects.iter().zip(&keys).filter(|(wanted, _)| wanted.policy != Policy::Keep) {
             match self.claim(key).await {
                 Ok(found) => claimed.push((wanted, key, found)),
-                Err(clash @ Trouble::NameTaken(_)) => return self.withdraw_grants().await.and(Err(clash)),
+                Err(stop @ (Trouble::NameTaken(_) | Trouble::Terminating(_))) => {
+                    return self.withdraw_grants().await.and(Err(stop));
+                }
                 Err(trouble) => return Err(trouble),
             }
         }
         for (wanted, key, found) in claimed {
             let applied = self.apply(wanted, key, found.as_deref()).await;
             // A grant that could not be brought up to date may be too wide.
-            if matches!(&applied, Err(Trouble::Refused(..) | Trouble::Terminating(_)))
-                && found.is_some()
-                && key.kind.is_grant()
-            {
+            if matches!(&applied, Err(Trouble::Refused { code: ..500, .. })) && found.is_some() && key.kind.is_grant() {
                 self.withdraw_grants().await?;
             }
             applied?;
@@ -72,9 +72,20 @@ impl Pass<'_> {
         }
     }
 
+    pub async fn confirm_gone(&mut self, key: &Key) -> Result<(), Trouble> {
+        match self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))? {
+            Some(found) if found.is_owned_by(&self.root) => {
+                self.relabel(&found).await.and(Err(Trouble::Passing(format!("{key} is not in the cache yet"))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `key` should belong to the root's own owner.
     pub async fn why_lacking(&self, key: Key) -> Trouble {
+        let name = |object: &Object| object.owner.as_ref().map(|owner| (owner.kind.clone(), owner.name.clone()));
         match self.engine.cluster.get(&key).await {
-            Ok(Some(found)) if !found.is_managed => Trouble::NameTaken(key),
+            Ok(Some(found)) if !found.is_managed || name(&found) != name(&self.root) => Trouble::NameTaken(key),
             Ok(_) => Trouble::Passing(format!("waiting for {key}")),
             Err(error) => Trouble::of(&key, error),
         }
@@ -103,7 +114,8 @@ impl Pass<'_> {
                 .cloned()
                 .collect()
         };
-        doomed.sort_by_key(|object| !object.key.kind.is_grant());
+        // Grants first, and a launcher before its workers, without which it would fail.
+        doomed.sort_by_key(|object| (!object.key.kind.is_grant(), object.key.kind != Kind::JOB));
         for object in doomed {
             self.delete(&object, false).await?;
         }
@@ -119,26 +131,20 @@ impl Pass<'_> {
             None => self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))?.map(Rc::new),
         };
         let Some(found) = found else { return Ok(None) };
-        if found.is_owned_by(&self.root) {
-            return Ok(Some(found));
-        }
-        let root = &self.root.key;
-        if !found.is_managed
-            || found.owner.as_ref().is_none_or(|owner| owner.kind != root.kind.name || owner.name != root.name)
-        {
-            return Err(Trouble::NameTaken(key.clone()));
-        }
+        let (root, is_own) = (&self.root.key, found.is_owned_by(&self.root));
         // Made for an earlier root of the same name, and not yet collected.
-        if found.is_deleting {
-            return Err(Trouble::Terminating(key.clone()));
+        let is_predecessors = found.is_managed && found.owner.as_ref().is_some_and(|owner| owner.is(root));
+        match (is_own, is_predecessors) {
+            (false, false) => Err(Trouble::NameTaken(key.clone())),
+            _ if found.is_deleting => Err(Trouble::Terminating(key.clone())),
+            (true, _) => Ok(Some(found)),
+            (false, true) => self.delete(&found, false).await.map(|()| None),
         }
-        self.delete(&found, false).await.map(|()| None)
     }
 
     async fn apply(&mut self, wanted: &Wanted, key: &Key, found: Option<&Object>) -> Result<(), Trouble> {
         let mut json = self.dressed(wanted, key);
         match (found, wanted.policy) {
-            (Some(found), _) if found.is_deleting => return Err(Trouble::Terminating(key.clone())),
             (Some(found), Policy::Maintain) if drift::covers(&found.json(), &json) => return Ok(()),
             (Some(found), Policy::Maintain) => json["metadata"]["uid"] = found.uid.clone().into(),
             (Some(found), _) => return self.relabel(found).await,
@@ -183,6 +189,19 @@ impl Pass<'_> {
         json["metadata"]["annotations"][APPLIED] = key(&[&json.to_string()]).into();
         json
     }
+}
+
+/// Withdraws the grant of a root that has gone. The garbage collector is no help when the root was
+/// deleted with `--cascade=orphan`, or is a leader that lives on without its set's label.
+pub(super) async fn withdraw_left_behind(engine: &super::Engine<'_>, root: &Key) -> Result<(), Trouble> {
+    for kind in [Kind::ROLE, Kind::ROLE_BINDING] {
+        let grant = engine.cache.borrow().get(&Key::new(kind, &root.namespace, &launcher::name(&root.name))).cloned();
+        if let Some(grant) = grant.filter(|grant| grant.owner.as_ref().is_none_or(|owner| owner.is(root))) {
+            engine.metrics.writes(engine.controller.name.as_str()).inc();
+            engine.cluster.delete(&grant, false).await.map_err(|error| Trouble::of(&grant.key, error))?;
+        }
+    }
+    Ok(())
 }
 
 fn password() -> Result<String, Trouble> {

@@ -1,6 +1,6 @@
 //! One pass over one root: plan, carry it out, report.
 
-use super::{Engine, refresh::Pace, rendering::Rendering};
+use super::{Engine, apply::withdraw_left_behind, refresh::Pace, rendering::Rendering};
 use crate::reconcile::{
     cache::Cache,
     cluster::{Cluster, Error},
@@ -47,8 +47,8 @@ pub enum Trouble {
     Terminating(Key),
     #[error("{0}")]
     Invalid(String),
-    #[error("cannot write {0}: {1}")]
-    Refused(Key, String),
+    #[error("cannot write {key}: {message}")]
+    Refused { key: Key, code: u16, message: String },
     /// It passes by itself, and so is for the log alone.
     #[error("{0}")]
     Passing(String),
@@ -60,7 +60,7 @@ impl Trouble {
             Error::Refused { code: 404 | 409 | 429 | 503 | 504, .. } | Error::Unreachable(_) => {
                 Self::Passing(format!("{key}: {error}"))
             }
-            Error::Refused { message, .. } => Self::Refused(key.clone(), message),
+            Error::Refused { code, message } => Self::Refused { key: key.clone(), code, message },
         }
     }
 
@@ -69,7 +69,7 @@ impl Trouble {
             Self::NameTaken(_) => "NameTaken",
             Self::Terminating(_) => "Terminating",
             Self::Invalid(_) => "Invalid",
-            Self::Refused(..) => "Refused",
+            Self::Refused { .. } => "Refused",
             Self::Passing(_) => "Retry",
         }
     }
@@ -97,7 +97,10 @@ pub(super) async fn run(engine: &Engine<'_>, key: Key, mut memory: Memory) -> (K
                 engine.cluster.create(key.kind, "", json!({"metadata": {"name": key.name}, "spec": {}})).await;
             (created.map_err(|error| Trouble::of(&key, error)), None)
         }
-        None => return (key, None, None),
+        None => match withdraw_left_behind(engine, &key).await {
+            Ok(()) => return (key, None, None),
+            failed => (failed, None),
+        },
         Some(root) => {
             if memory.uid != root.uid {
                 memory = Memory { uid: root.uid.clone(), ..Memory::default() };
@@ -156,6 +159,9 @@ impl Pass<'_> {
     }
 
     async fn carry_out(&mut self, plan: Plan) -> Result<(), Trouble> {
+        if let Some(key) = &plan.presumed_gone {
+            self.confirm_gone(key).await?;
+        }
         let mut objects = match plan.objects {
             Objects::Exactly(objects) => objects,
             Objects::Untouched | Objects::Expired => return Ok(()),
@@ -165,6 +171,8 @@ impl Pass<'_> {
         if let Some(request) = plan.files {
             let before_workloads = objects.iter().position(|wanted| wanted.json["kind"] == Kind::STATEFUL_SET.name);
             objects.insert(before_workloads.unwrap_or(objects.len()), self.files(request).await);
+        } else {
+            self.memory.rendering = Rendering::default();
         }
         self.converge(&objects).await?;
 
@@ -208,10 +216,10 @@ impl Pass<'_> {
         let mut written = std::mem::take(&mut self.written);
         let shows = |cache: &Cache, (key, uid, version): &(Key, String, Option<String>)| match (cache.get(key), version)
         {
+            // A pod that was annotated had been in the cache, and has gone since.
+            (None, Some(_)) => key.kind == Kind::POD,
             // Versions of one object are decimal numbers that only grow.
-            (found, Some(version)) => {
-                found.is_some_and(|found| (found.version.len(), &found.version) >= (version.len(), version))
-            }
+            (Some(found), Some(version)) => (found.version.len(), &found.version) >= (version.len(), version),
             (found, None) => found.is_none_or(|found| found.uid != *uid || found.is_deleting),
         };
         let mut cache = self.engine.cache.subscribe();

@@ -69,9 +69,12 @@ impl Pace {
 impl Pass<'_> {
     /// `objects` have been applied.
     pub async fn refresh(&mut self, refresh: Refresh, objects: &[Wanted]) -> Result<(), Trouble> {
-        if self.memory.rendering.is_under_way() {
-            return Ok(());
-        }
+        // Files that are about to change are worth a moment's wait, but must not hold up the host files.
+        let milestone = match self.memory.rendering.under_way() {
+            Some(waited) if waited < URGENT => return Ok(()),
+            Some(_) => format!("{}, with old files", refresh.milestone),
+            None => refresh.milestone,
+        };
         let config_maps =
             || objects.iter().map(|wanted| &wanted.json).filter(|json| json["kind"] == Kind::CONFIG_MAP.name);
         let hash = key(&[&config_maps().map(|json| json["data"].to_string()).collect::<String>()]);
@@ -84,7 +87,7 @@ impl Pass<'_> {
         };
         let stale: Vec<_> = refresh.pods.iter().map(|pod| &**pod).filter(is_stale).collect();
 
-        let wait = self.memory.pace.wait(&hash, &refresh.milestone, stale.len(), Instant::now());
+        let wait = self.memory.pace.wait(&hash, &milestone, stale.len(), Instant::now());
         if !wait.is_zero() || stale.len() > PATCHES_PER_PASS {
             self.again_in(wait);
         }

@@ -10,7 +10,10 @@ use crate::{
     },
 };
 use serde_json::json;
-use std::{io, time::Duration};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 use tokio::{sync::Semaphore, task::JoinHandle, time::timeout};
 
 /// One renderer at a time, because its memory counts against the pod's.
@@ -23,20 +26,22 @@ pub struct Rendering {
     /// A hash of the templates and the roster for which `task` runs, or for which it ended.
     input: String,
     task: Option<JoinHandle<io::Result<Result<Files, String>>>>,
+    began: Option<Instant>,
     last_good: Option<Files>,
     problem: Option<String>,
 }
 
 impl Rendering {
-    pub fn is_under_way(&self) -> bool {
-        self.task.is_some()
+    /// For how long newer files have been on their way.
+    pub fn under_way(&self) -> Option<Duration> {
+        self.task.as_ref().and(self.began).map(|began| began.elapsed())
     }
 
     async fn update(&mut self, request: FilesRequest) {
         let FilesRequest { template, templates, roster } = request;
         let input = key(&[&json!([template, templates, roster]).to_string()]);
         if self.task.is_none() && input != self.input {
-            self.input.clone_from(&input);
+            (self.input, self.began) = (input.clone(), Some(Instant::now()));
             match templates {
                 Err(problem) => self.problem = Some(problem),
                 Ok(templates) => {
@@ -47,8 +52,8 @@ impl Rendering {
                 }
             }
         }
-        let Some(task) = &mut self.task else { return };
-        let Ok(ended) = timeout(PATIENCE, task).await else { return };
+        let Some((waited, task)) = self.under_way().zip(self.task.as_mut()) else { return };
+        let Ok(ended) = timeout(PATIENCE.saturating_sub(waited), task).await else { return };
         self.task = None;
         match ended.unwrap_or_else(|error| Err(error.into())) {
             Ok(Ok(files)) => (self.last_good, self.problem) = (Some(files), None),
@@ -84,7 +89,7 @@ impl Pass<'_> {
             (None, None, None) => None,
         };
         self.warnings.extend(rendering.problem.clone().map(|problem| ("TemplateFailed", problem)));
-        if rendering.is_under_way() || rendering.input.is_empty() {
+        if rendering.task.is_some() || rendering.input.is_empty() {
             self.again_in(PATIENCE);
         }
         match data {

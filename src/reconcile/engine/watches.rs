@@ -6,7 +6,7 @@ use crate::{
     reconcile::{
         cache::Cache,
         cluster::Error,
-        object::{CONTROLLER, Key, MANAGED_BY, Object},
+        object::{CONTROLLER, Key, Kind, MANAGED_BY, Object},
         plan::Watch,
     },
 };
@@ -93,7 +93,8 @@ impl<'a> Watches<'a> {
                         namespace = self.namespace,
                         "watching"
                     );
-                    return self.all_roots(&self.engine.cache.borrow(), None);
+                    let cache = self.engine.cache.borrow();
+                    return self.all_roots(&cache, None).into_iter().chain(self.owners_of_grants(&cache)).collect();
                 }
             }
         }
@@ -127,6 +128,23 @@ impl<'a> Watches<'a> {
             .map(|(key, _)| key)
             .filter(|key| self.is_root(key) && namespace.is_none_or(|only| key.namespace == only));
         keys.cloned().chain(singleton).collect()
+    }
+
+    /// Some of these roots may have gone while nobody was watching.
+    fn owners_of_grants(&self, cache: &Cache) -> Vec<Key> {
+        let roots = || {
+            self.engine
+                .controller
+                .watches
+                .iter()
+                .filter(|watch| matches!(watch, Watch::Roots(..)))
+                .map(|watch| watch.kind())
+        };
+        let owner = |grant: &Key| {
+            let owner = cache.get(grant)?.owner.as_ref()?;
+            Some(Key::new(roots().find(|kind| kind.name == owner.kind)?, &grant.namespace, &owner.name))
+        };
+        cache.keys().filter(|(key, _)| key.kind == Kind::ROLE).filter_map(|(key, _)| owner(key)).collect()
     }
 
     fn concerned(&self, cache: &Cache, at: usize, object: &Rc<Object>) -> Vec<Key> {

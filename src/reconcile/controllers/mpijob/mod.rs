@@ -10,7 +10,7 @@ use crate::{
     launcher,
     reconcile::{
         engine::rfc3339,
-        object::{Kind, Object, condition},
+        object::{Key, Kind, Object, condition},
         plan::{Controller, Fact, Objects, Observed, Plan, Policy, Report, Wanted, Watch, checked},
     },
     settings::ControllerName,
@@ -78,15 +78,23 @@ impl<'a> Run<'a> {
         {
             let mut report = self.final_report(end, &reason, message);
             report.fields["completionTime"] = rfc3339(self.observed.now).into();
-            return Ok(Plan { report: Some(report), ..Plan::of(Objects::Untouched) });
+            let launcher = Key::new(Kind::JOB, &self.observed.root.key.namespace, &launcher::name(self.name));
+            let presumed_gone = self.launcher.is_none().then_some(launcher);
+            return Ok(Plan { report: Some(report), presumed_gone, ..Plan::of(Objects::Untouched) });
         }
-        if is_stopped {
-            let mut report = self.report("Suspended", "Suspended", "its pods and its grant are removed".to_owned());
-            json_patch::merge(&mut report.fields, &json!({"workers": 0, "readyWorkers": 0}));
-            ["startTime", "launchTime", "revision"].into_iter().for_each(|field| report.fields[field] = Value::Null);
-            return Ok(Plan { report: Some(report), ..Plan::default() });
+        if is_stopped { Ok(self.suspend()) } else { self.run(revision) }
+    }
+
+    fn suspend(&self) -> Plan {
+        let mut report = self.report("Suspended", "Suspended", "its pods and its grant are removed".to_owned());
+        ["startTime", "launchTime"].into_iter().for_each(|field| report.fields[field] = Value::Null);
+        // That is written by itself first, or a job resumed in mid-removal would keep its old deadline
+        // and seem to have lost its launcher.
+        if self.status.start_time.is_some() || self.status.launch_time.is_some() {
+            return Plan { report: Some(report), ..Plan::of(Objects::Untouched) };
         }
-        self.run(revision)
+        report.fields["revision"] = Value::Null;
+        Plan { report: Some(report), ..Plan::default() }
     }
 
     /// The time until `seconds` after `since`, which is zero once that has passed.
@@ -135,12 +143,10 @@ impl<'a> Run<'a> {
         let (launcher_pod, default_account) = (job.view(Role::Launcher), launcher::name(name));
         let account = launcher_pod.spec.as_ref().and_then(|spec| spec.own_account()).unwrap_or(&default_account);
         let mut objects = self.members.grant(account, account == default_account);
-        let hosts: Vec<_> = self.members.seats().iter().filter_map(Seat::host).collect();
-        objects.extend(
-            [launcher::host_files(name, &hosts), objects::service(job), objects::workers(job)?].map(Wanted::maintained),
-        );
+        objects.push(self.members.host_files(0));
+        objects.extend([objects::service(job), objects::workers(job)?].map(Wanted::maintained));
 
-        let waiting = self.members.waiting(0, "ready", |pod| pod.is_ready).filter(|_| self.launcher.is_none());
+        let waiting = self.members.waiting("ready", |pod| pod.is_ready).filter(|_| self.launcher.is_none());
         if waiting.is_none() {
             objects.push(Wanted { policy: Policy::Once, json: objects::launcher(job, agent_image)? });
         }
@@ -305,10 +311,14 @@ mod tests {
     }
 
     #[test]
-    fn a_suspension_that_nobody_saw_still_ends_the_old_run() {
-        let plan = plan(&CONTROLLER, &[job(json!({"status": {"revision": "earlier", "launchTime": NOW}})), workers()]);
-        assert!(wanted(&plan, Kind::STATEFUL_SET).is_null());
-        assert_eq!(plan.report.unwrap().fields.get("launchTime"), Some(&Value::Null));
+    fn a_suspension_that_nobody_saw_still_ends_the_old_run_after_recording_that() {
+        let first = plan(&CONTROLLER, &[job(json!({"status": {"revision": "earlier", "launchTime": NOW}})), workers()]);
+        assert!(matches!(first.objects, Objects::Untouched));
+        assert_eq!(first.report.unwrap().fields.get("launchTime"), Some(&Value::Null));
+
+        let second = plan(&CONTROLLER, &[job(json!({"status": {"revision": "earlier"}})), workers()]);
+        assert!(wanted(&second, Kind::STATEFUL_SET).is_null());
+        assert_eq!(second.report.unwrap().fields.get("revision"), Some(&Value::Null));
     }
 
     /// A different hash would restart every running job at an upgrade.

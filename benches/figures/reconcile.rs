@@ -1,0 +1,181 @@
+//! What the controllers cost on a real control plane, and what their work does to admission.
+
+use crate::{
+    admission::sample,
+    load::{Target, percentile},
+    support::{jobs::*, objects::*, *},
+};
+use serde_json::{Value, json};
+use std::{
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+/// With its launcher, a job has eight pods.
+const WORKERS: u32 = 7;
+const JOBS_PER_NAMESPACE: usize = 10;
+const STRANGERS: usize = 10_000;
+
+fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    let next = AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|at| *at < count).for_each(&work)
+            });
+        }
+    });
+}
+
+/// Times of reviews at a steady 200 a second, which is far more than a cluster creates pods, until `work` ends.
+fn p99_during(server: &Rollcall, work: impl FnOnce()) -> f64 {
+    let done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let probe = scope.spawn(|| {
+            let burst = || Target::of(server).send(&sample("worker"), "--clients 2 --rps 100 --duration 5");
+            let bursts = std::iter::repeat_with(burst).take_while(|_| !done.load(Relaxed));
+            bursts.flatten().inspect(|(status, _)| assert_eq!(*status, 200)).map(|(_, time)| time).collect::<Vec<_>>()
+        });
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        done.store(true, Relaxed);
+        result.unwrap();
+        percentile(&probe.join().unwrap(), 99) / 1e3
+    })
+}
+
+/// The CPU time of the controllers' thread alone, so that the reviews do not count.
+fn controllers_cpu(server: &Rollcall) -> f64 {
+    let threads =
+        std::fs::read_dir(format!("/proc/{}/task", server.process.id())).unwrap().map(|thread| thread.unwrap().path());
+    let read = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+    let thread = threads.into_iter().find(|thread| read(thread.join("comm")).trim() == "controllers").unwrap();
+    read(thread.join("schedstat")).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+struct Bench {
+    plane: ControlPlane,
+    server: Rollcall,
+}
+
+impl Bench {
+    fn start() -> Self {
+        let plane = ControlPlane::start();
+        for component in ["mpijob", "group"] {
+            plane.api.cluster().create(&load(&format!("manifests/components/{component}/rbac.yaml"))[1]);
+        }
+        let server = Self::serve(&plane.api);
+        Self { plane, server }
+    }
+
+    fn serve(api: &Api) -> Rollcall {
+        let server = serve_with(&api.within("rollcall-system").kubeconfig(&api.url), &["--controllers=mpijob,group"]);
+        until_eq(|| server.process.log().matches("watching").count(), 2);
+        server
+    }
+
+    fn requests(&self) -> Vec<Value> {
+        self.plane
+            .api
+            .requests()
+            .into_iter()
+            .filter(|request| request["verb"] != "watch" && request["verb"] != "list")
+            .collect()
+    }
+
+    /// Creates the jobs, and reports each pod as running as a kubelet would.
+    fn run_jobs(&self, jobs: usize) {
+        let api = &self.plane.api;
+        // No scheduler looks at these pods: there is no node, and it would try for ever.
+        let pod = merged(
+            with_limits(template(json!({})), json!({"nvidia.com/gpu": 8})),
+            json!({"spec": {"schedulerName": "none"}}),
+        );
+        in_parallel(jobs / JOBS_PER_NAMESPACE, |at| {
+            let ns = api.namespace(&format!("team-{at}"));
+            let names: Vec<_> = (0..JOBS_PER_NAMESPACE).map(|job| format!("job-{job}")).collect();
+            for job in &names {
+                ns.create(&merged(
+                    mpijob(job, WORKERS),
+                    json!({"spec": {"launcherTemplate": pod, "workerTemplate": pod}}),
+                ));
+            }
+            names.iter().for_each(|job| ns.run_workers(job, WORKERS));
+            names.iter().for_each(|job| ns.run_pod(name(&ns.launcher_pod(job)), "10.0.1.1"));
+            for job in &names {
+                ns.wait_state("MPIJob", job, "Running");
+                ns.wait_for("Pod", name(&ns.launcher_pod(job)), |pod| {
+                    pod["metadata"]["annotations"]["rollcall.dev/config-hash"].is_string()
+                });
+            }
+        });
+    }
+}
+
+pub fn jobs() {
+    println!(
+        "| jobs | settled after s | requests a job | CPU s | peak MiB | p99 idle ms | p99 in churn ms | p99 of a bystander ms |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
+    );
+    let mut totals = Vec::new();
+    for jobs in [100, 1000] {
+        let bench = Bench::start();
+        let Bench { server, plane } = &bench;
+        // A second Rollcall with no controllers shows how much of the delay is the machine's being busy.
+        let bystander = Rollcall::start(&[]);
+        let watch_for_a_while = || std::thread::sleep(Duration::from_secs(21));
+        let idle = p99_during(server, watch_for_a_while);
+
+        let (mut churn, mut settled) = (0.0, 0.0);
+        let beside = p99_during(&bystander, || {
+            churn = p99_during(server, || {
+                let start = Instant::now();
+                bench.run_jobs(jobs);
+                settled = start.elapsed().as_secs_f64();
+            });
+        });
+        let (requests, cpu) = (bench.requests().len() as f64, controllers_cpu(server));
+        let peak = Process::memory_of(server.process.id(), "VmHWM");
+        println!(
+            "| {jobs} | {settled:.0} | {:.1} | {cpu:.2} | {peak:.1} | {idle:.2} | {churn:.2} | {beside:.2} |",
+            requests / jobs as f64
+        );
+
+        let passes = |server: &Rollcall| server.metric(&["rollcall_reconciles_total"]);
+        watch_for_a_while();
+        let at_rest = bench.requests().len() as f64 - requests;
+        let restarted = Bench::serve(&plane.api);
+        until("a pass over every job", || passes(&restarted), |passes| *passes >= jobs as f64);
+        let (writes, memory) =
+            (restarted.metric(&["rollcall_api_writes_total"]), Process::memory_of(restarted.process.id(), "VmHWM"));
+        totals.push((requests, cpu, format!("{jobs} jobs: {at_rest} requests at rest; a new process wrote {writes} times and peaked at {memory:.1} MiB")));
+    }
+    println!(
+        "\nTen times the jobs took {:.1} times the requests and {:.1} times the CPU.",
+        totals[1].0 / totals[0].0,
+        totals[1].1 / totals[0].1
+    );
+    totals.iter().for_each(|(.., line)| println!("{line}"));
+}
+
+pub fn strangers() {
+    let bench = Bench::start();
+    bench.run_jobs(100);
+    let Bench { server, plane } = &bench;
+    let report = |when: &str| {
+        let fresh = Bench::serve(&plane.api);
+        let [memory, fresh] = [server, &fresh].map(|server| Process::memory_of(server.process.id(), "VmRSS"));
+        let passes = server.metric(&["rollcall_reconciles_total"]);
+        println!("| {when} | {passes} | {:.2} | {memory:.1} | {fresh:.1} |", controllers_cpu(server));
+    };
+    println!("| with 100 jobs | passes | CPU s | MiB | MiB of a new process |\n|---|--:|--:|--:|--:|");
+    report("alone");
+    let ns = plane.api.within("team-0");
+    in_parallel(STRANGERS, |at| {
+        let metadata = json!({"name": format!("stranger-{at}")});
+        ns.create(&merged(
+            template(json!({})),
+            json!({"kind": "Pod", "metadata": metadata, "spec": {"schedulerName": "none"}}),
+        ));
+        ns.create(&json!({"kind": "ConfigMap", "metadata": metadata, "data": {"key": "value"}}));
+    });
+    report("and 10,000 pods and 10,000 ConfigMaps of others");
+}
