@@ -6,7 +6,7 @@ mod review;
 pub mod set;
 
 use crate::{
-    api::{mpijob::MPIJob, pipeline::ClusterPipeline, spark::SparkHistoryServer},
+    api::{API_VERSION, mpijob::MPIJob, pipeline::ClusterPipeline, spark::SparkHistoryServer},
     findings::{Findings, shorten},
     pod::{Patch, Text},
     settings::Settings,
@@ -18,53 +18,48 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// A path, and the function that judges what is sent to it.
 pub struct Route {
     pub path: &'static str,
-    pub kind: &'static str,
-    /// Bounds what a review takes in memory once decoded, which its length alone does not.
-    most_values: usize,
+    pub kind: Kind,
     judge: for<'a> fn(&'a str, &Settings) -> Result<Judged<'a>, Unreadable>,
 }
 
+pub struct Kind {
+    pub api_version: &'static str,
+    pub name: &'static str,
+    /// Bounds what a review takes in memory once decoded, which its length alone does not.
+    most_values: usize,
+}
+
 macro_rules! route {
-    ($path:literal, $kind:literal, $most_values:expr, $judge:path) => {
-        Route {
-            path: $path,
-            kind: $kind,
-            most_values: $most_values,
-            judge: |body, settings| judge(body, settings, $judge),
-        }
+    ($path:literal, $kind:expr, $judge:path) => {
+        Route { path: $path, kind: $kind, judge: |body, settings| judge(body, settings, $judge) }
     };
 }
 
-/// For kinds that are read through a view: room for 100 containers of 1,000 variables, and half as much again.
-const VIEWED: usize = 500_000;
-/// For kinds that are decoded whole.
-const DECODED: usize = 30_000;
+/// Read through a view: there is room for 100 containers of 1,000 variables, and half as much again.
+const fn viewed(api_version: &'static str, name: &'static str) -> Kind {
+    Kind { api_version, name, most_values: 500_000 }
+}
+
+/// Rollcall's own, which are decoded whole.
+const fn decoded(name: &'static str) -> Kind {
+    Kind { api_version: API_VERSION, name, most_values: 30_000 }
+}
+
+const POD: Kind = viewed("v1", "Pod");
+const SET: Kind = viewed("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet");
+const DISAGGREGATED: Kind = viewed("disaggregatedset.x-k8s.io/v1", "DisaggregatedSet");
 
 /// A kind's mutator comes before its validator, as in the API server.
+#[rustfmt::skip]
 pub static ROUTES: &[Route] = &[
-    route!("/mutate--v1-pod", "Pod", VIEWED, pod::mutate),
-    route!("/validate--v1-pod", "Pod", VIEWED, pod::validate),
-    route!("/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset", "LeaderWorkerSet", VIEWED, set::default),
-    route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", "LeaderWorkerSet", VIEWED, set::validate),
-    route!(
-        "/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset",
-        "DisaggregatedSet",
-        VIEWED,
-        set::validate_disaggregated
-    ),
-    route!("/validate-rollcall-dev-v1alpha1-mpijob", "MPIJob", DECODED, own::validate::<MPIJob>),
-    route!(
-        "/validate-rollcall-dev-v1alpha1-sparkhistoryserver",
-        "SparkHistoryServer",
-        DECODED,
-        own::validate::<SparkHistoryServer>
-    ),
-    route!(
-        "/validate-rollcall-dev-v1alpha1-clusterpipeline",
-        "ClusterPipeline",
-        DECODED,
-        own::validate::<ClusterPipeline>
-    ),
+    route!("/mutate--v1-pod", POD, pod::mutate),
+    route!("/validate--v1-pod", POD, pod::validate),
+    route!("/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, set::default),
+    route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, set::validate),
+    route!("/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset", DISAGGREGATED, set::validate_disaggregated),
+    route!("/validate-rollcall-dev-v1alpha1-mpijob", decoded("MPIJob"), own::validate::<MPIJob>),
+    route!("/validate-rollcall-dev-v1alpha1-sparkhistoryserver", decoded("SparkHistoryServer"), own::validate::<SparkHistoryServer>),
+    route!("/validate-rollcall-dev-v1alpha1-clusterpipeline", decoded("ClusterPipeline"), own::validate::<ClusterPipeline>),
 ];
 
 /// A CREATE or an UPDATE, as a mutator or validator sees it.
@@ -137,15 +132,14 @@ impl Route {
         let body = str::from_utf8(body).map_err(|error| NotAReview(error.to_string()))?;
         let body = body.strip_prefix('\u{feff}').unwrap_or(body);
 
+        let Kind { name: kind, most_values, .. } = self.kind;
         let is_value = |byte: &u8| matches!(byte, b'{' | b',');
-        let (code, message) = if body.len() > self.most_values
-            && body.bytes().filter(is_value).count() > self.most_values
-        {
-            (413, format!("this {} has more than {} fields and items: make it smaller", self.kind, self.most_values))
+        let (code, message) = if body.len() > most_values && body.bytes().filter(is_value).count() > most_values {
+            (413, format!("this {kind} has more than {most_values} fields and items: make it smaller"))
         } else {
             match catch_unwind(AssertUnwindSafe(|| (self.judge)(body, settings))) {
                 Ok(Ok(judged)) => return Ok(judged),
-                Ok(Err(error)) => (400, format!("cannot read this {}: {error}", self.kind)),
+                Ok(Err(error)) => (400, format!("cannot read this {kind}: {error}")),
                 Err(_) => (500, "Rollcall failed on this object, which is a bug: its log says where".to_owned()),
             }
         };
@@ -220,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_panic_is_a_denial_that_keeps_the_uid() {
-        let route = Route { path: "/", kind: "Pod", most_values: VIEWED, judge: |_, _| panic!("a bug") };
+        let route = Route { path: "/", kind: POD, judge: |_, _| panic!("a bug") };
         let judged =
             route.review(br#"{"request": {"uid": "u", "operation": "CREATE"}}"#, &Settings::default()).unwrap();
         assert_eq!(judged.outcome(), Outcome::Panicked);

@@ -5,7 +5,7 @@
 
 use super::Verdict;
 use crate::pod::Text;
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine, engine::general_purpose};
 use serde::{Deserialize, Serialize};
 
 #[derive(Deserialize)]
@@ -88,9 +88,16 @@ impl Review<'_, Text<'_>> {
             json.truncate(json.len().saturating_sub("}}".len()));
             json.reserve_exact(patch.len().div_ceil(3) * 4 + 40);
             json.push_str(r#","patchType":"JSONPatch","patch":""#);
-            BASE64_STANDARD.encode_string(patch, &mut json);
+            base64().encode_string(patch, &mut json);
             json.push_str(r#""}}"#);
         }
         json.into_bytes()
+    }
+}
+
+fn base64() -> impl Engine {
+    cfg_select! {
+        any(target_arch = "x86_64", target_arch = "aarch64") => { base64::engine::Simd::standard(general_purpose::PAD) }
+        _ => { general_purpose::STANDARD }
     }
 }

@@ -33,7 +33,7 @@ pub fn inject<'v>(
     let defaults = defaults.filter(|default| container.variable(default.name).is_none());
     let list = slot.pointer("env");
     let Some(own) = container.env.as_deref().filter(|own| !own.is_empty()) else {
-        return patch.add(&list, &forced.iter().chain(defaults).collect::<Vec<_>>());
+        return patch.add_variable_list(&list, forced.iter().chain(defaults));
     };
 
     let in_place = forced.iter().zip(own).take_while(|(wanted, found)| {
@@ -47,6 +47,6 @@ pub fn inject<'v>(
         }
     }
     for (position, wanted) in forced.iter().chain(defaults).enumerate().skip(in_place) {
-        patch.add(&format!("{list}/{position}"), wanted);
+        patch.add_variable(&[&list, "/", itoa::Buffer::new().format(position)].concat(), wanted);
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! Building a tree of values first would cost more than reading the pod did.
 
+use super::env::Var;
 use serde::Serialize;
 use serde_json::Value;
 
 /// The largest patch that Rollcall sends.
 const LIMIT: usize = 1 << 20;
+/// Most patches fit this without growing.
+const USUAL: usize = 8 << 10;
 
 #[derive(Debug, Default)]
 pub struct Patch {
@@ -23,11 +26,23 @@ pub struct Misfit(String);
 impl Patch {
     /// Sets a member of a map, or inserts before a position of a list.
     pub fn add(&mut self, pointer: &str, value: &(impl Serialize + ?Sized)) {
-        if self.begin(br#"{"op":"add","path":"#, pointer) {
-            self.json.extend_from_slice(br#","value":"#);
-            self.write(value);
-            self.json.push(b'}');
-        }
+        self.add_with(pointer, |patch| patch.write(value));
+    }
+
+    /// Like [`add`](Self::add), but quicker: variables are most of a patch, and a host list can be long.
+    pub fn add_variable(&mut self, pointer: &str, variable: &Var<'_>) {
+        self.add_with(pointer, |patch| patch.write_variable(variable));
+    }
+
+    pub fn add_variable_list<'v>(&mut self, pointer: &str, variables: impl Iterator<Item = &'v Var<'v>>) {
+        self.add_with(pointer, |patch| {
+            patch.json.push(b'[');
+            for (position, variable) in variables.enumerate() {
+                patch.json.extend((position > 0).then_some(b','));
+                patch.write_variable(variable);
+            }
+            patch.json.push(b']');
+        });
     }
 
     pub fn remove(&mut self, pointer: &str) {
@@ -99,16 +114,42 @@ impl Patch {
         missing
     }
 
+    fn add_with(&mut self, pointer: &str, write_value: impl FnOnce(&mut Self)) {
+        if self.begin(br#"{"op":"add","path":"#, pointer) {
+            self.json.extend_from_slice(br#","value":"#);
+            write_value(self);
+            self.json.push(b'}');
+        }
+    }
+
     fn begin(&mut self, operation: &[u8], pointer: &str) -> bool {
         if self.is_too_large() {
             return false;
         }
         let separator = if self.json.is_empty() { b'[' } else { b',' };
-        self.json.reserve(1024);
+        self.json.reserve(if self.json.is_empty() { USUAL } else { 0 });
         self.json.push(separator);
         self.json.extend_from_slice(operation);
-        self.write(pointer);
+        self.write_text(pointer);
         true
+    }
+
+    fn write_variable(&mut self, variable: &Var<'_>) {
+        self.json.extend_from_slice(br#"{"name":"#);
+        self.write_text(variable.name);
+        self.json.extend_from_slice(br#","value":"#);
+        self.write_text(&variable.value);
+        self.json.push(b'}');
+    }
+
+    fn write_text(&mut self, text: &str) {
+        // With no early exit, the compiler checks many bytes at a time. Serde takes them one by one.
+        if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+            return self.write(text);
+        }
+        self.json.push(b'"');
+        self.json.extend_from_slice(text.as_bytes());
+        self.json.push(b'"');
     }
 
     fn write(&mut self, value: &(impl Serialize + ?Sized)) {
@@ -133,5 +174,15 @@ mod tests {
         let mut object = json!({});
         patch.apply(&mut object).unwrap();
         assert_eq!(object, json!({"map": {"a/b~c": "\\", "\"\n": "\\"}, "list": [1, 2]}));
+    }
+
+    #[test]
+    fn any_character_survives_in_a_variable() {
+        let variables: Vec<_> =
+            ('\0'..='\u{100}').map(|character| crate::pod::env::var("A", format!("a{character}"))).collect();
+        let (mut patch, mut object) = (Patch::default(), json!({}));
+        patch.add_variable_list("/env", variables.iter());
+        patch.apply(&mut object).unwrap();
+        assert_eq!(object, json!({"env": variables}));
     }
 }

@@ -169,7 +169,7 @@ impl Slot {
     /// The JSON pointer to one of the container's fields.
     pub fn pointer(self, field: &str) -> String {
         let (list, position) = self.parts();
-        format!("/spec/{list}/{position}/{field}")
+        ["/spec/", list, "/", itoa::Buffer::new().format(position), "/", field].concat()
     }
 }
 

@@ -52,7 +52,7 @@ impl Preview<'_> {
     fn report(&self, mut request: Value) -> Result<Option<Report>, Unreadable> {
         let subject = if request["object"].is_null() { &request["oldObject"] } else { &request["object"] };
         let kind = text(&subject["kind"]).or(text(&request["kind"]["kind"])).unwrap_or_default().to_owned();
-        let routes: Vec<_> = routes(&kind, text(&subject["apiVersion"])).collect();
+        let routes = routes(&kind, text(&subject["apiVersion"]))?;
         if routes.is_empty() {
             return Ok(None);
         }
@@ -139,7 +139,7 @@ impl Preview<'_> {
                 problem: format!("over {MOST_PODS} pods cannot be listed: leave out --all and --output"),
             });
         }
-        let routes: Vec<_> = routes("Pod", None).collect();
+        let routes = routes("Pod", None)?;
         let mut rows = Vec::new();
         for pod in indices.into_iter().filter_map(|index| set.pod(0, index)) {
             let mut request =
@@ -193,13 +193,22 @@ fn unreadable(error: impl std::error::Error) -> Unreadable {
     Unreadable { path: String::new(), problem: error.to_string() }
 }
 
-/// Other projects have an MPIJob too, so the group must match. A route's path holds it.
-fn routes(kind: &str, api_version: Option<&str>) -> impl Iterator<Item = &'static Route> {
-    let group = api_version
-        .map(|version| format!("-{}-", version.rsplit_once('/').map_or("", |(group, _)| group).replace('.', "-")));
-    ROUTES
-        .iter()
-        .filter(move |route| route.kind == kind && group.as_ref().is_none_or(|group| route.path.contains(group)))
+/// The routes for a kind, of which there are none when it is not Rollcall's to judge.
+fn routes(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, Unreadable> {
+    let routes: Vec<_> = ROUTES.iter().filter(|route| route.kind.name.eq_ignore_ascii_case(kind)).collect();
+    let Some(ours) = routes.first().map(|route| &route.kind) else { return Ok(routes) };
+    let unreadable = |field: &str, right: &str| Unreadable {
+        path: format!("request.object.{field}"),
+        problem: format!("did you mean {right}?"),
+    };
+    match api_version.unwrap_or(ours.api_version) {
+        // Kubeflow has a kind of this name too.
+        other if kind == "MPIJob" && other.starts_with("kubeflow.org/") => Ok(Vec::new()),
+        // Skipping a typo would look like success.
+        other if other != ours.api_version => Err(unreadable("apiVersion", ours.api_version)),
+        _ if kind != ours.name => Err(unreadable("kind", ours.name)),
+        _ => Ok(routes),
+    }
 }
 
 /// The request that the document holds, or that applying it would cause.

@@ -107,6 +107,14 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
             format!("---\n---\n{torchrun}---\n{}", torchrun.replace("frameworks: torch", "slots: 8")),
             "standard input:35: ",
         ),
+        (
+            torchrun.replace("x-k8s.io", "sigs.k8s.io"),
+            "standard input:2: apiVersion: did you mean leaderworkerset.x-k8s.io/v1?",
+        ),
+        (
+            torchrun.replace("LeaderWorkerSet", "LeaderworkerSet"),
+            "standard input:3: kind: did you mean LeaderWorkerSet?",
+        ),
         (torchrun.replace("gpu: 8", "gpu: lots"), "standard input:20: "),
         (torchrun.replace("    size", "\tsize"), "standard input:8: "),
         ("\n\njust text".to_owned(), "standard input:3: this is not a Kubernetes object"),
