@@ -21,6 +21,7 @@ fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     std::thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
+                rustix::process::nice(19).unwrap();
                 std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|at| *at < count).for_each(&work)
             });
         }
@@ -60,6 +61,7 @@ struct Bench {
 impl Bench {
     fn start() -> Self {
         let plane = ControlPlane::start();
+        plane.step_back();
         for component in ["mpijob", "group"] {
             plane.api.cluster().create(&load(&format!("manifests/components/{component}/rbac.yaml"))[1]);
         }

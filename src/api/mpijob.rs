@@ -11,7 +11,7 @@ use crate::{
     settings::ControllerName,
 };
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use kube::{CustomResource, ResourceExt};
+use kube::{CustomResource, ResourceExt, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -25,6 +25,7 @@ const ALWAYS_MUTABLE: [&str; 4] = ["numWorkers", "suspend", "ttlSecondsAfterFini
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "MPIJob", namespaced, status = "MPIJobStatus")]
 #[kube(doc = "Runs mpirun once in a launcher pod, over a set of worker pods.")]
+#[kube(validation = Rule::new("size(self.metadata.name) <= 45").message("the name must have at most 45 characters"))]
 #[kube(scale(
     spec_replicas_path = ".spec.numWorkers",
     status_replicas_path = ".status.workers",

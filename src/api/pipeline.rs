@@ -2,7 +2,7 @@
 
 use super::{Checked, Progress};
 use crate::{findings::Findings, names, pod::Quantity, settings::ControllerName};
-use kube::{CustomResource, ResourceExt};
+use kube::{CustomResource, ResourceExt, core::Rule};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ pub const JENKINS: &str = "jenkins";
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "ClusterPipeline", status = "ClusterPipelineStatus")]
 #[kube(doc = "Switches a Jenkins for the whole cluster on or off. The one object is named cluster.")]
-#[kube(validation = kube::core::Rule::new("self.metadata.name == 'cluster'").message("the one ClusterPipeline is named cluster"))]
+#[kube(validation = Rule::new("self.metadata.name == 'cluster'").message("the one ClusterPipeline is named cluster"))]
 #[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]
 #[kube(printcolumn = r#"{"name": "GitHub", "type": "string", "jsonPath": ".status.githubHost"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]

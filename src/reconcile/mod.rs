@@ -46,6 +46,9 @@ impl Controllers {
         }
         let (runtime, stopped) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, stop.clone());
         let thread = thread::Builder::new().name("controllers".to_owned()).spawn(move || {
+            // On Linux this concerns the thread alone, and what it starts: on a shared core, admission goes first.
+            #[cfg(target_os = "linux")]
+            let _ = rustix::process::nice(10);
             runtime.block_on(self.run(&stopped));
             runtime.shutdown_background();
         })?;

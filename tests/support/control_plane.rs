@@ -15,7 +15,7 @@ pub struct ControlPlane {
     pub webhook: Rollcall,
     api_server: Option<Process>,
     api_server_command: Command,
-    _others: Vec<Process>,
+    others: Vec<Process>,
     state: Certs,
 }
 
@@ -88,13 +88,24 @@ impl ControlPlane {
         // It has no cluster and reconciles nothing: naming the controllers only spares the warning that they are off.
         let webhook =
             Rollcall::start(&["--agent-image", AGENT_IMAGE, "--controllers=mpijob,group,spark-history,pipeline"]);
-        let mut plane = Self { api, webhook, api_server: None, api_server_command, _others: Vec::new(), state };
+        let mut plane = Self { api, webhook, api_server: None, api_server_command, others: Vec::new(), state };
         plane.start_api_server();
         // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
         plane.install();
         others.extend([Process::start(&mut manager), Process::start(&mut scheduler)]);
-        plane._others = others;
+        plane.others = others;
         plane
+    }
+
+    /// Lets anything else on this machine run first, as if the control plane had machines of its own.
+    pub fn step_back(&self) {
+        for process in self.others.iter().chain(&self.api_server) {
+            super::Output::of(
+                Command::new("chrt").args(["--all-tasks", "--idle", "--pid", "0", &process.id().to_string()]),
+                "",
+            )
+            .success();
+        }
     }
 
     pub fn stop_api_server(&mut self) {

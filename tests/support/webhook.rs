@@ -98,7 +98,7 @@ impl Rollcall {
         let (_, metrics) = self.get_admin("/metrics");
         let lines =
             metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
-        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+        lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).fold(0.0, |sum, value| sum + value)
     }
 
     /// Sends a review, checks the reply against the protocol, and applies its patch.

@@ -147,7 +147,9 @@ impl<'a> Run<'a> {
         objects.extend([objects::service(job), objects::workers(job)?].map(Wanted::maintained));
 
         let waiting = self.members.waiting("ready", |pod| pod.is_ready).filter(|_| self.launcher.is_none());
-        if waiting.is_none() {
+        if self.launcher.is_some() {
+            objects.push(Wanted::kept(Kind::JOB, &launcher::name(name)));
+        } else if waiting.is_none() {
             objects.push(Wanted { policy: Policy::Once, json: objects::launcher(job, agent_image)? });
         }
         let launchers: Vec<_> =
