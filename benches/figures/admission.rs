@@ -41,7 +41,8 @@ pub fn three_reviews() {
     targets.extend(peer().map(|peer| ("peer", peer)));
 
     println!(
-        "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio |\n|---|---|--:|--:|--:|--:|--:|--:|"
+        "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio \
+         |\n|---|---|--:|--:|--:|--:|--:|--:|"
     );
     let mut products = vec![1.0; targets.len()];
     for review in REVIEWS {

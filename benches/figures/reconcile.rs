@@ -115,7 +115,8 @@ impl Bench {
 
 pub fn jobs() {
     println!(
-        "| jobs | settled after s | requests a job | CPU s | peak MiB | p99 idle ms | p99 in churn ms | p99 of a bystander ms |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| jobs | settled after s | requests a job | CPU s | peak MiB | p99 idle ms | p99 in churn ms | p99 of a \
+         bystander ms |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     let mut totals = Vec::new();
     for jobs in [100, 1000] {
@@ -148,7 +149,14 @@ pub fn jobs() {
         until("a pass over every job", || passes(&restarted), |passes| *passes >= jobs as f64);
         let (writes, memory) =
             (restarted.metric(&["rollcall_api_writes_total"]), Process::memory_of(restarted.process.id(), "VmHWM"));
-        totals.push((requests, cpu, format!("{jobs} jobs: {at_rest} requests at rest; a new process wrote {writes} times and peaked at {memory:.1} MiB")));
+        totals.push((
+            requests,
+            cpu,
+            format!(
+                "{jobs} jobs: {at_rest} requests at rest; a new process wrote {writes} times and peaked at \
+                {memory:.1} MiB"
+            ),
+        ));
     }
     println!(
         "\nTen times the jobs took {:.1} times the requests and {:.1} times the CPU.",

@@ -58,8 +58,10 @@ pub static ROUTES: &[Route] = &[
     route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, set::validate),
     route!("/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset", DISAGGREGATED, set::validate_disaggregated),
     route!("/validate-rollcall-dev-v1alpha1-mpijob", decoded("MPIJob"), own::validate::<MPIJob>),
-    route!("/validate-rollcall-dev-v1alpha1-sparkhistoryserver", decoded("SparkHistoryServer"), own::validate::<SparkHistoryServer>),
-    route!("/validate-rollcall-dev-v1alpha1-clusterpipeline", decoded("ClusterPipeline"), own::validate::<ClusterPipeline>),
+    route!("/validate-rollcall-dev-v1alpha1-sparkhistoryserver", decoded("SparkHistoryServer"),
+        own::validate::<SparkHistoryServer>),
+    route!("/validate-rollcall-dev-v1alpha1-clusterpipeline", decoded("ClusterPipeline"),
+        own::validate::<ClusterPipeline>),
 ];
 
 /// A CREATE or an UPDATE, as a mutator or validator sees it.
@@ -180,7 +182,9 @@ fn judge<'a, O: Deserialize<'a>>(
         Verdict { patch, denial: None, warnings }
     } else {
         // Only the fields' names: their values are the object's, and can be secrets.
-        tracing::info!(?namespace, ?name, fields = ?faults.iter().map(|fault| &fault.field).collect::<Vec<_>>(), "denied");
+        tracing::info!(
+            ?namespace, ?name, fields = ?faults.iter().map(|fault| &fault.field).collect::<Vec<_>>(), "denied"
+        );
         let denial = Denial { code: 403, reasons: faults.iter().map(ToString::to_string).collect() };
         Verdict { patch: Patch::default(), denial: Some(denial), warnings }
     };

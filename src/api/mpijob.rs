@@ -11,7 +11,7 @@ use crate::{
     settings::ControllerName,
 };
 use k8s_openapi::api::core::v1::PodTemplateSpec;
-use kube::{CustomResource, ResourceExt, core::Rule};
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

@@ -2,7 +2,7 @@
 
 use super::{Checked, Progress};
 use crate::{findings::Findings, names, pod::Quantity, settings::ControllerName};
-use kube::{CustomResource, ResourceExt, core::Rule};
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

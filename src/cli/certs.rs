@@ -34,7 +34,8 @@ pub struct Args {
 enum Error {
     #[error("cannot {action} {}: {source}", path.display())]
     File { action: &'static str, path: PathBuf, source: io::Error },
-    #[error("cannot sign with the CA in {}: {problem}; restore ca.crt and ca.key, or remove both for a new CA", dir.display())]
+    #[error("cannot sign with the CA in {}: {problem}; restore ca.crt and ca.key, or remove both for a new CA",
+        dir.display())]
     Ca { dir: PathBuf, problem: String },
     #[error("cannot make a certificate: {0}")]
     Generate(#[from] rcgen::Error),

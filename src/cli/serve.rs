@@ -39,11 +39,13 @@ pub struct Args {
     #[arg(long, env = "ROLLCALL_CONTROLLERS", value_name = "NAME", value_delimiter = ',')]
     controllers: Vec<ControllerName>,
     /// Where the controllers watch. Repeatable [default: all]
-    #[arg(long, env = "ROLLCALL_WATCH_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    #[arg(long, env = "ROLLCALL_WATCH_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',',
+        value_parser = namespace)]
     watch_namespace: Vec<String>,
     /// Run the controllers only while holding the Lease "rollcall" in this pod's namespace
     #[arg(long, env = "ROLLCALL_LEADER_ELECT", value_parser = BoolishValueParser::new())]
-    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false, action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false,
+        action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true)]
     leader_elect: bool,
     /// The image that delivers the agent to MPI launchers: this deployment's own
     #[arg(long, env = "ROLLCALL_AGENT_IMAGE", value_name = "IMAGE")]

@@ -162,7 +162,8 @@ fn parse_ordinal<'a>(name: &'a str, is_leader: bool, findings: &mut Findings) ->
     let problem = match names::split_ordinal(name) {
         None => "does not end in a 32-bit ordinal: name the pod <name>-<number>, as a StatefulSet does",
         Some((_, 0)) if !is_leader => {
-            "has the leader's ordinal, 0: start the workers at 1 (spec.ordinals.start), or label this pod worker-index=0"
+            "has the leader's ordinal, 0: start the workers at 1 (spec.ordinals.start), or label this pod \
+             worker-index=0"
         }
         found => return found,
     };

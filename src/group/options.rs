@@ -46,7 +46,8 @@ impl<'a> Options<'a> {
                 }
                 (keys::CONFIG_HASH, _) => {}
                 _ => findings.warn(format_args!(
-                    "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology and files"
+                    "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology and \
+                     files"
                 )),
             }
         }

@@ -49,7 +49,9 @@ impl Server {
         let webhook = listen::Listener::bind("--listen", config.listen, routes, Some(certificates.clone()))?;
         let routes = admin::routes(registry, leaving.clone());
         let admin = listen::Listener::bind("--admin-listen", config.admin_listen, routes, None)?;
-        tracing::info!(webhook = %webhook.address, admin = %admin.address, version = env!("CARGO_PKG_VERSION"), "listening");
+        tracing::info!(
+            webhook = %webhook.address, admin = %admin.address, version = env!("CARGO_PKG_VERSION"), "listening"
+        );
         Ok(Self { webhook, admin, certificates, leaving })
     }
 

@@ -86,7 +86,9 @@ impl Files {
             x509_parser::parse_x509_certificate(leaf).map_err(|error| certificate.malformed("certificate", error))?;
         let validity = leaf.validity().clone();
         if !validity.is_valid() {
-            tracing::warn!(from = %validity.not_before, until = %validity.not_after, "the certificate is not valid now");
+            tracing::warn!(
+                from = %validity.not_before, until = %validity.not_after, "the certificate is not valid now"
+            );
         }
 
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

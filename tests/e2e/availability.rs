@@ -21,7 +21,11 @@ fn under_load(ns: &Namespace, work: impl FnOnce()) {
             scope.spawn(|| {
                 while !done.load(Relaxed) {
                     let index = created.fetch_add(1, Relaxed) as u32 + 1;
-                    let spec = json!({"spec": merged(template(IMAGE, SLEEP, json!({}))["spec"].take(), json!({"schedulerName": "none"}))});
+                    let spec = json!({
+                        "spec": merged(template(IMAGE, SLEEP, json!({}))["spec"].take(), json!({
+                            "schedulerName": "none",
+                        })),
+                    });
                     let pod = ns.create(&merged(pod(index, index + 1, json!({})), spec));
                     assert_eq!(label(&pod, "worker-index"), index.to_string());
                     ns.delete("Pod", name(&pod));

@@ -21,7 +21,10 @@ pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled'
     let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
     let volume = json!({"accessModes": modes, "capacity": size, "hostPath": {"path": state("events")}});
     API.cluster().create(&json!({"kind": "PersistentVolume", "metadata": {"generateName": "events-"}, "spec": volume}));
-    ns.create(&json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "spark-events"}, "spec": {"accessModes": modes, "resources": {"requests": size}}}));
+    ns.create(&json!({
+        "kind": "PersistentVolumeClaim", "metadata": {"name": "spark-events"},
+        "spec": {"accessModes": modes, "resources": {"requests": size}},
+    }));
 
     let smallest = json!({"readers": null, "cleaner": {"resources": {"limits": {"memory": "512Mi"}}}});
     ns.create(&merged(

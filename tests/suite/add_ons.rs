@@ -24,7 +24,8 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
             (memory, Some(heap))
         );
         let conf = format!(
-            "{CLEANER}={cleans}\nspark.history.fs.cleaner.maxAge=30d\nspark.history.fs.logDirectory=file:///var/spark-events/logs\n"
+            "{CLEANER}={cleans}\nspark.history.fs.cleaner.maxAge=30d\n\
+             spark.history.fs.logDirectory=file:///var/spark-events/logs\n"
         );
         assert_eq!(ns.file(&format!("history-{group}"), "spark-defaults.conf"), conf);
     }
@@ -35,7 +36,10 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
     controller.assert_at_rest(&ns, SPARK, "history");
 
     let before = pod("cleaner");
-    let s3 = json!({"bucket": "logs", "prefix": "/a b/", "endpoint": "http://store:9000", "region": "r1", "pathStyle": true, "credentialsSecret": "keys"});
+    let s3 = json!({
+        "bucket": "logs", "prefix": "/a b/", "endpoint": "http://store:9000", "region": "r1", "pathStyle": true,
+        "credentialsSecret": "keys",
+    });
     ns.patch(
         SPARK,
         "history",
@@ -46,7 +50,8 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
     assert_has(
         &ns.file("history-cleaner", "spark-defaults.conf"),
         &[
-            "spark.hadoop.fs.s3a.endpoint=http://store:9000\nspark.hadoop.fs.s3a.endpoint.region=r1\nspark.hadoop.fs.s3a.path.style.access=true\n",
+            "spark.hadoop.fs.s3a.endpoint=http://store:9000\nspark.hadoop.fs.s3a.endpoint.region=r1\n\
+             spark.hadoop.fs.s3a.path.style.access=true\n",
             "logDirectory=s3a://logs/a b\n",
         ],
     );

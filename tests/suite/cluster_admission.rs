@@ -104,7 +104,8 @@ fn kubectl_apply_shows_defaults_denials_and_warnings() {
     assert_has(&warned.stderr, &["Warning: workerTemplate: metadata.annotations[rollcall.dev/framework] is unknown"]);
     assert_eq!(ns.get("LeaderWorkerSet", "chat")["spec"]["networkConfig"]["subdomainPolicy"], "Shared");
 
-    let roles = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "n".repeat(35)},
+    let roles = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet",
+        "metadata": {"name": "n".repeat(35)},
         "spec": {"roles": [{"name": "prefill", "spec": set("", 2)["spec"]}]}});
     assert_has(&apply(&roles).stderr, &["spec.roles[0].name", "too long"]);
 }

@@ -20,8 +20,14 @@ fn hash(pod: &Value) -> &str {
 #[test]
 fn the_webhook_wires_the_leaders_default_container_once() {
     let webhook = &ControlPlane::shared().webhook;
-    let annotations = json!({"rollcall.dev/frameworks": "mpi,torch", "rollcall.dev/files": "t", "kubectl.kubernetes.io/default-container": "b"});
-    let spec = json!({"containers": [{"name": "a"}, {"name": "b"}], "initContainers": [{"name": "own"}], "serviceAccountName": "default", "serviceAccount": "default"});
+    let annotations = json!({
+        "rollcall.dev/frameworks": "mpi,torch", "rollcall.dev/files": "t",
+        "kubectl.kubernetes.io/default-container": "b",
+    });
+    let spec = json!({
+        "containers": [{"name": "a"}, {"name": "b"}], "initContainers": [{"name": "own"}],
+        "serviceAccountName": "default", "serviceAccount": "default",
+    });
     let leader = webhook.mutate(&merged(pod(0, 2, annotations.clone()), json!({"spec": spec}))).accepts();
     assert!(!webhook.mutate(&leader).patched);
 
@@ -77,7 +83,10 @@ fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
         ns.wait_gone("Pod", &format!("{leader}-1"));
     };
     let resize = |size: &str| {
-        let change = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}, "template": {"metadata": {"annotations": prefixed(json!({"size": size}))}}}});
+        let change = json!({
+            "spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
+                "template": {"metadata": {"annotations": prefixed(json!({"size": size}))}}},
+        });
         let generation = ns.patch("StatefulSet", "s", change)["metadata"]["generation"].take();
         ns.wait_for("StatefulSet", "s", |leaders| leaders["status"]["observedGeneration"] == generation);
     };
@@ -138,7 +147,12 @@ fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
     ns.wait_event("s-0", &["Warning", "template t is missing"]);
     assert!(ns.wait("ConfigMap", "s-0-files")["data"].is_null());
 
-    ns.create(&template_map("t", json!({"a.json": "{{ complete | tojson }}{% for m in members %} {{ m.name }}={{ m.ip }}{% endfor %}\n", "b": ""})));
+    ns.create(&template_map(
+        "t",
+        json!({
+            "a.json": "{{ complete | tojson }}{% for m in members %} {{ m.name }}={{ m.ip }}{% endfor %}\n", "b": "",
+        }),
+    ));
     ns.run_pod("s-0-1", "10.0.0.2");
     until_eq(|| ns.file("s-0-files", "a.json"), "false s-0= s-0-1=10.0.0.2\n");
     ns.run_pod("s-0", "10.0.0.1");

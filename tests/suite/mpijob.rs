@@ -178,7 +178,10 @@ fn an_account_replaced_by_a_strangers_loses_the_grant() {
 #[test]
 fn a_strangers_pod_with_a_workers_name_is_not_granted() {
     let (ns, _controller) = start("mpi-pod");
-    let disguise = json!({"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/controller": "mpijob", "rollcall.dev/job": "j", "rollcall.dev/role": "worker"});
+    let disguise = json!({
+        "app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/controller": "mpijob", "rollcall.dev/job": "j",
+        "rollcall.dev/role": "worker",
+    });
     ns.create(&merged(bare_pod("j-worker-1"), json!({"metadata": {"labels": disguise}})));
     ns.create(&mpijob("j", 2));
     ns.run_workers("j", 2);

@@ -84,7 +84,10 @@ fn multislice_numbers_the_subgroups_and_skips_an_excluded_leader() {
 #[test]
 fn colocation_attracts_without_repelling() {
     let leader = mutate(&pod(0, 2, json!({"rollcall.dev/colocate-topology": "rack"}))).accepts();
-    let selector = json!({"matchExpressions": [{"key": "leaderworkerset.sigs.k8s.io/group-key", "operator": "In", "values": [label(&leader, "group-key")]}]});
+    let selector = json!({
+        "matchExpressions": [{"key": "leaderworkerset.sigs.k8s.io/group-key", "operator": "In",
+            "values": [label(&leader, "group-key")]}],
+    });
     let terms = json!([{"labelSelector": selector, "topologyKey": "rack"}]);
     assert_eq!(
         leader["spec"]["affinity"],
@@ -109,7 +112,8 @@ fn volcano_gets_the_pod_group_once() {
 #[test]
 fn a_denial_lists_every_fault_with_its_value() {
     let annotations = json!({"size": "x", "subgroup-size": "2147483648", "rollcall.dev/ranks": "some",
-        "rollcall.dev/slots": "0", "rollcall.dev/frameworks": "torch,tensorflow", "rollcall.dev/colocate-topology": "a b"});
+        "rollcall.dev/slots": "0", "rollcall.dev/frameworks": "torch,tensorflow",
+        "rollcall.dev/colocate-topology": "a b"});
     for answer in [mutate(&pod(1, 2, annotations.clone())), Rollcall::shared().validate(&pod(1, 2, annotations))] {
         answer.rejects(&[
             r#"size]: "x""#,

@@ -58,11 +58,18 @@ fn manifests_are_read_as_people_save_them() {
     let forms: [Vec<u8>; 8] = [
         format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
         format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        format!("---\n# Source: chart/empty.yaml\n---\n\n---\n# Source: chart/set.yaml\n{plain}---\n{other}\n---\n...\n").into(),
+        format!(
+            "---\n# Source: chart/empty.yaml\n---\n\n---\n# Source: \
+            chart/set.yaml\n{plain}---\n{other}\n---\n...\n"
+        )
+        .into(),
         plain.replace("resources: *gpus", "resources: {<<: *gpus, requests: {cpu: 0.5}}").into(),
         format!("{other:#}\n{object:#}").replace("  ", "\t").into(),
         json!({"apiVersion": "v1", "kind": "List", "items": [other, stored]}).to_string().into(),
-        json!({"apiVersion": object["apiVersion"], "kind": "LeaderWorkerSetList", "items": [{"metadata": object["metadata"], "spec": object["spec"]}]}).to_string().into(),
+        json!({"apiVersion": object["apiVersion"], "kind": "LeaderWorkerSetList",
+            "items": [{"metadata": object["metadata"], "spec": object["spec"]}]})
+        .to_string()
+        .into(),
         merged(review(&object, None), json!({"request": {"namespace": "default"}})).to_string().into(),
     ];
     for form in forms {
@@ -74,7 +81,10 @@ fn manifests_are_read_as_people_save_them() {
 fn each_role_of_a_disaggregated_set_gets_a_table() {
     let roles =
         [("prefill", 1), ("decode", 2)].map(|(name, size)| json!({"name": name, "spec": set("", size)["spec"]}));
-    let set = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"}, "spec": {"roles": roles}});
+    let set = json!({
+        "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"},
+        "spec": {"roles": roles},
+    });
     assert_has(
         &preview(&["-"], set.to_string()).success(),
         &["role prefill: 1 group of 1 pod", "chat-0-xxxxxxxx-decode-0-1"],
@@ -181,12 +191,12 @@ fn rollcalls_own_kinds_are_judged() {
 
 #[test]
 fn a_template_that_overflows_the_engines_stack_ends_only_the_renderer() {
-    let nested = "{% set n = new_namespace(v=0) %}{% for i in range(6000) %}{% set n.v = [[[[[[[[[[[[[[[[n.v]]]]]]]]]]]]]]]] %}{% endfor %}";
+    let nested = "{% set n = new_namespace(v=0) %}{% for i in range(6000) %}{% set n.v = \
+        [[[[[[[[[[[[[[[[n.v]]]]]]]]]]]]]]]] %}{% endfor %}";
     let output = preview(
         &["-"],
         example("rank-table.yaml").replace("{{ complete | tojson }}", &format!("{nested}{{{{ n.v }}}}")),
     );
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_has(&output.stdout, &["template rank-table, key ranks.json"]);
-    println!("{}", &output.stdout[..200]);
 }

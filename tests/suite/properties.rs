@@ -15,7 +15,10 @@ fn containers(count: std::ops::Range<usize>, may_be_sidecar: bool) -> impl Strat
     vec((variables(), any::<bool>(), any::<bool>()), count).prop_map(move |containers| {
         let container = |(env, tpu, sidecar): (Value, bool, bool)| {
             let policy = (sidecar && may_be_sidecar).then_some("Always");
-            json!({"name": "c", "env": env, "restartPolicy": policy, "resources": {"limits": {"google.com/tpu": u8::from(tpu)}}})
+            json!({
+                "name": "c", "env": env, "restartPolicy": policy,
+                "resources": {"limits": {"google.com/tpu": u8::from(tpu)}},
+            })
         };
         containers.into_iter().map(container).collect()
     })
@@ -27,20 +30,26 @@ prop_compose! {
         width in option::of(1..6_u32),
         policy in select(&["LeaderWorker", "LeaderExcluded"]),
         leader_has_tpus in any::<bool>(),
-        placement in select(&["exclusive-topology", "subgroup-exclusive-topology", "rollcall.dev/colocate-topology", "example.com/none"]),
-        affinity in select(vec![json!(null), json!({}), json!({"podAffinity": {}}), json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": []}})]),
+        placement in select(&["exclusive-topology", "subgroup-exclusive-topology", "rollcall.dev/colocate-topology",
+            "example.com/none"]),
+        affinity in select(vec![json!(null), json!({}), json!({"podAffinity": {}}), json!({
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": []},
+        })]),
         ranks in select(&["all", "workers"]),
         regular in containers(1..4, false),
         init in containers(0..3, true),
     ) -> Vec<Value> {
         let annotations = json!({
             "subgroup-size": width.map(|width| width.to_string()), "subgroup-policy-type": policy, placement: "rack",
-            "leader-requests-tpus": leader_has_tpus.to_string(), "rollcall.dev/ranks": ranks, "rollcall.dev/frameworks": "torch,multislice",
+            "leader-requests-tpus": leader_has_tpus.to_string(), "rollcall.dev/ranks": ranks,
+            "rollcall.dev/frameworks": "torch,multislice",
         });
         let member = |index| {
             let mut pod = pod(index, size, annotations.clone());
             if index > 0 || leader_has_tpus {
-                pod["spec"] = json!({"subdomain": "chat", "containers": regular, "initContainers": init, "affinity": affinity});
+                pod["spec"] = json!({
+                    "subdomain": "chat", "containers": regular, "initContainers": init, "affinity": affinity,
+                });
             }
             pod
         };
@@ -53,14 +62,16 @@ fn all_containers(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(7), failure_persistence: None,
+        ..ProptestConfig::default() })]
 
     #[test]
     fn a_patch_applies_keeps_the_users_variables_and_is_the_last(pods in group()) {
         for pod in pods {
             let admitted = Rollcall::shared().mutate(&pod).accepts();
             for (before, after) in all_containers(&pod).zip(all_containers(&admitted)) {
-                let own: Vec<_> = list(&before["env"]).iter().filter(|entry| !text(&entry["name"]).starts_with("LWS_")).cloned().collect();
+                let is_own = |entry: &&Value| !text(&entry["name"]).starts_with("LWS_");
+                let own: Vec<_> = list(&before["env"]).iter().filter(is_own).cloned().collect();
                 prop_assert!(list(&after["env"]).ends_with(&own));
                 prop_assert_eq!(env(after, "LWS_WORKER_INDEX"), Some(label(&admitted, "worker-index")));
             }
@@ -74,15 +85,19 @@ proptest! {
         let pods: Vec<_> = pods.iter().map(|pod| Rollcall::shared().mutate(pod).accepts()).collect();
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for pod in &pods {
-            let sidecars = list(&pod["spec"]["initContainers"]).iter().filter(|container| container["restartPolicy"] == "Always");
-            for container in list(&pod["spec"]["containers"]).iter().chain(sidecars).filter(|container| env(container, "TPU_WORKER_ID").is_some()) {
-                slices.entry(label(pod, "subgroup-index")).or_default().push((format!("{}.chat", name(pod)), container));
+            let init = list(&pod["spec"]["initContainers"]);
+            let sidecars = init.iter().filter(|container| container["restartPolicy"] == "Always");
+            for container in list(&pod["spec"]["containers"]).iter().chain(sidecars).filter(|container| env(container,
+                "TPU_WORKER_ID").is_some()) {
+                slices.entry(label(pod, "subgroup-index")).or_default().push((format!("{}.chat", name(pod)),
+                    container));
             }
         }
         for processes in slices.values() {
             // Each list is made from the processes that exist, so a missing or an invented host shows.
             let hosts: Vec<_> = processes.iter().map(|(host, _)| host.as_str()).collect();
-            let addresses: Vec<_> = processes.iter().map(|(host, container)| format!("{host}:{}", env(container, "TPU_PROCESS_PORT").unwrap())).collect();
+            let addresses: Vec<_> = processes.iter().map(|(host, container)| format!("{host}:{}",
+                env(container, "TPU_PROCESS_PORT").unwrap())).collect();
             prop_assert_eq!(addresses.iter().collect::<BTreeSet<_>>().len(), addresses.len());
             for (id, (_, container)) in processes.iter().enumerate() {
                 prop_assert_eq!(env(container, "TPU_WORKER_ID").unwrap(), id.to_string());
@@ -91,12 +106,15 @@ proptest! {
             }
         }
 
-        let numbered: Vec<_> = slices.values().filter(|processes| env(processes[0].1, "MEGASCALE_SLICE_ID").is_some()).collect();
-        let ids: BTreeSet<usize> = numbered.iter().map(|processes| env(processes[0].1, "MEGASCALE_SLICE_ID").unwrap().parse().unwrap()).collect();
+        let numbered: Vec<_> = slices.values().filter(|processes| env(processes[0].1,
+            "MEGASCALE_SLICE_ID").is_some()).collect();
+        let ids: BTreeSet<usize> = numbered.iter().map(|processes| env(processes[0].1,
+            "MEGASCALE_SLICE_ID").unwrap().parse().unwrap()).collect();
         prop_assert!(ids.into_iter().eq(0..numbered.len()));
         for (_, container) in numbered.iter().copied().flatten() {
             prop_assert_eq!(env(container, "MEGASCALE_NUM_SLICES").unwrap(), numbered.len().to_string());
-            prop_assert_eq!(env(container, "MEGASCALE_COORDINATOR_ADDRESS").unwrap(), format!("{}.serving", numbered[0][0].0));
+            prop_assert_eq!(env(container, "MEGASCALE_COORDINATOR_ADDRESS").unwrap(),
+                format!("{}.serving", numbered[0][0].0));
         }
     }
 }

@@ -14,7 +14,10 @@ fn with_templates(size: u32, leader: Value, worker: Value) -> Value {
 
 fn disaggregated(roles: &[(&str, &Value)]) -> Value {
     let roles: Vec<_> = roles.iter().map(|(name, set)| json!({"name": name, "spec": set["spec"]})).collect();
-    json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"}, "spec": {"roles": roles}})
+    json!({
+        "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"},
+        "spec": {"roles": roles},
+    })
 }
 
 #[test]
@@ -84,7 +87,8 @@ fn any_field_may_be_absent_and_any_number_extreme() {
     validate(&disaggregated(&[("a", &bare); 101])).rejects(&["at most 100"]);
 
     for number in [i32::MIN, i32::MAX] {
-        let spec = json!({"replicas": number, "leaderWorkerTemplate": {"size": number, "subGroupPolicy": {"subGroupSize": number}},
+        let spec = json!({"replicas": number,
+            "leaderWorkerTemplate": {"size": number, "subGroupPolicy": {"subGroupSize": number}},
             "rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": number, "maxUnavailable": "100%"}}});
         let extreme = merged(set("chat", 1), json!({"spec": spec}));
         validate(&extreme).rejects(&["spec.replicas"]);

@@ -123,8 +123,8 @@ impl ControlPlane {
     fn install(&self) {
         let ca = BASE64_STANDARD.encode(fs::read(self.webhook.certs.file("ca.crt")).unwrap());
         let files = "base/namespace base/webhooks components/mpijob/crd components/mpijob/rbac components/group/rbac \
-            components/spark-history/crd components/spark-history/rbac components/pipeline/crd components/pipeline/rbac \
-            components/pipeline/fence ../tests/fixtures/upstream-crds";
+            components/spark-history/crd components/spark-history/rbac components/pipeline/crd \
+            components/pipeline/rbac components/pipeline/fence ../tests/fixtures/upstream-crds";
         let mut objects: Vec<_> = files.split(' ').flat_map(|file| load(&format!("manifests/{file}.yaml"))).collect();
         // Each test binds just the role that it needs, so that one cannot make up for what another lacks.
         objects.retain(|object| object["kind"] != "ClusterRoleBinding");

@@ -9,11 +9,15 @@ pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
 
 pub fn mpijob(name: &str, workers: u32) -> Value {
     json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "MPIJob", "metadata": {"name": name},
-        "spec": {"numWorkers": workers, "launcherTemplate": template(json!({})), "workerTemplate": template(json!({}))}})
+        "spec": {"numWorkers": workers, "launcherTemplate": template(json!({})),
+            "workerTemplate": template(json!({}))}})
 }
 
 pub fn template_map(name: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {"rollcall.dev/template": "true"}}, "data": data})
+    json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {"name": name, "labels": {"rollcall.dev/template": "true"}}, "data": data,
+    })
 }
 
 pub fn condition<'a>(object: &'a Value, wanted: &str) -> &'a Value {
@@ -36,7 +40,8 @@ impl Namespace {
         let _ = self.try_create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
         let role = format!("rollcall-{controller}-controller");
         let _ = self.try_create(&json!({"kind": "RoleBinding", "metadata": {"name": role},
-            "roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
     }
 
     /// For the account `rollcall` of this namespace.
@@ -59,7 +64,10 @@ impl Namespace {
     }
 
     pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
-        let status = json!({"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": [{"type": "Ready", "status": "True"}]});
+        let status = json!({
+            "phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}],
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
         self.try_patch("Pod", &format!("{pod}/status"), json!({"status": status}))
     }
 
@@ -109,16 +117,16 @@ impl Namespace {
     /// The API server's own answer. An empty `name` asks about all objects of the resource.
     pub fn allows(&self, account: &str, verb: &str, resource: &str, name: &str) -> bool {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let asked = json!({"namespace": self.name, "verb": verb, "resource": resource, "subresource": subresource, "name": name});
+        let asked = json!({
+            "namespace": self.name, "verb": verb, "resource": resource, "subresource": subresource, "name": name,
+        });
         let user = if account.contains(':') {
             account.to_owned()
         } else {
             format!("system:serviceaccount:{}:{account}", self.name)
         };
-        self.api
-            .cluster()
-            .create(&json!({"kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": asked}}))["status"]
-            ["allowed"]
+        self.api.cluster().create(&json!({"kind": "SubjectAccessReview",
+                "spec": {"user": user, "resourceAttributes": asked}}))["status"]["allowed"]
             == true
     }
 

@@ -68,7 +68,7 @@ pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
     list(&container["env"]).iter().rev().find(|entry| entry["name"] == variable).map(|entry| text(&entry["value"]))
 }
 
-/// Polls until `attempt` succeeds. The limit, TEST_PATIENCE seconds, only ends a test that has failed, and so is generous.
+/// Polls until `attempt` succeeds. The limit, TEST_PATIENCE seconds, only ends a test that has failed.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let limit = std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap());

@@ -19,7 +19,9 @@ pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
 }
 
 pub fn template(annotations: Value) -> Value {
-    json!({"metadata": {"annotations": prefixed(annotations)}, "spec": {"containers": [{"name": "main", "image": IMAGE}]}})
+    json!({
+        "metadata": {"annotations": prefixed(annotations)}, "spec": {"containers": [{"name": "main", "image": IMAGE}]},
+    })
 }
 
 pub fn with_limits(mut template: Value, limits: Value) -> Value {
@@ -36,7 +38,10 @@ pub fn pod(index: u32, size: u32, annotations: Value) -> Value {
     let template = template(merged(json!({"size": size.to_string()}), annotations));
     merged(
         template,
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": prefixed(labels)}, "spec": {"subdomain": "chat"}}),
+        json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": prefixed(labels)},
+            "spec": {"subdomain": "chat"},
+        }),
     )
 }
 
@@ -48,8 +53,11 @@ pub fn set(name: &str, size: u32) -> Value {
 fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, template: Value) -> Value {
     let labels = prefixed(labels);
     json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "labels": labels}, "spec": {
-        "replicas": replicas, "serviceName": service, "podManagementPolicy": "Parallel", "selector": {"matchLabels": labels},
-        "template": merged(template, json!({"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 0}})),
+        "replicas": replicas, "serviceName": service, "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": labels},
+        "template": merged(template, json!({
+            "metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 0},
+        })),
     }})
 }
 
@@ -70,7 +78,10 @@ impl Namespace {
         let template = merged(template, json!({"metadata": {"annotations": annotations}}));
         let workers =
             stateful_set(name(&leader), label(&leader, "name"), size.parse::<u32>().unwrap() - 1, labels, template);
-        let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"], "controller": true});
+        let owner = json!({
+            "apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"],
+            "controller": true,
+        });
         self.wait_gone("StatefulSet", name(&leader));
         self.create(&merged(
             workers,

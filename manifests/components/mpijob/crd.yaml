@@ -174,6 +174,9 @@ spec:
         - spec
         title: MPIJob
         type: object
+        x-kubernetes-validations:
+        - message: the name must have at most 45 characters
+          rule: size(self.metadata.name) <= 45
     served: true
     storage: true
     subresources:

@@ -131,7 +131,8 @@ fn port<'a>(process: usize, (slot, container): (Slot, &'a Container<'a>), findin
         Some(_) => {
             let port = usual();
             findings.warn(format_args!(
-                "{slot}: {PORT} comes from valueFrom, which admission cannot read, so {ADDRESSES} says {port}: give it as a value"
+                "{slot}: {PORT} comes from valueFrom, which admission cannot read, so {ADDRESSES} says {port}: give \
+                 it as a value"
             ));
             port.into()
         }

@@ -145,8 +145,8 @@ fn check_slices(set: &Blueprint<'_>, layout: Layout, findings: &mut Findings) {
     let first = layout.slice(first_host, leader_has_tpus).len();
     if let Some(subgroups) = layout.subgroups.filter(|subgroups| subgroups.width.get() as usize != first) {
         findings.warn(format_args!(
-            "{} is {}, but the first TPU slice has {first} hosts: choose a size that fills each subgroup with pods that \
-             have TPUs",
+            "{} is {}, but the first TPU slice has {first} hosts: choose a size that fills each subgroup with pods \
+             that have TPUs",
             set.field(SUBGROUP_SIZE),
             subgroups.width
         ));

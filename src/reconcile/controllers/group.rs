@@ -101,7 +101,8 @@ fn plan_group(observed: &Observed<'_>) -> Option<Plan> {
 /// Why the leader's account must not be granted anything.
 fn account_obstacle(observed: &Observed<'_>, leader: &Member<'_>, pod: &PodFacts) -> Option<Objects> {
     if pod.account == "default" {
-        let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: delete the pod";
+        let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: \
+            delete the pod";
         return Some(Objects::Invalid(reason.to_owned()));
     }
     // The webhook chose this name without being able to look. The account may be a stranger's.

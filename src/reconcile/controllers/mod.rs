@@ -22,7 +22,8 @@ pub fn named(name: ControllerName) -> &'static Controller {
 /// The security contexts of a pod and of its container that pass the `restricted` Pod Security level.
 fn restricted(uid: u32) -> (Value, Value) {
     let pod = json!({
-        "runAsNonRoot": true, "runAsUser": uid, "runAsGroup": uid, "fsGroup": uid, "fsGroupChangePolicy": "OnRootMismatch",
+        "runAsNonRoot": true, "runAsUser": uid, "runAsGroup": uid, "fsGroup": uid,
+        "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
     });
     (pod, json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}}))
@@ -36,7 +37,8 @@ fn from_secret(variable: &str, secret: &str, key: &str) -> Value {
 fn cluster_role_binding(name: &str, role: &str, subject: Value) -> Value {
     json!({
         "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": name},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}, "subjects": [subject],
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": [subject],
     })
 }
 

@@ -52,7 +52,9 @@ mod tests {
 
     #[test]
     fn defaults_and_other_spellings_are_no_drift() {
-        let wanted = json!({"rules": [], "template": {"hostNetwork": false, "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}}});
+        let wanted = json!({
+            "rules": [], "template": {"hostNetwork": false, "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}},
+        });
         let live = json!({"added": 1, "template": {"resources": {"limits": {"cpu": "500m", "memory": "1Gi"}}}});
         assert!(covers(&live, &wanted));
     }

@@ -120,7 +120,10 @@ pub(super) async fn run(engine: &Engine<'_>, key: Key, mut memory: Memory) -> (K
             // What the API server or a validator says can quote the object, so it goes to the status and not here.
             let detail = if let Trouble::Passing(detail) = &trouble { detail } else { "see the object's events" };
             if memory.failures.is_power_of_two() || !matches!(trouble, Trouble::Passing(_)) && memory.failures == 0 {
-                tracing::warn!(controller, namespace = key.namespace, object = %key, reason = trouble.reason(), detail, "a reconcile failed");
+                tracing::warn!(
+                    controller, namespace = key.namespace, object = %key, reason = trouble.reason(), detail,
+                    "a reconcile failed"
+                );
             }
             let backoff = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(memory.failures)).min(LAST_RETRY);
             again = Some(again.map_or(backoff, |again| again.min(backoff)));

@@ -55,7 +55,10 @@ impl Pass<'_> {
         let mut merged: Vec<_> = conditions.iter().map(|fact| json!(self.condition(&root, fact))).collect();
         let is_new = |old: &&Value| conditions.iter().all(|fact| old["type"] != fact.r#type);
         merged.extend(items(&root["status"]["conditions"]).filter(is_new).cloned());
-        let mut patch = json!({"observedGeneration": root["metadata"]["generation"], "state": state, "message": message, "conditions": merged});
+        let mut patch = json!({
+            "observedGeneration": root["metadata"]["generation"], "state": state, "message": message,
+            "conditions": merged,
+        });
         for (field, value) in
             fields.as_object().into_iter().flatten().filter(|(_, value)| trouble.is_none() || !value.is_null())
         {
@@ -96,7 +99,8 @@ impl Pass<'_> {
         let event = json!({
             "metadata": {"generateName": format!("{}-", root.name)},
             "involvedObject": {
-                "apiVersion": root.kind.api_version, "kind": root.kind.name, "namespace": root.namespace, "name": root.name, "uid": self.root.uid,
+                "apiVersion": root.kind.api_version, "kind": root.kind.name, "namespace": root.namespace,
+                "name": root.name, "uid": self.root.uid,
             },
             "type": r#type, "reason": reason, "message": shorten(message.to_owned(), MESSAGE_LENGTH),
             "source": {"component": "rollcall"}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,

@@ -94,7 +94,13 @@ impl<'a> Watches<'a> {
                         "watching"
                     );
                     let cache = self.engine.cache.borrow();
-                    return self.all_roots(&cache, None).into_iter().chain(self.owners_of_grants(&cache)).collect();
+                    // A root that went while nobody was watching may have left a grant.
+                    let roles =
+                        cache.keys().filter(|(key, _)| key.kind == Kind::ROLE).filter_map(|(key, _)| cache.get(key));
+                    return roles
+                        .filter_map(|role| self.named_owner(role))
+                        .chain(self.all_roots(&cache, None))
+                        .collect();
                 }
             }
         }
@@ -130,21 +136,12 @@ impl<'a> Watches<'a> {
         keys.cloned().chain(singleton).collect()
     }
 
-    /// Some of these roots may have gone while nobody was watching.
-    fn owners_of_grants(&self, cache: &Cache) -> Vec<Key> {
-        let roots = || {
-            self.engine
-                .controller
-                .watches
-                .iter()
-                .filter(|watch| matches!(watch, Watch::Roots(..)))
-                .map(|watch| watch.kind())
-        };
-        let owner = |grant: &Key| {
-            let owner = cache.get(grant)?.owner.as_ref()?;
-            Some(Key::new(roots().find(|kind| kind.name == owner.kind)?, &grant.namespace, &owner.name))
-        };
-        cache.keys().filter(|(key, _)| key.kind == Kind::ROLE).filter_map(|(key, _)| owner(key)).collect()
+    /// The root that an object names as its owner, which may have gone or been replaced since.
+    fn named_owner(&self, object: &Object) -> Option<Key> {
+        let (controller, owner) = (self.engine.controller, object.owner.as_ref().filter(|_| object.is_managed)?);
+        let namespace = if controller.singleton.is_some() { "" } else { &object.key.namespace };
+        let mut candidates = controller.watches.iter().map(|watch| Key::new(watch.kind(), namespace, &owner.name));
+        candidates.find(|key| owner.is(key) && self.is_root(key))
     }
 
     fn concerned(&self, cache: &Cache, at: usize, object: &Rc<Object>) -> Vec<Key> {
@@ -152,7 +149,9 @@ impl<'a> Watches<'a> {
             return self.all_roots(cache, Some(&object.key.namespace));
         }
         let chain = std::iter::successors(Some(object), |object| cache.owner(object)).take(CHAIN);
-        chain.map(|object| &object.key).filter(|key| self.is_root(key)).cloned().collect()
+        let roots = chain.map(|object| &object.key).filter(|key| self.is_root(key)).cloned();
+        // A root also waits for what its predecessor left to go.
+        roots.chain(cache.owner(object).is_none().then(|| self.named_owner(object)).flatten()).collect()
     }
 
     fn log(&mut self, at: usize, error: &Error) {
@@ -166,7 +165,10 @@ impl<'a> Watches<'a> {
         };
         self.engine.metrics.watch_failed(controller, kind);
         if self.states[at].last_error != advice {
-            tracing::warn!(controller, namespace = self.namespace, %error, "cannot watch {kind}: {advice}; admission is not affected");
+            tracing::warn!(
+                controller, namespace = self.namespace, %error,
+                "cannot watch {kind}: {advice}; admission is not affected"
+            );
             advice.clone_into(&mut self.states[at].last_error);
         }
     }

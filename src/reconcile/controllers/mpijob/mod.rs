@@ -238,7 +238,10 @@ impl<'a> Run<'a> {
             Fact::new("Suspended", is_suspended, if is_suspended { "Suspended" } else { "NotSuspended" }, ""),
         ];
         let pods = || self.members.seats().iter().filter_map(Seat::pod);
-        let fields = json!({"workers": pods().count(), "readyWorkers": pods().filter(|pod| pod.is_ready).count(), "selector": objects::selector(self.job)});
+        let fields = json!({
+            "workers": pods().count(), "readyWorkers": pods().filter(|pod| pod.is_ready).count(),
+            "selector": objects::selector(self.job),
+        });
         Report { state, message, conditions, fields }
     }
 }
@@ -295,9 +298,9 @@ mod tests {
         let started = |seconds: i64| {
             plan(
                 &CONTROLLER,
-                &[job(
-                    json!({"spec": {"activeDeadlineSeconds": seconds}, "status": {"startTime": "2026-01-01T11:59:00Z"}}),
-                )],
+                &[job(json!({
+                    "spec": {"activeDeadlineSeconds": seconds}, "status": {"startTime": "2026-01-01T11:59:00Z"},
+                }))],
             )
         };
         assert_eq!(started(70).recheck, Some(Duration::from_secs(10)));

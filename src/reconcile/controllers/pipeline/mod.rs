@@ -102,7 +102,8 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
             Kind::DEPLOYMENT,
             json!({"spec": {
                 "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[LOCKED, SCRIPT])}}, "spec": pod(spec)},
+                "template": {"metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[LOCKED, SCRIPT])}},
+                    "spec": pod(spec)},
             }}),
         ),
     ];
@@ -148,7 +149,11 @@ fn pod(spec: &ClusterPipelineSpec) -> Value {
         None => json!({"name": "home", "emptyDir": {}}),
     };
     let (pod_security, container_security) = restricted(UID);
-    let login = |failures: u32| json!({"httpGet": {"path": "/login", "port": 8080}, "timeoutSeconds": 5, "failureThreshold": failures});
+    let login = |failures: u32| {
+        json!({
+            "httpGet": {"path": "/login", "port": 8080}, "timeoutSeconds": 5, "failureThreshold": failures,
+        })
+    };
     json!({
         "serviceAccountName": JENKINS, "securityContext": pod_security,
         // The Service's name would otherwise set JENKINS_PORT and its like.
@@ -164,7 +169,8 @@ fn pod(spec: &ClusterPipelineSpec) -> Value {
             "volumeMounts": [
                 {"name": "home", "mountPath": "/var/jenkins_home"},
                 {"name": "config", "subPath": "config.xml", "mountPath": format!("{REFERENCE}/config.xml")},
-                {"name": "config", "subPath": "init.groovy", "mountPath": format!("{REFERENCE}/init.groovy.d/rollcall.groovy.override")},
+                {"name": "config", "subPath": "init.groovy",
+                    "mountPath": format!("{REFERENCE}/init.groovy.d/rollcall.groovy.override")},
             ],
         }],
     })

@@ -47,7 +47,10 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
         json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
     };
     let mut objects = vec![
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}, "automountServiceAccountToken": false}),
+        json!({
+            "apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name},
+            "automountServiceAccountToken": false,
+        }),
         cluster_role_binding(
             &name,
             CLUSTER_ROLE,
@@ -61,7 +64,10 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
         let (name, mut labels) = (format!("{name}-{group_name}"), all.clone());
         labels["rollcall.dev/role-group"] = group_name.as_str().into();
         let conf = properties::file(spec, group);
-        let template = json!({"metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[&conf])}}, "spec": pod(&server, &name, group)});
+        let template = json!({
+            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[&conf])}},
+            "spec": pod(&server, &name, group),
+        });
 
         let live =
             observed.cache.child(observed.root, Kind::STATEFUL_SET, &name).map(|live| live.json()).unwrap_or_default();
@@ -75,9 +81,13 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
         }
         objects.extend([
             service(&name, &labels, json!({"clusterIP": "None"})),
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"spark-defaults.conf": conf}}),
+            json!({
+                "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name},
+                "data": {"spark-defaults.conf": conf},
+            }),
             json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": {
-                "replicas": group.replicas, "serviceName": name, "selector": {"matchLabels": labels}, "template": template,
+                "replicas": group.replicas, "serviceName": name, "selector": {"matchLabels": labels},
+                "template": template,
                 // In order, a pod that a bad setting keeps from starting would block the update that mends it.
                 "podManagementPolicy": "Parallel",
             }}),
@@ -119,7 +129,11 @@ fn pod(server: &SparkHistoryServer, name: &str, group: &RoleGroup) -> Value {
 
     let (pod_security, container_security) = restricted(UID);
     // The port, and not a page: `sparkConf` may put a login in front of those.
-    let listening = |period: u32, failures: u32| json!({"tcpSocket": {"port": "http"}, "periodSeconds": period, "failureThreshold": failures});
+    let listening = |period: u32, failures: u32| {
+        json!({
+            "tcpSocket": {"port": "http"}, "periodSeconds": period, "failureThreshold": failures,
+        })
+    };
     json!({
         "serviceAccountName": server.name_any(), "automountServiceAccountToken": false,
         // A Service named spark-local or spark-master would otherwise set variables that Spark reads.
