@@ -27,7 +27,8 @@ test:
 
 lint:
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- --deny warnings
+	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --test e2e -- --deny warnings
 	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images
 
 e2e: static

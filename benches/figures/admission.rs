@@ -41,8 +41,8 @@ pub fn three_reviews() {
     targets.extend(peer().map(|peer| ("peer", peer)));
 
     println!(
-        "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio \
-         |\n|---|---|--:|--:|--:|--:|--:|--:|"
+        "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio |\n\
+         |---|---|--:|--:|--:|--:|--:|--:|"
     );
     let mut products = vec![1.0; targets.len()];
     for review in REVIEWS {
@@ -146,4 +146,23 @@ pub fn soak() {
         println!("{verdict}: {sent} sent, answered and counted");
     }
     println!("MiB resident after each 100,000: {}", resident.join(", "));
+}
+
+/// The bodies that take the most memory to hold, to decode and to answer, each from many clients at once.
+pub fn flood() {
+    let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::server=info"), Certs::new());
+    let containers = |pod: Value, all: Vec<Value>| merged(pod, json!({"spec": {"containers": all}}));
+    let tpu = json!({"resources": {"limits": {"google.com/tpu": "4"}}});
+    let floods = [
+        ("7 MiB", 400, pod(1, 2, json!({"example.com/large": "x".repeat((7 << 20) - 4096)}))),
+        ("249,000 empty containers", 100, containers(pod(1, 2, json!({})), vec![json!({}); 249_000])),
+        ("a patch of nearly 1 MiB", 400, containers(pod(1, 900, json!({})), vec![tpu; 5])),
+    ];
+    for (name, clients, pod) in floods {
+        let body = saved(review(&pod, None).to_string());
+        let answers = Target::of(&server).send(body.path(), &format!("--clients {clients} --requests {clients}"));
+        let answered = answers.iter().filter(|(status, _)| *status == 200).count();
+        let peak = Process::memory_of(server.process.id(), "VmHWM");
+        println!("{name}: {answered} of {clients} answered; peak so far {peak:.0} MiB");
+    }
 }

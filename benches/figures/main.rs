@@ -11,6 +11,7 @@ const PARTS: &[(&str, fn())] = &[
     ("admission", admission::three_reviews),
     ("growth", admission::growth),
     ("soak", admission::soak),
+    ("flood", admission::flood),
     ("jobs", reconcile::jobs),
     ("strangers", reconcile::strangers),
 ];

@@ -55,7 +55,7 @@ static API: LazyLock<Api> = LazyLock::new(|| {
 fn wait_until_admitting(api: &Api) {
     let pod = objects::pod(1, 2, json!({}));
     let attempt = || api.request("POST", &api.within("default").path("Pod", "?dryRun=All"), "application/json", &pod);
-    until("admission", attempt, |pod| pod.as_ref().is_ok_and(|pod| objects::label(pod, "worker-index") == "1"));
+    until_eq(|| attempt().map(|pod| objects::label(&pod, "worker-index").to_owned()), Ok("1".to_owned()));
 }
 
 /// A namespace at the `restricted` Pod Security level, which is deleted with this.

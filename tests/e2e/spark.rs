@@ -34,9 +34,7 @@ pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled'
     let lists_the_application = || {
         ns.wait_state(SPARK, "history", "Ready");
         let applications = || ns.api.fetch(&ns.path("Pod", "history-cleaner-0:18080/proxy/api/v1/applications"));
-        until("the application", applications, |found| {
-            found.as_ref().is_ok_and(|found| found[0]["name"] == "an-application")
-        });
+        until_eq(|| applications().map(|found| found[0]["name"].clone()), Ok(json!("an-application")));
         ns.get("Pod", "history-cleaner-0")
     };
     let first = lists_the_application();
