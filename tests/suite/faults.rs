@@ -89,7 +89,8 @@ fn assert_clean_history(ns: &Namespace) {
     }
     let mut launches = BTreeMap::new();
     written("jobs").for_each(|request| *launches.entry(text(&request["objectRef"]["name"])).or_insert(0) += 1);
-    assert!(launches["ends-launcher"] == 1 && launches.values().all(|count| *count == 1), "{launches:?}");
+    // A launch whose client was killed in mid-request may not be logged as a success.
+    assert!(launches.values().all(|count| *count == 1), "{launches:?}");
 }
 
 #[test]

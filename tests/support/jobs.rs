@@ -181,8 +181,9 @@ impl Rollcall {
             until("a pass", passes, |now| *now > before);
             writes()
         };
-        // The last writes of settling may still be under way. Writes without end would never give five quiet passes.
-        let counts: Vec<_> = (0..10).map(prod).collect();
-        assert!(counts[5..].iter().all(|count| *count == counts[4]), "{counts:?}");
+        // The last writes of settling may still be to come. Writes without end would never give five quiet passes.
+        let mut rounds = 0..;
+        let five_passes = || rounds.by_ref().take(6).map(prod).collect::<Vec<_>>();
+        until("five passes with no write", five_passes, |writes| writes.iter().all(|count| *count == writes[0]));
     }
 }
