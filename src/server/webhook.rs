@@ -29,11 +29,9 @@ use tokio_util::sync::CancellationToken;
 
 /// A review holds an object twice, and the API server takes objects of up to 3 MiB.
 const BODY_LIMIT: usize = 7 << 20;
-/// An HTTP/1.1 connection has one request at a time, so this much of it is bounded by the number of
-/// connections. Ordinary reviews fit, and never wait for the budget.
-const ALLOWANCE: usize = 32 << 10;
-/// A larger body is judged off the serving thread.
-const INLINE_LIMIT: usize = 128 << 10;
+/// A review of up to this size waits for no other. It is judged on the serving thread, and over HTTP/1.1 needs
+/// no budget: with one request at a time on each, the number of connections bounds its memory.
+const ORDINARY: usize = 128 << 10;
 /// How long a client may keep a body waiting in all. The API server has it at hand, and gives up after as long.
 const PATIENCE: Duration = Duration::from_secs(10);
 const JSON: &str = "application/json";
@@ -93,7 +91,7 @@ impl Endpoint {
     async fn handle(self: Arc<Self>, request: Request) -> Response {
         let mut in_flight = self.metrics.begin();
         let is_http1 = request.version() < Version::HTTP_2;
-        let mut response = match self.answer(request, Share::with_allowance(if is_http1 { ALLOWANCE } else { 0 })).await
+        let mut response = match self.answer(request, Share::with_allowance(if is_http1 { ORDINARY } else { 0 })).await
         {
             Ok((outcome, reply)) => {
                 in_flight.outcome = Some(outcome);
@@ -120,7 +118,7 @@ impl Endpoint {
         }
         loop {
             let (outcome, json) =
-                if body.len() <= INLINE_LIMIT { self.judge(&body)? } else { self.judge_aside(body.clone()).await? };
+                if body.len() <= ORDINARY { self.judge(&body)? } else { self.judge_aside(body.clone()).await? };
             let length = json.len();
             if budget.try_cover(&mut share, length) {
                 return Ok((outcome, Reply { json, _share: share }));

@@ -206,6 +206,23 @@ fn idle_slow_and_broken_clients_starve_nobody_even_with_few_descriptors() {
 }
 
 #[test]
+fn stalled_uploads_that_hold_the_whole_budget_delay_no_ordinary_review() {
+    let server = Rollcall::start(&[]);
+    let start = headers(7 << 20) + &" ".repeat((4 << 20) + 1);
+    let mut stalled: Vec<_> = (0..3).map(|_| connect(&server)).collect();
+    stalled.iter_mut().for_each(|tls| tls.write_all(start.as_bytes()).unwrap());
+    let mut queued = connect(&server);
+    std::thread::scope(|scope| {
+        scope.spawn(|| queued.write_all(start.as_bytes()));
+        until_eq(|| server.metric(&["rollcall_reviews_in_flight"]), 4.0);
+        let large = pod(1, 1024, json!({"example.com/large": "x".repeat(100 << 10)}));
+        assert!(server.mutate(&with_limits(large, json!({"google.com/tpu": 4}))).patched);
+        assert_eq!(server.metric(&["rollcall_reviews_total", "unreadable"]), 0.0, "it waited for one to be sent away");
+        server.process.signal(Signal::KILL);
+    });
+}
+
+#[test]
 fn a_client_that_stalls_is_sent_away() {
     let server = Rollcall::shared();
     let (silent, mut slow) = (TcpStream::connect(&server.address).unwrap(), connect(server));
