@@ -16,7 +16,7 @@ use crate::{
     api::mpijob::MPIJob,
     files::{Entry, Files},
     findings::Findings,
-    group::{Member, Tags},
+    group::{Member, Options, Tags},
     pod::Pod,
     settings::Settings,
 };
@@ -92,9 +92,10 @@ impl Preview<'_> {
         verdict: &mut Verdict,
     ) -> Result<Vec<Group>, Unreadable> {
         match kind {
-            "Pod" => {
-                Ok(vec![Group { rows: vec![Row::of(object, namespace).map_err(unreadable)?], ..Group::default() }])
-            }
+            "Pod" => Ok(vec![Group {
+                rows: vec![Row::of(object, namespace, None).map_err(unreadable)?],
+                ..Group::default()
+            }]),
             "LeaderWorkerSet" => {
                 let set = LeaderWorkerSet::deserialize(&object).map_err(unreadable)?;
                 Ok(vec![self.first_group(&Blueprint::of(&set, namespace), &object, "", verdict)?])
@@ -140,6 +141,8 @@ impl Preview<'_> {
             });
         }
         let routes = routes("Pod", None)?;
+        let leader = set.template(0).map(|(_, leader)| Options::parse(leader.annotations(), &mut Findings::default()));
+        let mpi_ranks = leader.filter(|leader| leader.mpi).map(|leader| leader.ranks);
         let mut rows = Vec::new();
         for pod in indices.into_iter().filter_map(|index| set.pod(0, index)) {
             let mut request =
@@ -151,7 +154,7 @@ impl Preview<'_> {
                 verdict.findings.warn(own.to_string().trim());
                 break;
             }
-            rows.push(Row::of(request["object"].take(), set.namespace).map_err(unreadable)?);
+            rows.push(Row::of(request["object"].take(), set.namespace, mpi_ranks).map_err(unreadable)?);
         }
         Ok(Group { title: Some(format!("{role}{}", report::shape(set))), rows, files: self.group_files(set, verdict) })
     }
@@ -202,13 +205,18 @@ fn routes(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, 
         problem: format!("did you mean {right}?"),
     };
     match api_version.unwrap_or(ours.api_version) {
-        // Kubeflow has a kind of this name too.
-        other if kind == "MPIJob" && other.starts_with("kubeflow.org/") => Ok(Vec::new()),
+        other if is_another_projects(other, ours.api_version) => Ok(Vec::new()),
         // Skipping a typo would look like success.
         other if other != ours.api_version => Err(unreadable("apiVersion", ours.api_version)),
         _ if kind != ours.name => Err(unreadable("kind", ours.name)),
         _ => Ok(routes),
     }
+}
+
+/// Kubeflow has an MPIJob too. A custom resource's group is taken for a typo only if it begins or ends as ours does.
+fn is_another_projects(api_version: &str, ours: &str) -> bool {
+    let (our_project, our_rest) = ours.split_once('.').unwrap_or_default();
+    api_version.split_once('.').is_some_and(|(project, rest)| project != our_project && rest != our_rest)
 }
 
 /// The request that the document holds, or that applying it would cause.

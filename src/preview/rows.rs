@@ -2,7 +2,7 @@
 
 use crate::{
     findings::Findings,
-    group::{Layout, Member},
+    group::{Layout, Member, Ranks},
     pod::{Pod, Text},
 };
 use serde::Deserialize;
@@ -40,10 +40,13 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn of(pod: Value, namespace: &str) -> serde_json::Result<Self> {
+    /// `mpi_ranks` is what a launcher asks for: its hostfile ranks the workers, whatever their own template says.
+    pub fn of(pod: Value, namespace: &str, mpi_ranks: Option<Ranks>) -> serde_json::Result<Self> {
         let view = Pod::deserialize(&pod)?;
-        let place = Member::parse(view.naming(namespace), &mut Findings::default())
-            .map(|member| (member.index, cells(&view, &member)));
+        let place = Member::parse(view.naming(namespace), &mut Findings::default()).map(|mut member| {
+            member.options.ranks = mpi_ranks.unwrap_or(member.options.ranks);
+            (member.index, cells(&view, &member))
+        });
         Ok(Self { pod, place })
     }
 }

@@ -92,6 +92,23 @@ fn each_role_of_a_disaggregated_set_gets_a_table() {
 }
 
 #[test]
+fn a_launchers_choice_of_ranks_holds_for_its_workers() {
+    let leader = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
+    let set = merged(set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
+    let shown = preview(&["-"], set.to_string()).success();
+    assert_has(&shown.split_whitespace().collect::<Vec<_>>().join(" "), &["s-0-1 1 - 0 - s-0-[1-2] s-0-2 2 - 1 -"]);
+}
+
+#[test]
+fn other_projects_kinds_of_the_same_name_are_skipped() {
+    for (api_version, kind) in [("spark.stackable.tech/v1alpha1", "SparkHistoryServer"), ("example.com/v1", "Pod")] {
+        let output = preview(&["-"], json!({"apiVersion": api_version, "kind": kind}).to_string());
+        assert_has(&output.stderr, &["nothing that Rollcall admits"]);
+        assert_eq!(output.success(), "");
+    }
+}
+
+#[test]
 fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
     let broken = example("torchrun.yaml")
         .replace("frameworks: torch", "frameworks: pytorch")
@@ -125,6 +142,7 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
             torchrun.replace("LeaderWorkerSet", "LeaderworkerSet"),
             "standard input:3: kind: did you mean LeaderWorkerSet?",
         ),
+        (torchrun.replace("leaderworkerset.", "lws."), "standard input:2: apiVersion: did you mean"),
         (torchrun.replace("gpu: 8", "gpu: lots"), "standard input:20: "),
         (torchrun.replace("    size", "\tsize"), "standard input:8: "),
         ("\n\njust text".to_owned(), "standard input:3: this is not a Kubernetes object"),
