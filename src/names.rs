@@ -1,6 +1,7 @@
-//! Kubernetes' rules for names, and the words to explain them.
+//! Kubernetes' rules for names, the words to explain them, and names made from hashes.
 
 use crate::findings::Findings;
+use sha1::{Digest, Sha1};
 use std::fmt::Display;
 
 /// A pod's `controller-revision-hash` label is its StatefulSet's name, a dash and ten characters,
@@ -67,4 +68,15 @@ pub fn split_ordinal(name: &str) -> Option<(&str, u32)> {
     let (parent, digits) = name.rsplit_once('-')?;
     let ordinal: i32 = digits.parse().ok().filter(|_| !parent.is_empty() && !digits.starts_with('+'))?;
     Some((parent, ordinal.try_into().ok()?))
+}
+
+/// The lower-case hex SHA-1 of `parts` joined by slashes. It names things, and guards nothing.
+pub fn digest(parts: &[&str]) -> String {
+    let mut hash = Sha1::new();
+    for (position, part) in parts.iter().enumerate() {
+        hash.update(if position == 0 { "" } else { "/" });
+        hash.update(part);
+    }
+    let nibbles = hash.finalize().into_iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
+    nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
 }

@@ -194,6 +194,16 @@ impl MPIJob {
         if spec.containers.is_empty() {
             findings.fault("spec.containers", "is empty: add a container");
         }
+        // The API server would say so of the launcher only once the workers hold their GPUs.
+        let lists = [("containers", &spec.containers), ("initContainers", &spec.init_containers.unwrap_or_default())];
+        for (list, containers) in lists {
+            for (at, container) in containers.iter().enumerate() {
+                let required = [("name", &*container.name), ("image", container.image.as_deref().unwrap_or_default())];
+                for (field, _) in required.into_iter().filter(|(_, value)| value.is_empty()) {
+                    findings.fault(format_args!("spec.{list}[{at}].{field}"), "is missing: every container needs one");
+                }
+            }
+        }
         let policies = if role == Role::Launcher { &["Never", "OnFailure"][..] } else { &["Always"] };
         if let Some(policy) = spec.restart_policy.filter(|policy| !policies.contains(&policy.as_str())) {
             findings.invalid(

@@ -1,7 +1,10 @@
 //! One pod's place in its group, parsed once from its name, labels and annotations.
 
-use super::{Layout, MOST_HOSTS, Options, Ranks, Subgroups, Tags, key, keys, options::positive};
-use crate::{findings::Findings, names};
+use super::{Layout, MOST_HOSTS, Options, Ranks, Subgroups, Tags, append_index, keys, options::positive};
+use crate::{
+    findings::Findings,
+    names::{self, digest},
+};
 use std::{borrow::Cow, ops::Range};
 
 /// All that a [`Member`] is parsed from.
@@ -99,7 +102,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn group_key(&self) -> Cow<'a, str> {
-        self.labels.get(keys::GROUP_KEY).map_or_else(|| key(&[self.namespace, self.leader]).into(), Cow::from)
+        self.labels.get(keys::GROUP_KEY).map_or_else(|| digest(&[self.namespace, self.leader]).into(), Cow::from)
     }
 
     pub fn subgroup(&self) -> Option<u32> {
@@ -110,7 +113,7 @@ impl<'a> Member<'a> {
     pub fn new_subgroup(&self) -> Option<(String, String)> {
         let unlabelled = self.labels.get(keys::SUBGROUP_INDEX).is_none_or(str::is_empty);
         let index = self.subgroup().filter(|_| unlabelled)?.to_string();
-        let key = key(&[self.leader, &index]);
+        let key = digest(&[self.leader, &index]);
         Some((index, key))
     }
 
@@ -135,12 +138,15 @@ impl<'a> Member<'a> {
 
     /// The name of the group's pod `index`.
     pub fn pod_name(&self, index: u32) -> String {
-        if index == 0 { self.leader.to_owned() } else { format!("{}-{index}", self.leader) }
+        let mut name = self.leader.to_owned();
+        append_index(&mut name, index);
+        name
     }
 
     /// The DNS name of the group's pod `index`.
     pub fn address(&self, index: u32) -> String {
-        let worker = if index == 0 { String::new() } else { format!("-{index}") };
+        let mut worker = String::new();
+        append_index(&mut worker, index);
         [self.set, "-", &self.group_index, &worker, ".", self.subdomain, ".", self.namespace].concat()
     }
 }

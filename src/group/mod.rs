@@ -12,7 +12,6 @@ pub use layout::{Layout, Subgroups};
 pub use member::{Member, Naming};
 pub use options::{Options, Ranks};
 
-use sha1::{Digest, Sha1};
 use std::borrow::Cow;
 
 /// The most hosts of a job that has host files: more would not fit a ConfigMap.
@@ -43,13 +42,10 @@ impl<'a> Tags<'a> {
     }
 }
 
-/// The lower-case hex SHA-1 of `parts` joined by slashes. It names things, and guards nothing.
-pub fn key(parts: &[&str]) -> String {
-    let mut hash = Sha1::new();
-    for (position, part) in parts.iter().enumerate() {
-        hash.update(if position == 0 { "" } else { "/" });
-        hash.update(part);
+/// Turns the name of a group's leader into that of its pod `index`.
+pub fn append_index(name: &mut String, index: u32) {
+    if index != 0 {
+        name.push('-');
+        name.push_str(itoa::Buffer::new().format(index));
     }
-    let nibbles = hash.finalize().into_iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-    nibbles.filter_map(|nibble| char::from_digit(nibble.into(), 16)).collect()
 }

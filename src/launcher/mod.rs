@@ -15,9 +15,16 @@ pub const CONFIG_DIR: &str = "/etc/mpi";
 pub const READY_KEY: &str = "ready";
 pub const WAITING_KEY: &str = "waiting";
 
+const SUFFIX: &str = "-launcher";
+
 /// The name of a job's ServiceAccount, Role and RoleBinding.
 pub fn name(job: &str) -> String {
-    format!("{job}-launcher")
+    format!("{job}{SUFFIX}")
+}
+
+/// The job that has this [`name`].
+pub fn job(name: &str) -> Option<&str> {
+    name.strip_suffix(SUFFIX)
 }
 
 pub fn config_name(job: &str) -> String {

@@ -7,7 +7,7 @@ use super::{
 use futures::{StreamExt, stream::LocalBoxStream};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
-    Api, Client,
+    Api, Client, Config,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     runtime::watcher,
 };
@@ -16,6 +16,8 @@ use std::time::Duration;
 
 const FIELD_MANAGER: &str = "rollcall";
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// A watch that reconnects to an API server that has gone is blind for this long.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A page is decoded whole, so its size bounds the memory that a list takes.
 const PAGE: u32 = 200;
 
@@ -90,7 +92,9 @@ impl Cluster {
     }
 
     async fn try_connect() -> Result<Self, String> {
-        let client = Client::try_default().await.map_err(|error| error.to_string())?;
+        let mut config = Config::infer().await.map_err(|error| error.to_string())?;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let client = Client::try_from(config).map_err(|error| error.to_string())?;
         let (reviews, params) = (Api::<SelfSubjectReview>::all(client.clone()), PostParams::default());
         let review = within(TIMEOUT, reviews.create(&params, &SelfSubjectReview::default()))
             .await

@@ -136,6 +136,7 @@ fn the_pipeline_switch() {
     assert!(text(&password).len() >= 40);
     assert_eq!(ns.get("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"], "10Gi");
     controller.assert_at_rest(&cluster, PIPELINE, "cluster");
+    assert_starts_locked(&ns, &container());
     let jenkins = "system:serviceaccount:rollcall-pipeline:jenkins";
     assert_eq!([&ns, &api.within("default")].map(|ns| ns.allows(jenkins, "create", "pods", "")), [true, false]);
     assert_eq!(
@@ -182,4 +183,18 @@ fn the_pipeline_switch() {
     cluster.delete(PIPELINE, "cluster");
     cluster.wait_gone("Namespace", &ns.name);
     cluster.wait_state(PIPELINE, "cluster", "Off");
+}
+
+/// By the files that the image copies to Jenkins' home, since Jenkins itself is not started.
+fn assert_starts_locked(ns: &Namespace, container: &Value) {
+    let mounted = |path: &str| {
+        let path = format!("/usr/share/jenkins/ref/{path}");
+        let mount = list(&container["volumeMounts"]).iter().find(|mount| mount["mountPath"] == path).unwrap();
+        ns.file("jenkins", text(&mount["subPath"]))
+    };
+    assert_has(&mounted("config.xml"), &["<useSecurity>true", "<denyAnonymousReadAccess>true", "<disableSignup>true"]);
+    let script = mounted("init.groovy.d/rollcall.groovy.override");
+    assert_has(&script, &["setAllowAnonymousRead(false)", "getenv('ADMIN_PASSWORD')"]);
+    let password = list(&container["env"]).iter().find(|variable| variable["name"] == "ADMIN_PASSWORD").unwrap();
+    assert_eq!(password["valueFrom"]["secretKeyRef"], json!({"name": "jenkins", "key": "password"}));
 }

@@ -6,7 +6,10 @@ use proptest::{
     test_runner::{RngAlgorithm, TestRng},
 };
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
 
 /// Jobs are created, run, scaled, suspended, finished and deleted. `disturb` is called between any two steps.
 fn scenario(ns: &Namespace, mut disturb: impl FnMut()) {
@@ -75,20 +78,29 @@ fn assert_clean_history(ns: &Namespace) {
             .iter()
             .filter(|request| request["user"]["username"] == format!("system:serviceaccount:{}:rollcall", ns.name));
         ours.filter(move |request| {
-            request["verb"] == "patch"
+            (request["verb"] == "patch" || request["verb"] == "delete")
                 && request["objectRef"]["resource"] == resource
                 && request["responseStatus"]["code"].as_u64() < Some(300)
         })
     };
     assert_ne!(written("roles").count(), 0);
-    for role in written("roles").map(|request| &request["responseObject"]) {
-        let own = format!("{}-worker-", name(role).trim_end_matches("-launcher"));
-        for names in list(&role["rules"]).iter().map(|rule| list(&rule["resourceNames"])) {
-            assert!(!names.is_empty() && names.iter().all(|pod| text(pod).starts_with(&own)), "{role}");
+    // Nothing in the scenario brings a worker back, so a name that has lost its grant must never regain it.
+    let (mut granted, mut withdrawn) = (BTreeMap::new(), BTreeSet::<&str>::new());
+    for request in written("roles") {
+        let job = text(&request["objectRef"]["name"]).trim_end_matches("-launcher");
+        let mut pods = BTreeSet::new();
+        for names in list(&request["responseObject"]["rules"]).iter().map(|rule| list(&rule["resourceNames"])) {
+            assert!(!names.is_empty(), "{request}");
+            pods.extend(names.iter().map(text));
         }
+        let is_allowed = |pod: &&str| pod.starts_with(&format!("{job}-worker-")) && !withdrawn.contains(pod);
+        assert!(pods.iter().all(is_allowed), "{request}");
+        withdrawn.extend(granted.insert(job, pods.clone()).unwrap_or_default().difference(&pods));
     }
     let mut launches = BTreeMap::new();
-    written("jobs").for_each(|request| *launches.entry(text(&request["objectRef"]["name"])).or_insert(0) += 1);
+    written("jobs")
+        .filter(|request| request["verb"] == "patch")
+        .for_each(|request| *launches.entry(text(&request["objectRef"]["name"])).or_insert(0) += 1);
     // A launch whose client was killed in mid-request may not be logged as a success.
     assert!(launches.values().all(|count| *count == 1), "{launches:?}");
 }
@@ -139,6 +151,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
             9 => relay.cut(),
             12 => {
                 plane.stop_api_server();
+                controller.process.logs("the API server is away");
                 assert!(controller.mutate(&pod(1, 2, json!({}))).patched);
                 plane.start_api_server();
                 relay.mend();
@@ -146,7 +159,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
             _ => {}
         }
     });
-    assert_has(&controller.process.logs("a watch expired"), &["the API server is away"]);
+    controller.process.logs("a watch expired");
     assert_undisturbed_end(&ns);
     assert_clean_history(&ns);
 
@@ -159,6 +172,40 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
     plane.api.cluster().create(&crd);
     eventually("the new CRD", || ns.try_create(&mpijob("again", 1)));
     ns.wait_state("MPIJob", "again", "Waiting");
+}
+
+#[test]
+fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
+    let ns = ControlPlane::shared().api.namespace("stale");
+    let mut rules = load("manifests/components/mpijob/rbac.yaml")[0]["rules"].take();
+    ns.create(&json!({"kind": "Role", "metadata": {"name": "own"}, "rules": rules}));
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
+    ns.create(&json!({"kind": "RoleBinding", "metadata": {"name": "own"}, "roleRef": {"kind": "Role", "name": "own"},
+        "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+    let relay = Relay::to(&ns.api.url);
+    let controller = serve_with(&ns.kubeconfig(&relay.url), &["--controllers=mpijob", "--watch-namespace=stale"]);
+    ns.create(&mpijob("j", 1));
+    ns.wait_state("MPIJob", "j", "Waiting");
+
+    // Every watch comes back but the one on MPIJobs.
+    rules[0]["verbs"] = json!(["get"]);
+    ns.patch("Role", "own", json!({"rules": rules}));
+    until_eq(|| ns.allows("rollcall", "watch", "mpijobs.rollcall.dev", ""), false);
+    relay.cut();
+    relay.mend();
+    controller.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
+    let creations = || {
+        let is_ours = |request: &&Value| request["user"]["username"] == "system:serviceaccount:stale:rollcall";
+        let is_creation = |request: &&Value| request["verb"] == "patch" && request["responseStatus"]["code"] == 201;
+        ns.api.requests().iter().filter(is_ours).filter(is_creation).count()
+    };
+    let before = creations();
+    ns.delete("MPIJob", "j");
+    until_eq(|| ns.made(), [""; 0]);
+    let passes = || controller.metric(&["rollcall_reconciles_total"]);
+    let so_far = passes();
+    until("another pass", passes, |now| *now > so_far);
+    assert_eq!(creations(), before);
 }
 
 #[test]
@@ -182,6 +229,42 @@ fn a_quota_that_refuses_an_object() {
     });
     assert_undisturbed_end(&ns);
     assert_clean_history(&ns);
+}
+
+#[test]
+fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
+    let ns = ControlPlane::shared().api.namespace("reworded");
+    let controller = ns.controller("mpijob");
+    let policy = r#"
+        apiVersion: admissionregistration.k8s.io/v1
+        kind: ValidatingAdmissionPolicy
+        metadata: {name: reworded}
+        spec:
+          matchConstraints:
+            namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: reworded}}
+            resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [services], operations: [CREATE]}]
+          validations: [{expression: "false", messageExpression: "'attempt ' + object.metadata.uid"}]"#;
+    let binding = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicyBinding",
+        "metadata": {"name": "reworded"}, "spec": {"policyName": "reworded", "validationActions": ["Deny"]}});
+    for object in [&yaml(policy)[0], &binding] {
+        ns.kubectl(&["create", "--filename", "-"], &object.to_string()).success();
+    }
+    let probe = json!({"kind": "Service", "metadata": {"generateName": "probe-"}, "spec": {"clusterIP": "None"}});
+    until_eq(|| ns.try_create(&probe).is_err(), true);
+
+    ns.create(&mpijob("j", 1));
+    ns.wait_event("j", &["Warning Refused", "attempt"]);
+    let mut last = (0.0, Instant::now());
+    let pause = || {
+        let passes = controller.metric(&["rollcall_reconciles_total"]);
+        if passes != last.0 {
+            last = (passes, Instant::now());
+        }
+        last.1.elapsed()
+    };
+    until("the pauses to grow", pause, |pause| *pause > Duration::from_secs(3));
+    ns.kubectl(&["delete", "--filename", "-"], &binding.to_string()).success();
+    ns.wait_state("MPIJob", "j", "Waiting");
 }
 
 #[test]

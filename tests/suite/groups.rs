@@ -139,6 +139,17 @@ fn a_strangers_account_with_the_sets_name_gets_no_grant() {
 }
 
 #[test]
+fn an_account_with_the_sets_name_is_kept_when_the_template_asks_for_it() {
+    let (ns, _controller) = start("group-own");
+    let own = ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "s-launcher"}}));
+    ns.create_leaders("s", 1, 2, merged(template(mpi()), json!({"spec": {"serviceAccountName": "s-launcher"}})));
+    ns.create_workers("s-0", template(json!({})));
+    ns.wait_grant("s-launcher", &["s-0-1"]);
+    assert_eq!(ns.get("ServiceAccount", "s-launcher"), own);
+    assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "NameTaken"));
+}
+
+#[test]
 fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
     let (ns, controller) = start("group-files");
     let wants_files = template(json!({"rollcall.dev/files": "t"}));

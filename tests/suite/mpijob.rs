@@ -127,6 +127,7 @@ fn drift_is_repaired() {
             json!({"subjects": [{"kind": "ServiceAccount", "name": "default"}]}),
         ),
         ("ConfigMap", "j-config", "/data", json!({"data": {"hostfile": "elsewhere", "kubexec.sh": null}})),
+        ("Service", "j", "/spec/selector", json!({"spec": {"selector": {"one": "more"}}})),
         ("ServiceAccount", "j-launcher", "/metadata/labels", json!({"metadata": {"labels": null}})),
     ];
     for (kind, name, part, edit) in edits {
@@ -215,6 +216,11 @@ fn an_apply_with_an_impossible_version_creates_but_never_updates() {
 #[test]
 fn a_launcher_keeps_its_own_account_and_gets_its_files() {
     let (ns, _controller) = start("mpi-own");
+    // The name that Rollcall would choose is the user's to choose too.
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "k-launcher"}}));
+    ns.create(&with_spec(mpijob("k", 1), json!({"launcherTemplate": {"spec": {"serviceAccountName": "k-launcher"}}})));
+    ns.wait_grant("k-launcher", &["k-worker-0"]);
+
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
     ns.create(&template_map("t", json!({"peers": "{% for m in members %}{{ m.address }}={{ m.ip }} {% endfor %}"})));
     let launcher =
@@ -249,12 +255,16 @@ fn the_validator_names_each_fault_in_its_template() {
     ]);
     validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "args": "b"}]}}}))
         .rejects(&["workerTemplate.spec.containers[0].args"]);
-    validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "comand": []}]}}}))
+    validate(json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "image": "a", "comand": []}]}}}))
         .warns(&["spec.workerTemplate.spec.containers[0].comand"]);
     validate(
         json!({"workerTemplate": {"spec": {"containers": [{"name": "a", "env": [{"name": "A"}, {"name": "A"}]}]}}}),
     )
     .rejects(&["set twice"]);
+    validate(
+        json!({"launcherTemplate": {"spec": {"containers": [{"name": "a"}], "initContainers": [{"image": "a"}]}}}),
+    )
+    .rejects(&["launcherTemplate.spec.containers[0].image", "launcherTemplate.spec.initContainers[0].name"]);
     validate(json!({"workerTemplate": template(json!({"rollcall.dev/files": "j-files"}))})).rejects(&["rename yours"]);
     Rollcall::shared().validate(&mpijob("j", 1)).warns(&["mpijob controller is off"]);
 }
@@ -288,4 +298,19 @@ fn a_grant_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
 
     ns.kubectl(&["delete", "mpijob", "j", "--cascade=orphan"], "").success();
     ns.wait_grant("j-launcher", &[]);
+}
+
+#[test]
+fn a_grant_that_was_orphaned_unobserved_is_withdrawn() {
+    let (ns, controller) = start("mpi-unseen");
+    for job in ["gone", "replaced"] {
+        ns.create(&mpijob(job, 1));
+        ns.wait_grant(&format!("{job}-launcher"), &[&format!("{job}-worker-0")]);
+    }
+    drop(controller);
+    ns.kubectl(&["delete", "mpijob", "gone", "replaced", "--cascade=orphan"], "").success();
+    ns.create(&mpijob("replaced", 1));
+    let _controller = ns.controller("mpijob");
+    ns.wait_grant("gone-launcher", &[]);
+    ns.wait_grant("replaced-launcher", &[]);
 }

@@ -84,6 +84,16 @@ impl Api {
 
     /// The reply as JSON, or as a JSON string when it is text; or else the API server's complaint.
     pub fn request(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
+        // An API server that has just started asks for patience while it fills its caches.
+        let is_too_early = |reply: &Result<_, String>| reply.as_ref().is_err_and(|error| error.starts_with("429"));
+        until(
+            "the API server to take a request",
+            || self.send(method, path, content_type, body),
+            |reply| !is_too_early(reply),
+        )
+    }
+
+    fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
         let request =
             request.header("Authorization", format!("Bearer {}", self.token())).header("Content-Type", content_type);

@@ -117,8 +117,10 @@ impl Namespace {
     /// The API server's own answer. An empty `name` asks about all objects of the resource.
     pub fn allows(&self, account: &str, verb: &str, resource: &str, name: &str) -> bool {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let asked = json!({
-            "namespace": self.name, "verb": verb, "resource": resource, "subresource": subresource, "name": name,
+            "namespace": self.name, "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+            "name": name,
         });
         let user = if account.contains(':') {
             account.to_owned()

@@ -3,7 +3,7 @@ kind: ClusterRole
 metadata:
   name: rollcall-group-controller
 rules:
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
   # `patch` sets the annotation that makes the kubelet refresh mounted files.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}

@@ -4,7 +4,7 @@ metadata:
   name: rollcall-mpijob-controller
 rules:
   # `delete` is for ttlSecondsAfterFinished.
-  - {apiGroups: [rollcall.dev], resources: [mpijobs], verbs: [list, watch, delete]}
+  - {apiGroups: [rollcall.dev], resources: [mpijobs], verbs: [get, list, watch, delete]}
   - {apiGroups: [rollcall.dev], resources: [mpijobs/status], verbs: [patch]}
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts, services]

@@ -3,13 +3,13 @@ kind: ClusterRole
 metadata:
   name: rollcall-pipeline-controller
 rules:
-  - {apiGroups: [rollcall.dev], resources: [clusterpipelines], verbs: [list, watch, create]}
+  - {apiGroups: [rollcall.dev], resources: [clusterpipelines], verbs: [get, list, watch, create]}
   - {apiGroups: [rollcall.dev], resources: [clusterpipelines/status], verbs: [patch]}
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [rollcall-pipeline]
     verbs: [get, list, watch, create, patch, delete]
-  # The namespace does not exist yet, so these are held to a name. fence.yaml holds them to the namespace.
+  # The namespace does not exist yet, so these are held to a name. fence.yaml holds some to the namespace too.
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
     resourceNames: [jenkins]

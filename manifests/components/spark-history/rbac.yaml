@@ -3,7 +3,7 @@ kind: ClusterRole
 metadata:
   name: rollcall-spark-history-controller
 rules:
-  - {apiGroups: [rollcall.dev], resources: [sparkhistoryservers], verbs: [list, watch]}
+  - {apiGroups: [rollcall.dev], resources: [sparkhistoryservers], verbs: [get, list, watch]}
   - {apiGroups: [rollcall.dev], resources: [sparkhistoryservers/status], verbs: [patch]}
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts, services]

@@ -2,7 +2,7 @@
 
 use crate::{
     findings::Findings,
-    group::{Member, keys},
+    group::{Member, append_index, keys},
     pod::{
         Container, Slot, Spec, Text,
         env::{self, Var, var},
@@ -91,13 +91,10 @@ impl<'a> Processes<'a> {
 
         let mut hostnames = String::with_capacity(length as usize + 1);
         let mut addresses = String::with_capacity(length as usize + 1);
-        let (mut host, mut digits) = (member.leader.to_owned(), itoa::Buffer::new());
+        let mut host = member.leader.to_owned();
         for index in hosts {
             host.truncate(member.leader.len());
-            if index != 0 {
-                host.push('-');
-                host.push_str(digits.format(index));
-            }
+            append_index(&mut host, index);
             host.push('.');
             host.push_str(member.subdomain);
             for port in &ports {

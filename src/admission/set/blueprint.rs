@@ -2,7 +2,8 @@
 
 use super::view::{GroupTemplate, LeaderWorkerSet, RollingUpdate, SetSpec, SubgroupPolicy};
 use crate::{
-    group::{Layout, Naming, Subgroups, Tags, key, keys},
+    group::{Layout, Naming, Subgroups, Tags, append_index, keys},
+    names::digest,
     pod::{Metadata, Pod, Spec, Text},
 };
 use std::num::NonZeroU32;
@@ -128,20 +129,22 @@ impl<'a> Blueprint<'a> {
             }
         }
 
-        let (name, subdomain) = if index == 0 {
+        let mut name = leader.clone();
+        append_index(&mut name, index);
+        let subdomain = if index == 0 {
             labels.set(keys::WORKER_INDEX, "0");
             if own_subdomain {
                 annotations.set(keys::SUBDOMAIN_POLICY, "UniquePerReplica");
             }
-            (leader, self.name.clone())
+            self.name.clone()
         } else {
             labels.set(keys::GROUP_INDEX, group.to_string());
-            labels.set(keys::GROUP_KEY, key(&[self.namespace, &leader]));
+            labels.set(keys::GROUP_KEY, digest(&[self.namespace, &leader]));
             annotations.set(keys::LEADER_NAME, leader.clone());
             if self.wants_tpus(0) {
                 annotations.set(keys::LEADER_REQUESTS_TPUS, "true");
             }
-            (format!("{leader}-{index}"), if own_subdomain { leader } else { self.name.clone() })
+            if own_subdomain { leader } else { self.name.clone() }
         };
         Some(Stamped {
             name,

@@ -8,13 +8,14 @@ use crate::{
     launcher,
     pod::Pod,
     reconcile::{
-        object::{Key, Kind, PodFacts},
+        object::{Key, Kind, Object, PodFacts},
         plan::{Controller, Objects, Observed, Plan, Wanted, Watch},
     },
     settings::ControllerName,
 };
 use serde::Deserialize;
 use serde_json::json;
+use std::rc::Rc;
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Group,
@@ -56,8 +57,7 @@ fn plan_account(observed: &Observed<'_>) -> Option<Plan> {
                     .filter_map(|child| child.pod())
                     .any(|pod| pod.account == account))
     };
-    let wanted =
-        (is_launcher && template.spec.as_ref()?.own_account().is_none_or(|own| own == account)) || still_needed();
+    let wanted = (is_launcher && template.spec.as_ref()?.own_account().is_none()) || still_needed();
     wanted.then(|| Plan::of(Objects::Exactly(vec![Wanted::maintained(launcher::account(set))])))
 }
 
@@ -85,7 +85,7 @@ fn plan_group(observed: &Observed<'_>) -> Option<Plan> {
         if let Some(obstacle) = account_obstacle(observed, &leader, pod) {
             return Some(Plan::of(obstacle));
         }
-        objects = members.grant(&pod.account, false);
+        objects = members.grant(Some(&pod.account));
         objects.push(members.host_files(leader.ranks().start as usize));
     }
     if workers_want_files && leader.options.files.is_none() {
@@ -105,11 +105,12 @@ fn account_obstacle(observed: &Observed<'_>, leader: &Member<'_>, pod: &PodFacts
             delete the pod";
         return Some(Objects::Invalid(reason.to_owned()));
     }
-    // The webhook chose this name without being able to look. The account may be a stranger's.
-    let leaders = observed.cache.owner(observed.root);
-    let is_ours =
-        leaders.is_some_and(|leaders| observed.cache.child(leaders, Kind::SERVICE_ACCOUNT, &pod.account).is_some());
-    (pod.account == launcher::name(leader.set) && !is_ours)
+    // Unless the template names it, the webhook chose this name without being able to look: it may be a stranger's.
+    let is_meant = |leaders: &Rc<Object>| {
+        observed.cache.child(leaders, Kind::SERVICE_ACCOUNT, &pod.account).is_some()
+            || leaders.json()["spec"]["template"]["spec"]["serviceAccountName"] == pod.account
+    };
+    (pod.account == launcher::name(leader.set) && !observed.cache.owner(observed.root).is_some_and(is_meant))
         .then(|| Objects::Lacking(Key::new(Kind::SERVICE_ACCOUNT, leader.namespace, &pod.account)))
 }
 

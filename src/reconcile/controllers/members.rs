@@ -2,8 +2,8 @@
 
 use crate::{
     files::{self, Entry, Roster},
-    group::key,
     launcher::{self, Host},
+    names::digest,
     reconcile::{
         object::{Key, Kind, Object, PodFacts},
         plan::{FilesRequest, Observed, Refresh, Wanted},
@@ -29,6 +29,11 @@ impl<'a> Seat<'a> {
     }
 }
 
+/// A group's root is its leader, which is also a member. An MPIJob is none.
+fn is_group(root: &Object) -> bool {
+    root.key.kind == Kind::POD
+}
+
 impl<'a> Members<'a> {
     /// A name or a label proves nothing. A pod counts only if it is the root, or if its controller is the
     /// StatefulSet `workers` and that one's is the root, each by UID.
@@ -36,7 +41,7 @@ impl<'a> Members<'a> {
         let Observed { root, cache, .. } = observed;
         let workers = cache.child(root, Kind::STATEFUL_SET, workers).filter(|workers| !workers.is_deleting);
         let seat = |mut entry: Entry| {
-            let is_root = root.key.kind == Kind::POD && root.key.name == entry.name;
+            let is_root = is_group(root) && root.key.name == entry.name;
             let object = if is_root {
                 Some(*root)
             } else {
@@ -46,7 +51,7 @@ impl<'a> Members<'a> {
             if let Some(pod) = object.and_then(|object| object.pod()) {
                 (entry.ip, entry.node, entry.ready) = (pod.ip.clone(), pod.node.clone(), pod.is_ready);
                 // An MPIJob's `slotsPerWorker` overrides what its pods have.
-                if root.key.kind == Kind::POD {
+                if is_group(root) {
                     entry.slots = pod.slots;
                 }
             }
@@ -61,7 +66,7 @@ impl<'a> Members<'a> {
 
     /// A group's first seat is its leader's.
     fn workers(&self) -> &[Seat<'a>] {
-        self.seats.get(usize::from(self.observed.root.key.kind == Kind::POD)..).unwrap_or_default()
+        self.seats.get(usize::from(is_group(self.observed.root))..).unwrap_or_default()
     }
 
     /// Describes the workers that fail `test`, or is `None` when there are none.
@@ -78,15 +83,15 @@ impl<'a> Members<'a> {
         Some(format!("waiting for {} of {} workers to be {goal}; {example}", late.len(), workers.len()))
     }
 
-    /// The Role comes first, so that nothing can keep it from being narrowed. `account` is made here if `is_ours`.
-    pub fn grant(&self, account: &str, is_ours: bool) -> Vec<Wanted> {
+    /// The Role comes first, so that nothing can keep it from being narrowed. With no `account`, the job gets one.
+    pub fn grant(&self, account: Option<&str>) -> Vec<Wanted> {
         let root = &self.observed.root.key;
         let workers: Vec<_> = self.workers().iter().filter_map(|seat| Some(seat.object?.key.name.as_str())).collect();
         let role = launcher::role(&root.name, &workers);
         let objects = [
             Some(role),
-            is_ours.then(|| launcher::account(&root.name)),
-            Some(launcher::binding(&root.name, &root.namespace, account)),
+            account.is_none().then(|| launcher::account(&root.name)),
+            Some(launcher::binding(&root.name, &root.namespace, account.unwrap_or(&launcher::name(&root.name)))),
         ];
         objects.into_iter().flatten().map(Wanted::maintained).collect()
     }
@@ -120,7 +125,7 @@ impl<'a> Members<'a> {
 
         let ips = roster.complete.then(|| roster.members.iter().map(|member| &member.ip).collect::<Vec<_>>());
         let all_ready = roster.members.iter().all(|member| member.ready);
-        let milestone = key(&[&json!([templates, roster.size, ips, workers_run, all_ready]).to_string()]);
+        let milestone = digest(&[&json!([templates, roster.size, ips, workers_run, all_ready]).to_string()]);
         (
             templates.map(|(template, templates)| FilesRequest { template, templates, roster }),
             Refresh { pods, milestone },

@@ -5,9 +5,10 @@ use super::{
     pass::{Pass, Trouble},
 };
 use crate::{
-    group::key,
     launcher,
+    names::digest,
     reconcile::{
+        cache::Cache,
         object::{CONTROLLER, Key, Kind, MANAGED_BY, Object},
         plan::{Policy, Wanted},
     },
@@ -40,7 +41,11 @@ impl Pass<'_> {
                 Err(trouble) => return Err(trouble),
             }
         }
+        let mut is_confirmed = false;
         for (wanted, key, found) in claimed {
+            if found.is_none() && !std::mem::replace(&mut is_confirmed, true) {
+                self.confirm_root().await?;
+            }
             let applied = self.apply(wanted, key, found.as_deref()).await;
             // A grant that could not be brought up to date may be too wide.
             if matches!(&applied, Err(Trouble::Refused { code: ..500, .. })) && found.is_some() && key.kind.is_grant() {
@@ -49,6 +54,18 @@ impl Pass<'_> {
             applied?;
         }
         Ok(())
+    }
+
+    /// Watches recover from an outage one by one. What seems to be missing may have gone with a root that the
+    /// cache still shows, and must not be made again.
+    async fn confirm_root(&self) -> Result<(), Trouble> {
+        let (root, key) = (&self.root, &self.root.key);
+        let live = self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))?;
+        let generation = |object: &Object| object.json()["metadata"]["generation"].as_i64();
+        match live {
+            Some(live) if live.uid == root.uid && !live.is_deleting && generation(&live) == generation(root) => Ok(()),
+            _ => Err(Trouble::Passing(format!("{key} has changed or gone, and the cache is behind"))),
+        }
     }
 
     pub async fn withdraw_grants(&mut self) -> Result<(), Trouble> {
@@ -155,7 +172,7 @@ impl Pass<'_> {
                 }
             }
         }
-        let applied = self.write().apply(key, &json).await.map_err(|error| Trouble::of(key, error))?;
+        let applied = self.engine.write().apply(key, &json).await.map_err(|error| Trouble::of(key, error))?;
         self.wrote(applied);
         Ok(())
     }
@@ -164,8 +181,12 @@ impl Pass<'_> {
     async fn relabel(&mut self, found: &Object) -> Result<(), Trouble> {
         if !drift::covers(&found.json()["metadata"]["labels"], &self.labels()) {
             let patch = json!({"metadata": {"uid": found.uid, "labels": self.labels()}});
-            let patched =
-                self.write().merge(&found.key, None, &patch).await.map_err(|error| Trouble::of(&found.key, error))?;
+            let patched = self
+                .engine
+                .write()
+                .merge(&found.key, None, &patch)
+                .await
+                .map_err(|error| Trouble::of(&found.key, error))?;
             self.wrote(patched);
         }
         Ok(())
@@ -186,22 +207,18 @@ impl Pass<'_> {
             &mut json,
             &json!({"metadata": {"namespace": namespace, "labels": self.labels(), "ownerReferences": [owner]}}),
         );
-        json["metadata"]["annotations"][APPLIED] = key(&[&json.to_string()]).into();
+        json["metadata"]["annotations"][APPLIED] = digest(&[&json.to_string()]).into();
         json
     }
 }
 
-/// Withdraws the grant of a root that has gone. The garbage collector is no help when the root was
-/// deleted with `--cascade=orphan`, or is a leader that lives on without its set's label.
-pub(super) async fn withdraw_left_behind(engine: &super::Engine<'_>, root: &Key) -> Result<(), Trouble> {
-    for kind in [Kind::ROLE, Kind::ROLE_BINDING] {
-        let grant = engine.cache.borrow().get(&Key::new(kind, &root.namespace, &launcher::name(&root.name))).cloned();
-        if let Some(grant) = grant.filter(|grant| grant.owner.as_ref().is_none_or(|owner| owner.is(root))) {
-            engine.metrics.writes(engine.controller.name.as_str()).inc();
-            engine.cluster.delete(&grant, false).await.map_err(|error| Trouble::of(&grant.key, error))?;
-        }
-    }
-    Ok(())
+/// The grants in this root's name that no pass would find among its children. The garbage collector is no help
+/// when a root was deleted with `--cascade=orphan`, or is a leader that lives on without its set's label.
+pub(super) fn left_behind(cache: &Cache, root: &Key) -> Vec<Rc<Object>> {
+    let (name, has_gone) = (launcher::name(&root.name), cache.get(root).is_none());
+    let grants = [Kind::ROLE, Kind::ROLE_BINDING].map(|kind| cache.get(&Key::new(kind, &root.namespace, &name)));
+    let is_left = |grant: &Object| grant.owner.as_ref().is_none_or(|owner| has_gone && owner.is(root));
+    grants.into_iter().flatten().filter(|grant| !grant.is_deleting && is_left(grant)).cloned().collect()
 }
 
 fn password() -> Result<String, Trouble> {

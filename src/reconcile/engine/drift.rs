@@ -24,6 +24,11 @@ fn compare(live: &Value, wanted: &Value, place: Place) -> bool {
             if let ("ownerReferences", Some(live), Some(ours)) = (name.as_str(), live[name].as_array(), wanted.get(0)) {
                 return live.iter().any(|owner| covers(owner, ours));
             }
+            // These are replaced whole, and one more key changes what they select.
+            let keys = |map: &Value| map.as_object().map_or(0, |map| map.len());
+            if ["selector", "nodeSelector"].contains(&name.as_str()) && keys(&live[name]) > keys(wanted) {
+                return false;
+            }
             let place = Place {
                 in_template: place.in_template || (name == "template" && wanted.is_object()),
                 in_quantity: place.in_quantity

@@ -39,6 +39,14 @@ struct Engine<'a> {
     cache: watch::Sender<Cache>,
 }
 
+impl Engine<'_> {
+    /// The cluster, for one request that changes it.
+    fn write(&self) -> &Cluster {
+        self.metrics.writes(self.controller.name.as_str()).inc();
+        self.cluster
+    }
+}
+
 /// Never returns. `namespace` is empty for all of them.
 pub async fn run(
     controller: &'static Controller,

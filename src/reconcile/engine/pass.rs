@@ -1,9 +1,15 @@
 //! One pass over one root: plan, carry it out, report.
 
-use super::{Engine, apply::withdraw_left_behind, refresh::Pace, rendering::Rendering};
+use super::{
+    Engine,
+    apply::left_behind,
+    refresh::Pace,
+    rendering::Rendering,
+    status::{Announced, Warning},
+};
 use crate::reconcile::{
     cache::Cache,
-    cluster::{Cluster, Error},
+    cluster::Error,
     object::{Key, Kind, Object},
     plan::{Objects, Observed, Plan},
 };
@@ -25,8 +31,7 @@ pub struct Memory {
     uid: String,
     failures: u32,
     last_took: Duration,
-    /// The warnings that held at the end of the last pass, and so have had their events.
-    pub(super) warnings: Vec<String>,
+    pub(super) announced: Announced,
     pub(super) rendering: Rendering,
     pub(super) pace: Pace,
 }
@@ -80,8 +85,8 @@ pub struct Pass<'a> {
     pub root: Rc<Object>,
     pub memory: &'a mut Memory,
     pub now: Timestamp,
-    /// The warnings that hold, with their reasons.
-    pub warnings: Vec<(&'static str, String)>,
+    /// The warnings that hold.
+    pub warnings: Vec<Warning>,
     /// What the cache should come to show: a key, a UID, and its new version or `None` for its deletion.
     written: Vec<(Key, String, Option<String>)>,
     again: Option<Duration>,
@@ -94,7 +99,7 @@ pub(super) async fn run(engine: &Engine<'_>, key: Key, mut memory: Memory) -> (K
     let (result, mut again) = match root {
         None if engine.controller.singleton == Some(&key.name) => {
             let created =
-                engine.cluster.create(key.kind, "", json!({"metadata": {"name": key.name}, "spec": {}})).await;
+                engine.write().create(key.kind, "", json!({"metadata": {"name": key.name}, "spec": {}})).await;
             (created.map_err(|error| Trouble::of(&key, error)), None)
         }
         None => match withdraw_left_behind(engine, &key).await {
@@ -133,8 +138,21 @@ pub(super) async fn run(engine: &Engine<'_>, key: Key, mut memory: Memory) -> (K
     (key, Some(memory), again)
 }
 
+async fn withdraw_left_behind(engine: &Engine<'_>, root: &Key) -> Result<(), Trouble> {
+    let grants = left_behind(&engine.cache.borrow(), root);
+    for grant in grants {
+        engine.write().delete(&grant, false).await.map_err(|error| Trouble::of(&grant.key, error))?;
+    }
+    Ok(())
+}
+
 impl Pass<'_> {
     async fn run(&mut self) -> Result<(), Trouble> {
+        let grants = left_behind(&self.engine.cache.borrow(), &self.root.key);
+        for grant in grants {
+            self.delete(&grant, false).await?;
+        }
+        self.catch_up().await?;
         // The garbage collector takes the rest, but only once the root has gone.
         if self.root.is_deleting {
             let withdrawn = self.withdraw_grants().await;
@@ -181,7 +199,7 @@ impl Pass<'_> {
 
         if let Some(purge) = plan.purge {
             for kind in purge.kinds {
-                let deleted = self.write().delete_labelled(*kind, purge.namespace, purge.selector).await;
+                let deleted = self.engine.write().delete_labelled(*kind, purge.namespace, purge.selector).await;
                 deleted.map_err(|error| Trouble::of(&Key::new(*kind, purge.namespace, purge.selector), error))?;
             }
         }
@@ -198,18 +216,12 @@ impl Pass<'_> {
         self.again = Some(self.again.map_or(wait, |again| again.min(wait)));
     }
 
-    /// The cluster, for one request that changes it.
-    pub fn write(&self) -> &Cluster {
-        self.engine.metrics.writes(self.engine.controller.name.as_str()).inc();
-        self.engine.cluster
-    }
-
     pub fn wrote(&mut self, object: Object) {
         self.written.push((object.key, object.uid, Some(object.version)));
     }
 
     pub async fn delete(&mut self, object: &Object, as_seen: bool) -> Result<(), Trouble> {
-        self.write().delete(object, as_seen).await.map_err(|error| Trouble::of(&object.key, error))?;
+        self.engine.write().delete(object, as_seen).await.map_err(|error| Trouble::of(&object.key, error))?;
         self.written.push((object.key.clone(), object.uid.clone(), None));
         Ok(())
     }

@@ -7,7 +7,8 @@
 
 use super::pass::{Pass, Trouble};
 use crate::{
-    group::{key, keys::CONFIG_HASH},
+    group::keys::CONFIG_HASH,
+    names::digest,
     reconcile::{
         object::{Kind, Object},
         plan::{Refresh, Wanted},
@@ -77,7 +78,7 @@ impl Pass<'_> {
         };
         let config_maps =
             || objects.iter().map(|wanted| &wanted.json).filter(|json| json["kind"] == Kind::CONFIG_MAP.name);
-        let hash = key(&[&config_maps().map(|json| json["data"].to_string()).collect::<String>()]);
+        let hash = digest(&[&config_maps().map(|json| json["data"].to_string()).collect::<String>()]);
         let is_stale = |pod: &&Object| {
             pod.live_pod().is_some_and(|pod| {
                 let mounts =
@@ -93,7 +94,7 @@ impl Pass<'_> {
         }
         let patch = async |pod: &Object| {
             let patch = json!({"metadata": {"uid": pod.uid, "annotations": {CONFIG_HASH: hash}}});
-            self.write().merge(&pod.key, None, &patch).await.map_err(|error| Trouble::of(&pod.key, error))
+            self.engine.write().merge(&pod.key, None, &patch).await.map_err(|error| Trouble::of(&pod.key, error))
         };
         let due = stale.into_iter().take(if wait.is_zero() { PATCHES_PER_PASS } else { 0 });
         let results: Vec<_> = stream::iter(due).map(&patch).buffer_unordered(8).collect().await;

@@ -3,7 +3,7 @@
 use super::pass::Pass;
 use crate::{
     files::{self, Files},
-    group::key,
+    names::digest,
     reconcile::{
         object::Kind,
         plan::{FilesRequest, Wanted},
@@ -39,7 +39,7 @@ impl Rendering {
 
     async fn update(&mut self, request: FilesRequest) {
         let FilesRequest { template, templates, roster } = request;
-        let input = key(&[&json!([template, templates, roster]).to_string()]);
+        let input = digest(&[&json!([template, templates, roster]).to_string()]);
         if self.task.is_none() && input != self.input {
             (self.input, self.began) = (input.clone(), Some(Instant::now()));
             match templates {

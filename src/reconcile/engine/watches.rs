@@ -1,8 +1,9 @@
 //! From watch events to a current cache, and to the roots that need a pass.
 
-use super::Engine;
+use super::{Engine, status::only_reports_trouble};
 use crate::{
     files::TEMPLATE_LABEL,
+    launcher,
     reconcile::{
         cache::Cache,
         cluster::Error,
@@ -78,7 +79,7 @@ impl<'a> Watches<'a> {
                 self.states[at].unconfirmed.remove(&object.key);
                 let object = Rc::new(object);
                 self.engine.cache.send_modify(|cache| match cache.insert(object.clone(), at) {
-                    Some(old) if old.looks_like(&object) => {}
+                    Some(old) if old.looks_like(&object) || only_reports_trouble(&old, &object) => {}
                     old => changed.extend(old.into_iter().chain([object])),
                 });
             }
@@ -97,10 +98,7 @@ impl<'a> Watches<'a> {
                     // A root that went while nobody was watching may have left a grant.
                     let roles =
                         cache.keys().filter(|(key, _)| key.kind == Kind::ROLE).filter_map(|(key, _)| cache.get(key));
-                    return roles
-                        .filter_map(|role| self.named_owner(role))
-                        .chain(self.all_roots(&cache, None))
-                        .collect();
+                    return roles.filter_map(|role| self.made_for(role)).chain(self.all_roots(&cache, None)).collect();
                 }
             }
         }
@@ -136,12 +134,18 @@ impl<'a> Watches<'a> {
         keys.cloned().chain(singleton).collect()
     }
 
-    /// The root that an object names as its owner, which may have gone or been replaced since.
-    fn named_owner(&self, object: &Object) -> Option<Key> {
-        let (controller, owner) = (self.engine.controller, object.owner.as_ref().filter(|_| object.is_managed)?);
+    /// The root that an object was made for, which may have gone or been replaced since.
+    fn made_for(&self, object: &Object) -> Option<Key> {
+        let controller = self.engine.controller;
         let namespace = if controller.singleton.is_some() { "" } else { &object.key.namespace };
-        let mut candidates = controller.watches.iter().map(|watch| Key::new(watch.kind(), namespace, &owner.name));
-        candidates.find(|key| owner.is(key) && self.is_root(key))
+        let name = match &object.owner {
+            _ if !object.is_managed => return None,
+            Some(owner) => &owner.name,
+            // Deleted with `--cascade=orphan`, a root leaves only its name.
+            None => launcher::job(&object.key.name).filter(|_| object.key.kind.is_grant())?,
+        };
+        let mut candidates = controller.watches.iter().map(|watch| Key::new(watch.kind(), namespace, name));
+        candidates.find(|key| self.is_root(key) && object.owner.as_ref().is_none_or(|owner| owner.is(key)))
     }
 
     fn concerned(&self, cache: &Cache, at: usize, object: &Rc<Object>) -> Vec<Key> {
@@ -151,7 +155,7 @@ impl<'a> Watches<'a> {
         let chain = std::iter::successors(Some(object), |object| cache.owner(object)).take(CHAIN);
         let roots = chain.map(|object| &object.key).filter(|key| self.is_root(key)).cloned();
         // A root also waits for what its predecessor left to go.
-        roots.chain(cache.owner(object).is_none().then(|| self.named_owner(object)).flatten()).collect()
+        roots.chain(cache.owner(object).is_none().then(|| self.made_for(object)).flatten()).collect()
     }
 
     fn log(&mut self, at: usize, error: &Error) {

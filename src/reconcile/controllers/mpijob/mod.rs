@@ -5,9 +5,8 @@ mod objects;
 use super::members::{Members, Seat};
 use crate::{
     api::mpijob::{CleanPodPolicy, MPIJob, MPIJobStatus, Role},
-    files,
-    group::key,
-    launcher,
+    files, launcher,
+    names::digest,
     reconcile::{
         engine::rfc3339,
         object::{Key, Kind, Object, condition},
@@ -69,7 +68,7 @@ impl<'a> Run<'a> {
             return Ok(self.clean_up(end, condition(&root, end)));
         }
         // The spec can differ from the run's only if it was suspended and resumed while nobody looked.
-        let revision = key(&[&Value::from(self.job.fixed_fields()).to_string()]);
+        let revision = digest(&[&Value::from(self.job.fixed_fields()).to_string()]);
         let is_outdated = self.status.revision.as_ref().is_some_and(|running| *running != revision);
         let is_stopped = self.job.spec.suspend || is_outdated;
 
@@ -140,9 +139,8 @@ impl<'a> Run<'a> {
             .as_deref()
             .ok_or("the launcher needs the agent: start Rollcall with --agent-image")?;
 
-        let (launcher_pod, default_account) = (job.view(Role::Launcher), launcher::name(name));
-        let account = launcher_pod.spec.as_ref().and_then(|spec| spec.own_account()).unwrap_or(&default_account);
-        let mut objects = self.members.grant(account, account == default_account);
+        let launcher_pod = job.view(Role::Launcher);
+        let mut objects = self.members.grant(launcher_pod.spec.as_ref().and_then(|spec| spec.own_account()));
         objects.push(self.members.host_files(0));
         objects.extend([objects::service(job), objects::workers(job)?].map(Wanted::maintained));
 
@@ -251,7 +249,7 @@ mod tests {
     use super::{super::scene::*, *};
 
     fn job(mut rest: Value) -> (Kind, Value) {
-        let template = json!({"spec": {"containers": [{"name": "main"}]}});
+        let template = json!({"spec": {"containers": [{"name": "main", "image": "mpi"}]}});
         json_patch::merge(
             &mut rest,
             &json!({"spec": {"numWorkers": 2, "launcherTemplate": template, "workerTemplate": template}}),
@@ -331,7 +329,7 @@ mod tests {
     fn the_revision_of_a_stored_job_never_changes() {
         assert_eq!(
             plan(&CONTROLLER, &[job(json!({}))]).report.unwrap().fields["revision"],
-            "0740f5c37328da7ae10288f068022d7120ea6f1c"
+            "e7dc1e6bfa475a91c27f5512d2226f05e8aee0bf"
         );
     }
 }

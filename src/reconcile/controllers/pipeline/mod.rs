@@ -3,7 +3,8 @@
 use super::{cluster_role_binding, from_secret, ready_replicas, restricted};
 use crate::{
     api::pipeline::{ClusterPipeline, ClusterPipelineSpec, JENKINS, NAME, NAMESPACE},
-    group::{key, keys::CONFIG_HASH},
+    group::keys::CONFIG_HASH,
+    names::digest,
     reconcile::{
         object::{Key, Kind},
         plan::{Controller, Objects, Observed, Plan, Policy, Purge, Report, Wanted, Watch, checked},
@@ -102,7 +103,7 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
             Kind::DEPLOYMENT,
             json!({"spec": {
                 "replicas": 1, "strategy": {"type": "Recreate"}, "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[LOCKED, SCRIPT])}},
+                "template": {"metadata": {"labels": labels, "annotations": {CONFIG_HASH: digest(&[LOCKED, SCRIPT])}},
                     "spec": pod(spec)},
             }}),
         ),

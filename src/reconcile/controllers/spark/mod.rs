@@ -5,7 +5,8 @@ mod properties;
 use super::{cluster_role_binding, from_secret, ready_replicas, restricted};
 use crate::{
     api::spark::{LEAST_MEMORY, PORT, Resources, RoleGroup, SparkHistoryServer, bytes_of_memory},
-    group::{key, keys::CONFIG_HASH},
+    group::keys::CONFIG_HASH,
+    names::digest,
     reconcile::{
         object::Kind,
         plan::{Controller, Objects, Observed, Plan, Report, Wanted, Watch, checked},
@@ -65,13 +66,13 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
         labels["rollcall.dev/role-group"] = group_name.as_str().into();
         let conf = properties::file(spec, group);
         let template = json!({
-            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: key(&[&conf])}},
+            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: digest(&[&conf])}},
             "spec": pod(&server, &name, group),
         });
 
         let live =
             observed.cache.child(observed.root, Kind::STATEFUL_SET, &name).map(|live| live.json()).unwrap_or_default();
-        let ready = if live["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH] == key(&[&conf]) {
+        let ready = if live["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH] == digest(&[&conf]) {
             ready_replicas(&live)
         } else {
             0
