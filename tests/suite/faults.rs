@@ -70,14 +70,18 @@ fn assert_undisturbed_end(ns: &Namespace) {
     until_eq(|| ns.file("grows-config", "hostfile"), "grows-worker-0 slots=1\ngrows-worker-1 slots=1\n");
 }
 
+/// What the Rollcall of this namespace has asked of the API server.
+fn own_requests(ns: &Namespace) -> Vec<Value> {
+    let user = format!("system:serviceaccount:{}:rollcall", ns.name);
+    ns.api.requests().into_iter().filter(|request| request["user"]["username"] == user).collect()
+}
+
 /// Every write that Rollcall ever made, from the audit log: no Role too wide, no launcher started twice.
-fn assert_clean_history(ns: &Namespace) {
-    let requests = ns.api.requests();
+/// Returns how often each was started.
+fn assert_clean_history(ns: &Namespace) -> BTreeMap<String, u32> {
+    let requests = own_requests(ns);
     let written = |resource: &'static str| {
-        let ours = requests
-            .iter()
-            .filter(|request| request["user"]["username"] == format!("system:serviceaccount:{}:rollcall", ns.name));
-        ours.filter(move |request| {
+        requests.iter().filter(move |request| {
             (request["verb"] == "patch" || request["verb"] == "delete")
                 && request["objectRef"]["resource"] == resource
                 && request["responseStatus"]["code"].as_u64() < Some(300)
@@ -100,9 +104,9 @@ fn assert_clean_history(ns: &Namespace) {
     let mut launches = BTreeMap::new();
     written("jobs")
         .filter(|request| request["verb"] == "patch")
-        .for_each(|request| *launches.entry(text(&request["objectRef"]["name"])).or_insert(0) += 1);
-    // A launch whose client was killed in mid-request may not be logged as a success.
+        .for_each(|request| *launches.entry(text(&request["objectRef"]["name"]).to_owned()).or_insert(0) += 1);
     assert!(launches.values().all(|count| *count == 1), "{launches:?}");
+    launches
 }
 
 #[test]
@@ -111,7 +115,7 @@ fn undisturbed() {
     let _controller = ns.controller("mpijob");
     scenario(&ns, || ());
     assert_undisturbed_end(&ns);
-    assert_clean_history(&ns);
+    assert_eq!(assert_clean_history(&ns)["ends-launcher"], 1);
 }
 
 #[test]
@@ -129,6 +133,7 @@ fn killed_at_random_points() {
         }
     });
     assert_undisturbed_end(&ns);
+    // A launch whose client was killed in mid-request may not be logged as a success.
     assert_clean_history(&ns);
 }
 
@@ -161,7 +166,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
     });
     controller.process.logs("a watch expired");
     assert_undisturbed_end(&ns);
-    assert_clean_history(&ns);
+    assert_eq!(assert_clean_history(&ns)["ends-launcher"], 1);
 
     drop(controller);
     plane.api.cluster().delete("CustomResourceDefinition", name(&crd));
@@ -195,9 +200,8 @@ fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
     relay.mend();
     controller.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
     let creations = || {
-        let is_ours = |request: &&Value| request["user"]["username"] == "system:serviceaccount:stale:rollcall";
         let is_creation = |request: &&Value| request["verb"] == "patch" && request["responseStatus"]["code"] == 201;
-        ns.api.requests().iter().filter(is_ours).filter(is_creation).count()
+        own_requests(&ns).iter().filter(is_creation).count()
     };
     let before = creations();
     ns.delete("MPIJob", "j");
@@ -228,7 +232,7 @@ fn a_quota_that_refuses_an_object() {
         }
     });
     assert_undisturbed_end(&ns);
-    assert_clean_history(&ns);
+    assert_eq!(assert_clean_history(&ns)["ends-launcher"], 1);
 }
 
 #[test]

@@ -41,9 +41,9 @@ impl Pass<'_> {
                 Err(trouble) => return Err(trouble),
             }
         }
-        let mut is_confirmed = false;
-        for (wanted, key, found) in claimed {
-            if found.is_none() && !std::mem::replace(&mut is_confirmed, true) {
+        let first_new = claimed.iter().position(|(.., found)| found.is_none());
+        for (at, (wanted, key, found)) in claimed.into_iter().enumerate() {
+            if Some(at) == first_new {
                 self.confirm_root().await?;
             }
             let applied = self.apply(wanted, key, found.as_deref()).await;

@@ -35,9 +35,13 @@ pub fn only_reports_trouble(old: &Object, new: &Object) -> bool {
     if new.key.kind.api_version != API_VERSION {
         return false;
     }
-    let (mut old, new) = (old.json(), new.json());
+    let new = new.json();
+    if condition(&new, CREATED)["status"] != "False" {
+        return false;
+    }
+    let mut old = old.json();
     old["status"] = new["status"].clone();
-    condition(&new, CREATED)["status"] == "False" && old == new
+    old == new
 }
 
 /// The warnings that have had their events, and when.

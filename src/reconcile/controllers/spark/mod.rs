@@ -65,14 +65,15 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
         let (name, mut labels) = (format!("{name}-{group_name}"), all.clone());
         labels["rollcall.dev/role-group"] = group_name.as_str().into();
         let conf = properties::file(spec, group);
+        let hash = digest(&[&conf]);
         let template = json!({
-            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: digest(&[&conf])}},
+            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: hash}},
             "spec": pod(&server, &name, group),
         });
 
         let live =
             observed.cache.child(observed.root, Kind::STATEFUL_SET, &name).map(|live| live.json()).unwrap_or_default();
-        let ready = if live["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH] == digest(&[&conf]) {
+        let ready = if live["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH] == hash {
             ready_replicas(&live)
         } else {
             0
