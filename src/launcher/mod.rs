@@ -3,10 +3,12 @@
 //! The same launcher serves an MPIJob and a group. `job` is the MPIJob's name, or the group's leader's.
 
 mod objects;
+mod variables;
 mod wiring;
 
 pub use objects::{Host, account, binding, host_files, role};
-pub use wiring::{AGENT_CONTAINER, VARIABLES, Wiring};
+pub use variables::VARIABLES;
+pub use wiring::{AGENT_CONTAINER, Wiring};
 
 /// Where the agent and the host files are in the launcher's container.
 pub const AGENT_DIR: &str = "/opt/rollcall";

@@ -7,38 +7,10 @@ use crate::{
     pod::{Patch, Spec, Volume, env::Var},
 };
 use serde_json::{Value, json};
-use std::borrow::Cow;
 
 pub const AGENT_CONTAINER: &str = "rollcall-agent";
 const AGENT: Volume = Volume { name: "rollcall-agent", path: AGENT_DIR };
 const CONFIG: Volume = Volume { name: "rollcall-mpi", path: CONFIG_DIR };
-
-const HOSTFILE: &str = "/etc/mpi/hostfile";
-const SHELL: &str = "/etc/mpi/kubexec.sh";
-
-const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
-    Var { name, value: Cow::Borrowed(value) }
-}
-
-/// For Open MPI 4, Open MPI 5 and MPICH. Nobody has to declare which, and none may be left out: with
-/// only the first family, Open MPI 5 runs every rank on the launcher and reports success.
-pub static VARIABLES: [Var<'static>; 11] = [
-    fixed("OMPI_MCA_orte_default_hostfile", HOSTFILE),
-    // A list of candidates. The workers' daemons never use one, but crash unless they find one, and have no /etc/mpi.
-    fixed("OMPI_MCA_plm_rsh_agent", "/etc/mpi/kubexec.sh:sh"),
-    // Only the launcher may exec, so workers must not be asked to start each other.
-    fixed("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
-    fixed("PRTE_MCA_prte_default_hostfile", HOSTFILE),
-    fixed("PRTE_MCA_plm_ssh_agent", SHELL),
-    fixed("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
-    // Above the largest job: each stream stays open, so a lower limit would never be freed.
-    fixed("PRTE_MCA_plm_ssh_num_concurrent", "8192"),
-    fixed("HYDRA_HOST_FILE", "/etc/mpi/hostfile.hydra"),
-    fixed("HYDRA_LAUNCHER", "rsh"),
-    fixed("HYDRA_LAUNCHER_EXEC", SHELL),
-    // The workers call back, and cannot resolve the launcher's host name.
-    fixed("HYDRA_IFACE", "eth0"),
-];
 
 pub struct Wiring<'a> {
     pub job: &'a str,
@@ -53,7 +25,7 @@ pub struct Wiring<'a> {
 }
 
 impl Wiring<'_> {
-    /// Everything but [`VARIABLES`], which have their place among the container's others.
+    /// Everything but [`VARIABLES`](super::VARIABLES), which have their place among the container's others.
     pub fn apply(&self, spec: &Spec<'_>, annotations: &Tags<'_>, patch: &mut Patch, findings: &mut Findings) {
         if spec.automount_service_account_token == Some(false) {
             let problem = "leaves the MPI launcher no way to reach its workers: remove it";
