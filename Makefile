@@ -3,6 +3,11 @@ OVERLAY ?= default
 IMAGE ?= rollcall:0.1.0
 # For bench: the parts to run. PEER_URL and PEER_PID name another webhook to compare with.
 PARTS ?=
+# For static: the Cargo profile. The image and the benchmark use dist.
+PROFILE ?= release
+# For e2e: the profile of the binary under test, and a filter on the tests' names.
+E2E_PROFILE ?= dev
+ONLY ?=
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DEBUG_BINARY := $(TARGET)/debug/rollcall
@@ -31,15 +36,17 @@ lint:
 	cargo clippy --locked --test e2e -- --deny warnings
 	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images
 
-e2e: static
-	tests/e2e/run $(TARGET)/release/rollcall
+e2e:
+	$(MAKE) static PROFILE=$(E2E_PROFILE)
+	tests/e2e/run $(TARGET)/$(E2E_PROFILE:dev=debug)/rollcall $(ONLY)
 
-bench: static
-	ROLLCALL=$(abspath $(TARGET)/release/rollcall) cargo bench --locked --profile dev --bench figures -- $(PARTS)
+bench:
+	$(MAKE) static PROFILE=dist
+	ROLLCALL=$(abspath $(TARGET)/dist/rollcall) cargo bench --locked --profile dev --bench figures -- $(PARTS)
 
-# Linking is the only step that differs, so this shares its dependencies with any other release build.
+# Linking is the only step that differs, so this shares its dependencies with any other build in its profile.
 static:
-	cargo rustc --locked --release --bin rollcall -- -C target-feature=+crt-static
+	cargo rustc --locked --profile $(PROFILE) --bin rollcall -- -C target-feature=+crt-static -C strip=symbols
 
 crds: build
 	$(DEBUG_BINARY) crds | awk -v folders='mpijob spark-history pipeline' 'BEGIN { split(folders, folder) } \
