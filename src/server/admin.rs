@@ -11,11 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// These are served by admission's own thread, and only once it listens: an answer proves that it can serve.
-pub fn routes(registry: Registry, leaving: CancellationToken) -> Router {
+/// The routes of the admin port. Admission's own thread serves them, and only once admission's port is bound,
+/// so any answer proves that admission can serve.
+pub fn routes(registry: Registry, shutting_down: CancellationToken) -> Router {
     let registry = Arc::new(registry);
     let ready = async move || {
-        if leaving.is_cancelled() {
+        if shutting_down.is_cancelled() {
             (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n")
         } else {
             (StatusCode::OK, "ok\n")

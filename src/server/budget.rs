@@ -1,61 +1,77 @@
-//! A bound on the memory of all bodies and replies together.
+//! A bound on the memory of all request bodies and replies together.
 //!
-//! A request pays for bytes as they arrive, so one that is slow holds little. When the pool is dry,
-//! requests that hold a part of it could wait for each other for ever. One at a time therefore gets
-//! the pass, with which it finishes whatever the pool holds.
+//! A request reserves bytes from a shared pool as they arrive, so a slow one holds little. When the pool
+//! is empty, requests that each hold a part of it could wait for each other for ever. To prevent that
+//! deadlock, one request at a time may overdraw: it runs to its end, whatever is left in the pool.
 
 use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-const POOL: usize = 16 << 20;
+const POOL_BYTES: usize = 16 << 20;
 
+/// The memory that all requests share.
 pub struct Budget {
+    /// Has a permit for each byte.
     pool: Arc<Semaphore>,
-    pass: Arc<Semaphore>,
+    /// Has one permit, whose holder needs nothing more from the pool.
+    overdraft: Arc<Semaphore>,
 }
 
-/// What one request has paid for. Dropping it gives that back.
-pub struct Share {
-    covered: usize,
+/// The part of the [`Budget`] that one request holds. Dropping it gives that part back.
+pub struct Reservation {
+    bytes: usize,
     permits: Vec<OwnedSemaphorePermit>,
 }
 
-impl Share {
-    /// A share that covers its first bytes without drawing on the pool.
+impl Reservation {
+    /// A reservation whose first `bytes` do not come from the pool.
     pub fn with_allowance(bytes: usize) -> Self {
-        Self { covered: bytes, permits: Vec::new() }
+        Self { bytes, permits: Vec::new() }
+    }
+
+    /// How many more bytes it takes to reach `total`.
+    fn shortfall(&self, total: usize) -> u32 {
+        total.saturating_sub(self.bytes).try_into().unwrap_or(u32::MAX)
     }
 }
 
 impl Budget {
+    /// A budget of which nothing is reserved.
     pub fn new() -> Self {
-        Self { pool: Arc::new(Semaphore::new(POOL)), pass: Arc::new(Semaphore::new(1)) }
+        Self { pool: Arc::new(Semaphore::new(POOL_BYTES)), overdraft: Arc::new(Semaphore::new(1)) }
     }
 
-    /// Makes `share` cover `bytes`, if that is possible at once.
-    pub fn try_cover(&self, share: &mut Share, bytes: usize) -> bool {
-        if bytes > share.covered {
-            let Ok(permit) = self.pool.clone().try_acquire_many_owned(missing(share, bytes)) else { return false };
-            share.permits.push(permit);
-            share.covered = bytes;
+    /// Grows `reservation` to `total` bytes if that needs no waiting, and returns whether it now has them.
+    pub fn try_reserve(&self, reservation: &mut Reservation, total: usize) -> bool {
+        if total <= reservation.bytes {
+            return true;
         }
+        let Ok(permit) = self.pool.clone().try_acquire_many_owned(reservation.shortfall(total)) else {
+            return false;
+        };
+        reservation.permits.push(permit);
+        reservation.bytes = total;
         true
     }
 
-    /// Waits until `share` covers `bytes`.
-    pub async fn cover(&self, share: &mut Share, bytes: usize) {
-        if !self.try_cover(share, bytes) {
-            let (permit, covered) = tokio::select! {
-                permit = self.pool.clone().acquire_many_owned(missing(share, bytes)) => (permit, bytes),
-                permit = self.pass.clone().acquire_owned() => (permit, usize::MAX),
-            };
-            // Acquiring fails only on a closed semaphore, and these are never closed.
-            share.permits.extend(permit);
-            share.covered = covered;
+    /// Grows `reservation` to `total` bytes, from the pool or the overdraft, whichever is free first.
+    pub async fn reserve(&self, reservation: &mut Reservation, total: usize) {
+        if self.try_reserve(reservation, total) {
+            return;
+        }
+        let permit = tokio::select! {
+            permit = self.pool.clone().acquire_many_owned(reservation.shortfall(total)) => {
+                reservation.bytes = total;
+                permit
+            }
+            permit = self.overdraft.clone().acquire_owned() => {
+                reservation.bytes = usize::MAX;
+                permit
+            }
+        };
+        // Acquiring fails only on a closed semaphore, and these are never closed.
+        if let Ok(permit) = permit {
+            reservation.permits.push(permit);
         }
     }
-}
-
-fn missing(share: &Share, bytes: usize) -> u32 {
-    bytes.saturating_sub(share.covered).try_into().unwrap_or(u32::MAX)
 }

@@ -1,9 +1,6 @@
-//! Accepting connections, serving HTTP on them, and draining them.
+//! One listening port, and HTTP on a connection to it.
 
-use super::{
-    connections::{Activity, Connections},
-    tls::Certificates,
-};
+use super::{connections::Activity, tls::Certificates};
 use axum::{BoxError, Router};
 use hyper::service::{Service, service_fn};
 use hyper_util::{
@@ -11,28 +8,18 @@ use hyper_util::{
     server::{conn::auto, graceful},
     service::TowerToHyperService,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr},
-    pin::pin,
     sync::Arc,
-    time::Duration,
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::{interval, sleep, timeout},
-};
+use tokio::net::{TcpListener, TcpStream};
 
-/// Enough for several API servers at their busiest, and few enough to bound their buffers' memory.
-const MOST_CONNECTIONS: usize = 512;
-/// How long requests in flight get to finish: the API server's own default timeout.
-const DRAIN: Duration = Duration::from_secs(10);
 /// The most that a connection buffers, and so also the limit on a request's headers.
-const BUFFER: u32 = 32 << 10;
+const BUFFER_BYTES: u32 = 32 << 10;
 
+/// An address that could not be bound.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {address}: {source}; free it, or choose another address with {flag}")]
 pub struct Error {
@@ -41,17 +28,9 @@ pub struct Error {
     source: io::Error,
 }
 
-/// As many connections as leave half of the process's descriptors for everything else.
-fn capacity() -> usize {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-        tracing::debug!(%error, "cannot raise the limit on open files");
-    }
-    let half = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit / 2).ok());
-    half.map_or(MOST_CONNECTIONS, |half| half.min(MOST_CONNECTIONS))
-}
-
+/// A bound port, and what is served on it.
 pub struct Listener {
+    /// The address as bound: where port 0 was asked for, it has the port that the kernel chose.
     pub address: SocketAddr,
     socket: TcpListener,
     routes: Router,
@@ -59,86 +38,30 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// Binds `address`. An error names `flag` as the way to choose another.
     pub fn bind(
         flag: &'static str,
         address: SocketAddr,
         routes: Router,
         tls: Option<Arc<Certificates>>,
     ) -> Result<Self, Error> {
-        let bound = open(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) = bound.map_err(|source| Error { flag, address, source })?;
-        Ok(Self { address, socket, routes, tls })
+        let error = |source| Error { flag, address, source };
+        let socket = open_socket(address).map_err(error)?;
+        Ok(Self { address: socket.local_addr().map_err(error)?, socket, routes, tls })
     }
 
-    async fn accept(&self) -> (&Self, io::Result<(TcpStream, SocketAddr)>) {
-        (self, self.socket.accept().await)
+    /// Waits for the next connection. Dropping the future loses none.
+    pub async fn accept(&self) -> io::Result<Accepted> {
+        let (stream, peer) = self.socket.accept().await?;
+        Ok(Accepted { peer, stream, routes: self.routes.clone(), tls: self.tls.clone() })
     }
 }
 
-/// Serves both listeners until `close` resolves, and then what is in flight. They draw on the same
-/// descriptors, so either may take a connection's place from the other.
-pub async fn serve(listeners: [Listener; 2], close: impl Future<Output = ()>) {
-    let (mut tasks, mut connections, capacity) = (JoinSet::new(), Connections::default(), capacity());
-    let draining = graceful::GracefulShutdown::new();
-    let (mut sweep, mut close, mut shortage) = (interval(Duration::from_secs(1)), pin!(close), None);
-    loop {
-        let (listener, accepted) = tokio::select! {
-            () = &mut close => break,
-            accepted = listeners[0].accept() => accepted,
-            accepted = listeners[1].accept() => accepted,
-            Some(ended) = tasks.join_next_with_id() => {
-                connections.close(ended.map_or_else(|error| error.id(), |(id, ())| id));
-                continue;
-            }
-            _ = sweep.tick() => {
-                connections.close_overdue();
-                if let Some(error) = shortage.take() {
-                    tracing::warn!(error, "closed connections to be able to accept others");
-                }
-                continue;
-            }
-        };
-        match accepted {
-            Ok((stream, peer)) => {
-                if connections.len() >= capacity {
-                    connections.close_least_useful();
-                }
-                let activity = Activity::new();
-                let talk = converse(
-                    stream,
-                    listener.tls.clone(),
-                    listener.routes.clone(),
-                    activity.clone(),
-                    draining.watcher(),
-                );
-                let task = tasks.spawn(async move {
-                    if let Err(error) = talk.await {
-                        tracing::debug!(%peer, %error, "a connection failed");
-                    }
-                });
-                connections.insert(task, activity);
-                // A flood of connections must not keep the accepted ones from their turn.
-                tokio::task::yield_now().await;
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                shortage = Some(error.to_string());
-                connections.close_least_useful();
-                sleep(Duration::from_millis(1)).await;
-            }
-        }
-    }
-    drop(listeners);
-    if timeout(DRAIN, draining.shutdown()).await.is_err() {
-        tracing::warn!("closing connections that did not finish in time");
-    }
-}
-
-fn open(address: SocketAddr) -> io::Result<TcpListener> {
+fn open_socket(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = match Socket::new(Domain::for_address(address), Type::STREAM, None) {
         // `[::]` means every address, also on a host without IPv6.
         Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
-            return open((Ipv4Addr::UNSPECIFIED, address.port()).into());
+            return open_socket((Ipv4Addr::UNSPECIFIED, address.port()).into());
         }
         socket => socket?,
     };
@@ -152,29 +75,41 @@ fn open(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-async fn converse(
+/// A connection from which nothing has been read yet.
+pub struct Accepted {
+    pub peer: SocketAddr,
     stream: TcpStream,
-    tls: Option<Arc<Certificates>>,
     routes: Router,
-    activity: Arc<Activity>,
-    draining: graceful::Watcher,
-) -> Result<(), BoxError> {
-    stream.set_nodelay(true)?;
-    let routes = TowerToHyperService::new(routes);
-    let service = service_fn(move |request| {
-        activity.request_began();
-        routes.call(request)
-    });
-    let mut http = auto::Builder::new(TokioExecutor::new());
-    http.http1().max_buf_size(BUFFER as usize).auto_date_header(false);
-    http.http2()
-        .initial_stream_window_size(2 * BUFFER)
-        .initial_connection_window_size(4 * BUFFER)
-        .max_concurrent_streams(100);
-    match tls {
-        Some(tls) => {
-            draining.watch(http.serve_connection(TokioIo::new(tls.acceptor().accept(stream).await?), service)).await
+    tls: Option<Arc<Certificates>>,
+}
+
+impl Accepted {
+    /// Answers requests until the client closes the connection or the server shuts down.
+    pub async fn serve(self, activity: Arc<Activity>, shutdown: graceful::Watcher) -> Result<(), BoxError> {
+        self.stream.set_nodelay(true)?;
+        let routes = TowerToHyperService::new(self.routes);
+        let service = service_fn(move |request| {
+            activity.request_began();
+            routes.call(request)
+        });
+        let http = http_builder();
+        match self.tls {
+            Some(tls) => {
+                let stream = tls.acceptor().accept(self.stream).await?;
+                shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await
+            }
+            None => shutdown.watch(http.serve_connection(TokioIo::new(self.stream), service)).await,
         }
-        None => draining.watch(http.serve_connection(TokioIo::new(stream), service)).await,
     }
+}
+
+/// HTTP/1.1 and HTTP/2, with small buffers.
+fn http_builder() -> auto::Builder<TokioExecutor> {
+    let mut http = auto::Builder::new(TokioExecutor::new());
+    http.http1().max_buf_size(BUFFER_BYTES as usize).auto_date_header(false);
+    http.http2()
+        .initial_stream_window_size(2 * BUFFER_BYTES)
+        .initial_connection_window_size(4 * BUFFER_BYTES)
+        .max_concurrent_streams(100);
+    http
 }

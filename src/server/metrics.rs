@@ -15,6 +15,7 @@ use std::time::Instant;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// The metrics of all routes, and of the certificate.
 pub struct Metrics {
     reviews: Family<Labels<2>, Counter>,
     latency: Family<Labels<1>, Histogram>,
@@ -22,13 +23,15 @@ pub struct Metrics {
     pub certificate: CertificateMetrics,
 }
 
+/// The metrics of the serving certificate.
 #[derive(Clone, Default)]
 pub struct CertificateMetrics {
+    /// In seconds since the Unix epoch.
     pub expiry: Gauge,
     pub failed_reloads: Counter,
 }
 
-/// One route's series, looked up once so that a review pays for no hashing.
+/// One route's series. They are looked up once, so that a review does not have to hash their labels.
 pub struct RouteMetrics {
     allowed: Counter,
     patched: Counter,
@@ -40,6 +43,7 @@ pub struct RouteMetrics {
 }
 
 impl Metrics {
+    /// Creates the metrics, and adds them to `registry`.
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
             reviews: Family::default(),
@@ -65,7 +69,8 @@ impl Metrics {
         metrics
     }
 
-    pub fn of(&self, route: &Route) -> RouteMetrics {
+    /// Creates a route's series, so that they are exported before its first request.
+    pub fn for_route(&self, route: &Route) -> RouteMetrics {
         let counter =
             |verdict: &'static str| self.reviews.get_or_create_owned(&[("route", route.path), ("verdict", verdict)]);
         RouteMetrics {
@@ -81,16 +86,18 @@ impl Metrics {
 }
 
 impl RouteMetrics {
+    /// Starts timing a request.
     pub fn begin(&self) -> InFlight<'_> {
         self.in_flight.inc();
         InFlight { metrics: self, since: Instant::now(), outcome: None }
     }
 }
 
-/// Counts a request when it is dropped, so also when its client goes away.
+/// A request that is being answered. Dropping this counts the request, so it counts even if its client goes away.
 pub struct InFlight<'a> {
     metrics: &'a RouteMetrics,
     since: Instant,
+    /// A request that ends without an outcome counts as unreadable.
     pub outcome: Option<Outcome>,
 }
 
