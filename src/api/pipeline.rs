@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// The name of the one ClusterPipeline.
 pub const NAME: &str = "cluster";
+/// The namespace that Rollcall creates for Jenkins.
 pub const NAMESPACE: &str = "rollcall-pipeline";
-/// The name of the objects in that namespace.
+/// The name of Jenkins' objects in [`NAMESPACE`].
 pub const JENKINS: &str = "jenkins";
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -54,6 +55,7 @@ pub struct ClusterPipelineStatus {
 }
 
 impl ClusterPipeline {
+    /// The size in `spec.storage`, if that is set and is a quantity.
     fn storage(&self) -> Option<Quantity> {
         Quantity::parse(self.spec.storage.as_ref()?)
     }
@@ -75,20 +77,41 @@ impl Checked for ClusterPipeline {
         if let Some(image) = &spec.image {
             names::check_image("spec.image", image, findings);
         }
-        if let Some(storage) = spec.storage.as_ref().filter(|_| self.storage().is_none_or(|size| size.units() == 0)) {
+        if let Some(storage) = &spec.storage
+            && self.storage().is_none_or(|size| size.units() == 0)
+        {
             findings.invalid("spec.storage", storage, "is not a size: write one such as 10Gi");
         }
-        let Some(github) = &spec.github else { return };
-        let (host, port) = github.host.split_once(':').unwrap_or((&github.host, "443"));
-        if !names::is_dns_subdomain(host) || port.parse::<u16>().is_err() {
-            findings.invalid(
-                "spec.github.host",
-                &github.host,
-                "is not a host: write one such as github.com, with no scheme or path",
-            );
+        if let Some(github) = &spec.github {
+            github.check(findings);
+        }
+    }
+
+    fn check_update(&self, old: &Self, findings: &mut Findings) {
+        // The old size matters only while its claim exists, and switching `deploy` off deletes the claim.
+        let stays_deployed = old.spec.deploy && self.spec.deploy;
+        if !stays_deployed {
+            return;
+        }
+        let Some(old_size) = old.storage() else { return };
+        let Some(storage) = &self.spec.storage else {
+            findings.warn("without spec.storage Jenkins starts empty; its claim stays until deploy is switched off");
+            return;
+        };
+        if self.storage() < Some(old_size) {
+            findings.invalid("spec.storage", storage, "is less than before, and a claim cannot shrink: change it back");
+        }
+    }
+}
+
+impl GitHub {
+    fn check(&self, findings: &mut Findings) {
+        if !is_host_with_optional_port(&self.host) {
+            let problem = "is not a host: write one such as github.com, with no scheme or path";
+            findings.invalid("spec.github.host", &self.host, problem);
         }
         let field = "spec.github.credentialsSecret";
-        match github.credentials_secret.as_deref() {
+        match self.credentials_secret.as_deref() {
             Some(JENKINS) => {
                 findings.invalid(field, JENKINS, "is the Secret with the admin's password: choose another name")
             }
@@ -96,21 +119,11 @@ impl Checked for ClusterPipeline {
             None => {}
         }
     }
+}
 
-    fn check_update(&self, old: &Self, findings: &mut Findings) {
-        let Some(before) = old.storage().filter(|_| old.spec.deploy && self.spec.deploy) else { return };
-        match &self.spec.storage {
-            None => {
-                findings.warn("without spec.storage Jenkins starts empty; its claim stays until deploy is switched off")
-            }
-            Some(storage) if self.storage() < Some(before) => {
-                findings.invalid(
-                    "spec.storage",
-                    storage,
-                    "is less than before, and a claim cannot shrink: change it back",
-                );
-            }
-            Some(_) => {}
-        }
+fn is_host_with_optional_port(text: &str) -> bool {
+    match text.split_once(':') {
+        Some((host, port)) => names::is_dns_subdomain(host) && port.parse::<u16>().is_ok(),
+        None => names::is_dns_subdomain(text),
     }
 }

@@ -8,10 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
+/// The port of the history server's web interface.
 pub const PORT: u16 = 18080;
+/// The Spark property that makes a server delete old event logs.
 pub const CLEANER: &str = "spark.history.fs.cleaner.enabled";
+/// The Spark property that makes a server delete old driver logs.
 const DRIVER_LOG_CLEANER: &str = "spark.history.fs.driverlog.cleaner.enabled";
-/// With less, the JVM's own needs leave no room for a heap.
+/// The least memory for a server, in bytes. With less, the JVM's own needs leave no room for a heap.
 pub const LEAST_MEMORY: u64 = 512 << 20;
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -109,11 +112,12 @@ pub struct Resources {
     pub requests: BTreeMap<String, Value>,
 }
 
-/// Untyped, because the schema's int-or-string would refuse `cpu: 0.5`.
+/// The schema of a map of quantities. Its values are untyped, because int-or-string would refuse `cpu: 0.5`.
 fn quantities(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true}})
 }
 
+/// The `memory` of a container's limits or requests, if it is there and is a quantity.
 pub fn bytes_of_memory(amounts: &BTreeMap<String, Value>) -> Option<u64> {
     Quantity::deserialize(amounts.get("memory")?).ok().map(Quantity::units)
 }
@@ -122,7 +126,9 @@ impl Checked for SparkHistoryServer {
     const CONTROLLER: ControllerName = ControllerName::SparkHistory;
 
     fn check(&self, findings: &mut Findings) {
-        let (name, spec) = (self.name_any(), &self.spec);
+        let name = self.name_any();
+        let spec = &self.spec;
+        // A StatefulSet is named `<name>-<role group>`, so the name must leave room for the shortest group.
         names::check_dns_1035("metadata.name", &name, names::STATEFUL_SET_LENGTH - "-a".len(), findings);
         names::check_image("spec.image", &spec.image, findings);
         spec.log_directory.check(findings);
@@ -144,9 +150,7 @@ impl SparkHistoryServerSpec {
     fn check_properties(&self, findings: &mut Findings) {
         for (key, value) in &self.spark_conf {
             let field = format_args!("spec.sparkConf[{key}]");
-            if key.contains(".s3a.")
-                && [".access.key", ".secret.key", ".session.token"].iter().any(|end| key.ends_with(end))
-            {
+            if is_s3_credential(key) {
                 findings.fault(field, "would put a credential in a ConfigMap: use logDirectory.s3.credentialsSecret");
             } else if key == "spark.history.ui.port" && value.trim() != PORT.to_string() {
                 findings.invalid(
@@ -161,68 +165,97 @@ impl SparkHistoryServerSpec {
         }
     }
 
-    /// Two cleaners would delete the same logs from under each other.
+    /// Allows one replica at most to clean, because two would race to delete the same logs.
     fn check_cleaners(&self, findings: &mut Findings) {
-        // Spark trims, ignores case and expands variables, so only a plain "false" is known to be off.
-        let switch = |key: &str| self.spark_conf.get(key).map(|value| !value.trim().eq_ignore_ascii_case("false"));
-        let for_all = [CLEANER, DRIVER_LOG_CLEANER].into_iter().find(|key| switch(key) == Some(true));
-        let cleans = |group: &RoleGroup| for_all.is_some() || switch(CLEANER).unwrap_or(group.cleaner);
-        let cleaning: Vec<_> =
-            self.role_groups.iter().filter(|(_, group)| group.replicas > 0 && cleans(group)).collect();
+        // `sparkConf` applies to every role group, and overrides each group's own `cleaner`.
+        let forced_on_by = [CLEANER, DRIVER_LOG_CLEANER].into_iter().find(|key| self.switch(key) == Switch::On);
+        let is_forced_off = self.switch(CLEANER) == Switch::Off;
 
-        let replicas: i64 = cleaning.iter().map(|(_, group)| i64::from(group.replicas)).sum();
-        if replicas > 1 {
-            let field = match for_all {
+        let mut cleaning_replicas = 0_i64;
+        let mut cleaner_fields = Vec::new();
+        for (key, group) in &self.role_groups {
+            let cleans = forced_on_by.is_some() || (group.cleaner && !is_forced_off);
+            if cleans && group.replicas > 0 {
+                cleaning_replicas = cleaning_replicas.saturating_add(group.replicas.into());
+                cleaner_fields.push(format!("spec.roleGroups[{key}].cleaner"));
+            }
+        }
+
+        if cleaning_replicas > 1 {
+            let field = match forced_on_by {
                 Some(key) => format!("spec.sparkConf[{key}]"),
-                None => cleaning
-                    .iter()
-                    .map(|(key, _)| format!("spec.roleGroups[{key}].cleaner"))
-                    .collect::<Vec<_>>()
-                    .join(", "),
+                None => cleaner_fields.join(", "),
             };
             findings.invalid(
                 field,
                 true,
-                format_args!("makes {replicas} replicas clean: set cleaner on a single group of one replica"),
+                format_args!("makes {cleaning_replicas} replicas clean: set cleaner on a single group of one replica"),
             );
         }
-        if switch(CLEANER) == Some(false) && self.role_groups.values().any(|group| group.cleaner) {
+        if is_forced_off && self.role_groups.values().any(|group| group.cleaner) {
             findings.warn(format_args!(
                 "spec.sparkConf[{CLEANER}] overrides the role group's cleaner, so nothing is cleaned"
             ));
         }
     }
+
+    /// How `sparkConf` sets the boolean property `key`.
+    fn switch(&self, key: &str) -> Switch {
+        match self.spark_conf.get(key) {
+            None => Switch::Unset,
+            // Spark trims, ignores case and expands variables, so only a plain "false" is known to be off.
+            Some(value) if value.trim().eq_ignore_ascii_case("false") => Switch::Off,
+            Some(_) => Switch::On,
+        }
+    }
+}
+
+/// The state of a boolean Spark property.
+#[derive(PartialEq)]
+enum Switch {
+    Unset,
+    Off,
+    On,
+}
+
+/// Whether the Spark property `key` holds a credential for S3, be it for all buckets or for one.
+fn is_s3_credential(key: &str) -> bool {
+    key.contains(".s3a.") && [".access.key", ".secret.key", ".session.token"].iter().any(|end| key.ends_with(end))
 }
 
 impl LogDirectory {
     fn check(&self, findings: &mut Findings) {
         match (&self.s3, &self.persistent_volume_claim) {
-            (Some(s3), None) => {
-                if s3.bucket.is_empty()
-                    || !s3.bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-                {
-                    findings
-                        .fault("spec.logDirectory.s3.bucket", "must be a bucket's bare name: put any folder in prefix");
-                }
-                if s3.endpoint.as_ref().is_some_and(|endpoint| endpoint.contains('@')) {
-                    findings.fault("spec.logDirectory.s3.endpoint", "must not hold credentials: use credentialsSecret");
-                }
-                if let Some(secret) = &s3.credentials_secret {
-                    names::check_object_name("spec.logDirectory.s3.credentialsSecret", secret, "Secret", findings);
-                }
-            }
-            (None, Some(claim)) => {
-                let field = "spec.logDirectory.persistentVolumeClaim";
-                names::check_object_name(format_args!("{field}.claimName"), &claim.claim_name, "claim", findings);
-                if let Some(path) = claim.path.as_ref().filter(|path| path.split('/').any(|part| part == "..")) {
-                    findings.invalid(
-                        format_args!("{field}.path"),
-                        path,
-                        "must stay within the volume: remove the '..'",
-                    );
-                }
-            }
+            (Some(s3), None) => s3.check(findings),
+            (None, Some(claim)) => claim.check(findings),
             _ => findings.fault("spec.logDirectory", "must have either s3 or persistentVolumeClaim"),
+        }
+    }
+}
+
+impl S3 {
+    fn check(&self, findings: &mut Findings) {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+        if self.bucket.is_empty() || !self.bucket.bytes().all(is_allowed) {
+            findings.fault("spec.logDirectory.s3.bucket", "must be a bucket's bare name: put any folder in prefix");
+        }
+        if self.endpoint.as_ref().is_some_and(|endpoint| endpoint.contains('@')) {
+            findings.fault("spec.logDirectory.s3.endpoint", "must not hold credentials: use credentialsSecret");
+        }
+        if let Some(secret) = &self.credentials_secret {
+            names::check_object_name("spec.logDirectory.s3.credentialsSecret", secret, "Secret", findings);
+        }
+    }
+}
+
+impl Claim {
+    fn check(&self, findings: &mut Findings) {
+        let field = "spec.logDirectory.persistentVolumeClaim";
+        names::check_object_name(format_args!("{field}.claimName"), &self.claim_name, "claim", findings);
+        if let Some(path) = &self.path
+            && path.split('/').any(|part| part == "..")
+        {
+            findings.invalid(format_args!("{field}.path"), path, "must stay within the volume: remove the '..'");
         }
     }
 }
@@ -232,17 +265,26 @@ impl RoleGroup {
         if !(0..=1000).contains(&self.replicas) {
             findings.invalid(format_args!("{field}.replicas"), self.replicas, "must be from 0 to 1000");
         }
-        let Some(Resources { limits, requests }) = &self.resources else { return };
-        for (side, amounts) in [("limits", limits), ("requests", requests)] {
+        if let Some(resources) = &self.resources {
+            resources.check(&format!("{field}.resources"), findings);
+        }
+    }
+}
+
+impl Resources {
+    fn check(&self, field: &str, findings: &mut Findings) {
+        for (section, amounts) in [("limits", &self.limits), ("requests", &self.requests)] {
             for (resource, amount) in amounts {
                 if let Err(error) = Quantity::deserialize(amount) {
-                    findings.fault(format_args!("{field}.resources.{side}.{resource}"), error);
+                    findings.fault(format_args!("{field}.{section}.{resource}"), error);
                 }
             }
         }
-        if let Some(limit) = bytes_of_memory(limits).filter(|limit| *limit < LEAST_MEMORY) {
+        if let Some(limit) = bytes_of_memory(&self.limits)
+            && limit < LEAST_MEMORY
+        {
             findings.invalid(
-                format_args!("{field}.resources.limits.memory"),
+                format_args!("{field}.limits.memory"),
                 limit,
                 "bytes leave no room for a heap: use 512Mi or more",
             );
