@@ -30,6 +30,7 @@ pub enum Command {
 }
 
 impl Command {
+    /// Runs the subcommand, and returns the status with which the process should exit.
     pub fn run(self) -> Result<ExitCode, Failure> {
         match self {
             Self::Serve(args) => args.run(),

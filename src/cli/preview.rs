@@ -9,8 +9,8 @@ use clap::ValueEnum;
 use serde_json::json;
 use std::{path::PathBuf, process::ExitCode};
 
-const DENIED: u8 = 1;
-const UNREADABLE: u8 = 2;
+const EXIT_DENIED: u8 = 1;
+const EXIT_UNREADABLE: u8 = 2;
 
 #[derive(clap::Args)]
 #[command(
@@ -45,9 +45,11 @@ enum Output {
 }
 
 impl Args {
+    /// Admits the objects in the files as the webhook would, and prints the result.
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let unreadable = |error: crate::preview::Error| Failure::with_status(UNREADABLE, error);
+        let unreadable = |error: crate::preview::Error| Failure::with_status(EXIT_UNREADABLE, error);
         let input = Input::read(&self.files, &self.namespace).map_err(unreadable)?;
+        let lists_every_pod = self.all || self.output != Output::Table;
         let preview = Preview {
             input: &input,
             settings: Settings {
@@ -56,21 +58,28 @@ impl Args {
                 controllers: ControllerName::value_variants().to_vec(),
                 namespaces: Vec::new(),
             },
-            rows: if self.all || self.output != Output::Table { Rows::All } else { Rows::Telling },
+            rows: if lists_every_pod { Rows::All } else { Rows::Telling },
         };
         let reports = preview.run().map_err(unreadable)?;
 
         if reports.is_empty() {
             eprintln!("rollcall: the input holds nothing that Rollcall admits");
         }
-        if self.output == Output::Table {
-            print(&reports.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?;
+        let text = if self.output == Output::Table {
+            let tables: Vec<_> = reports.iter().map(ToString::to_string).collect();
+            tables.join("\n")
         } else {
-            reports.iter().for_each(|report| eprint!("{}", report.verdict));
+            // The verdicts go to standard error, so that standard output is a valid manifest.
+            for report in &reports {
+                eprint!("{}", report.verdict);
+            }
             let pods: Vec<_> = reports.iter().flat_map(|report| report.pods()).collect();
             let list = json!({"apiVersion": "v1", "kind": "List", "items": pods});
-            print(&if self.output == Output::Json { format!("{list:#}\n") } else { crate::yaml::to_string(&list)? })?;
-        }
-        Ok(if reports.iter().any(|report| report.verdict.has_errors()) { DENIED.into() } else { ExitCode::SUCCESS })
+            if self.output == Output::Json { format!("{list:#}\n") } else { crate::yaml::to_string(&list)? }
+        };
+        print(&text)?;
+
+        let has_errors = reports.iter().any(|report| report.verdict.has_errors());
+        Ok(if has_errors { EXIT_DENIED.into() } else { ExitCode::SUCCESS })
     }
 }

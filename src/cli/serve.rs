@@ -40,7 +40,7 @@ pub struct Args {
     controllers: Vec<ControllerName>,
     /// Where the controllers watch. Repeatable [default: all]
     #[arg(long, env = "ROLLCALL_WATCH_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',',
-        value_parser = namespace)]
+        value_parser = parse_namespace)]
     watch_namespace: Vec<String>,
     /// Run the controllers only while holding the Lease "rollcall" in this pod's namespace
     #[arg(long, env = "ROLLCALL_LEADER_ELECT", value_parser = BoolishValueParser::new())]
@@ -67,26 +67,29 @@ enum LogFormat {
     Json,
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
     if names::is_dns_subdomain(text) { Ok(text.to_owned()) } else { Err("this is not a namespace's name") }
 }
 
-/// A repeated name would start a second controller beside the first.
+/// Sorts `items` and drops duplicates. A controller or a namespace that is named twice would otherwise get a
+/// second controller beside the first.
 fn distinct<T: Ord>(items: Vec<T>) -> Vec<T> {
     BTreeSet::from_iter(items).into_iter().collect()
 }
 
 impl Args {
+    /// Serves admission and runs the controllers, until SIGTERM or SIGINT.
     pub fn run(self) -> Result<ExitCode, Failure> {
         start_logging(self.log_format)?;
-        // One thread answers tens of thousands of reviews a second, and spends no time on waking others.
+        // One thread is enough: it answers tens of thousands of reviews a second, and never has to wake another.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1).build()?;
         runtime.block_on(self.serve())?;
         Ok(ExitCode::SUCCESS)
     }
 
     async fn serve(self) -> Result<(), Failure> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut interrupt = signal(SignalKind::interrupt())?;
         let settings = Settings {
             scheduler_provider: self.scheduler_provider,
             agent_image: self.agent_image.filter(|image| !image.is_empty()),
@@ -107,7 +110,7 @@ impl Args {
         let stop = async {
             let delay = tokio::select! {
                 _ = terminate.recv() => Duration::from_secs(self.shutdown_delay.into()),
-                // Someone at a terminal has no endpoint to wait for.
+                // SIGINT comes from a terminal, where there is no Service's endpoint whose removal to wait for.
                 _ = interrupt.recv() => Duration::ZERO,
             };
             controllers.stop();
@@ -121,7 +124,8 @@ impl Args {
 
 fn start_logging(format: LogFormat) -> Result<(), Failure> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    // kube's client logs the body of a response that it cannot decode. Its errors are logged where they arrive.
+    // kube's own logging is off, because its client logs the body of any response that it cannot decode.
+    // Rollcall logs kube's errors where it receives them.
     let filter = filter.add_directive("kube_client=off".parse()?).add_directive("kube_runtime=off".parse()?);
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     match format {
