@@ -6,15 +6,18 @@ use std::fmt::{self, Display};
 const WARNING_LENGTH: usize = 255;
 /// How much of a user's value a message repeats.
 const VALUE_LENGTH: usize = 80;
-/// An object can hold any number of mistakes, but a reply must stay readable.
-const MOST_FINDINGS: usize = 100;
+/// How many faults, and how many warnings, are kept. An object can hold any number of mistakes, but a reply
+/// must stay readable.
+const MAX_FINDINGS: usize = 100;
 
 /// One reason to deny an object, worded for someone who has only `kubectl`'s output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
+    /// The path of the field at fault, such as `spec.replicas`.
     pub field: String,
+    /// The field's value, if that is what is wrong.
     pub value: Option<String>,
-    /// What is wrong, and the way out.
+    /// What is wrong, and how to fix it.
     pub problem: String,
 }
 
@@ -34,7 +37,7 @@ impl Display for Fault {
     }
 }
 
-/// Checks add to this and carry on, so that one denial lists every fault.
+/// The faults and warnings of one object. A check adds to them and carries on, so that one denial lists every fault.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub faults: Vec<Fault>,
@@ -42,27 +45,30 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// A field holds a wrong value. `problem` continues a sentence that starts with the value.
+    /// Adds a fault for a field with a wrong value. `problem` continues a sentence that starts with the value,
+    /// as in "is not a size".
     pub fn invalid(&mut self, field: impl Display, value: impl Display, problem: impl Display) {
         let value = Some(shorten(value.to_string(), VALUE_LENGTH));
         self.add(Fault { field: field.to_string(), value, problem: problem.to_string() });
     }
 
-    /// A field is missing, or wrong whatever it holds.
+    /// Adds a fault that quotes no value: the field is missing, or wrong whatever it holds.
     pub fn fault(&mut self, field: impl Display, problem: impl Display) {
         self.add(Fault { field: field.to_string(), value: None, problem: problem.to_string() });
     }
 
+    /// Adds a fault, unless it is a duplicate or there are too many already.
     pub fn add(&mut self, fault: Fault) {
-        if self.faults.len() < MOST_FINDINGS && !self.faults.contains(&fault) {
+        if self.faults.len() < MAX_FINDINGS && !self.faults.contains(&fault) {
             self.faults.push(fault);
         }
     }
 
+    /// Adds a warning, unless it is a duplicate or there are too many already.
     pub fn warn(&mut self, warning: impl Display) {
         // The API server drops a warning that holds a control character.
         let warning = shorten(warning.to_string().replace(char::is_control, " "), WARNING_LENGTH);
-        if self.warnings.len() < MOST_FINDINGS && !self.warnings.contains(&warning) {
+        if self.warnings.len() < MAX_FINDINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
@@ -70,15 +76,26 @@ impl Findings {
     /// Applies `rules` to an object. A fault that its `old` version had too is only a warning, so
     /// that what was stored before a rule existed can still be edited.
     pub fn add_new<T>(&mut self, object: &T, old: Option<&T>, rules: impl Fn(&T, &mut Self)) {
-        let (mut found, mut known) = (Self::default(), Self::default());
-        rules(object, &mut found);
-        if let Some(old) = old.filter(|_| !found.faults.is_empty()) {
-            rules(old, &mut known);
+        let mut current = Self::default();
+        rules(object, &mut current);
+        let mut previous = Self::default();
+        if let Some(old) = old
+            && !current.faults.is_empty()
+        {
+            rules(old, &mut previous);
         }
-        for fault in found.faults {
-            if known.faults.iter().any(|known| known.same_cause(&fault)) { self.warn(fault) } else { self.add(fault) }
+
+        for fault in current.faults {
+            let is_new = !previous.faults.iter().any(|old_fault| old_fault.same_cause(&fault));
+            if is_new {
+                self.add(fault);
+            } else {
+                self.warn(fault);
+            }
         }
-        found.warnings.into_iter().for_each(|warning| self.warn(warning));
+        for warning in current.warnings {
+            self.warn(warning);
+        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
+/// Parses each document of a YAML stream. As in kubectl, a number such as `0644` is octal.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
-    // The default budget is for input from strangers, and too small for a cluster's own `kubectl get`.
+    // The parser's default limits are meant for untrusted input, and too small for the output of `kubectl get`.
     let budget = serde_saphyr::budget! {
         max_documents: usize::MAX, max_events: usize::MAX, max_nodes: 20_000_000, enforce_alias_anchor_ratio: false,
     };
@@ -13,6 +14,7 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr
     )
 }
 
+/// Writes `value` as one YAML document.
 pub fn to_string(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeError> {
     serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
 }

@@ -8,58 +8,89 @@ use std::fmt;
 pub struct Quantity(f64);
 
 impl Quantity {
+    /// Parses a number with an optional suffix. `None` if `text` is not a quantity.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
-        let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let power =
-            |prefixes: &[&str]| (0..).zip(prefixes).find(|(_, prefix)| **prefix == suffix).map(|(power, _)| power);
-        let scale = if let Some(power) = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]) {
-            1000_f64.powi(power - 3)
-        } else if let Some(power) = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) {
-            1024_f64.powi(power)
-        } else {
-            10_f64.powi(suffix.strip_prefix(['e', 'E'])?.parse().ok()?)
-        };
-        Some(Self(number.parse::<f64>().ok()? * scale))
+        let suffix_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let (number, suffix) = text.split_at(suffix_start);
+        let number: f64 = number.parse().ok()?;
+        Some(Self(number * multiplier(suffix)?))
     }
 
+    /// Whether the value is exactly zero.
     pub fn is_zero(self) -> bool {
         self.0 == 0.0
     }
 
-    /// In thousandths, the finest step that the API server stores.
+    /// The value in thousandths, the finest step that the API server stores. It saturates at the bounds of `u64`.
     pub fn millis(self) -> u64 {
         (self.0 * 1000.0).round() as u64
     }
 
-    /// Rounded up, and held to what the type can hold.
+    /// The value in whole units, such as devices or bytes: [`Self::millis`], rounded up.
     pub fn units(self) -> u64 {
         self.millis().div_ceil(1000)
     }
 }
 
+/// What a suffix multiplies its number by.
+fn multiplier(suffix: &str) -> Option<f64> {
+    let decimal = |power| 1000_f64.powi(power);
+    let binary = |power| 1024_f64.powi(power);
+    Some(match suffix {
+        "n" => decimal(-3),
+        "u" => decimal(-2),
+        "m" => decimal(-1),
+        "" => 1.0,
+        "k" => decimal(1),
+        "M" => decimal(2),
+        "G" => decimal(3),
+        "T" => decimal(4),
+        "P" => decimal(5),
+        "E" => decimal(6),
+        "Ki" => binary(1),
+        "Mi" => binary(2),
+        "Gi" => binary(3),
+        "Ti" => binary(4),
+        "Pi" => binary(5),
+        "Ei" => binary(6),
+        _ => {
+            let exponent = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+            10_f64.powi(exponent)
+        }
+    })
+}
+
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct TextOrNumber;
-        impl Visitor<'_> for TextOrNumber {
-            type Value = Quantity;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a quantity such as 4, 500m or 2Gi")
-            }
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
-                Quantity::parse(text).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
-            }
-            fn visit_f64<E>(self, number: f64) -> Result<Quantity, E> {
-                Ok(Quantity(number))
-            }
-            fn visit_u64<E>(self, number: u64) -> Result<Quantity, E> {
-                Ok(Quantity(number as f64))
-            }
-            fn visit_i64<E>(self, number: i64) -> Result<Quantity, E> {
-                Ok(Quantity(number as f64))
-            }
-        }
         deserializer.deserialize_any(TextOrNumber)
+    }
+}
+
+/// A manifest may write a quantity as a string or as a number.
+struct TextOrNumber;
+
+impl Visitor<'_> for TextOrNumber {
+    type Value = Quantity;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quantity such as 4, 500m or 2Gi")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Quantity, E> {
+        Quantity::parse(text).ok_or_else(|| E::invalid_value(Unexpected::Str(text), &self))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Quantity, E> {
+        Ok(Quantity(number))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Quantity, E> {
+        Ok(Quantity(number as f64))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Quantity, E> {
+        Ok(Quantity(number as f64))
     }
 }
 
