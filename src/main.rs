@@ -6,17 +6,24 @@
 mod admission;
 mod agent;
 mod api;
+mod cache;
 mod cli;
 mod files;
 mod findings;
 mod group;
 mod launcher;
 mod names;
+mod objects;
 mod pod;
 mod preview;
 mod reconcile;
+mod review;
 mod server;
 mod settings;
+mod tags;
+mod text;
+mod wiring;
+mod workload;
 mod yaml;
 
 use clap::Parser;

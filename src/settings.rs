@@ -1,19 +1,24 @@
 //! What the deployment's flags change, for admission and the controllers alike.
 
+/// The flags of `rollcall serve` that bear on decisions.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub scheduler_provider: Option<SchedulerProvider>,
+    /// The image that delivers the agent to MPI launchers.
     pub agent_image: Option<String>,
+    /// The controllers that are switched on.
     pub controllers: Vec<ControllerName>,
     /// Where the controllers watch. Empty means everywhere.
     pub namespaces: Vec<String>,
 }
 
+/// A gang scheduler, for which pods are annotated with their pod group.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum SchedulerProvider {
     Volcano,
 }
 
+/// A value of `--controllers`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum ControllerName {
     Mpijob,
@@ -23,6 +28,7 @@ pub enum ControllerName {
 }
 
 impl ControllerName {
+    /// The name as it stands in flags, labels and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mpijob => "mpijob",
@@ -34,16 +40,19 @@ impl ControllerName {
 }
 
 impl Settings {
-    /// Why `controller` will do nothing for an object in `namespace`, which is empty for one outside any.
-    pub fn neglect(&self, controller: ControllerName, namespace: &str) -> Option<String> {
+    /// Why `controller` will do nothing for an object in `namespace`, which is empty for an object outside any.
+    pub fn why_unserved(&self, controller: ControllerName, namespace: &str) -> Option<String> {
         let name = controller.as_str();
         if !self.controllers.contains(&controller) {
-            return Some(format!("Rollcall's {name} controller is off: add it to --controllers"));
+            Some(format!("Rollcall's {name} controller is off: add it to --controllers"))
+        } else if !namespace.is_empty() && !self.watches(namespace) {
+            Some(format!("Rollcall's {name} controller does not watch {namespace}: add it to --watch-namespace"))
+        } else {
+            None
         }
-        let watched = self.namespaces.is_empty()
-            || namespace.is_empty()
-            || self.namespaces.iter().any(|watched| watched == namespace);
-        (!watched)
-            .then(|| format!("Rollcall's {name} controller does not watch {namespace}: add it to --watch-namespace"))
+    }
+
+    fn watches(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|watched| watched == namespace)
     }
 }

@@ -84,8 +84,7 @@ async fn default_container(client: &Client, pod: &str) -> kube::Result<Option<St
     }
     let found = serde_json::to_value(found?).map_err(kube::Error::SerdeError)?;
     let view = Pod::deserialize(&found).map_err(kube::Error::SerdeError)?;
-    let chosen = view.spec.as_ref().and_then(|spec| spec.default_container(view.annotations()));
-    Ok(chosen.map(|(_, container)| container.name.0.to_string()))
+    Ok(view.default_container().map(|container| container.name().to_owned()))
 }
 
 async fn forward(from: Option<impl AsyncRead + Unpin>, mut to: impl AsyncWrite + Unpin) {

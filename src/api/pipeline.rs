@@ -50,6 +50,14 @@ pub struct GitHub {
 pub struct ClusterPipelineStatus {
     #[serde(flatten)]
     pub progress: Progress,
+    #[serde(flatten)]
+    pub records: Records,
+}
+
+// The status fields that the controller sets itself. A doc comment here would become part of the CRD.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Records {
     /// The host whose records may exist. It is cleared once they are deleted.
     pub github_host: Option<String>,
 }

@@ -58,7 +58,7 @@ impl Args {
                 controllers: ControllerName::value_variants().to_vec(),
                 namespaces: Vec::new(),
             },
-            rows: if lists_every_pod { Rows::All } else { Rows::Telling },
+            rows: if lists_every_pod { Rows::All } else { Rows::Edges },
         };
         let reports = preview.run().map_err(unreadable)?;
 

@@ -1,87 +1,64 @@
 //! Files that follow the job: a tenant's Jinja templates, rendered with the live membership.
 
 mod render;
+mod roster;
 
 pub use render::{render, serve_request};
+pub use roster::{Roster, RosterEntry};
 
 use crate::{
     findings::Findings,
-    group::Member,
     launcher::AGENT_CONTAINER,
-    pod::{Patch, Spec, Volume},
+    objects,
+    pod::{Mount, PatchBuilder, Spec},
 };
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// A ConfigMap must have this label, with the value `true`, to serve as a template.
 pub const TEMPLATE_LABEL: &str = "rollcall.dev/template";
-const VOLUME: Volume = Volume { name: "rollcall-files", path: "/etc/rollcall" };
+const MOUNT: Mount = Mount { name: "rollcall-files", path: "/etc/rollcall" };
 
 /// File names, and their templates or contents.
 pub type Files = BTreeMap<String, String>;
 
+/// The name of the ConfigMap with a job's rendered files.
 pub fn config_name(job: &str) -> String {
     format!("{job}-files")
 }
 
 /// Mounts the job's files in each of the user's containers.
-pub fn attach(job: &str, spec: &Spec<'_>, patch: &mut Patch, findings: &mut Findings) {
-    let containers = spec.all_containers().filter(|(_, container)| container.name.0 != AGENT_CONTAINER);
-    VOLUME.attach(json!({"configMap": {"name": config_name(job)}}), spec, containers, patch, findings);
+pub fn attach(job: &str, spec: &Spec<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
+    let containers = spec.all_containers().filter(|container| container.name() != AGENT_CONTAINER);
+    MOUNT.attach(objects::config_map_volume(&config_name(job)), spec, containers, patch, findings);
 }
 
-/// What a template sees.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Roster {
-    pub name: String,
-    pub namespace: String,
-    pub size: usize,
-    pub complete: bool,
-    pub members: Vec<Entry>,
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TemplateView {
+    metadata: Option<MetadataView>,
+    data: Option<Files>,
+    binary_data: Option<BTreeMap<String, IgnoredAny>>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
-    pub name: String,
-    pub index: u32,
-    pub address: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ip: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node: Option<String>,
-    pub slots: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub subgroup: Option<u32>,
-    pub ready: bool,
+#[derive(Deserialize)]
+struct MetadataView {
+    labels: Option<BTreeMap<String, Value>>,
 }
 
-impl Roster {
-    pub fn new(name: &str, namespace: &str, members: Vec<Entry>) -> Self {
-        let complete = members.iter().all(|member| member.ip.is_some());
-        Self { name: name.to_owned(), namespace: namespace.to_owned(), size: members.len(), complete, members }
-    }
-}
-
-impl Entry {
-    /// What is known of a group's pod `index` before it exists.
-    pub fn in_group(leader: &Member<'_>, index: u32, slots: u32) -> Self {
-        let (name, address, subgroup) = (leader.pod_name(index), leader.address(index), leader.layout.subgroup(index));
-        Self { name, index, address, slots, subgroup, ..Self::default() }
-    }
-}
-
-/// The templates in `config_map`, which is what was found under `name`.
+/// The templates in `config_map`, which is what was found under `name`; or else why there are none.
 pub fn templates(name: &str, config_map: Option<&Value>) -> Result<Files, String> {
-    let Some(found) = config_map.filter(|found| found["metadata"]["labels"][TEMPLATE_LABEL] == "true") else {
-        return Err(format!(
-            "template {name} is missing: create a ConfigMap of that name, labelled {TEMPLATE_LABEL}=true"
-        ));
-    };
-    if let Some(key) = found["binaryData"].as_object().and_then(|binary| binary.keys().next()) {
+    let missing =
+        || format!("template {name} is missing: create a ConfigMap of that name, labelled {TEMPLATE_LABEL}=true");
+    let found = TemplateView::deserialize(config_map.ok_or_else(missing)?)
+        .map_err(|error| format!("template {name}: {error}"))?;
+    let labels = found.metadata.and_then(|metadata| metadata.labels).unwrap_or_default();
+    if labels.get(TEMPLATE_LABEL).is_none_or(|value| value != "true") {
+        return Err(missing());
+    }
+    if let Some(key) = found.binary_data.unwrap_or_default().keys().next() {
         return Err(format!("template {name}, key {key}: a template must be text: move it from binaryData to data"));
     }
-    Option::<Files>::deserialize(&found["data"])
-        .map(Option::unwrap_or_default)
-        .map_err(|error| format!("template {name}: {error}"))
+    Ok(found.data.unwrap_or_default())
 }

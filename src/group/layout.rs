@@ -9,9 +9,12 @@ pub struct Layout {
     pub subgroups: Option<Subgroups>,
 }
 
+/// A division into runs of consecutive indices. With TPUs, each is a slice.
 #[derive(Clone, Copy, Debug)]
 pub struct Subgroups {
+    /// How many pods a subgroup has.
     pub width: NonZeroU32,
+    /// Whether the leader stands outside all of them.
     pub leader_excluded: bool,
 }
 
@@ -25,53 +28,58 @@ pub struct Multislice {
 }
 
 impl Layout {
+    /// The highest index, which is also the number of workers.
     pub fn last_index(&self) -> u32 {
         self.size.get() - 1
     }
 
-    /// 1 when the workers fill the subgroups by themselves and the leader is one too many, else 0.
-    fn extra_leader(&self, width: NonZeroU32) -> u32 {
+    /// The subgroup of the pod `index`, unless it is in none.
+    pub fn subgroup(&self, index: u32) -> Option<u32> {
+        if self.is_excluded(index) {
+            return None;
+        }
+        let width = self.subgroups?.width;
+        Some(index.saturating_sub(self.offset(width)) / width)
+    }
+
+    /// The hosts that share a TPU slice with the pod `index`. A leader without TPUs is in no slice.
+    pub fn slice(&self, index: u32, leader_has_tpus: bool) -> Range<u32> {
+        if self.is_excluded(index) {
+            return 0..1;
+        }
+        let first_host = self.first_tpu_host(leader_has_tpus);
+        let (Some(Subgroups { width, .. }), Some(subgroup)) = (self.subgroups, self.subgroup(index)) else {
+            return first_host..self.size.get();
+        };
+        let start = subgroup * width.get() + self.offset(width);
+        let end = (start + width.get()).min(self.size.get());
+        if subgroup == 0 { first_host..end } else { start..end }
+    }
+
+    /// The index with which the first slice begins.
+    pub fn first_tpu_host(&self, leader_has_tpus: bool) -> u32 {
+        if leader_has_tpus && !self.is_excluded(0) { 0 } else { 1 }
+    }
+
+    /// The place of the slice of the pod `index` among all slices. An excluded leader has none.
+    pub fn multislice(&self, index: u32, leader_has_tpus: bool) -> Option<Multislice> {
+        if self.is_excluded(index) {
+            return None;
+        }
+        let coordinator = self.first_tpu_host(leader_has_tpus);
+        // With subgroups of one, a leader without TPUs has subgroup 0 to itself, and the slices begin with subgroup 1.
+        let first_subgroup = self.subgroup(coordinator).unwrap_or(0);
+        let slice_of = |index: u32| self.subgroup(index).unwrap_or(0).saturating_sub(first_subgroup);
+        Some(Multislice { id: slice_of(index), count: slice_of(self.last_index()) + 1, coordinator })
+    }
+
+    /// The index from which subgroups are counted off: 1 when the workers fill them without the leader, else 0.
+    fn offset(&self, width: NonZeroU32) -> u32 {
         u32::from(self.last_index() % width == 0 && self.size.get() % width != 0)
     }
 
     fn is_excluded(&self, index: u32) -> bool {
         index == 0 && self.subgroups.is_some_and(|subgroups| subgroups.leader_excluded)
-    }
-
-    pub fn subgroup(&self, index: u32) -> Option<u32> {
-        let width = self.subgroups.filter(|_| !self.is_excluded(index))?.width;
-        Some(index.saturating_sub(self.extra_leader(width)) / width)
-    }
-
-    /// The hosts that share a TPU slice with pod `index`. A leader without TPUs is in no slice.
-    pub fn slice(&self, index: u32, leader_has_tpus: bool) -> Range<u32> {
-        if self.is_excluded(index) {
-            return 0..1;
-        }
-        let first_host = self.first_host(leader_has_tpus);
-        let Some((subgroups, subgroup)) = self.subgroups.zip(self.subgroup(index)) else {
-            return first_host..self.size.get();
-        };
-        let start = subgroup * subgroups.width.get() + self.extra_leader(subgroups.width);
-        let end = (start + subgroups.width.get()).min(self.size.get());
-        (if subgroup == 0 { first_host } else { start })..end
-    }
-
-    fn first_host(&self, leader_has_tpus: bool) -> u32 {
-        u32::from(!leader_has_tpus || self.is_excluded(0))
-    }
-
-    /// `None` for a leader outside the subgroups.
-    pub fn multislice(&self, index: u32, leader_has_tpus: bool) -> Option<Multislice> {
-        let coordinator = self.first_host(leader_has_tpus);
-        // With subgroups of one, the leader's is empty unless it has TPUs.
-        let number =
-            |index: u32| self.subgroup(index).unwrap_or(0).saturating_sub(self.subgroup(coordinator).unwrap_or(0));
-        (!self.is_excluded(index)).then(|| Multislice {
-            id: number(index),
-            count: number(self.last_index()) + 1,
-            coordinator,
-        })
     }
 }
 

@@ -1,178 +1,94 @@
-//! One pod's place in its group, parsed once from its name, labels and annotations.
+//! A group, and one pod's place in it.
 
-use super::{Layout, MOST_HOSTS, Options, Ranks, Subgroups, Tags, append_index, keys, options::positive};
-use crate::{
-    findings::Findings,
-    names::{self, digest},
-};
-use std::{borrow::Cow, ops::Range};
+use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, Ranks, keys};
+use crate::{findings::Findings, tags};
+use std::ops::Range;
 
-/// All that a [`Member`] is parsed from.
-#[derive(Clone, Copy)]
-pub struct Naming<'a> {
+/// The pods that work together.
+#[derive(Debug)]
+pub struct Group<'a> {
+    /// The prefix of the objects that are made for the group, which the manual calls `J`.
     pub name: &'a str,
-    pub namespace: &'a str,
-    pub subdomain: &'a str,
-    pub labels: &'a Tags<'a>,
-    pub annotations: &'a Tags<'a>,
+    pub layout: Layout,
+    pub hosts: Hosts<'a>,
+    /// The pods' annotation that gives the size. A message blames it when the group is too large.
+    pub size_annotation: &'static str,
 }
 
+/// One pod of a group: where it stands, and what it asks for.
 #[derive(Debug)]
 pub struct Member<'a> {
-    pub set: &'a str,
-    pub namespace: &'a str,
-    /// The subdomain that the pod has once it is admitted.
-    pub subdomain: &'a str,
-    pub group_index: Cow<'a, str>,
-    /// The name of the leader's pod.
-    pub leader: &'a str,
+    pub group: Group<'a>,
+    /// The pod's place in its group, from 0. The leader has index 0.
     pub index: u32,
-    pub layout: Layout,
     pub options: Options<'a>,
-    labels: &'a Tags<'a>,
-    annotations: &'a Tags<'a>,
+    /// Whether the leader takes part in a TPU slice. It is known only to pods that have TPUs themselves.
+    pub leader_has_tpus: bool,
 }
 
-impl<'a> Member<'a> {
-    /// `None` when the pod is in no group, or when faults leave its place unknown.
-    pub fn parse(pod: Naming<'a>, findings: &mut Findings) -> Option<Self> {
-        let Naming { name, namespace, labels, annotations, .. } = pod;
-        let set = labels.get(keys::SET_NAME)?;
-        if annotations.get(keys::GROUP_IDENTITY) == Some("Hash") {
-            let field = keys::annotation(keys::GROUP_IDENTITY);
-            findings.warn(format_args!("{field}: Rollcall does not support Hash, and leaves this pod as it is"));
-            return None;
-        }
-
-        let is_leader = labels.get(keys::WORKER_INDEX) == Some("0");
-        let layout = parse_layout(annotations, findings);
-        let options = Options::parse(annotations, findings);
-        let ordinal = parse_ordinal(name, is_leader, findings);
-        let group_index = match labels.get(keys::GROUP_INDEX) {
-            None if is_leader => ordinal.map(|(_, ordinal)| ordinal.to_string().into()),
-            None | Some("") => {
-                findings.fault(keys::label(keys::GROUP_INDEX), "is missing: set it to the index of the pod's group");
-                None
-            }
-            Some(index) => Some(index.into()),
-        };
-        let (layout, (parent, ordinal), group_index) = (layout?, ordinal?, group_index?);
-
-        let own_subdomain = is_leader && annotations.get(keys::SUBDOMAIN_POLICY) == Some("UniquePerReplica");
-        let subdomain = if own_subdomain { name } else { pod.subdomain };
-        let named_leader = annotations.get(keys::LEADER_NAME).filter(|leader| !leader.is_empty());
-        let (leader, index) = if is_leader { (name, 0) } else { (named_leader.unwrap_or(parent), ordinal) };
-        let member =
-            Self { set, namespace, subdomain, group_index, leader, index, layout, options, labels, annotations };
-        member.check(findings);
-        Some(member)
+impl Group<'_> {
+    /// Reports that the group is too large. `problem` continues a sentence that starts with its size.
+    pub fn blame_size(&self, problem: impl std::fmt::Display, findings: &mut Findings) {
+        findings.invalid(tags::annotation(self.size_annotation), self.layout.size, problem);
     }
+}
 
-    fn check(&self, findings: &mut Findings) {
-        let (index, size) = (self.index, self.layout.size.get());
-        if self.subdomain.is_empty() {
+impl Member<'_> {
+    /// The rules for a member of any kind of group.
+    pub fn check(&self, findings: &mut Findings) {
+        let size = self.group.layout.size.get();
+        if self.group.hosts.subdomain.is_empty() {
             findings.warn("spec.subdomain is not set, so peers' addresses will not resolve: name a headless Service");
         }
-        if index >= size {
+        if self.index >= size {
+            let index = self.index;
             findings.warn(format_args!("index {index} is outside a group of size {size}: no peer knows this pod"));
         }
-        if size > MOST_HOSTS && (self.options.mpi || self.options.files.is_some()) {
+        if size > MOST_HOSTS && self.options.needs_controller() {
             let problem = format_args!("is too large for mpi or {}: use {MOST_HOSTS} or fewer", keys::FILES);
-            findings.invalid(keys::annotation(keys::SIZE), size, problem);
+            self.group.blame_size(problem, findings);
         }
         if self.is_launcher() && self.ranks().is_empty() {
             findings.warn(format_args!("{}: workers leaves a group of one with no host for mpirun", keys::RANKS));
         }
-        if let Some(topology) = self.options.colocate_topology {
-            for exclusive in [keys::EXCLUSIVE_TOPOLOGY, keys::SUBGROUP_EXCLUSIVE_TOPOLOGY] {
-                if self.annotations.get(exclusive).is_some() {
-                    let problem = format_args!("cannot be combined with {exclusive}: remove one of them");
-                    findings.invalid(keys::annotation(keys::COLOCATE_TOPOLOGY), topology, problem);
-                }
-            }
-        }
     }
 
+    /// Whether this is the pod with index 0.
     pub fn is_leader(&self) -> bool {
         self.index == 0
     }
 
+    /// Whether this is the pod that runs `mpirun`.
     pub fn is_launcher(&self) -> bool {
-        self.is_leader() && self.options.mpi
+        self.is_leader() && self.options.uses(Framework::Mpi)
     }
 
-    pub fn group_key(&self) -> Cow<'a, str> {
-        self.labels.get(keys::GROUP_KEY).map_or_else(|| digest(&[self.namespace, self.leader]).into(), Cow::from)
-    }
-
+    /// The pod's subgroup, unless it is in none.
     pub fn subgroup(&self) -> Option<u32> {
-        self.layout.subgroup(self.index)
-    }
-
-    /// The pod's subgroup and its key, unless an earlier admission has labelled the pod with them.
-    pub fn new_subgroup(&self) -> Option<(String, String)> {
-        let unlabelled = self.labels.get(keys::SUBGROUP_INDEX).is_none_or(str::is_empty);
-        let index = self.subgroup().filter(|_| unlabelled)?.to_string();
-        let key = digest(&[self.leader, &index]);
-        Some((index, key))
+        self.group.layout.subgroup(self.index)
     }
 
     /// The indices of the pods that have a rank.
     pub fn ranks(&self) -> Range<u32> {
-        u32::from(self.options.ranks == Ranks::Workers)..self.layout.size.get()
+        let first = match self.options.ranks {
+            Ranks::All => 0,
+            Ranks::Workers => 1,
+        };
+        first..self.group.layout.size.get()
     }
 
+    /// The pod's place among those that compute, unless it is not one of them.
     pub fn rank(&self) -> Option<u32> {
         self.index.checked_sub(self.ranks().start)
     }
 
-    /// Asked of a pod that has TPUs itself, so a leader knows the answer.
-    pub fn leader_has_tpus(&self) -> bool {
-        self.is_leader() || self.annotations.get(keys::LEADER_REQUESTS_TPUS) == Some("true")
+    /// The DNS name of the head, which is the pod with rank 0.
+    pub fn head_address(&self) -> String {
+        self.group.hosts.address(self.ranks().start)
     }
 
     /// The indices of the hosts of this pod's TPU slice.
     pub fn slice(&self) -> Range<u32> {
-        self.layout.slice(self.index, self.leader_has_tpus())
+        self.group.layout.slice(self.index, self.leader_has_tpus)
     }
-
-    /// The name of the group's pod `index`.
-    pub fn pod_name(&self, index: u32) -> String {
-        let mut name = self.leader.to_owned();
-        append_index(&mut name, index);
-        name
-    }
-
-    /// The DNS name of the group's pod `index`.
-    pub fn address(&self, index: u32) -> String {
-        let mut worker = String::new();
-        append_index(&mut worker, index);
-        [self.set, "-", &self.group_index, &worker, ".", self.subdomain, ".", self.namespace].concat()
-    }
-}
-
-fn parse_layout(annotations: &Tags<'_>, findings: &mut Findings) -> Option<Layout> {
-    let size = annotations.get(keys::SIZE).map(|size| positive(keys::SIZE, size, findings));
-    if size.is_none() {
-        findings.fault(keys::annotation(keys::SIZE), "is missing: set it to the number of pods in the group");
-    }
-    let leader_excluded = annotations.get(keys::SUBGROUP_POLICY) == Some("LeaderExcluded");
-    let subgroups = match annotations.get(keys::SUBGROUP_SIZE) {
-        Some(width) => Some(Subgroups { width: positive(keys::SUBGROUP_SIZE, width, findings)?, leader_excluded }),
-        None => None,
-    };
-    Some(Layout { size: size.flatten()?, subgroups })
-}
-
-fn parse_ordinal<'a>(name: &'a str, is_leader: bool, findings: &mut Findings) -> Option<(&'a str, u32)> {
-    let problem = match names::split_ordinal(name) {
-        None => "does not end in a 32-bit ordinal: name the pod <name>-<number>, as a StatefulSet does",
-        Some((_, 0)) if !is_leader => {
-            "has the leader's ordinal, 0: start the workers at 1 (spec.ordinals.start), or label this pod \
-             worker-index=0"
-        }
-        found => return found,
-    };
-    findings.invalid("metadata.name", name, problem);
-    None
 }

@@ -1,21 +1,42 @@
-//! The `rollcall.dev/` annotations of a pod template.
+//! What a pod template asks for with its `rollcall.dev/` annotations.
 
-use super::{Tags, keys};
-use crate::{findings::Findings, names};
-use std::num::NonZeroU32;
+use super::keys;
+use crate::{
+    findings::Findings,
+    names,
+    tags::{self, Tags},
+};
+use std::{collections::BTreeSet, num::NonZeroU32};
 
-#[derive(Clone, Copy, Debug, Default)]
+/// The `rollcall.dev/` annotations of one pod or template.
+#[derive(Clone, Debug, Default)]
 pub struct Options<'a> {
-    pub torch: bool,
-    pub jax: bool,
-    pub multislice: bool,
-    pub mpi: bool,
+    pub frameworks: BTreeSet<Framework>,
     pub ranks: Ranks,
+    /// How many processes each pod runs, if the user has said so.
     pub slots: Option<NonZeroU32>,
+    /// The node label whose value all pods of the group must share.
     pub colocate_topology: Option<&'a str>,
-    /// The ConfigMap that holds the templates.
+    /// The ConfigMap that holds the templates of the group's files.
     pub files: Option<&'a str>,
 }
+
+/// A value of `rollcall.dev/frameworks`. A container gets their variables in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Framework {
+    Torch,
+    Jax,
+    Multislice,
+    Mpi,
+}
+
+/// Each framework by the name that users write.
+const FRAMEWORKS: [(&str, Framework); 4] = [
+    ("torch", Framework::Torch),
+    ("jax", Framework::Jax),
+    ("multislice", Framework::Multislice),
+    ("mpi", Framework::Mpi),
+];
 
 /// Which pods of a group take part in its computation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,16 +47,17 @@ pub enum Ranks {
 }
 
 impl<'a> Options<'a> {
+    /// Reads the annotations, and reports each that is wrong or unknown.
     pub fn parse(annotations: &'a Tags<'_>, findings: &mut Findings) -> Self {
         let mut options = Self::default();
-        for (key, value) in annotations.iter().filter(|(key, _)| key.starts_with(keys::ROLLCALL)) {
-            let field = keys::annotation(key);
+        for (key, value) in annotations.iter().filter(|(key, _)| key.starts_with(keys::PREFIX)) {
+            let field = tags::annotation(key);
             match (key, value) {
-                (keys::FRAMEWORKS, _) => options.enable(value, findings),
+                (keys::FRAMEWORKS, _) => options.add_frameworks(value, findings),
                 (keys::RANKS, "all") => options.ranks = Ranks::All,
                 (keys::RANKS, "workers") => options.ranks = Ranks::Workers,
                 (keys::RANKS, _) => findings.invalid(field, value, "is not supported: use all or workers"),
-                (keys::SLOTS, _) => options.slots = positive(key, value, findings),
+                (keys::SLOTS, _) => options.slots = parse_count(key, value, findings),
                 (keys::COLOCATE_TOPOLOGY, _) => {
                     names::check_topology_key(field, value, findings);
                     options.colocate_topology = Some(value);
@@ -54,29 +76,40 @@ impl<'a> Options<'a> {
         options
     }
 
-    fn enable(&mut self, frameworks: &str, findings: &mut Findings) {
-        for name in frameworks.split(',').map(str::trim) {
-            match name {
-                "torch" => self.torch = true,
-                "jax" => self.jax = true,
-                "multislice" => self.multislice = true,
-                "mpi" => self.mpi = true,
-                "" => {}
-                _ => findings.invalid(
-                    keys::annotation(keys::FRAMEWORKS),
-                    name,
-                    "is not a framework: list any of torch, jax, multislice and mpi, separated by commas",
-                ),
+    /// Reads annotations whose faults are reported elsewhere.
+    pub fn of(annotations: &'a Tags<'_>) -> Self {
+        Self::parse(annotations, &mut Findings::default())
+    }
+
+    /// Whether `framework` is among those that are asked for.
+    pub fn uses(&self, framework: Framework) -> bool {
+        self.frameworks.contains(&framework)
+    }
+
+    /// Whether the pod mounts a ConfigMap that only the group controller makes.
+    pub fn needs_controller(&self) -> bool {
+        self.uses(Framework::Mpi) || self.files.is_some()
+    }
+
+    fn add_frameworks(&mut self, list: &str, findings: &mut Findings) {
+        for name in list.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+            if let Some((_, framework)) = FRAMEWORKS.iter().find(|(known, _)| *known == name) {
+                self.frameworks.insert(*framework);
+            } else {
+                let [others @ .., last] = FRAMEWORKS.map(|(known, _)| known);
+                let others = others.join(", ");
+                let problem = format_args!("is not a framework: list any of {others} and {last}, separated by commas");
+                findings.invalid(tags::annotation(keys::FRAMEWORKS), name, problem);
             }
         }
     }
 }
 
-/// Reads an annotation that holds a positive 32-bit integer.
-pub(super) fn positive(key: &str, value: &str, findings: &mut Findings) -> Option<NonZeroU32> {
-    let number = value.parse::<i32>().ok().and_then(|number| NonZeroU32::new(number.try_into().ok()?));
-    if number.is_none() {
-        findings.invalid(keys::annotation(key), value, format_args!("must be a whole number from 1 to {}", i32::MAX));
+/// Reads the annotation `key`, whose `value` must be a positive 32-bit integer.
+pub fn parse_count(key: &str, value: &str, findings: &mut Findings) -> Option<NonZeroU32> {
+    let count = value.parse::<i32>().ok().and_then(|number| NonZeroU32::new(number.try_into().ok()?));
+    if count.is_none() {
+        findings.invalid(tags::annotation(key), value, format_args!("must be a whole number from 1 to {}", i32::MAX));
     }
-    number
+    count
 }

@@ -1,34 +1,29 @@
 //! What it takes to run `mpirun` in one pod and its ranks in others, with no SSH.
 //!
-//! The same launcher serves an MPIJob and a group. `job` is the MPIJob's name, or the group's leader's.
+//! The same launcher serves an MPIJob and a group. `job` is the name of either.
 
-mod objects;
+pub mod objects;
 mod variables;
 mod wiring;
 
-pub use objects::{Host, account, binding, host_files, role};
 pub use variables::VARIABLES;
 pub use wiring::{AGENT_CONTAINER, Wiring};
 
-/// Where the agent and the host files are in the launcher's container.
+/// Where the agent is in the launcher's container.
 pub const AGENT_DIR: &str = "/opt/rollcall";
+/// Where the host files are in the launcher's container.
 pub const CONFIG_DIR: &str = "/etc/mpi";
-/// In the host files: the UID of the leader or MPIJob that may start, or else what it is waiting for.
+/// The host file that exists once the launcher may start. It holds the UID of the leader or the MPIJob.
 pub const READY_KEY: &str = "ready";
+/// The host file that exists until then. It says what the launcher is waiting for.
 pub const WAITING_KEY: &str = "waiting";
 
-const SUFFIX: &str = "-launcher";
-
-/// The name of a job's ServiceAccount, Role and RoleBinding.
+/// The name of a job's ServiceAccount, Role and RoleBinding, and of an MPIJob's Job.
 pub fn name(job: &str) -> String {
-    format!("{job}{SUFFIX}")
+    format!("{job}-launcher")
 }
 
-/// The job that has this [`name`].
-pub fn job(name: &str) -> Option<&str> {
-    name.strip_suffix(SUFFIX)
-}
-
+/// The name of the ConfigMap with a job's host files.
 pub fn config_name(job: &str) -> String {
     format!("{job}-config")
 }

@@ -1,51 +1,70 @@
 //! The launcher's permission to reach its workers, and the files that list them.
 
 use super::{AGENT_DIR, READY_KEY, WAITING_KEY, config_name, name};
-use serde_json::{Value, json};
+use crate::objects::{self, RoleKind};
+use k8s_openapi::api::{
+    core::v1::ConfigMap,
+    rbac::v1::{PolicyRule, Role, RoleBinding},
+};
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
-
-/// A pod on which ranks can run.
+/// A host on which ranks can run.
 pub struct Host<'a> {
-    pub pod: &'a str,
+    pub name: &'a str,
     pub slots: u32,
-    pub running: bool,
+    pub is_running: bool,
 }
 
-pub fn account(job: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name(job)}})
+/// What the host files tell the launcher's init container.
+pub enum Gate<'a> {
+    /// The launcher of the leader or MPIJob with this UID may start.
+    Open {
+        uid: &'a str,
+    },
+    Closed {
+        reason: &'a str,
+    },
 }
 
-pub fn role(job: &str, workers: &[&str]) -> Value {
-    let rules = [
-        json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["get"], "resourceNames": workers}),
+/// The Role that allows `get` and `exec` on these pods, and on no others.
+pub fn role(job: &str, pods: &[&str]) -> Role {
+    let rule = |resource: &str, verbs: &[&str]| PolicyRule {
+        api_groups: Some(objects::strings(&[""])),
+        resources: Some(objects::strings(&[resource])),
+        verbs: objects::strings(verbs),
+        resource_names: Some(objects::strings(pods)),
+        ..PolicyRule::default()
+    };
+    let rules = if pods.is_empty() {
+        // A rule with no `resourceNames` would be for every pod.
+        Vec::new()
+    } else {
         // A WebSocket is opened with GET, and newer API servers ask for `create` as well.
-        json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get", "create"], "resourceNames": workers}),
+        vec![rule("pods", &["get"]), rule("pods/exec", &["get", "create"])]
+    };
+    Role { metadata: objects::named(&name(job)), rules: Some(rules) }
+}
+
+/// The binding that gives the job's Role to the ServiceAccount `account`.
+pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
+    objects::binding(&name(job), RoleKind::Role, &name(job), objects::account_subject(namespace, account))
+}
+
+/// The ConfigMap that is mounted at `/etc/mpi`.
+pub fn host_files(job: &str, hosts: &[Host<'_>], gate: Gate<'_>) -> ConfigMap {
+    let open_mpi = hosts.iter().map(|host| format!("{} slots={}\n", host.name, host.slots));
+    let hydra = hosts.iter().map(|host| format!("{}:{}\n", host.name, host.slots));
+    // The names of hosts and jobs hold only letters, digits, dots and dashes, so they are safe in the scripts.
+    let running = hosts.iter().filter(|host| host.is_running);
+    let running: String = running.map(|host| format!("echo {}:{}\n", host.name, host.slots)).collect();
+    let files = [
+        ("hostfile", open_mpi.collect()),
+        ("hostfile.hydra", hydra.collect()),
+        ("kubexec.sh", format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {job} -- \"$@\"\n")),
+        ("discover_hosts.sh", format!("#!/bin/sh\n{running}")),
+        match gate {
+            Gate::Open { uid } => (READY_KEY, uid.to_owned()),
+            Gate::Closed { reason } => (WAITING_KEY, reason.to_owned()),
+        },
     ];
-    // A rule with no `resourceNames` would be for every pod.
-    let rules = if workers.is_empty() { &[][..] } else { &rules };
-    json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": name(job)}, "rules": rules})
-}
-
-pub fn binding(job: &str, namespace: &str, account: &str) -> Value {
-    json!({
-        "apiVersion": RBAC, "kind": "RoleBinding", "metadata": {"name": name(job)},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name(job)},
-        "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
-    })
-}
-
-/// A pod's name holds only letters, digits, dots and dashes, so it is safe in the script.
-/// `ready` is the UID that may start, or else the reason to wait.
-pub fn host_files(job: &str, hosts: &[Host<'_>], ready: Result<&str, &str>) -> Value {
-    let (gate, word) = ready.map_or_else(|reason| (WAITING_KEY, reason), |uid| (READY_KEY, uid));
-    let lines = |line: fn(&Host<'_>) -> Option<String>| hosts.iter().filter_map(line).collect::<String>();
-    let running = lines(|host| host.running.then(|| format!("echo {}:{}\n", host.pod, host.slots)));
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": config_name(job)}, "data": {
-        "hostfile": lines(|host| Some(format!("{} slots={}\n", host.pod, host.slots))),
-        "hostfile.hydra": lines(|host| Some(format!("{}:{}\n", host.pod, host.slots))),
-        "kubexec.sh": format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {job} -- \"$@\"\n"),
-        "discover_hosts.sh": format!("#!/bin/sh\n{running}"),
-        gate: word,
-    }})
+    objects::config_map(&config_name(job), objects::map(files))
 }

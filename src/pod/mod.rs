@@ -1,12 +1,19 @@
-//! Reading and editing a pod, or a pod template, as JSON.
+//! Reading a pod or a pod template, and writing a patch for it.
+//!
+//! A pod is read through a *view*: the few fields that Rollcall needs, borrowed from the JSON. Everything else is
+//! skipped without being decoded. That is why a review is cheap, and why fields that Rollcall has never heard of
+//! survive it. In a view, a list or map is an `Option` because a patch must know whether to create it.
 
+pub mod affinity;
+mod container;
 pub mod env;
 mod patch;
 mod quantity;
 mod view;
 mod volume;
 
-pub use patch::Patch;
+pub use container::{ContainerPath, ContainerRef};
+pub use patch::PatchBuilder;
 pub use quantity::Quantity;
-pub use view::{Container, Metadata, Pod, Slot, Spec, Term, Text};
-pub use volume::Volume;
+pub use view::{Metadata, Pod, PodMeta, Spec};
+pub use volume::Mount;

@@ -1,188 +1,136 @@
-//! A JSON Patch (RFC 6902), written straight into its wire form.
-//!
-//! Building a tree of values first would cost more than reading the pod did.
+//! Building a JSON Patch (RFC 6902) step by step, within a limit on its size.
 
-use super::env::Var;
+use json_patch::{
+    AddOperation, Patch, PatchOperation, RemoveOperation,
+    jsonptr::{Pointer, PointerBuf},
+};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-/// The largest patch that Rollcall sends.
+/// The largest patch that Rollcall sends, in bytes of JSON.
 const LIMIT: usize = 1 << 20;
-/// Most patches fit this without growing.
-const USUAL: usize = 8 << 10;
 
+/// Collects the operations of several steps, each of which knows only the object as it was before all of them.
 #[derive(Debug, Default)]
-pub struct Patch {
-    /// The operations so far, with the opening bracket but not the closing one.
-    json: Vec<u8>,
+pub struct PatchBuilder {
+    operations: Vec<PatchOperation>,
+    /// The length of the operations as JSON, escapes aside.
+    length: usize,
     /// The maps and lists that earlier operations have made.
-    created: Vec<String>,
+    created: Vec<PointerBuf>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("Rollcall's own patch does not apply: {0}")]
-pub struct Misfit(String);
-
-impl Patch {
+impl PatchBuilder {
     /// Sets a member of a map, or inserts before a position of a list.
-    pub fn add(&mut self, pointer: &str, value: &(impl Serialize + ?Sized)) {
-        self.add_with(pointer, |patch| patch.write(value));
-    }
-
-    /// Like [`add`](Self::add), but quicker: variables are most of a patch, and a host list can be long.
-    pub fn add_variable(&mut self, pointer: &str, variable: &Var<'_>) {
-        self.add_with(pointer, |patch| patch.write_variable(variable));
-    }
-
-    pub fn add_variable_list<'v>(&mut self, pointer: &str, variables: impl Iterator<Item = &'v Var<'v>>) {
-        self.add_with(pointer, |patch| {
-            patch.json.push(b'[');
-            for (position, variable) in variables.enumerate() {
-                patch.json.extend((position > 0).then_some(b','));
-                patch.write_variable(variable);
-            }
-            patch.json.push(b']');
-        });
-    }
-
-    pub fn remove(&mut self, pointer: &str) {
-        if self.begin(br#"{"op":"remove","path":"#, pointer) {
-            self.json.push(b'}');
+    pub fn add(&mut self, path: impl Into<PointerBuf>, value: impl Serialize) {
+        if !self.is_too_large() {
+            let operation = AddOperation { path: path.into(), value: json!(value) };
+            self.length +=
+                r#"{"op":"add","path":"","value":},"#.len() + operation.path.len() + length(&operation.value);
+            self.operations.push(PatchOperation::Add(operation));
         }
     }
 
-    /// Sets `key` in the existing map at `parent`. The key may hold any character.
-    pub fn set(&mut self, parent: &str, key: &str, value: &str) {
-        let mut pointer = String::with_capacity(parent.len() + key.len() + 4);
-        pointer.push_str(parent);
-        pointer.push('/');
-        for character in key.chars() {
-            match character {
-                '~' => pointer.push_str("~0"),
-                '/' => pointer.push_str("~1"),
-                plain => pointer.push(plain),
-            }
-        }
-        self.add(&pointer, value);
-    }
-
-    /// Makes the map at `pointer`, unless the object has it or this patch has made it.
-    pub fn ensure_map(&mut self, pointer: &str, exists: bool) {
-        if self.must_create(pointer, exists) {
-            self.add(pointer, &serde_json::Map::new());
+    /// Removes a member of a map, or an item of a list.
+    pub fn remove(&mut self, path: PointerBuf) {
+        if !self.is_too_large() {
+            self.length += r#"{"op":"remove","path":""},"#.len() + path.len();
+            self.operations.push(PatchOperation::Remove(RemoveOperation { path }));
         }
     }
 
-    /// Adds to the end of the list at `pointer`, which is made if need be.
-    pub fn append(&mut self, pointer: &str, exists: bool, item: &impl Serialize) {
-        if self.must_create(pointer, exists) {
-            self.add(pointer, &[item])
+    /// Sets `key` in the existing `map`. The key may hold any character.
+    pub fn set(&mut self, map: &Pointer, key: &str, value: impl Serialize) {
+        self.add(map.with_trailing_token(key), value);
+    }
+
+    /// Makes an empty map at `path`, unless one `exists` in the object or this patch has made it.
+    pub fn ensure_map(&mut self, path: &Pointer, exists: bool) {
+        if self.must_create(path, exists) {
+            self.add(path.to_buf(), Map::new());
+        }
+    }
+
+    /// Adds `item` to the end of `list`, which is made unless it `exists` in the object or this patch has made it.
+    pub fn append(&mut self, list: &Pointer, exists: bool, item: impl Serialize) {
+        if self.must_create(list, exists) {
+            self.add(list.to_buf(), [item]);
         } else {
-            self.add(&[pointer, "/-"].concat(), item)
+            self.set(list, "-", item);
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.json.is_empty()
-    }
-
-    /// Whether the patch has outgrown its limit. From then on it takes nothing more.
+    /// Whether the patch has outgrown its limit. From then on it takes nothing more, and must not be used.
     pub fn is_too_large(&self) -> bool {
-        self.json.len() >= LIMIT
+        self.length >= LIMIT
     }
 
-    /// `None` when there is nothing to change.
-    pub fn into_json(mut self) -> Option<Vec<u8>> {
-        (!self.is_empty()).then(|| {
-            self.json.push(b']');
-            self.json
-        })
+    /// The finished patch.
+    pub fn build(self) -> Patch {
+        Patch(self.operations)
     }
 
-    /// Does what the API server would do with the patch.
-    pub fn apply(self, object: &mut Value) -> Result<(), Misfit> {
-        let Some(json) = self.into_json() else { return Ok(()) };
-        let patch: json_patch::Patch = serde_json::from_slice(&json).map_err(|error| Misfit(error.to_string()))?;
-        json_patch::patch(object, &patch).map_err(|error| Misfit(error.to_string()))
-    }
-
-    fn must_create(&mut self, pointer: &str, exists: bool) -> bool {
-        let missing = !exists && !self.is_too_large() && !self.created.iter().rev().any(|made| made == pointer);
-        if missing {
-            self.created.push(pointer.to_owned());
-        }
-        missing
-    }
-
-    fn add_with(&mut self, pointer: &str, write_value: impl FnOnce(&mut Self)) {
-        if self.begin(br#"{"op":"add","path":"#, pointer) {
-            self.json.extend_from_slice(br#","value":"#);
-            write_value(self);
-            self.json.push(b'}');
-        }
-    }
-
-    fn begin(&mut self, operation: &[u8], pointer: &str) -> bool {
-        if self.is_too_large() {
+    fn must_create(&mut self, path: &Pointer, exists: bool) -> bool {
+        if exists || self.is_too_large() || self.created.iter().rev().any(|created| created == path) {
             return false;
         }
-        let separator = if self.json.is_empty() { b'[' } else { b',' };
-        self.json.reserve(if self.json.is_empty() { USUAL } else { 0 });
-        self.json.push(separator);
-        self.json.extend_from_slice(operation);
-        self.write_text(pointer);
+        self.created.push(path.to_buf());
         true
     }
+}
 
-    fn write_variable(&mut self, variable: &Var<'_>) {
-        self.json.extend_from_slice(br#"{"name":"#);
-        self.write_text(variable.name);
-        self.json.extend_from_slice(br#","value":"#);
-        self.write_text(&variable.value);
-        self.json.push(b'}');
-    }
-
-    fn write_text(&mut self, text: &str) {
-        // With no early exit, the compiler checks many bytes at a time. Serde takes them one by one.
-        if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-            return self.write(text);
+/// The length of `value` as JSON, escapes aside.
+fn length(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.len() + r#""""#.len(),
+        Value::Array(items) => "[".len() + items.iter().map(|item| length(item) + ",".len()).sum::<usize>(),
+        Value::Object(fields) => {
+            "{".len() + fields.iter().map(|(key, item)| key.len() + r#""":,"#.len() + length(item)).sum::<usize>()
         }
-        self.json.push(b'"');
-        self.json.extend_from_slice(text.as_bytes());
-        self.json.push(b'"');
-    }
-
-    fn write(&mut self, value: &(impl Serialize + ?Sized)) {
-        // Writing to memory fails only on a map whose keys are not strings, and no patch holds one.
-        let _ = serde_json::to_writer(&mut self.json, value);
+        scalar => scalar.to_string().len(),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
+    use crate::pod::env::var;
+
+    const MAP: &Pointer = Pointer::from_static("/map");
+    const LIST: &Pointer = Pointer::from_static("/list");
+
+    /// An empty object, once the patch has been sent and applied.
+    fn applied(patch: PatchBuilder) -> Value {
+        let sent: Patch = serde_json::from_str(&patch.build().to_string()).unwrap();
+        let mut object = json!({});
+        json_patch::patch(&mut object, &sent).unwrap();
+        object
+    }
 
     #[test]
     fn keys_are_escaped_and_parents_made_once() {
-        let mut patch = Patch::default();
+        let mut patch = PatchBuilder::default();
         for (key, item) in [("a/b~c", 1), ("\"\n", 2)] {
-            patch.ensure_map("/map", false);
-            patch.set("/map", key, "\\");
-            patch.append("/list", false, &item);
+            patch.ensure_map(MAP, false);
+            patch.set(MAP, key, "\\");
+            patch.append(LIST, false, item);
         }
-        let mut object = json!({});
-        patch.apply(&mut object).unwrap();
-        assert_eq!(object, json!({"map": {"a/b~c": "\\", "\"\n": "\\"}, "list": [1, 2]}));
+        assert_eq!(applied(patch), json!({"map": {"a/b~c": "\\", "\"\n": "\\"}, "list": [1, 2]}));
     }
 
     #[test]
     fn any_character_survives_in_a_variable() {
-        let variables: Vec<_> =
-            ('\0'..='\u{100}').map(|character| crate::pod::env::var("A", format!("a{character}"))).collect();
-        let (mut patch, mut object) = (Patch::default(), json!({}));
-        patch.add_variable_list("/env", variables.iter());
-        patch.apply(&mut object).unwrap();
-        assert_eq!(object, json!({"env": variables}));
+        let variables: Vec<_> = ('\0'..='\u{100}').map(|character| var("A", format!("a{character}"))).collect();
+        let mut patch = PatchBuilder::default();
+        patch.set(Pointer::root(), "env", &variables);
+        assert_eq!(applied(patch), json!({"env": variables}));
+    }
+
+    #[test]
+    fn the_counted_length_is_the_one_that_is_sent() {
+        let mut patch = PatchBuilder::default();
+        patch.append(LIST, false, json!({"name": "a", "values": [1, true], "more": {"b": null}}));
+        patch.remove(MAP.to_buf());
+        assert_eq!(patch.length + "[".len(), patch.build().to_string().len());
     }
 }

@@ -1,32 +1,16 @@
-//! The few fields of a pod that Rollcall reads, borrowed from the request.
-//!
-//! Everything else is skipped without being decoded. That is why a review is cheap, and why fields
-//! that Rollcall has never heard of survive it. A list or map is an `Option` because a patch must
-//! know whether to create it.
+//! The view of a pod's metadata and spec.
 
-use super::Quantity;
-use crate::{
-    findings::Findings,
-    group::{Naming, Options, Tags, keys},
+use super::{
+    affinity::Affinity,
+    container::{Container, ContainerPath, ContainerRef},
 };
-use serde::{
-    Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
-};
-use std::{borrow::Cow, fmt, num::NonZeroU32};
+use crate::{group::Options, tags::Tags, text::Text};
+use serde::{Deserialize, de::IgnoredAny};
 
-/// A string that is borrowed unless it holds escapes. Serde borrows a bare `Cow` only at the top of a field.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(transparent)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+/// Names the container that `kubectl exec` chooses.
+const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
-impl Text<'_> {
-    /// Kubernetes makes no difference between an absent string and an empty one.
-    pub fn or_empty(text: &Option<Self>) -> &str {
-        text.as_ref().map_or("", |text| &text.0)
-    }
-}
-
+/// A pod, or a pod template.
 #[derive(Debug, Default, Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a pod or pod template")]
 pub struct Pod<'a> {
@@ -34,16 +18,18 @@ pub struct Pod<'a> {
     pub spec: Option<Spec<'a>>,
 }
 
+/// The metadata of an object of any kind.
 #[derive(Debug, Default, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an object's metadata")]
 pub struct Metadata<'a> {
-    pub name: Option<Text<'a>>,
-    pub namespace: Option<Text<'a>>,
-    pub labels: Option<Tags<'a>>,
-    pub annotations: Option<Tags<'a>>,
-    pub deletion_timestamp: Option<IgnoredAny>,
+    name: Option<Text<'a>>,
+    namespace: Option<Text<'a>>,
+    labels: Option<Tags<'a>>,
+    annotations: Option<Tags<'a>>,
+    deletion_timestamp: Option<IgnoredAny>,
 }
 
+/// A pod's spec.
 #[derive(Debug, Default, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a pod's spec")]
 pub struct Spec<'a> {
@@ -60,37 +46,10 @@ pub struct Spec<'a> {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a container")]
-pub struct Container<'a> {
-    #[serde(default)]
-    pub name: Text<'a>,
-    pub env: Option<Vec<Variable<'a>>>,
-    pub volume_mounts: Option<Vec<Mount<'a>>>,
-    resources: Option<Resources>,
-    restart_policy: Option<Text<'a>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an environment variable")]
-pub struct Variable<'a> {
-    #[serde(default)]
-    pub name: Text<'a>,
-    pub value: Option<Text<'a>>,
-    pub value_from: Option<IgnoredAny>,
-}
-
-#[derive(Debug, Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a volume")]
 pub struct Volume<'a> {
     #[serde(default)]
-    pub name: Text<'a>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(bound = "'de: 'a", default, rename_all = "camelCase", expecting = "a volume mount")]
-pub struct Mount<'a> {
-    pub name: Text<'a>,
-    pub mount_path: Text<'a>,
+    name: Text<'a>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -99,121 +58,65 @@ pub struct SecurityContext {
     pub run_as_user: Option<i64>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "limits and requests")]
-struct Resources {
-    limits: Option<Devices>,
-    requests: Option<Devices>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a map of quantities")]
-struct Devices {
-    #[serde(rename = "google.com/tpu")]
-    tpu: Option<Quantity>,
-    #[serde(rename = "nvidia.com/gpu")]
-    nvidia: Option<Quantity>,
-    #[serde(rename = "amd.com/gpu")]
-    amd: Option<Quantity>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an affinity")]
-pub struct Affinity<'a> {
-    pub pod_affinity: Option<Rules<'a>>,
-    pub pod_anti_affinity: Option<Rules<'a>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", expecting = "affinity rules")]
-pub struct Rules<'a> {
-    #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-    pub required: Option<Vec<Term<'a>>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(bound = "'de: 'a", default, rename_all = "camelCase", expecting = "an affinity term")]
-pub struct Term<'a> {
-    pub topology_key: Text<'a>,
-    label_selector: Option<Selector<'a>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a label selector")]
-struct Selector<'a> {
-    match_expressions: Option<Vec<Expression<'a>>>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", expecting = "a selector's expression")]
-struct Expression<'a> {
-    #[serde(default)]
-    key: Text<'a>,
-}
-
-/// Where in the pod a container stands. It prints as a field's path.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Slot {
-    Regular(usize),
-    Init(usize),
-}
-
-impl Slot {
-    fn parts(self) -> (&'static str, usize) {
-        match self {
-            Self::Regular(position) => ("containers", position),
-            Self::Init(position) => ("initContainers", position),
-        }
-    }
-
-    /// The JSON pointer to one of the container's fields.
-    pub fn pointer(self, field: &str) -> String {
-        let (list, position) = self.parts();
-        ["/spec/", list, "/", itoa::Buffer::new().format(position), "/", field].concat()
-    }
-}
-
-impl fmt::Display for Slot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (list, position) = self.parts();
-        write!(f, "spec.{list}[{position}]")
-    }
+/// All that a pod's place in its group is worked out from, whether the pod is under review, cached or only predicted.
+#[derive(Clone, Copy)]
+pub struct PodMeta<'a> {
+    pub name: &'a str,
+    pub namespace: &'a str,
+    pub subdomain: &'a str,
+    pub labels: &'a Tags<'a>,
+    pub annotations: &'a Tags<'a>,
 }
 
 impl<'a> Metadata<'a> {
+    /// The object's name, which is empty if it has none.
     pub fn name(&self) -> &str {
         Text::or_empty(&self.name)
     }
 
+    /// The object's labels.
     pub fn labels(&self) -> &Tags<'a> {
         self.labels.as_ref().unwrap_or(Tags::EMPTY)
     }
 
+    /// The object's annotations.
     pub fn annotations(&self) -> &Tags<'a> {
         self.annotations.as_ref().unwrap_or(Tags::EMPTY)
+    }
+
+    /// Whether the object only waits for its finalizers. No rule may keep those from being removed.
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
     }
 }
 
 impl<'a> Pod<'a> {
+    /// The pod's labels.
     pub fn labels(&self) -> &Tags<'a> {
         self.metadata.as_ref().map_or(Tags::EMPTY, Metadata::labels)
     }
 
+    /// The pod's annotations.
     pub fn annotations(&self) -> &Tags<'a> {
         self.metadata.as_ref().map_or(Tags::EMPTY, Metadata::annotations)
     }
 
-    /// The pod's slots, for one whose annotations were checked elsewhere.
+    /// How many processes the pod has room for. A fault in its annotations is reported elsewhere.
     pub fn slots(&self) -> u32 {
-        self.spec.as_ref().map_or(1, |spec| spec.slots(&Options::parse(self.annotations(), &mut Findings::default())))
+        self.spec.as_ref().map_or(1, |spec| spec.slots(&Options::of(self.annotations())))
     }
 
-    /// `namespace` serves a pod that names none.
-    pub fn naming<'s>(&'s self, namespace: &'s str) -> Naming<'s> {
-        let own = self.metadata.as_ref().map_or("", |metadata| Text::or_empty(&metadata.namespace));
-        Naming {
+    /// The container that `kubectl exec` would choose.
+    pub fn default_container(&self) -> Option<ContainerRef<'_>> {
+        self.spec.as_ref()?.default_container(self.annotations())
+    }
+
+    /// The pod's names and tags. It is in `default_namespace` unless it names another.
+    pub fn meta<'s>(&'s self, default_namespace: &'s str) -> PodMeta<'s> {
+        let namespace = self.metadata.as_ref().map_or("", |metadata| Text::or_empty(&metadata.namespace));
+        PodMeta {
             name: self.metadata.as_ref().map_or("", Metadata::name),
-            namespace: if own.is_empty() { namespace } else { own },
+            namespace: if namespace.is_empty() { default_namespace } else { namespace },
             subdomain: self.spec.as_ref().map_or("", |spec| Text::or_empty(&spec.subdomain)),
             labels: self.labels(),
             annotations: self.annotations(),
@@ -221,33 +124,37 @@ impl<'a> Pod<'a> {
     }
 }
 
-impl<'a> Spec<'a> {
+impl Spec<'_> {
     /// Regular containers, then init containers.
-    pub fn all_containers(&self) -> impl Iterator<Item = (Slot, &Container<'a>)> + Clone {
-        let regular = self.containers.iter().flatten().enumerate().map(|(at, found)| (Slot::Regular(at), found));
-        regular.chain(self.init_containers.iter().flatten().enumerate().map(|(at, found)| (Slot::Init(at), found)))
+    pub fn all_containers(&self) -> impl Iterator<Item = ContainerRef<'_>> {
+        let regular = self.containers.iter().flatten().zip((0..).map(ContainerPath::Regular));
+        let init = self.init_containers.iter().flatten().zip((0..).map(ContainerPath::Init));
+        regular.chain(init).map(|(container, path)| ContainerRef::new(path, container))
     }
 
     /// The containers that run side by side: regular ones, then native sidecars.
-    pub fn running_containers(&self) -> impl Iterator<Item = (Slot, &Container<'a>)> {
-        self.all_containers().filter(|(slot, container)| !container.runs_alone(*slot))
+    pub fn running_containers(&self) -> impl Iterator<Item = ContainerRef<'_>> {
+        self.all_containers().filter(|container| !container.runs_alone())
     }
 
-    /// The container that `kubectl exec` would choose.
-    pub fn default_container(&self, annotations: &Tags<'_>) -> Option<(Slot, &Container<'a>)> {
-        let named = annotations.get(keys::DEFAULT_CONTAINER);
-        let found = self.running_containers().find(|(_, container)| Some(&*container.name.0) == named);
-        found.or_else(|| self.running_containers().next())
+    /// The container that `kubectl exec` would choose in a pod with these annotations.
+    pub fn default_container(&self, annotations: &Tags<'_>) -> Option<ContainerRef<'_>> {
+        let name = annotations.get(DEFAULT_CONTAINER);
+        let named = self.running_containers().find(|container| Some(container.name()) == name);
+        named.or_else(|| self.running_containers().next())
     }
 
+    /// Whether any container has a limit or a request for TPUs.
     pub fn wants_tpus(&self) -> bool {
-        self.all_containers().any(|(_, container)| container.wants_tpus())
+        self.all_containers().any(ContainerRef::wants_tpus)
     }
 
-    /// How many processes of a job the pod has room for.
+    /// How many processes the pod has room for: as many as `options` say, or else its GPUs, or else 1.
     pub fn slots(&self, options: &Options<'_>) -> u32 {
-        let gpus = || self.running_containers().fold(0, |sum, (_, container)| container.gpus().saturating_add(sum));
-        options.slots.map_or_else(|| gpus().max(1), NonZeroU32::get)
+        match options.slots {
+            Some(slots) => slots.get(),
+            None => self.running_containers().map(ContainerRef::gpus).fold(0, u32::saturating_add).max(1),
+        }
     }
 
     /// The pod's ServiceAccount, unless that is the namespace's default.
@@ -256,65 +163,8 @@ impl<'a> Spec<'a> {
         spellings.into_iter().find(|name| !name.is_empty()).filter(|name| *name != "default")
     }
 
+    /// Whether the pod has a volume of this name.
     pub fn has_volume(&self, name: &str) -> bool {
-        self.volumes.iter().flatten().any(|volume| volume.name.0 == name)
-    }
-}
-
-impl<'a> Container<'a> {
-    /// The entry that the kubelet uses: the last with that name.
-    pub fn variable(&self, name: &str) -> Option<&Variable<'a>> {
-        self.env.as_ref()?.iter().rev().find(|variable| variable.name.0 == name)
-    }
-
-    /// Whether this is an ordinary init container.
-    pub fn runs_alone(&self, slot: Slot) -> bool {
-        matches!(slot, Slot::Init(_)) && Text::or_empty(&self.restart_policy) != "Always"
-    }
-
-    pub fn wants_tpus(&self) -> bool {
-        self.amount(|devices| devices.tpu).is_some()
-    }
-
-    fn gpus(&self) -> u32 {
-        let amounts = [self.amount(|devices| devices.nvidia), self.amount(|devices| devices.amd)];
-        amounts.into_iter().flatten().map(Quantity::units).sum::<u64>().try_into().unwrap_or(u32::MAX)
-    }
-
-    /// The limit, or else the request, unless it is zero.
-    fn amount(&self, of: fn(&Devices) -> Option<Quantity>) -> Option<Quantity> {
-        let resources = self.resources.as_ref()?;
-        [&resources.limits, &resources.requests].into_iter().flatten().filter_map(of).find(|amount| !amount.is_zero())
-    }
-}
-
-impl Term<'_> {
-    pub fn selects_on(&self, label: &str) -> bool {
-        let expressions = self.label_selector.iter().flat_map(|selector| &selector.match_expressions);
-        expressions.flatten().any(|expression| expression.key.0 == label)
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Tags<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Filter;
-        impl<'de> Visitor<'de> for Filter {
-            type Value = Tags<'de>;
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a map of strings")
-            }
-            fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Tags<'de>, M::Error> {
-                let mut tags = Tags::default();
-                while let Some(Text(key)) = map.next_key()? {
-                    if keys::matters(&key) {
-                        tags.set(key, map.next_value::<Option<Text<'de>>>()?.unwrap_or_default().0);
-                    } else {
-                        map.next_value::<IgnoredAny>()?;
-                    }
-                }
-                Ok(tags)
-            }
-        }
-        deserializer.deserialize_map(Filter)
+        self.volumes.iter().flatten().any(|volume| volume.name == name)
     }
 }

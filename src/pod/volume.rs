@@ -1,42 +1,58 @@
 //! Giving a pod a volume of Rollcall's.
 
-use super::{Container, Patch, Slot, Spec};
+use super::{ContainerRef, PatchBuilder, Spec};
 use crate::findings::Findings;
-use serde_json::{Value, json};
+use json_patch::jsonptr::Pointer;
+use k8s_openapi::api::core::v1::{Volume, VolumeMount};
 
-pub struct Volume {
+const VOLUMES: &Pointer = Pointer::from_static("/spec/volumes");
+
+/// The name of one of Rollcall's volumes, and where containers find it.
+pub struct Mount {
     pub name: &'static str,
     pub path: &'static str,
 }
 
-impl Volume {
-    pub fn mount(&self, read_only: bool) -> Value {
-        json!({"name": self.name, "mountPath": self.path, "readOnly": read_only})
+impl Mount {
+    /// The entry for a container's `volumeMounts`.
+    pub fn read_only(&self) -> VolumeMount {
+        VolumeMount { read_only: Some(true), ..self.writable() }
+    }
+
+    /// The entry for the container that fills the volume.
+    pub fn writable(&self) -> VolumeMount {
+        VolumeMount {
+            name: self.name.to_owned(),
+            mount_path: self.path.to_owned(),
+            read_only: Some(false),
+            ..VolumeMount::default()
+        }
     }
 
     /// Adds whatever is missing of the volume and of its read-only mounts. `source` is a volume without its name.
     pub fn attach<'a>(
         &self,
-        mut source: Value,
+        source: Volume,
         spec: &Spec<'_>,
-        containers: impl IntoIterator<Item = (Slot, &'a Container<'a>)>,
-        patch: &mut Patch,
+        containers: impl IntoIterator<Item = ContainerRef<'a>>,
+        patch: &mut PatchBuilder,
         findings: &mut Findings,
     ) {
         if !spec.has_volume(self.name) {
-            source["name"] = self.name.into();
-            patch.append("/spec/volumes", spec.volumes.is_some(), &source);
+            patch.append(VOLUMES, spec.volumes.is_some(), Volume { name: self.name.to_owned(), ..source });
         }
-        for (slot, container) in containers {
-            let mounts = container.volume_mounts.as_ref();
-            match mounts.into_iter().flatten().find(|mount| mount.mount_path.0.trim_end_matches('/') == self.path) {
-                None => patch.append(&slot.pointer("volumeMounts"), mounts.is_some(), &self.mount(true)),
-                Some(mount) if mount.name.0 == self.name => {}
-                Some(mount) => {
-                    let problem =
-                        format_args!("is mounted at {}, where Rollcall's files go: mount it elsewhere", self.path);
-                    findings.invalid(format_args!("{slot}.volumeMounts"), &mount.name.0, problem);
-                }
+        for container in containers {
+            let mounts = container.volume_mounts();
+            let occupant =
+                mounts.into_iter().flatten().find(|mount| mount.mount_path.trim_end_matches('/') == self.path);
+            match occupant {
+                None => patch.append(&container.path.pointer("volumeMounts"), mounts.is_some(), self.read_only()),
+                Some(mount) if mount.name == self.name => {}
+                Some(mount) => findings.invalid(
+                    format_args!("{}.volumeMounts", container.path),
+                    &*mount.name,
+                    format_args!("is mounted at {}, where Rollcall's files go: mount it elsewhere", self.path),
+                ),
             }
         }
     }

@@ -1,28 +1,31 @@
 //! The files that a job would get once all its pods run.
 
-use super::Input;
-use crate::files::{self, Entry, Files, Roster};
+use super::input::Input;
+use crate::files::{self, Files, Roster, RosterEntry};
+use serde_json::Value;
 use std::net::Ipv4Addr;
 
-/// `None` when the template's ConfigMap is not among the inputs.
-pub fn render(
-    input: &Input,
-    template: &str,
-    job: &str,
-    namespace: &str,
-    mut members: Vec<Entry>,
-) -> Option<Result<Files, String>> {
-    let config_map = input.documents.iter().rev().find(|found| {
-        found.object["kind"] == "ConfigMap"
-            && found.object["metadata"]["name"] == template
-            && found.namespace == namespace
-    })?;
-    for member in &mut members {
-        member.ip = Some(Ipv4Addr::from_bits(Ipv4Addr::new(10, 0, 0, 1).to_bits() + member.index).to_string());
-        member.node = Some(format!("node-{}", member.index));
-        member.ready = true;
+const FIRST_IP: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
+
+/// Of several ConfigMaps with that name, the last would be in force.
+pub fn find_config_map<'a>(input: &'a Input, namespace: &str, name: &str) -> Option<&'a Value> {
+    let in_namespace = input.documents.iter().filter(|document| document.namespace == namespace);
+    let mut objects = in_namespace.map(|document| &document.object);
+    objects.rfind(|object| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name)
+}
+
+/// The member with a made-up IP and node.
+pub fn as_if_running(member: RosterEntry) -> RosterEntry {
+    RosterEntry {
+        ip: Some(Ipv4Addr::from_bits(FIRST_IP.to_bits() + member.index).to_string()),
+        node: Some(format!("node-{}", member.index)),
+        ready: true,
+        ..member
     }
-    Some(files::templates(template, Some(&config_map.object)).and_then(|templates| {
-        files::render(template, &templates, &Roster::new(job, namespace, members)).map_err(|error| error.to_string())?
-    }))
+}
+
+/// The files that the templates in `config_map` give, or else what is wrong with those.
+pub fn render(name: &str, config_map: &Value, roster: &Roster) -> Result<Files, String> {
+    let templates = files::templates(name, Some(config_map))?;
+    files::render(name, &templates, roster).map_err(|error| error.to_string())?
 }

@@ -1,38 +1,44 @@
 //! What preview prints for one object.
 
-use super::rows::{HEADINGS, Row};
-use crate::{admission::set::Blueprint, files::Files, findings::Findings};
+use super::rows::{Cells, HEADINGS, Row};
+use crate::{files::Files, findings::Findings};
 use serde_json::Value;
 use std::fmt::{self, Display, Formatter};
 
+/// An object's verdict, and the groups that it would have.
 pub struct Report {
     pub verdict: Verdict,
-    pub groups: Vec<Group>,
+    pub groups: Vec<GroupReport>,
 }
 
+/// What all routes together have said of an object.
 pub struct Verdict {
+    /// The object's kind, namespace and name.
     subject: String,
     /// Why the object is denied.
     pub reasons: Vec<String>,
+    /// Why its files cannot be rendered.
     pub template_problems: Vec<String>,
     /// Its warnings, each once.
     pub findings: Findings,
 }
 
-#[derive(Default)]
-pub struct Group {
+/// One group: a heading, a table of pods, and its rendered files.
+pub struct GroupReport {
     pub title: Option<String>,
     pub rows: Vec<Row>,
     pub files: Option<Files>,
 }
 
 impl Report {
+    /// The admitted pods of all groups.
     pub fn pods(&self) -> impl Iterator<Item = &Value> {
         self.groups.iter().flat_map(|group| &group.rows).map(|row| &row.pod)
     }
 }
 
 impl Verdict {
+    /// A verdict that has found nothing yet.
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
         let separator = if namespace.is_empty() { "" } else { "/" };
         Self {
@@ -43,29 +49,10 @@ impl Verdict {
         }
     }
 
+    /// Whether the object is denied, or one of its templates is broken.
     pub fn has_errors(&self) -> bool {
-        self.is_denial() || !self.template_problems.is_empty()
+        !self.reasons.is_empty() || !self.template_problems.is_empty()
     }
-
-    pub fn is_denial(&self) -> bool {
-        !self.reasons.is_empty()
-    }
-}
-
-pub fn count(number: impl Into<i64>, noun: &str) -> String {
-    match number.into() {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
-
-/// Such as `2 groups of 8 pods, in subgroups of 4`.
-pub fn shape(set: &Blueprint<'_>) -> String {
-    let subgroups = set
-        .layout()
-        .and_then(|layout| layout.subgroups)
-        .map(|subgroups| format!(", in subgroups of {}", subgroups.width));
-    format!("{} of {}{}", count(set.replicas(), "group"), count(set.size(), "pod"), subgroups.unwrap_or_default())
 }
 
 impl Display for Report {
@@ -77,49 +64,62 @@ impl Display for Report {
 
 impl Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {}", self.subject, if self.is_denial() { "denied" } else { "admitted" })?;
-        self.reasons.iter().chain(&self.template_problems).try_for_each(|reason| writeln!(f, "  error: {reason}"))?;
-        self.findings.warnings.iter().try_for_each(|warning| writeln!(f, "  warning: {warning}"))
+        writeln!(f, "{}: {}", self.subject, if self.reasons.is_empty() { "admitted" } else { "denied" })?;
+        for error in self.reasons.iter().chain(&self.template_problems) {
+            writeln!(f, "  error: {error}")?;
+        }
+        for warning in &self.findings.warnings {
+            writeln!(f, "  warning: {warning}")?;
+        }
+        Ok(())
     }
 }
 
-impl Display for Group {
+impl Display for GroupReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.title.iter().try_for_each(|title| writeln!(f, "  {title}"))?;
-        self.table(f)?;
+        if let Some(title) = &self.title {
+            writeln!(f, "  {title}")?;
+        }
+        write_table(f, &self.rows.iter().filter_map(|row| row.cells.as_ref()).collect::<Vec<_>>())?;
         for (name, contents) in self.files.iter().flatten() {
             writeln!(f, "\n  /etc/rollcall/{name}, with made-up IPs and nodes:")?;
-            contents.lines().try_for_each(|line| writeln!(f, "    {line}"))?;
+            for line in contents.lines() {
+                writeln!(f, "    {line}")?;
+            }
         }
         Ok(())
     }
 }
 
-impl Group {
-    fn table(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let places: Vec<_> = self.rows.iter().filter_map(|row| row.place.as_ref()).collect();
-        let Some((first, _)) = places.first() else { return Ok(()) };
-
-        let mut widths = HEADINGS.map(str::len);
-        for (column, cell) in places.iter().flat_map(|(_, cells)| cells.iter().enumerate()) {
-            widths[column] = widths[column].max(cell.chars().count());
+fn write_table(f: &mut Formatter<'_>, rows: &[&Cells]) -> fmt::Result {
+    let Some(first) = rows.first() else { return Ok(()) };
+    let mut widths = HEADINGS.map(str::len);
+    for row in rows {
+        for (width, text) in widths.iter_mut().zip(&row.texts) {
+            *width = text.chars().count().max(*width);
         }
-        let line = |f: &mut Formatter<'_>, [pod, numbers @ .., peers]: [&str; 6]| {
-            write!(f, "  {pod:0$}", widths[0])?;
-            numbers.iter().zip(&widths[1..]).try_for_each(|(number, width)| write!(f, "  {number:>width$}"))?;
-            writeln!(f, "  {peers}")
-        };
-
-        writeln!(f)?;
-        line(f, HEADINGS)?;
-        let mut next = *first;
-        for (index, cells) in places {
-            if let skipped @ 1.. = index.saturating_sub(next) {
-                writeln!(f, "  ... {skipped} more")?;
-            }
-            line(f, cells.each_ref().map(String::as_str))?;
-            next = index + 1;
-        }
-        Ok(())
     }
+
+    writeln!(f)?;
+    write_line(f, HEADINGS, widths)?;
+    let mut next_index = first.index;
+    for row in rows {
+        if row.index > next_index {
+            writeln!(f, "  ... {} more", row.index - next_index)?;
+        }
+        write_line(f, row.texts.each_ref().map(String::as_str), widths)?;
+        next_index = row.index + 1;
+    }
+    Ok(())
+}
+
+/// The pod's name is aligned to the left, the numbers to the right, and the last column not at all.
+fn write_line(f: &mut Formatter<'_>, texts: [&str; 6], widths: [usize; 6]) -> fmt::Result {
+    let [pod, numbers @ .., peers] = texts;
+    let [pod_width, number_widths @ .., _] = widths;
+    write!(f, "  {pod:pod_width$}")?;
+    for (number, width) in numbers.into_iter().zip(number_widths) {
+        write!(f, "  {number:>width$}")?;
+    }
+    writeln!(f, "  {peers}")
 }

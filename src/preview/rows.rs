@@ -1,92 +1,90 @@
 //! Which pods of a group the table shows, and what it says of each.
 
 use crate::{
-    findings::Findings,
     group::{Layout, Member, Ranks},
-    pod::{Pod, Text},
+    pod::{ContainerRef, Pod, Spec},
+    workload,
 };
 use serde::Deserialize;
 use serde_json::Value;
-use std::{collections::BTreeSet, ops::Range};
+use std::collections::BTreeSet;
 
 pub const HEADINGS: [&str; 6] = ["POD", "INDEX", "SUBGROUP", "RANK", "TPU ID", "PEERS"];
 /// A group up to this size is listed whole.
 const SMALL: u32 = 16;
 
+/// Which pods of a large group are listed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rows {
     All,
-    /// The ends of the group and of its outer subgroups: the rest follow the pattern.
-    Telling,
+    /// The ends of the group, and of its first and last subgroup. The rest follow the pattern.
+    Edges,
 }
 
 impl Rows {
+    /// The indices to list, in order.
     pub fn indices(self, layout: Layout) -> Box<dyn Iterator<Item = u32>> {
         let last = layout.last_index();
         if self == Self::All || layout.size.get() <= SMALL {
             return Box::new(0..=last);
         }
-        let (first_slice, last_slice) = (layout.slice(1, true), layout.slice(last, true));
+        let first_slice = layout.slice(1, true);
+        let last_slice = layout.slice(last, true);
         let edges = [0, 1, 2, first_slice.end - 1, first_slice.end, last_slice.start, last];
-        Box::new(edges.into_iter().map(|index| index.min(last)).collect::<BTreeSet<_>>().into_iter())
+        Box::new(BTreeSet::from(edges.map(|index| index.min(last))).into_iter())
     }
 }
 
+/// One admitted pod.
 pub struct Row {
-    /// The pod as admitted.
     pub pod: Value,
-    /// Its index and its cells, unless it is in no group.
-    pub place: Option<(u32, [String; 6])>,
+    /// `None` for a pod that is in no group.
+    pub cells: Option<Cells>,
+}
+
+/// One line of the table.
+pub struct Cells {
+    pub index: u32,
+    /// One for each of [`HEADINGS`].
+    pub texts: [String; 6],
 }
 
 impl Row {
     /// `mpi_ranks` is what a launcher asks for: its hostfile ranks the workers, whatever their own template says.
     pub fn of(pod: Value, namespace: &str, mpi_ranks: Option<Ranks>) -> serde_json::Result<Self> {
         let view = Pod::deserialize(&pod)?;
-        let place = Member::parse(view.naming(namespace), &mut Findings::default()).map(|mut member| {
+        let cells = workload::member(view.meta(namespace)).map(|mut member| {
             member.options.ranks = mpi_ranks.unwrap_or(member.options.ranks);
-            (member.index, cells(&view, &member))
+            Cells::of(&member, view.spec.as_ref())
         });
-        Ok(Self { pod, place })
+        Ok(Self { pod, cells })
     }
 }
 
-fn cells(pod: &Pod<'_>, member: &Member<'_>) -> [String; 6] {
-    let tpu_ids = |alone: bool| {
-        let containers = pod.spec.iter().flat_map(|spec| spec.all_containers());
-        let chosen =
-            containers.filter(|(slot, container)| container.wants_tpus() && container.runs_alone(*slot) == alone);
-        let ids: Vec<_> = chosen
-            .filter_map(|(_, container)| Some(Text::or_empty(&container.variable("TPU_WORKER_ID")?.value)))
-            .collect();
-        (!ids.is_empty()).then(|| ids.join(","))
-    };
-    let tpu_id = tpu_ids(false).or_else(|| tpu_ids(true));
-    let peers = if tpu_id.is_some() { member.slice() } else { member.ranks() };
-    let dash = || "-".to_owned();
-    let number = |number: Option<u32>| number.map_or_else(dash, |number| number.to_string());
-    [
-        member.pod_name(member.index),
-        member.index.to_string(),
-        number(member.subgroup()),
-        number(member.rank()),
-        tpu_id.unwrap_or_else(dash),
-        host_range(member, peers).unwrap_or_else(dash),
-    ]
+impl Cells {
+    fn of(member: &Member<'_>, spec: Option<&Spec<'_>>) -> Self {
+        let hosts = &member.group.hosts;
+        let tpu_ids = spec.map(tpu_ids).unwrap_or_default();
+        let peers = if tpu_ids.is_empty() { member.ranks() } else { member.slice() };
+        let number = |number: Option<u32>| number.map(|number| number.to_string()).unwrap_or_default();
+        let texts = [
+            hosts.name(member.index),
+            member.index.to_string(),
+            number(member.subgroup()),
+            number(member.rank()),
+            tpu_ids.join(","),
+            hosts.summary(peers),
+        ];
+        Self { index: member.index, texts: texts.map(|text| if text.is_empty() { "-".to_owned() } else { text }) }
+    }
 }
 
-/// Such as `chat-0, chat-0-[1-7]`.
-fn host_range(member: &Member<'_>, hosts: Range<u32>) -> Option<String> {
-    let workers = hosts.start.max(1)..hosts.end;
-    let workers = match workers.len() {
-        0 => None,
-        1 => Some(member.pod_name(workers.start)),
-        _ => Some(format!("{}-[{}-{}]", member.leader, workers.start, workers.end - 1)),
+/// The ids of the TPU containers that run side by side or, if there are none, of the init containers.
+fn tpu_ids<'a>(spec: &'a Spec<'_>) -> Vec<&'a str> {
+    let id = |container: ContainerRef<'a>| {
+        let id = container.variable("TPU_WORKER_ID")?.literal().unwrap_or_default();
+        container.wants_tpus().then_some(id)
     };
-    hosts
-        .contains(&0)
-        .then(|| member.pod_name(0))
-        .into_iter()
-        .chain(workers)
-        .reduce(|leader, workers| format!("{leader}, {workers}"))
+    let running: Vec<_> = spec.running_containers().filter_map(id).collect();
+    if running.is_empty() { spec.all_containers().filter_map(id).collect() } else { running }
 }

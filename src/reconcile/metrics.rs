@@ -13,8 +13,9 @@ use std::time::Duration;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// The series of all controllers.
 pub struct Metrics {
-    reconciles: Family<Labels<2>, Counter>,
+    reconciles: Family<[(&'static str, String); 2], Counter>,
     duration: Family<Labels<1>, Histogram>,
     writes: Family<Labels<1>, Counter>,
     watch_errors: Family<Labels<2>, Counter>,
@@ -22,6 +23,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
+    /// Adds the series to `registry`.
     pub fn register(registry: &mut Registry) -> Self {
         let metrics = Self {
             reconciles: Family::default(),
@@ -30,23 +32,26 @@ impl Metrics {
             watch_errors: Family::default(),
             leader: Gauge::default(),
         };
-        registry.register("reconciles", "Passes over one object", metrics.reconciles.clone());
-        registry.register("reconcile_duration_seconds", "How long a pass took", metrics.duration.clone());
+        registry.register("reconciles", "Reconciles of one object", metrics.reconciles.clone());
+        registry.register("reconcile_duration_seconds", "How long a reconcile took", metrics.duration.clone());
         registry.register("api_writes", "Requests that asked the API server for a change", metrics.writes.clone());
         registry.register("watch_errors", "Failures to list or watch", metrics.watch_errors.clone());
         registry.register("leader", "1 while this replica runs the controllers", metrics.leader.clone());
         metrics
     }
 
-    pub fn reconciled(&self, controller: &'static str, result: &'static str, took: Duration) {
-        self.reconciles.get_or_create(&[("controller", controller), ("result", result)]).inc();
+    /// Counts one reconcile. `result` is one of a few fixed words.
+    pub fn reconciled(&self, controller: &'static str, result: String, took: Duration) {
+        self.reconciles.get_or_create(&[("controller", controller.to_owned()), ("result", result)]).inc();
         self.duration.get_or_create(&[("controller", controller)]).observe(took.as_secs_f64());
     }
 
-    pub fn writes(&self, controller: &'static str) -> Counter {
-        self.writes.get_or_create_owned(&[("controller", controller)])
+    /// Counts one request for a change.
+    pub fn wrote(&self, controller: &'static str) {
+        self.writes.get_or_create(&[("controller", controller)]).inc();
     }
 
+    /// Counts one failure to list or watch.
     pub fn watch_failed(&self, controller: &'static str, kind: &'static str) {
         self.watch_errors.get_or_create(&[("controller", controller), ("kind", kind)]).inc();
     }
@@ -58,6 +63,7 @@ impl Metrics {
     }
 }
 
+/// The time for which this replica leads.
 pub struct Leading<'a>(&'a Gauge);
 
 impl Drop for Leading<'_> {

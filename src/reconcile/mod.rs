@@ -3,19 +3,20 @@
 //! Each controller is a pure function to a [`plan::Plan`], and one engine carries plans out. All of it
 //! runs on a thread of its own, so that admission never waits for it.
 
-mod cache;
 mod cluster;
 mod controllers;
 mod engine;
 mod lease;
 mod metrics;
-mod object;
 mod plan;
+#[cfg(test)]
+mod scene;
 
 use crate::settings::Settings;
 use cluster::Cluster;
 use futures::{FutureExt, future::join_all};
 use metrics::Metrics;
+use plan::Controller;
 use prometheus_client::registry::Registry;
 use std::{io, panic::AssertUnwindSafe, thread, time::Duration};
 use tokio_util::sync::CancellationToken;
@@ -23,28 +24,33 @@ use tokio_util::sync::CancellationToken;
 /// The pause before the API server is asked again for something that it could not give.
 const RETRY: Duration = Duration::from_secs(2);
 
+/// The controllers that are switched on, before they start.
 pub struct Controllers {
     settings: Settings,
     leader_elect: bool,
     metrics: Metrics,
 }
 
+/// The controllers' thread, if any controller is switched on.
 pub struct Running {
     stop: CancellationToken,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 impl Controllers {
+    /// With `leader_elect`, they run only while this process holds the Lease.
     pub fn new(settings: Settings, leader_elect: bool, registry: &mut Registry) -> Self {
         Self { settings, leader_elect, metrics: Metrics::register(registry) }
     }
 
+    /// Starts their thread, and returns at once.
     pub fn start(self) -> io::Result<Running> {
         let stop = CancellationToken::new();
         if self.settings.controllers.is_empty() {
             return Ok(Running { stop, thread: None });
         }
-        let (runtime, stopped) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, stop.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let stopped = stop.clone();
         let thread = thread::Builder::new().name("controllers".to_owned()).spawn(move || {
             // On Linux this concerns the thread alone, and what it starts: on a shared core, admission goes first.
             #[cfg(target_os = "linux")]
@@ -58,33 +64,37 @@ impl Controllers {
     async fn run(&self, stop: &CancellationToken) {
         let Some(cluster) = stop.run_until_cancelled(Cluster::connect()).await else { return };
         if self.leader_elect {
-            lease::while_leading(&cluster, stop, || self.reconcile(&cluster)).await;
+            lease::while_leading(&cluster, stop, || self.run_engines(&cluster)).await;
         } else {
-            stop.run_until_cancelled(self.reconcile(&cluster)).await;
+            stop.run_until_cancelled(self.run_engines(&cluster)).await;
         }
     }
 
     /// Never returns. Each controller gets an engine for each namespace, so that a missing CRD or
     /// permission holds up no other.
-    async fn reconcile(&self, cluster: &Cluster) {
+    async fn run_engines(&self, cluster: &Cluster) {
         let _leading = self.metrics.lead();
-        let engines = self.settings.controllers.iter().map(|name| controllers::named(*name)).flat_map(|controller| {
-            let everywhere = self.settings.namespaces.is_empty() || controller.singleton.is_some();
-            let namespaces =
-                if everywhere { vec![""] } else { self.settings.namespaces.iter().map(String::as_str).collect() };
-            namespaces.into_iter().map(move |namespace| async move {
-                loop {
-                    let engine = engine::run(controller, namespace, cluster, &self.settings, &self.metrics);
-                    let _ = AssertUnwindSafe(engine).catch_unwind().await;
-                    tracing::error!(
-                        controller = controller.name.as_str(),
-                        "the controller failed, which is a bug; restarting it"
-                    );
-                    tokio::time::sleep(RETRY).await;
-                }
-            })
-        });
+        let mut engines = Vec::new();
+        for controller in self.settings.controllers.iter().copied().map(controllers::named) {
+            if self.settings.namespaces.is_empty() || controller.singleton.is_some() {
+                engines.push(self.keep_running(controller, "", cluster));
+            } else {
+                let namespaces = self.settings.namespaces.iter();
+                engines.extend(namespaces.map(|namespace| self.keep_running(controller, namespace, cluster)));
+            }
+        }
         join_all(engines).await;
+    }
+
+    /// Runs one engine, and starts it anew if it panics.
+    async fn keep_running(&self, controller: &'static Controller, namespace: &str, cluster: &Cluster) {
+        loop {
+            let engine = engine::run(controller, namespace, cluster, &self.settings, &self.metrics);
+            let _ = AssertUnwindSafe(engine).catch_unwind().await;
+            let controller = controller.name.as_str();
+            tracing::error!(controller, "the controller failed, which is a bug; restarting it");
+            tokio::time::sleep(RETRY).await;
+        }
     }
 }
 
@@ -94,8 +104,11 @@ impl Running {
         self.stop.cancel();
     }
 
+    /// Waits until that is done.
     pub fn join(self) {
-        // A panic there has been logged already.
-        let _ = self.thread.map(thread::JoinHandle::join);
+        if let Some(thread) = self.thread {
+            // A panic there has been logged already.
+            let _ = thread.join();
+        }
     }
 }

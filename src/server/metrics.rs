@@ -1,6 +1,6 @@
 //! Admission's metrics. Every label's values are fixed at start-up.
 
-use crate::admission::{Outcome, Route};
+use crate::review::{Outcome, Route};
 use prometheus_client::{
     metrics::{
         counter::Counter,

@@ -6,7 +6,8 @@ use super::{
     metrics::{Metrics, RouteMetrics},
 };
 use crate::{
-    admission::{NotAReview, Outcome, ROUTES, Route},
+    admission,
+    review::{NotAReview, Outcome, Route},
     settings::Settings,
 };
 use axum::{
@@ -68,11 +69,11 @@ struct Endpoint {
     shared: Arc<Shared>,
 }
 
-/// The routes of the admission port: a POST for each of [`ROUTES`].
+/// The routes of the admission port: a POST for each of [`admission::routes`].
 pub fn routes(settings: Settings, metrics: Metrics, shutting_down: CancellationToken) -> Router {
     let shared = Arc::new(Shared { settings, budget: Budget::new(), large_review_lock: Arc::default(), shutting_down });
     let mut router = Router::new();
-    for route in ROUTES {
+    for route in admission::routes() {
         let endpoint = Arc::new(Endpoint { route, metrics: metrics.for_route(route), shared: shared.clone() });
         router = router.route(route.path, post(move |request: Request| endpoint.handle(request)));
     }

@@ -1,166 +1,173 @@
-//! A LeaderWorkerSet's groups, found through their StatefulSets and pods alone.
+//! `mpi` and `files` for the groups of every kind of workload.
 
-use super::members::Members;
+use super::members::{LiveMember, Members, TEMPLATES};
 use crate::{
-    files::{self, Entry},
-    findings::Findings,
-    group::{MOST_HOSTS, Member, Options, keys},
-    launcher,
-    pod::Pod,
-    reconcile::{
-        object::{Key, Kind, Object, PodFacts},
-        plan::{Controller, Objects, Observed, Plan, Wanted, Watch},
-    },
+    cache::Kind,
+    files::{self, RosterEntry},
+    group::MOST_HOSTS,
+    objects,
+    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Wanted, Watch},
     settings::ControllerName,
+    workload::{LiveGroup, WORKLOADS},
 };
-use serde::Deserialize;
-use serde_json::json;
-use std::rc::Rc;
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Group,
-    watches: &[
-        Watch::Roots(Kind::POD, keys::SET_NAME),
-        Watch::Roots(Kind::STATEFUL_SET, keys::SET_NAME),
-        Watch::Owned(Kind::SERVICE_ACCOUNT),
-        Watch::Owned(Kind::ROLE),
-        Watch::Owned(Kind::ROLE_BINDING),
-        Watch::Owned(Kind::CONFIG_MAP),
-        Watch::Templates,
-    ],
+    watches,
     singleton: None,
-    plan: |observed| {
-        if observed.root.key.kind == Kind::POD { plan_group(observed) } else { plan_account(observed) }
-            .unwrap_or_default()
-    },
+    writes_status: false,
+    revokes_orphans: true,
+    plan,
 };
 
-/// The leaders' account must exist before they do, so it belongs to their StatefulSet.
-fn plan_account(observed: &Observed<'_>) -> Option<Plan> {
-    let leaders = observed.root.json();
-    let template = Pod::deserialize(&leaders["spec"]["template"]).ok()?;
-    let set =
-        template.labels().get(keys::SET_NAME).filter(|_| template.labels().get(keys::WORKER_INDEX) == Some("0"))?;
-    let account = launcher::name(set);
-
-    let is_launcher = Options::parse(template.annotations(), &mut Findings::default()).mpi;
-    // While a rollout takes `mpi` away, leaders of the old revision still run and are still recreated.
-    let still_needed = || {
-        let status = &leaders["status"];
-        let is_rolling = status["observedGeneration"] != leaders["metadata"]["generation"]
-            || status["currentRevision"] != status["updateRevision"];
-        observed.cache.child(observed.root, Kind::SERVICE_ACCOUNT, &account).is_some()
-            && (is_rolling
-                || observed
-                    .cache
-                    .children(observed.root)
-                    .filter_map(|child| child.pod())
-                    .any(|pod| pod.account == account))
-    };
-    let wanted = (is_launcher && template.spec.as_ref()?.own_account().is_none()) || still_needed();
-    wanted.then(|| Plan::of(Objects::Exactly(vec![Wanted::maintained(launcher::account(set))])))
+fn watches() -> Vec<Watch> {
+    let mut watches = Vec::new();
+    for workload in WORKLOADS {
+        watches.extend(workload.watched_kinds().iter().map(|kind| Watch::Roots(*kind, workload.pod_label())));
+    }
+    watches.extend([Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING, Kind::CONFIG_MAP].map(Watch::Owned));
+    watches.push(TEMPLATES);
+    watches
 }
 
-/// Everything else belongs to the group's leader.
-fn plan_group(observed: &Observed<'_>) -> Option<Plan> {
-    let Observed { root, cache, .. } = observed;
-    let (naming, pod) =
-        (root.naming().filter(|naming| naming.labels.get(keys::WORKER_INDEX) == Some("0"))?, root.live_pod()?);
-    let leader =
-        Member::parse(naming, &mut Findings::default()).filter(|leader| leader.layout.size.get() <= MOST_HOSTS)?;
-    let job = leader.leader;
-
-    let workers = cache.child(root, Kind::STATEFUL_SET, job).map(|workers| workers.json()).unwrap_or_default();
-    let worker = Pod::deserialize(&workers["spec"]["template"]).unwrap_or_default();
-    let workers_want_files = worker.annotations().get(keys::FILES).is_some();
-    if !leader.options.mpi && leader.options.files.is_none() && !workers_want_files {
-        return None;
+/// Most roots own nothing. Some own a group's objects, and some the account that several groups share.
+fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
+    for workload in WORKLOADS {
+        if let Some(group) = workload.live_group(observed.root, observed.cache) {
+            return plan_group(observed, &group);
+        }
+        if let Some(name) = workload.account_to_own(observed.root, observed.cache) {
+            let account = ServiceAccount { metadata: objects::named(&name), ..ServiceAccount::default() };
+            return Ok(Plan::of(Objects::Exactly(vec![Wanted::new(account)])));
+        }
     }
-    let slots = worker.slots();
-    let entries = (0..leader.layout.size.get()).map(|index| Entry::in_group(&leader, index, slots));
-    let members = Members::find(observed, job, entries.collect());
+    Ok(Plan::default())
+}
+
+fn plan_group<'a>(observed: &'a Observed<'a>, group: &LiveGroup<'a>) -> Result<Plan, NoPlan> {
+    let leader = &group.leader;
+    let needs_objects = leader.options.needs_controller() || group.workers_want_files;
+    if !needs_objects || leader.group.layout.size.get() > MOST_HOSTS {
+        return Ok(Plan::default());
+    }
+    let members = members(observed, group);
 
     let mut objects = Vec::new();
-    if leader.options.mpi {
-        if let Some(obstacle) = account_obstacle(observed, &leader, pod) {
-            return Some(Plan::of(obstacle));
+    if leader.is_launcher() {
+        if let Some(problem) = account_problem(observed, group)? {
+            return Ok(Plan::of(Objects::Halted(problem)));
         }
-        objects = members.grant(Some(&pod.account));
-        objects.push(members.host_files(leader.ranks().start as usize));
+        let first_rank = leader.ranks().start as usize;
+        objects.extend([members.role(), members.binding(group.account), members.host_files(first_rank)]);
     }
-    if workers_want_files && leader.options.files.is_none() {
-        // The leader names the template. Without one the workers get no files, but they must be able to start.
-        objects.push(Wanted::maintained(
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": files::config_name(job)}}),
-        ));
+
+    let files = leader.options.files.map(|source| members.files_request(source));
+    let refresh = members.refresh(files.as_ref());
+    if let Some(request) = files {
+        objects.push(members.files(request));
+    } else if group.workers_want_files {
+        // The leader names the templates. Without any the workers get no files, but they must be able to start.
+        let metadata = objects::named(&files::config_name(members.job));
+        objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
     }
-    let (files, refresh) = members.into_files(leader.options.files, Vec::new());
-    Some(Plan { files, refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) })
+    Ok(Plan { refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) })
+}
+
+fn members<'a>(observed: &'a Observed<'a>, live: &LiveGroup<'a>) -> Members<'a> {
+    let group = &live.leader.group;
+    let member = |index: u32| {
+        let found = (live.pod)(index);
+        let slots = found.and_then(|found| found.live_pod()).map_or(live.worker_slots, |pod| pod.slots);
+        LiveMember::new(RosterEntry::in_group(group, index, slots), found)
+    };
+    Members { observed, job: group.name, all: (0..group.layout.size.get()).map(member).collect(), first_worker: 1 }
 }
 
 /// Why the leader's account must not be granted anything.
-fn account_obstacle(observed: &Observed<'_>, leader: &Member<'_>, pod: &PodFacts) -> Option<Objects> {
-    if pod.account == "default" {
+fn account_problem(observed: &Observed<'_>, group: &LiveGroup<'_>) -> Result<Option<Problem>, NoPlan> {
+    if group.account == "default" {
         let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: \
             delete the pod";
-        return Some(Objects::Invalid(reason.to_owned()));
+        return Ok(Some(Problem::Invalid(reason.to_owned())));
     }
-    // Unless the template names it, the webhook chose this name without being able to look: it may be a stranger's.
-    let is_meant = |leaders: &Rc<Object>| {
-        observed.cache.child(leaders, Kind::SERVICE_ACCOUNT, &pod.account).is_some()
-            || leaders.json()["spec"]["template"]["spec"]["serviceAccountName"] == pod.account
-    };
-    (pod.account == launcher::name(leader.set) && !observed.cache.owner(observed.root).is_some_and(is_meant))
-        .then(|| Objects::Lacking(Key::new(Kind::SERVICE_ACCOUNT, leader.namespace, &pod.account)))
+    // Admission chose a shared account's name without being able to look, so that account may be a stranger's.
+    let Some(shared) = &group.shared_account else { return Ok(None) };
+    let key = observed.root.key.neighbour(Kind::SERVICE_ACCOUNT, group.account);
+    if let (Some(account), Some(owner)) = (observed.cache.get(&key), shared.owner)
+        && account.is_owned_by(owner)
+    {
+        return Ok(None);
+    }
+
+    // An account that Rollcall made for an owner of the right name is about to be cached, or to be replaced.
+    let is_strangers = observed.get_live(key.clone())?.is_some_and(|account| {
+        let owners = account.owner.as_ref().zip(observed.root.owner.as_ref());
+        !account.is_managed || !owners.is_some_and(|(of_account, of_root)| of_account.has_same_name(of_root))
+    });
+    Ok(Some(if is_strangers { Problem::NameTaken(key) } else { Problem::Transient(format!("waiting for {key}")) }))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{super::scene::*, *};
-    use serde_json::Value;
+    use super::{CONTROLLER, Kind, Objects, Problem};
+    use crate::reconcile::scene::*;
+    use serde_json::{Value, json};
 
-    fn leader(account: &str, ranks: &str) -> (Kind, Value) {
-        let metadata = json!({
-            "labels": {keys::SET_NAME: "s", keys::WORKER_INDEX: "0"},
-            "annotations": {keys::SIZE: "3", keys::FRAMEWORKS: "mpi", keys::RANKS: ranks},
-        });
-        object(
-            Kind::POD,
-            "s-0",
-            Some("StatefulSet s"),
-            json!({"metadata": metadata, "spec": {"serviceAccountName": account}}),
-        )
+    fn leaders() -> Draft {
+        object(Kind::STATEFUL_SET, "s")
     }
 
-    fn workers(owner: &str) -> (Kind, Value) {
-        object(Kind::STATEFUL_SET, "s-0", Some(owner), json!({}))
+    fn leader(account: &str, ranks: &str) -> Draft {
+        let metadata = json!({
+            "labels": {"leaderworkerset.sigs.k8s.io/name": "s", "leaderworkerset.sigs.k8s.io/worker-index": "0"},
+            "annotations": {
+                "leaderworkerset.sigs.k8s.io/size": "3", "rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": ranks,
+            },
+        });
+        pod("s-0").owned_by(&leaders()).with(json!({"metadata": metadata, "spec": {"serviceAccountName": account}}))
+    }
+
+    fn workers() -> Draft {
+        object(Kind::STATEFUL_SET, "s-0").owned_by(&pod("s-0"))
+    }
+
+    fn worker(index: u32) -> Draft {
+        ready_pod(&format!("s-0-{index}")).owned_by(&workers())
     }
 
     #[test]
     fn the_leader_is_released_once_every_worker_runs() {
-        let mut scene = vec![leader("own", "all"), workers("Pod s-0"), ready_pod("s-0-2", "StatefulSet s-0")];
-        let data = wanted(&plan(&CONTROLLER, &scene), Kind::CONFIG_MAP)["data"].take();
+        let host_files = |scene: &[Draft]| wanted(&plan(&CONTROLLER, scene), Kind::CONFIG_MAP)["data"].take();
+        let data = host_files(&[leader("own", "all"), workers(), worker(2)]);
         assert_eq!(data["hostfile"], "s-0 slots=1\ns-0-2 slots=1\n");
-        assert_eq!(
-            (&data["ready"], &data["waiting"]),
-            (&Value::Null, &json!("waiting for 1 of 2 workers to be running; s-0-1 does not exist yet"))
-        );
+        assert_eq!(data["ready"], Value::Null);
+        assert_eq!(data["waiting"], "waiting for 1 of 2 workers to be running; s-0-1 does not exist yet");
 
-        scene[0] = leader("own", "workers");
-        scene.push(ready_pod("s-0-1", "StatefulSet s-0"));
-        let data = wanted(&plan(&CONTROLLER, &scene), Kind::CONFIG_MAP)["data"].take();
-        assert_eq!((&data["ready"], &data["hostfile.hydra"]), (&json!("Pod s-0"), &json!("s-0-1:1\ns-0-2:1\n")));
+        let data = host_files(&[leader("own", "workers"), workers(), worker(2), worker(1)]);
+        assert_eq!(data["ready"], "Pod s-0");
+        assert_eq!(data["hostfile.hydra"], "s-0-1:1\ns-0-2:1\n");
     }
 
     #[test]
     fn a_predecessors_workers_are_not_granted() {
-        let scene = [leader("own", "all"), workers("an earlier leader"), ready_pod("s-0-1", "StatefulSet s-0")];
+        let predecessor = pod("s-0").with(json!({"metadata": {"uid": "earlier"}}));
+        let scene = [leader("own", "all"), workers().owned_by(&predecessor), worker(1)];
         assert_eq!(wanted(&plan(&CONTROLLER, &scene), Kind::ROLE)["rules"], json!([]));
     }
 
     #[test]
     fn neither_the_default_account_nor_a_strangers_is_granted() {
-        assert!(matches!(plan(&CONTROLLER, &[leader("default", "all")]).objects, Objects::Invalid(_)));
-        assert!(matches!(plan(&CONTROLLER, &[leader("s-launcher", "all")]).objects, Objects::Lacking(_)));
+        let objects = |scene: &[Draft]| plan(&CONTROLLER, scene).objects;
+        assert!(matches!(objects(&[leader("default", "all")]), Objects::Halted(Problem::Invalid(_))));
+
+        let leader = leader("s-launcher", "all");
+        let account = object(Kind::SERVICE_ACCOUNT, "s-launcher");
+        assert!(matches!(objects(&[leader.clone(), leaders()]), Objects::Halted(Problem::Transient(_))));
+        assert!(matches!(
+            objects(&[leader.clone(), leaders(), account.clone()]),
+            Objects::Halted(Problem::NameTaken(_))
+        ));
+        assert!(matches!(objects(&[leader, leaders(), account.owned_by(&leaders())]), Objects::Exactly(_)));
     }
 }

@@ -1,134 +1,148 @@
-//! What an MPIJob and a group have in common: members, some of which have a pod.
+//! What an MPIJob and a group have in common: members, some of which have a pod, and the objects that list them.
 
 use crate::{
-    files::{self, Entry, Roster},
-    launcher::{self, Host},
-    names::digest,
-    reconcile::{
-        object::{Key, Kind, Object, PodFacts},
-        plan::{FilesRequest, Observed, Refresh, Wanted},
+    cache::{Kind, Object, PodSummary},
+    files::{self, Roster, RosterEntry},
+    launcher::{
+        self,
+        objects::{Gate, Host},
     },
+    names::digest,
+    reconcile::plan::{Action, FilesRequest, Observed, Refresh, Wanted, Watch},
 };
 use serde_json::json;
 use std::rc::Rc;
 
-pub struct Members<'a> {
-    observed: &'a Observed<'a>,
-    seats: Vec<Seat<'a>>,
-}
+/// The ConfigMaps that hold users' templates.
+pub const TEMPLATES: Watch = Watch::Labelled(Kind::CONFIG_MAP, "rollcall.dev/template=true,!rollcall.dev/controller");
 
 /// A member, and its live pod if it has one.
-pub struct Seat<'a> {
-    pub entry: Entry,
+pub struct LiveMember<'a> {
+    pub entry: RosterEntry,
     object: Option<&'a Rc<Object>>,
 }
 
-impl<'a> Seat<'a> {
-    pub fn pod(&self) -> Option<&'a PodFacts> {
+impl<'a> LiveMember<'a> {
+    /// `found` must be proven to belong to the job. It is left out if it has ended or is being deleted.
+    pub fn new(mut entry: RosterEntry, found: Option<&'a Rc<Object>>) -> Self {
+        let object = found.filter(|object| object.live_pod().is_some());
+        if let Some(pod) = object.and_then(|object| object.pod()) {
+            entry.ip.clone_from(&pod.ip);
+            entry.node.clone_from(&pod.node);
+            entry.ready = pod.is_ready;
+        }
+        Self { entry, object }
+    }
+
+    /// The member's live pod.
+    pub fn pod(&self) -> Option<&'a PodSummary> {
         self.object?.pod()
     }
 }
 
-/// A group's root is its leader, which is also a member. An MPIJob is none.
-fn is_group(root: &Object) -> bool {
-    root.key.kind == Kind::POD
+/// How far the workers must have come.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    Running,
+    Ready,
+}
+
+/// All members of one job.
+pub struct Members<'a> {
+    pub observed: &'a Observed<'a>,
+    /// The prefix of the job's objects.
+    pub job: &'a str,
+    /// In the order of their indices.
+    pub all: Vec<LiveMember<'a>>,
+    /// The index of the first worker: 1 in a group, whose leader is a member too, and 0 in an MPIJob.
+    pub first_worker: usize,
 }
 
 impl<'a> Members<'a> {
-    /// A name or a label proves nothing. A pod counts only if it is the root, or if its controller is the
-    /// StatefulSet `workers` and that one's is the root, each by UID.
-    pub fn find(observed: &'a Observed<'a>, workers: &str, entries: Vec<Entry>) -> Self {
-        let Observed { root, cache, .. } = observed;
-        let workers = cache.child(root, Kind::STATEFUL_SET, workers).filter(|workers| !workers.is_deleting);
-        let seat = |mut entry: Entry| {
-            let is_root = is_group(root) && root.key.name == entry.name;
-            let object = if is_root {
-                Some(*root)
-            } else {
-                workers.and_then(|workers| cache.child(workers, Kind::POD, &entry.name))
-            };
-            let object = object.filter(|object| object.live_pod().is_some());
-            if let Some(pod) = object.and_then(|object| object.pod()) {
-                (entry.ip, entry.node, entry.ready) = (pod.ip.clone(), pod.node.clone(), pod.is_ready);
-                // An MPIJob's `slotsPerWorker` overrides what its pods have.
-                if is_group(root) {
-                    entry.slots = pod.slots;
-                }
-            }
-            Seat { entry, object }
+    /// Describes the workers that have not reached `goal`, or is `None` when all have.
+    pub fn waiting_for(&self, goal: Goal) -> Option<String> {
+        let (word, has_arrived): (&str, fn(&PodSummary) -> bool) = match goal {
+            Goal::Running => ("running", |pod| pod.is_running),
+            Goal::Ready => ("ready", |pod| pod.is_ready),
         };
-        Self { observed, seats: entries.into_iter().map(seat).collect() }
+        let late: Vec<_> = self.workers().iter().filter(|worker| !worker.pod().is_some_and(has_arrived)).collect();
+        let example = most_telling(&late)?;
+        Some(format!("waiting for {} of {} workers to be {word}; {example}", late.len(), self.workers().len()))
     }
 
-    pub fn seats(&self) -> &[Seat<'a>] {
-        &self.seats
+    /// The Role for the live workers. It goes first in a plan, so that nothing can keep it from being narrowed.
+    pub fn role(&self) -> Wanted {
+        let pods: Vec<&str> = self.workers().iter().filter_map(|worker| Some(&*worker.object?.key.name)).collect();
+        Wanted::new(launcher::objects::role(self.job, &pods))
     }
 
-    /// A group's first seat is its leader's.
-    fn workers(&self) -> &[Seat<'a>] {
-        self.seats.get(usize::from(is_group(self.observed.root))..).unwrap_or_default()
+    /// The binding of that Role to the launcher's `account`.
+    pub fn binding(&self, account: &str) -> Wanted {
+        Wanted::new(launcher::objects::binding(self.job, &self.observed.root.key.namespace, account))
     }
 
-    /// Describes the workers that fail `test`, or is `None` when there are none.
-    pub fn waiting(&self, goal: &str, test: fn(&PodFacts) -> bool) -> Option<String> {
-        let workers = self.workers();
-        let late: Vec<_> = workers.iter().filter(|seat| !seat.pod().is_some_and(test)).collect();
-        let obstacle =
-            late.iter().find_map(|seat| Some(format!("{}: {}", seat.entry.name, seat.pod()?.obstacle.as_ref()?)));
-        let missing = || {
-            late.iter().find(|seat| seat.pod().is_none()).map(|seat| format!("{} does not exist yet", seat.entry.name))
-        };
-        let example =
-            obstacle.or_else(missing).or_else(|| Some(format!("{} is starting", late.first()?.entry.name)))?;
-        Some(format!("waiting for {} of {} workers to be {goal}; {example}", late.len(), workers.len()))
-    }
-
-    /// The Role comes first, so that nothing can keep it from being narrowed. With no `account`, the job gets one.
-    pub fn grant(&self, account: Option<&str>) -> Vec<Wanted> {
-        let root = &self.observed.root.key;
-        let workers: Vec<_> = self.workers().iter().filter_map(|seat| Some(seat.object?.key.name.as_str())).collect();
-        let role = launcher::role(&root.name, &workers);
-        let objects = [
-            Some(role),
-            account.is_none().then(|| launcher::account(&root.name)),
-            Some(launcher::binding(&root.name, &root.namespace, account.unwrap_or(&launcher::name(&root.name)))),
-        ];
-        objects.into_iter().flatten().map(Wanted::maintained).collect()
-    }
-
-    /// For the ranks, which are the seats from `first_rank` on.
+    /// The host files, which list the members from the index `first_rank` on.
     pub fn host_files(&self, first_rank: usize) -> Wanted {
-        let hosts: Vec<_> = self
-            .seats
+        let host = |member: &'_ LiveMember<'a>| Some((member.entry.clone(), member.pod()?.is_running));
+        let present: Vec<_> = self.all.iter().skip(first_rank).filter_map(host).collect();
+        let hosts: Vec<Host<'_>> = present
             .iter()
-            .skip(first_rank)
-            .filter_map(|seat| {
-                Some(Host { pod: &seat.entry.name, slots: seat.entry.slots, running: seat.pod()?.is_running })
-            })
+            .map(|(entry, is_running)| Host { name: &entry.name, slots: entry.slots, is_running: *is_running })
             .collect();
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
-        let (root, waiting) = (self.observed.root, self.waiting("running", |pod| pod.is_running));
-        Wanted::maintained(launcher::host_files(&root.key.name, &hosts, waiting.as_deref().map_or(Ok(&root.uid), Err)))
+        let waiting = self.waiting_for(Goal::Running);
+        let gate = match &waiting {
+            Some(reason) => Gate::Closed { reason },
+            None => Gate::Open { uid: &self.observed.root.uid },
+        };
+        Wanted::new(launcher::objects::host_files(self.job, &hosts, gate))
     }
 
-    /// `template` is the ConfigMap that holds the job's templates, and `others` its pods that are no members.
-    pub fn into_files(self, template: Option<&str>, others: Vec<Rc<Object>>) -> (Option<FilesRequest>, Refresh) {
-        let Observed { root, cache, .. } = self.observed;
-        let templates = template.map(|name| {
-            let found = cache.get(&Key::new(Kind::CONFIG_MAP, &root.key.namespace, name));
-            (name.to_owned(), files::templates(name, found.map(|found| found.json()).as_ref()))
-        });
-        let pods = self.seats.iter().filter_map(|seat| seat.object.cloned()).chain(others).collect();
-        let workers_run = self.workers().iter().all(|seat| seat.pod().is_some_and(|pod| pod.is_running));
-        let roster =
-            Roster::new(&root.key.name, &root.key.namespace, self.seats.into_iter().map(|seat| seat.entry).collect());
+    /// The templates in the ConfigMap `source`, and the roster to render them with.
+    pub fn files_request(&self, source: &str) -> FilesRequest {
+        let root = &self.observed.root.key;
+        let config_map = self.observed.follow(root.neighbour(Kind::CONFIG_MAP, source)).map(|found| found.json());
+        let entries = self.all.iter().map(|member| member.entry.clone()).collect();
+        FilesRequest {
+            source: source.to_owned(),
+            templates: files::templates(source, config_map.as_ref()),
+            roster: Roster::new(self.job, &root.namespace, entries),
+        }
+    }
 
-        let ips = roster.complete.then(|| roster.members.iter().map(|member| &member.ip).collect::<Vec<_>>());
-        let all_ready = roster.members.iter().all(|member| member.ready);
-        let milestone = digest(&[&json!([templates, roster.size, ips, workers_run, all_ready]).to_string()]);
-        (
-            templates.map(|(template, templates)| FilesRequest { template, templates, roster }),
-            Refresh { pods, milestone },
-        )
+    /// The ConfigMap with the rendered files.
+    pub fn files(&self, request: FilesRequest) -> Wanted {
+        Wanted::named(Kind::CONFIG_MAP, &files::config_name(self.job), Action::Render(request))
+    }
+
+    /// The members' pods, and what they should hear of at once: new templates, a new size, a new IP in a complete
+    /// job, and the job's becoming or ceasing to be complete, all running or all ready.
+    pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
+        let templates = files.map(|files| (&files.source, &files.templates));
+        let ips_if_complete: Option<Vec<&String>> = self.all.iter().map(|member| member.entry.ip.as_ref()).collect();
+        let all_running = self.workers().iter().all(|worker| worker.pod().is_some_and(|pod| pod.is_running));
+        let all_ready = self.all.iter().all(|member| member.entry.ready);
+        let milestone = json!([templates, self.all.len(), ips_if_complete, all_running, all_ready]);
+        Refresh {
+            pods: self.all.iter().filter_map(|member| member.object.cloned()).collect(),
+            milestone: digest(&[&milestone.to_string()]),
+        }
+    }
+
+    fn workers(&self) -> &[LiveMember<'a>] {
+        self.all.get(self.first_worker..).unwrap_or_default()
+    }
+}
+
+/// Describes one of the `late` members: one that is stuck, or else one that is missing, or else the first.
+fn most_telling(late: &[&LiveMember<'_>]) -> Option<String> {
+    for member in late {
+        if let Some(obstacle) = member.pod().and_then(|pod| pod.obstacle.as_ref()) {
+            return Some(format!("{}: {obstacle}", member.entry.name));
+        }
+    }
+    match late.iter().find(|member| member.pod().is_none()) {
+        Some(missing) => Some(format!("{} does not exist yet", missing.entry.name)),
+        None => Some(format!("{} is starting", late.first()?.entry.name)),
     }
 }

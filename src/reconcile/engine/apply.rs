@@ -1,228 +1,218 @@
-//! Making the cluster match a plan, without ever touching what the root does not own.
+//! Making the cluster match a plan's objects, without ever touching what the root does not own.
 
 use super::{
     drift,
-    pass::{Pass, Trouble},
+    grants::{self, Situation},
+    writer::Writer,
 };
 use crate::{
-    launcher,
+    cache::{Key, Object, managed_labels},
     names::digest,
+    objects::StringMap,
     reconcile::{
-        cache::Cache,
-        object::{CONTROLLER, Key, Kind, MANAGED_BY, Object},
-        plan::{Policy, Wanted},
+        cluster::Precondition,
+        plan::{Action, Problem, Wanted},
     },
 };
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
-use std::{rc::Rc, time::Duration};
+use std::{cmp::Reverse, rc::Rc};
 
 /// A hash of what was last applied. Comparing with the live object alone would miss a field that is no longer wanted.
-const APPLIED: &str = "rollcall.dev/applied";
+const APPLIED_HASH: &str = "rollcall.dev/applied";
 /// No stored object has this version. An apply that carries it creates the object, or conflicts with
 /// one that a stranger has made meanwhile: without it, that one would be adopted.
 const ONLY_IF_ABSENT: &str = "1";
-/// No watch shows a stranger's pod come or go.
-const STRANGER_RECHECK: Duration = Duration::from_secs(10);
 
-impl Pass<'_> {
-    pub async fn converge(&mut self, objects: &[Wanted]) -> Result<(), Trouble> {
+/// Writes and deletes the objects of one root.
+pub struct Applier<'a> {
+    pub writer: &'a Writer<'a>,
+    pub root: &'a Object,
+}
+
+/// A wanted object whose name is the root's to use.
+struct Claimed<'a> {
+    key: &'a Key,
+    action: &'a Action,
+    /// The root's own object of that name, or `None` when the name is free.
+    existing: Option<Rc<Object>>,
+}
+
+impl Applier<'_> {
+    /// Deletes what the root owns beyond `objects`, and then applies those in order.
+    pub async fn converge(&self, objects: &[Wanted]) -> Result<(), Problem> {
         let keys = objects.iter().map(|wanted| self.key_of(wanted)).collect::<Result<Vec<_>, _>>()?;
-        self.prune(|key| !keys.contains(key)).await?;
+        self.revoke_grants(Situation::Planned(&keys)).await?;
+        self.prune(&keys).await?;
 
-        // Every name is checked before any is used: a binding must not come to point at a stranger's account.
-        let mut claimed = Vec::new();
-        for (wanted, key) in objects.iter().zip(&keys).filter(|(wanted, _)| wanted.policy != Policy::Keep) {
-            match self.claim(key).await {
-                Ok(found) => claimed.push((wanted, key, found)),
-                Err(stop @ (Trouble::NameTaken(_) | Trouble::Terminating(_))) => {
-                    return self.withdraw_grants().await.and(Err(stop));
-                }
-                Err(trouble) => return Err(trouble),
-            }
+        // Every name is checked before any is used, so that no binding comes to point at a stranger's account.
+        let claimed = self.claim_all(objects, &keys).await;
+        if let Err(problem) = &claimed {
+            self.revoke_grants(Situation::NameUnavailable(problem)).await?;
         }
-        let first_new = claimed.iter().position(|(.., found)| found.is_none());
-        for (at, (wanted, key, found)) in claimed.into_iter().enumerate() {
-            if Some(at) == first_new {
+
+        let mut is_root_confirmed = false;
+        for object in claimed? {
+            if object.existing.is_none() && !is_root_confirmed {
                 self.confirm_root().await?;
+                is_root_confirmed = true;
             }
-            let applied = self.apply(wanted, key, found.as_deref()).await;
-            // A grant that could not be brought up to date may be too wide.
-            if matches!(&applied, Err(Trouble::Refused { code: ..500, .. })) && found.is_some() && key.kind.is_grant() {
-                self.withdraw_grants().await?;
+            if let Err(problem) = self.write(&object).await {
+                let existing = object.existing.as_deref();
+                self.revoke_grants(Situation::WriteFailed { existing, problem: &problem }).await?;
+                return Err(problem);
             }
-            applied?;
         }
         Ok(())
+    }
+
+    /// Deletes those of the root's grants that the `situation` ends.
+    pub async fn revoke_grants(&self, situation: Situation<'_>) -> Result<(), Problem> {
+        let revoked = grants::to_revoke(&self.writer.context.cache.borrow(), self.root, situation);
+        self.delete_all(&revoked).await
+    }
+
+    /// A controller can want only what it watches.
+    fn key_of(&self, wanted: &Wanted) -> Result<Key, Problem> {
+        if self.writer.context.watches.iter().any(|watch| watch.is_owned() && watch.kind() == wanted.kind) {
+            Ok(wanted.key(&self.root.key))
+        } else {
+            Err(Problem::Invalid(format!("{} is not watched, which is a bug", wanted.kind.name)))
+        }
+    }
+
+    /// Deletes the root's objects that are not `wanted`, other than grants.
+    async fn prune(&self, wanted: &[Key]) -> Result<(), Problem> {
+        let context = self.writer.context;
+        let unwanted = {
+            let cache = context.cache.borrow();
+            let is_ours = |key: &Key| cache.watch_of(key).is_some_and(|watch| context.watches[watch].is_owned());
+            let children = cache.children(self.root).filter(|child| !child.is_deleting && is_ours(&child.key));
+            let mut unwanted: Vec<_> = children
+                .filter(|child| !grants::is_grant(child.key.kind) && !wanted.contains(&child.key))
+                .cloned()
+                .collect();
+            unwanted.sort_by_key(|object| Reverse(cache.watch_of(&object.key)));
+            unwanted
+        };
+        self.delete_all(&unwanted).await
+    }
+
+    async fn delete_all(&self, objects: &[Rc<Object>]) -> Result<(), Problem> {
+        for object in objects {
+            self.writer.delete(object, Precondition::SameUid).await?;
+        }
+        Ok(())
+    }
+
+    async fn claim_all<'o>(&self, objects: &'o [Wanted], keys: &'o [Key]) -> Result<Vec<Claimed<'o>>, Problem> {
+        let mut claimed = Vec::new();
+        for (Wanted { action, .. }, key) in objects.iter().zip(keys) {
+            if !matches!(action, Action::Keep) {
+                claimed.push(Claimed { key, action, existing: self.claim(key).await? });
+            }
+        }
+        Ok(claimed)
+    }
+
+    /// The root's own object of this name, or `None` when the name is free.
+    async fn claim(&self, key: &Key) -> Result<Option<Rc<Object>>, Problem> {
+        let context = self.writer.context;
+        // The cache holds only labelled objects, so it cannot tell that a name is free.
+        let found = match context.cached(key) {
+            Some(cached) => Some(cached),
+            None => context.get_live(key).await?,
+        };
+        let Some(found) = found else { return Ok(None) };
+
+        let is_own = found.is_owned_by(self.root);
+        // Made for an earlier root of the same name, and not yet collected.
+        let is_predecessors =
+            found.is_managed && found.owner.as_ref().is_some_and(|owner| owner.has_key(&self.root.key));
+        if !is_own && !is_predecessors {
+            Err(Problem::NameTaken(key.clone()))
+        } else if found.is_deleting {
+            Err(Problem::Terminating(key.clone()))
+        } else if is_own {
+            Ok(Some(found))
+        } else {
+            self.writer.delete(&found, Precondition::SameUid).await?;
+            Ok(None)
+        }
     }
 
     /// Watches recover from an outage one by one. What seems to be missing may have gone with a root that the
     /// cache still shows, and must not be made again.
-    async fn confirm_root(&self) -> Result<(), Trouble> {
-        let (root, key) = (&self.root, &self.root.key);
-        let live = self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))?;
-        let generation = |object: &Object| object.json()["metadata"]["generation"].as_i64();
-        match live {
-            Some(live) if live.uid == root.uid && !live.is_deleting && generation(&live) == generation(root) => Ok(()),
-            _ => Err(Trouble::Passing(format!("{key} has changed or gone, and the cache is behind"))),
+    async fn confirm_root(&self) -> Result<(), Problem> {
+        let root = self.root;
+        match self.writer.context.get_live(&root.key).await? {
+            Some(live) if live.uid == root.uid && live.generation == root.generation && !live.is_deleting => Ok(()),
+            _ => Err(Problem::Transient(format!("{} has changed or gone, and the cache is behind", root.key))),
         }
     }
 
-    pub async fn withdraw_grants(&mut self) -> Result<(), Trouble> {
-        self.prune(|key| key.kind.is_grant()).await
+    async fn write(&self, object: &Claimed<'_>) -> Result<(), Problem> {
+        let key = object.key;
+        match (object.action, &object.existing) {
+            (Action::Maintain(json), Some(existing)) => self.update(existing, with_hash(self.owned(key, json))).await,
+            (Action::Maintain(json), None) => self.create(key, with_hash(self.owned(key, json))).await,
+            (Action::CreateOnce(json), None) => self.create(key, self.owned(key, json)).await,
+            (Action::CreateOnce(_), Some(existing)) => self.update_tags(existing, &StringMap::new()).await,
+            (Action::Annotate(annotations), Some(existing)) => self.update_tags(existing, annotations).await,
+            (Action::Annotate(_), None) | (Action::Render(_) | Action::Keep, _) => Ok(()),
+        }
     }
 
-    pub async fn look_for_stranger(&mut self, pod: Key) -> Result<(), Trouble> {
-        self.again_in(STRANGER_RECHECK);
-        let found = self.engine.cluster.get(&pod).await.map_err(|error| Trouble::of(&pod, error))?;
-        // A pod whose StatefulSet has the expected name is ours, or is a predecessor's and on its way out.
-        let is_expected = |found: &Object| {
-            found
-                .owner
-                .as_ref()
-                .is_some_and(|owner| Some(&*owner.name) == pod.name.rsplit_once('-').map(|(set, _)| set))
+    async fn create(&self, key: &Key, mut json: Value) -> Result<(), Problem> {
+        json["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
+        self.writer.apply(key, &json).await
+    }
+
+    async fn update(&self, existing: &Object, mut json: Value) -> Result<(), Problem> {
+        if drift::covers(&existing.json(), &json) {
+            return Ok(());
+        }
+        json["metadata"]["uid"] = existing.uid.as_str().into();
+        self.writer.apply(&existing.key, &json).await
+    }
+
+    /// An object that is not maintained still needs its labels, or no watch would show it.
+    async fn update_tags(&self, existing: &Object, annotations: &StringMap) -> Result<(), Problem> {
+        let metadata = ObjectMeta {
+            uid: Some(existing.uid.clone()),
+            labels: Some(managed_labels(self.writer.context.controller.name)),
+            annotations: Some(annotations.clone()),
+            ..ObjectMeta::default()
         };
-        if found.is_some_and(|found| !found.is_deleting && !is_expected(&found)) {
-            Err(Trouble::NameTaken(pod))
-        } else {
-            Ok(())
-        }
+        let patch = json!({"metadata": metadata});
+        if drift::covers(&existing.json(), &patch) { Ok(()) } else { self.writer.merge(&existing.key, &patch).await }
     }
 
-    pub async fn confirm_gone(&mut self, key: &Key) -> Result<(), Trouble> {
-        match self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))? {
-            Some(found) if found.is_owned_by(&self.root) => {
-                self.relabel(&found).await.and(Err(Trouble::Passing(format!("{key} is not in the cache yet"))))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// `key` should belong to the root's own owner.
-    pub async fn why_lacking(&self, key: Key) -> Trouble {
-        let name = |object: &Object| object.owner.as_ref().map(|owner| (owner.kind.clone(), owner.name.clone()));
-        match self.engine.cluster.get(&key).await {
-            Ok(Some(found)) if !found.is_managed || name(&found) != name(&self.root) => Trouble::NameTaken(key),
-            Ok(_) => Trouble::Passing(format!("waiting for {key}")),
-            Err(error) => Trouble::of(&key, error),
-        }
-    }
-
-    /// A controller can want only what it watches.
-    fn key_of(&self, wanted: &Wanted) -> Result<Key, Trouble> {
-        let mut kinds =
-            self.engine.controller.watches.iter().filter(|watch| watch.is_owned()).map(|watch| watch.kind());
-        let kind = kinds.find(|kind| wanted.json["kind"] == kind.name);
-        let kind =
-            kind.ok_or_else(|| Trouble::Invalid(format!("{} is not watched, which is a bug", wanted.json["kind"])))?;
-        let field = |name: &str| wanted.json["metadata"][name].as_str();
-        Ok(Key::new(kind, field("namespace").unwrap_or(&self.root.key.namespace), field("name").unwrap_or_default()))
-    }
-
-    async fn prune(&mut self, unwanted: impl Fn(&Key) -> bool) -> Result<(), Trouble> {
-        let mut doomed: Vec<_> = {
-            let cache = self.engine.cache.borrow();
-            let is_ours = |child: &Object| {
-                cache.watch_of(&child.key).is_some_and(|at| self.engine.controller.watches[at].is_owned())
-            };
-            cache
-                .children(&self.root)
-                .filter(|child| is_ours(child) && !child.is_deleting && unwanted(&child.key))
-                .cloned()
-                .collect()
+    /// The object with its namespace, the controller's labels, and the root as its owner.
+    fn owned(&self, key: &Key, json: &Value) -> Value {
+        let root = &self.root.key;
+        let owner = OwnerReference {
+            api_version: root.kind.api_version.to_owned(),
+            kind: root.kind.name.to_owned(),
+            name: root.name.clone(),
+            uid: self.root.uid.clone(),
+            controller: Some(true),
+            // Blocking would hold up the root's deletion, and would take a permission on its finalizers.
+            block_owner_deletion: None,
         };
-        // Grants first, and a launcher before its workers, without which it would fail.
-        doomed.sort_by_key(|object| (!object.key.kind.is_grant(), object.key.kind != Kind::JOB));
-        for object in doomed {
-            self.delete(&object, false).await?;
-        }
-        Ok(())
-    }
-
-    /// The root's own object of this name, or `None` when the name is free.
-    async fn claim(&mut self, key: &Key) -> Result<Option<Rc<Object>>, Trouble> {
-        let cached = self.engine.cache.borrow().get(key).cloned();
-        // The cache holds only labelled objects, so it cannot tell that a name is free.
-        let found = match cached {
-            Some(cached) => Some(cached),
-            None => self.engine.cluster.get(key).await.map_err(|error| Trouble::of(key, error))?.map(Rc::new),
+        let metadata = ObjectMeta {
+            namespace: Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            labels: Some(managed_labels(self.writer.context.controller.name)),
+            owner_references: Some(vec![owner]),
+            ..ObjectMeta::default()
         };
-        let Some(found) = found else { return Ok(None) };
-        let (root, is_own) = (&self.root.key, found.is_owned_by(&self.root));
-        // Made for an earlier root of the same name, and not yet collected.
-        let is_predecessors = found.is_managed && found.owner.as_ref().is_some_and(|owner| owner.is(root));
-        match (is_own, is_predecessors) {
-            (false, false) => Err(Trouble::NameTaken(key.clone())),
-            _ if found.is_deleting => Err(Trouble::Terminating(key.clone())),
-            (true, _) => Ok(Some(found)),
-            (false, true) => self.delete(&found, false).await.map(|()| None),
-        }
-    }
-
-    async fn apply(&mut self, wanted: &Wanted, key: &Key, found: Option<&Object>) -> Result<(), Trouble> {
-        let mut json = self.dressed(wanted, key);
-        match (found, wanted.policy) {
-            (Some(found), Policy::Maintain) if drift::covers(&found.json(), &json) => return Ok(()),
-            (Some(found), Policy::Maintain) => json["metadata"]["uid"] = found.uid.clone().into(),
-            (Some(found), _) => return self.relabel(found).await,
-            (None, policy) => {
-                json["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
-                if let Policy::OnceWithPassword(field) = policy {
-                    json["stringData"][field] = password()?.into();
-                }
-            }
-        }
-        let applied = self.engine.write().apply(key, &json).await.map_err(|error| Trouble::of(key, error))?;
-        self.wrote(applied);
-        Ok(())
-    }
-
-    /// An object that is written once still needs its labels, or no watch would show it.
-    async fn relabel(&mut self, found: &Object) -> Result<(), Trouble> {
-        if !drift::covers(&found.json()["metadata"]["labels"], &self.labels()) {
-            let patch = json!({"metadata": {"uid": found.uid, "labels": self.labels()}});
-            let patched = self
-                .engine
-                .write()
-                .merge(&found.key, None, &patch)
-                .await
-                .map_err(|error| Trouble::of(&found.key, error))?;
-            self.wrote(patched);
-        }
-        Ok(())
-    }
-
-    fn labels(&self) -> Value {
-        json!({MANAGED_BY: "rollcall", CONTROLLER: self.engine.controller.name.as_str()})
-    }
-
-    fn dressed(&self, wanted: &Wanted, at: &Key) -> Value {
-        let (mut json, Key { kind: Kind { name: kind, api_version }, name, .. }) =
-            (wanted.json.clone(), &self.root.key);
-        // Without `blockOwnerDeletion`, which would hold up a leader and take a permission on its finalizers.
-        let owner =
-            json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": self.root.uid, "controller": true});
-        let namespace = (!at.namespace.is_empty()).then_some(&at.namespace);
-        json_patch::merge(
-            &mut json,
-            &json!({"metadata": {"namespace": namespace, "labels": self.labels(), "ownerReferences": [owner]}}),
-        );
-        json["metadata"]["annotations"][APPLIED] = digest(&[&json.to_string()]).into();
+        let mut json = json.clone();
+        json_patch::merge(&mut json["metadata"], &json!(metadata));
         json
     }
 }
 
-/// The grants in this root's name that no pass would find among its children. The garbage collector is no help
-/// when a root was deleted with `--cascade=orphan`, or is a leader that lives on without its set's label.
-pub(super) fn left_behind(cache: &Cache, root: &Key) -> Vec<Rc<Object>> {
-    let (name, has_gone) = (launcher::name(&root.name), cache.get(root).is_none());
-    let grants = [Kind::ROLE, Kind::ROLE_BINDING].map(|kind| cache.get(&Key::new(kind, &root.namespace, &name)));
-    let is_left = |grant: &Object| grant.owner.as_ref().is_none_or(|owner| has_gone && owner.is(root));
-    grants.into_iter().flatten().filter(|grant| !grant.is_deleting && is_left(grant)).cloned().collect()
-}
-
-fn password() -> Result<String, Trouble> {
-    let mut bytes = [0; 24];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Trouble::Passing("the system gave no random bytes".to_owned()))?;
-    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+fn with_hash(mut json: Value) -> Value {
+    json["metadata"]["annotations"][APPLIED_HASH] = digest(&[&json.to_string()]).into();
+    json
 }

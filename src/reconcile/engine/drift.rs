@@ -2,52 +2,67 @@
 
 use crate::pod::Quantity;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+/// Whether `live` has everything in `wanted`.
+///
 /// A wrong `false` costs one apply that changes nothing. A wrong `true` would leave drift, so doubt says `false`.
 pub fn covers(live: &Value, wanted: &Value) -> bool {
-    compare(live, wanted, Place::default())
+    value_covers(live, wanted, Place::default())
 }
 
+/// Where in the object a value stands, as far as that changes how the API server stores it.
 #[derive(Clone, Copy, Default)]
 struct Place {
     /// In a pod template, which users write, and from which the API server drops most zero values.
     in_template: bool,
+    /// In a quantity, which the API server respells: `0.5` becomes `500m`.
     in_quantity: bool,
 }
 
-fn compare(live: &Value, wanted: &Value, place: Place) -> bool {
-    match (live, wanted) {
-        (_, Value::Null) => true,
-        (_, Value::Object(fields)) => fields.iter().all(|(name, wanted)| {
-            // Other controllers may add owners, and an apply would not take them away.
-            if let ("ownerReferences", Some(live), Some(ours)) = (name.as_str(), live[name].as_array(), wanted.get(0)) {
-                return live.iter().any(|owner| covers(owner, ours));
-            }
-            // These are replaced whole, and one more key changes what they select.
-            let keys = |map: &Value| map.as_object().map_or(0, |map| map.len());
-            if ["selector", "nodeSelector"].contains(&name.as_str()) && keys(&live[name]) > keys(wanted) {
-                return false;
-            }
-            let place = Place {
-                in_template: place.in_template || (name == "template" && wanted.is_object()),
-                in_quantity: place.in_quantity
-                    || (wanted.is_object() && name == "resources")
-                    || (place.in_template && name == "sizeLimit"),
-            };
-            compare(&live[name], wanted, place)
-        }),
-        (Value::Array(live), Value::Array(wanted)) => {
-            live.len() == wanted.len() && live.iter().zip(wanted).all(|(live, wanted)| compare(live, wanted, place))
+impl Place {
+    fn of_field(self, name: &str, value: &Value) -> Self {
+        Self {
+            in_template: self.in_template || (name == "template" && value.is_object()),
+            in_quantity: self.in_quantity
+                || (name == "resources" && value.is_object())
+                || (name == "sizeLimit" && self.in_template),
         }
-        (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
-        (Value::Null, _) => place.in_template && (*wanted == false || *wanted == 0 || *wanted == ""),
-        _ => live == wanted || (place.in_quantity && millis(live).is_some() && millis(live) == millis(wanted)),
     }
 }
 
-fn millis(value: &Value) -> Option<u64> {
-    Quantity::deserialize(value).ok().map(Quantity::millis)
+fn value_covers(live: &Value, wanted: &Value, place: Place) -> bool {
+    match (live, wanted) {
+        (_, Value::Null) => true,
+        (_, Value::Object(fields)) => {
+            fields.iter().all(|(name, wanted)| field_covers(name, &live[name], wanted, place))
+        }
+        (Value::Array(live), Value::Array(wanted)) => {
+            live.len() == wanted.len()
+                && live.iter().zip(wanted).all(|(live, wanted)| value_covers(live, wanted, place))
+        }
+        (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
+        (Value::Null, _) => place.in_template && (*wanted == false || *wanted == 0 || *wanted == ""),
+        _ => live == wanted || (place.in_quantity && is_same_quantity(live, wanted)),
+    }
+}
+
+fn field_covers(name: &str, live: &Value, wanted: &Value, place: Place) -> bool {
+    let key_count = |map: &Value| map.as_object().map_or(0, Map::len);
+    match (name, live.as_array(), wanted.get(0)) {
+        // Other controllers may add owners, and an apply would not take them away.
+        ("ownerReferences", Some(owners), Some(ours)) => owners.iter().any(|owner| covers(owner, ours)),
+        // These are replaced whole, and one more key changes what they select.
+        ("selector" | "nodeSelector", ..) if key_count(live) > key_count(wanted) => false,
+        _ => value_covers(live, wanted, place.of_field(name, wanted)),
+    }
+}
+
+fn is_same_quantity(live: &Value, wanted: &Value) -> bool {
+    match (Quantity::deserialize(live), Quantity::deserialize(wanted)) {
+        (Ok(live), Ok(wanted)) => live.millis() == wanted.millis(),
+        _ => false,
+    }
 }
 
 #[cfg(test)]

@@ -1,51 +1,44 @@
-//! The engine: it keeps one controller's cache, decides when each root gets a pass, and carries out its plan.
+//! The engine: it keeps one controller's cache, decides when each root is reconciled, and carries out its plan.
+//!
+//! It knows no controller, and none of their objects. This file is the queue, and `reconcile` has the steps.
 
 mod apply;
+mod context;
 mod drift;
-mod pass;
+mod events;
+mod followers;
+mod grants;
+mod pace;
+mod reconcile;
 mod refresh;
 mod rendering;
 mod status;
+mod wake;
 mod watches;
+mod writer;
 
-pub use status::rfc3339;
-
-use super::{cache::Cache, cluster::Cluster, metrics::Metrics, object::Key, plan::Controller};
-use crate::settings::Settings;
+use super::{cluster::Cluster, metrics::Metrics, plan::Controller};
+use crate::{cache::Key, settings::Settings};
+use context::Context;
 use futures::{StreamExt, channel::mpsc, stream::FuturesUnordered};
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
-use pass::Memory;
+use reconcile::{Memory, Reconciled};
 use std::{
     collections::{HashMap, HashSet},
     pin::pin,
     time::Duration,
 };
-use tokio::{sync::watch, time::Instant};
+use tokio::time::{Instant, interval_at};
 use watches::Watches;
 
-/// How many roots have a pass at the same time.
+/// How many roots are reconciled at the same time.
 const CONCURRENCY: usize = 8;
-/// A root waits this long after a change, so that one pass sees the changes that come with it.
+/// A root waits this long after a change, so that one reconcile sees the changes that come with it.
 const BATCH: Duration = Duration::from_millis(50);
-/// The scheduler's timers reach only so far. A pass that comes too early asks again.
+/// This often, every root is reconciled, in case a change has woken none. A settled root costs no request.
+const RESYNC: Duration = Duration::from_secs(10 * 60);
+/// The scheduler's timers reach only so far. A reconcile that comes too early asks again.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-
-struct Engine<'a> {
-    controller: &'static Controller,
-    cluster: &'a Cluster,
-    settings: &'a Settings,
-    metrics: &'a Metrics,
-    /// In a channel, so that a pass can wait until the cache shows what it wrote.
-    cache: watch::Sender<Cache>,
-}
-
-impl Engine<'_> {
-    /// The cluster, for one request that changes it.
-    fn write(&self) -> &Cluster {
-        self.metrics.writes(self.controller.name.as_str()).inc();
-        self.cluster
-    }
-}
 
 /// Never returns. `namespace` is empty for all of them.
 pub async fn run(
@@ -55,35 +48,45 @@ pub async fn run(
     settings: &Settings,
     metrics: &Metrics,
 ) {
-    let engine = Engine { controller, cluster, settings, metrics, cache: watch::Sender::default() };
-    let mut watches = Watches::start(&engine, namespace);
+    let context = Context::new(controller, cluster, settings, metrics);
+    let mut watches = Watches::start(&context, namespace);
+    let mut resync = interval_at(Instant::now() + RESYNC, RESYNC);
+
+    // Of several requests for one key, the scheduler keeps the earliest.
     let (requests, queue) = mpsc::unbounded();
     let mut queue = pin!(scheduler(queue));
-    // Of several requests for one root, the scheduler keeps the earliest.
-    let schedule = |root: Key, wait: Duration| {
-        let _ =
-            requests.unbounded_send(ScheduleRequest { message: root, run_at: Instant::now() + wait.min(LONGEST_WAIT) });
+    let schedule = |key: Key, wait: Duration| {
+        let run_at = Instant::now() + wait.min(LONGEST_WAIT);
+        // Sending fails only once the queue has been dropped.
+        let _ = requests.unbounded_send(ScheduleRequest { message: key, run_at });
     };
-    let (mut passes, mut busy, mut memories) = (FuturesUnordered::new(), HashSet::new(), HashMap::<Key, Memory>::new());
 
+    let mut running = FuturesUnordered::new();
+    let mut busy = HashSet::new();
+    let mut memories = HashMap::<Key, Memory>::new();
     loop {
-        let has_room = watches.are_synced() && passes.len() < CONCURRENCY;
-        let mut due = queue.as_mut().hold_unless(|root| !busy.contains(root));
+        let has_room = watches.are_synced() && running.len() < CONCURRENCY;
+        let mut due = queue.as_mut().hold_unless(|key| !busy.contains(key));
         tokio::select! {
-            roots = watches.next() => for root in roots {
-                let wait = memories.get(&root).map_or(BATCH, |memory| memory.pause().max(BATCH));
-                schedule(root, wait);
+            woken = watches.next() => for key in woken {
+                let wait = memories.get(&key).map_or(BATCH, |memory| memory.batch_time().max(BATCH));
+                schedule(key, wait);
             },
-            Some(root) = due.next(), if has_room => {
-                let memory = memories.remove(&root).unwrap_or_default();
-                busy.insert(root.clone());
-                passes.push(pass::run(&engine, root, memory));
+            _ = resync.tick() => for key in wake::everything(&context) {
+                schedule(key, BATCH);
+            },
+            Some(key) = due.next(), if has_room => {
+                let memory = memories.remove(&key).unwrap_or_default();
+                busy.insert(key.clone());
+                running.push(reconcile::run(&context, key, memory));
             }
-            Some((root, memory, again)) = passes.next() => {
-                busy.remove(&root);
-                memories.extend(memory.map(|memory| (root.clone(), memory)));
+            Some(Reconciled { key, memory, again }) = running.next() => {
+                busy.remove(&key);
+                if let Some(memory) = memory {
+                    memories.insert(key.clone(), memory);
+                }
                 if let Some(wait) = again {
-                    schedule(root, wait);
+                    schedule(key, wait);
                 }
             }
         }

@@ -1,14 +1,13 @@
-//! A job's files, rendered beside the passes so that a slow template holds up no grant.
+//! A job's files, rendered beside the reconciles so that a slow template holds up no grant.
 
-use super::pass::Pass;
 use crate::{
+    cache::{Kind, Object},
     files::{self, Files},
     names::digest,
-    reconcile::{
-        object::Kind,
-        plan::{FilesRequest, Wanted},
-    },
+    objects,
+    reconcile::plan::{FilesRequest, Wanted},
 };
+use serde::Deserialize;
 use serde_json::json;
 use std::{
     io,
@@ -17,86 +16,106 @@ use std::{
 use tokio::{sync::Semaphore, task::JoinHandle, time::timeout};
 
 /// One renderer at a time, because its memory counts against the pod's.
-static TURN: Semaphore = Semaphore::const_new(1);
-/// How long a pass waits for the renderer, before it goes on with the files that it has.
-const PATIENCE: Duration = Duration::from_millis(200);
+static RENDERER: Semaphore = Semaphore::const_new(1);
+/// How long a reconcile waits for the renderer before it goes on with the files that it has, and how soon it looks again.
+const POLL: Duration = Duration::from_millis(200);
 
+/// What is remembered of one job's files.
 #[derive(Default)]
 pub struct Rendering {
-    /// A hash of the templates and the roster for which `task` runs, or for which it ended.
-    input: String,
-    task: Option<JoinHandle<io::Result<Result<Files, String>>>>,
-    began: Option<Instant>,
+    task: Option<Task>,
+    /// A hash of the request for which `last_good` and `problem` are the result. `None` while a result is awaited.
+    settled_for: Option<String>,
     last_good: Option<Files>,
     problem: Option<String>,
 }
 
-impl Rendering {
-    /// For how long newer files have been on their way.
-    pub fn under_way(&self) -> Option<Duration> {
-        self.task.as_ref().and(self.began).map(|began| began.elapsed())
-    }
-
-    async fn update(&mut self, request: FilesRequest) {
-        let FilesRequest { template, templates, roster } = request;
-        let input = digest(&[&json!([template, templates, roster]).to_string()]);
-        if self.task.is_none() && input != self.input {
-            (self.input, self.began) = (input.clone(), Some(Instant::now()));
-            match templates {
-                Err(problem) => self.problem = Some(problem),
-                Ok(templates) => {
-                    self.task = Some(tokio::spawn(async move {
-                        let _turn = TURN.acquire().await;
-                        tokio::task::spawn_blocking(move || files::render(&template, &templates, &roster)).await?
-                    }));
-                }
-            }
-        }
-        let Some((waited, task)) = self.under_way().zip(self.task.as_mut()) else { return };
-        let Ok(ended) = timeout(PATIENCE.saturating_sub(waited), task).await else { return };
-        self.task = None;
-        match ended.unwrap_or_else(|error| Err(error.into())) {
-            Ok(Ok(files)) => (self.last_good, self.problem) = (Some(files), None),
-            Ok(Err(problem)) => self.problem = Some(problem),
-            Err(error) => {
-                (self.input, self.problem) = (String::new(), Some(format!("cannot start the renderer: {error}")))
-            }
-        }
-        if self.input != input {
-            self.input.clear();
-        }
-    }
+struct Task {
+    /// A hash of the request.
+    request: String,
+    began: Instant,
+    handle: JoinHandle<io::Result<Result<Files, String>>>,
 }
 
-impl Pass<'_> {
-    pub async fn files(&mut self, request: FilesRequest) -> Wanted {
-        let name = files::config_name(&request.roster.name);
-        let rendering = &mut self.memory.rendering;
-        rendering.update(request).await;
+#[derive(Deserialize)]
+struct ConfigMapView {
+    #[serde(default)]
+    data: Files,
+}
 
-        let stored = self
-            .engine
-            .cache
-            .borrow()
-            .child(&self.root, Kind::CONFIG_MAP, &name)
-            .map(|stored| stored.json()["data"].take());
-        let data = match (&rendering.last_good, stored, &rendering.problem) {
-            (Some(files), ..) => Some(json!(files)),
-            (None, Some(stored), _) => Some(if stored.is_null() { json!({}) } else { stored }),
-            // A pod gets no IP before its volumes mount, so it must exist even with nothing to put in it.
-            (None, None, Some(_)) => Some(json!({})),
-            // The first rendering is worth waiting for: a pod should not start without its files.
-            (None, None, None) => None,
-        };
-        self.warnings.extend(rendering.problem.clone().map(|problem| ("TemplateFailed", problem)));
-        if rendering.task.is_some() || rendering.input.is_empty() {
-            self.again_in(PATIENCE);
+impl Rendering {
+    /// Starts to render, unless that is under way or has been done for this very request, and waits a moment for it.
+    pub async fn update(&mut self, request: FilesRequest) {
+        let hash = digest(&[&json!(request).to_string()]);
+        if self.task.is_none() && self.settled_for.as_ref() != Some(&hash) {
+            self.start(request, hash.clone());
         }
-        match data {
-            Some(data) => Wanted::maintained(
-                json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}),
-            ),
-            None => Wanted::kept(Kind::CONFIG_MAP, &name),
+        self.collect().await;
+        // A task that was started for an earlier request has to be followed by another.
+        self.settled_for.take_if(|settled| *settled != hash);
+    }
+
+    /// The ConfigMap `name`, with the best files at hand. `stored` is the one in the cluster.
+    pub fn config_map(&self, name: &str, stored: Option<&Object>) -> Wanted {
+        let stored_files = || Some(stored?.view::<ConfigMapView>()?.data);
+        match self.last_good.clone().or_else(stored_files) {
+            Some(files) => Wanted::new(objects::config_map(name, files)),
+            // A pod gets no IP before its volumes mount, so the ConfigMap must exist even with nothing to put in it.
+            None if self.problem.is_some() => Wanted::new(objects::config_map(name, Files::new())),
+            // The first rendering is worth waiting for: a pod should not start without its files.
+            None => Wanted::kept(Kind::CONFIG_MAP, name),
+        }
+    }
+
+    /// Why the last rendering gave no files.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// When to look again, if a result is still awaited.
+    pub fn recheck(&self) -> Option<Duration> {
+        self.settled_for.is_none().then_some(POLL)
+    }
+
+    /// For how long newer files have been on their way.
+    pub fn under_way_for(&self) -> Option<Duration> {
+        self.task.as_ref().map(|task| task.began.elapsed())
+    }
+
+    fn start(&mut self, request: FilesRequest, hash: String) {
+        let FilesRequest { source, templates, roster } = request;
+        match templates {
+            Ok(templates) => {
+                let handle = tokio::spawn(async move {
+                    let _turn = RENDERER.acquire().await;
+                    tokio::task::spawn_blocking(move || files::render(&source, &templates, &roster)).await?
+                });
+                self.task = Some(Task { request: hash, began: Instant::now(), handle });
+                self.settled_for = None;
+            }
+            Err(problem) => {
+                self.problem = Some(problem);
+                self.settled_for = Some(hash);
+            }
+        }
+    }
+
+    /// Takes the task's result, if it comes soon.
+    async fn collect(&mut self) {
+        let Some(task) = &mut self.task else { return };
+        let Ok(ended) = timeout(POLL.saturating_sub(task.began.elapsed()), &mut task.handle).await else { return };
+        self.settled_for = self.task.take().map(|task| task.request);
+        match ended.unwrap_or_else(|panic| Err(panic.into())) {
+            Ok(Ok(files)) => {
+                self.last_good = Some(files);
+                self.problem = None;
+            }
+            Ok(Err(template_problem)) => self.problem = Some(template_problem),
+            // That is this machine's fault and not the template's, so it is tried again.
+            Err(error) => {
+                self.problem = Some(format!("cannot start the renderer: {error}"));
+                self.settled_for = None;
+            }
         }
     }
 }

@@ -1,174 +1,114 @@
-//! Telling users where things stand: the root's status, and events.
+//! Writing the status of a root that is of one of Rollcall's own kinds.
 
-use super::pass::{Pass, Trouble};
+use super::{
+    events::{MESSAGE_LENGTH, Notice},
+    writer::Writer,
+};
 use crate::{
-    api::{API_VERSION, Condition},
+    api::{Condition, ConditionStatus, ConditionType, Progress, State},
+    cache::Object,
     findings::shorten,
-    reconcile::{
-        object::{Kind, Object, condition, items},
-        plan::{Fact, Report},
-    },
+    reconcile::plan::{ConditionReport, Problem, Report},
 };
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
 
-/// What the API server takes in an event, and more than anyone reads in a status.
-const MESSAGE_LENGTH: usize = 1024;
-/// The API server drops an event after an hour, and for a group or a template it is the only word of trouble.
-const REMIND: Duration = Duration::from_secs(30 * 60);
-const CREATED: &str = "Created";
-
-/// A reason and a message.
-pub type Warning = (&'static str, String);
-
-pub fn rfc3339(time: Timestamp) -> String {
-    format!("{time:.0}")
+#[derive(Deserialize)]
+struct RootView {
+    status: Option<Progress>,
 }
 
-/// Whether all that has changed is the status of a root that is in trouble. That is no reason for a pass: a
+/// Writes the controller's `report` unless the status says that already, and announces a new state with an event.
+/// A `problem` takes the place of the report's state and message.
+pub async fn write(
+    writer: &Writer<'_>,
+    root: &Object,
+    report: Report,
+    problem: Option<&Problem>,
+    now: Timestamp,
+) -> Result<(), Problem> {
+    let report = with_outcome(report, problem);
+    let old = stored_progress(root);
+    let new = progress(&report, &old, root.generation, now);
+
+    let mut patch = json!(new);
+    if let Value::Object(fields) = &mut patch {
+        fields.extend(report.details);
+    }
+    let stored = root.json()["status"].take();
+    let mut patched = stored.clone();
+    json_patch::merge(&mut patched, &patch);
+    if patched == stored {
+        return Ok(());
+    }
+
+    // Only onto the version that the plan was made from: a stale reconcile must not undo a final condition.
+    writer.merge_status(&root.key, &json!({"metadata": {"resourceVersion": root.version}, "status": patch})).await?;
+    if problem.is_none() && new.state != old.state {
+        let notice =
+            Notice { is_warning: new.state == State::Failed, reason: new.state.to_string(), message: new.message };
+        notice.record(writer, root, now).await;
+    }
+    Ok(())
+}
+
+/// Whether all that has changed is the status of a root that has a problem. That is no reason to reconcile it: a
 /// refusal that is worded differently each time would otherwise be retried with no back-off.
-pub fn only_reports_trouble(old: &Object, new: &Object) -> bool {
-    if new.key.kind.api_version != API_VERSION {
-        return false;
-    }
-    let new = new.json();
-    if condition(&new, CREATED)["status"] != "False" {
-        return false;
-    }
-    let mut old = old.json();
-    old["status"] = new["status"].clone();
-    old == new
+pub fn only_reports_problem(old: &Object, new: &Object) -> bool {
+    let created = stored_progress(new).condition(ConditionType::Created).map(|created| created.status);
+    let without_status = |object: &Object| {
+        let mut json = object.json();
+        json["status"] = Value::Null;
+        json
+    };
+    created == Some(ConditionStatus::False) && without_status(old) == without_status(new)
 }
 
-/// The warnings that have had their events, and when.
-#[derive(Default)]
-pub struct Announced(HashMap<String, Instant>);
-
-impl Announced {
-    /// Forgets all but `warnings`, and returns those of them that need an event.
-    fn due(&mut self, mut warnings: Vec<Warning>, now: Instant) -> Vec<Warning> {
-        self.0.retain(|known, at| now - *at < REMIND && warnings.iter().any(|(_, message)| message == known));
-        warnings.retain(|(_, message)| !self.0.contains_key(message));
-        self.0.extend(warnings.iter().map(|(_, message)| (message.clone(), now)));
-        warnings
-    }
-
-    fn next_reminder(&self, now: Instant) -> Option<Duration> {
-        self.0.values().map(|at| REMIND.saturating_sub(now - *at)).min()
-    }
+fn stored_progress(root: &Object) -> Progress {
+    root.view::<RootView>().and_then(|root| root.status).unwrap_or_default()
 }
 
-impl Pass<'_> {
-    pub async fn report(&mut self, report: Option<Report>, trouble: Option<&Trouble>) -> Result<(), Trouble> {
-        match trouble {
-            Some(Trouble::Passing(_)) => return Ok(()),
-            Some(Trouble::Terminating(_)) | None => {}
-            Some(trouble) => self.warnings.push((trouble.reason(), trouble.to_string())),
+/// The report with the condition `Created`, which says whether the plan has been carried out.
+fn with_outcome(mut report: Report, problem: Option<&Problem>) -> Report {
+    let created = match problem {
+        None => ConditionReport::new(ConditionType::Created, true, "Applied", "its objects are as they should be"),
+        Some(problem) => {
+            report.state = problem.state().unwrap_or_default();
+            report.message = problem.to_string();
+            // A field that is to be removed may record work that has not been done.
+            report.details.retain(|_, value| !value.is_null());
+            ConditionReport::new(ConditionType::Created, false, report.state, &report.message)
         }
-        for (reason, message) in self.memory.announced.due(std::mem::take(&mut self.warnings), Instant::now()) {
-            self.event("Warning", reason, &message).await;
-        }
-        self.memory.announced.next_reminder(Instant::now()).into_iter().for_each(|wait| self.again_in(wait));
+    };
+    report.conditions.insert(0, created);
+    report
+}
 
-        if self.root.key.kind.api_version == API_VERSION {
-            self.write_status(report.unwrap_or_default(), trouble).await
-        } else {
-            Ok(())
-        }
-    }
-
-    async fn write_status(&mut self, report: Report, trouble: Option<&Trouble>) -> Result<(), Trouble> {
-        let root = self.root.json();
-        let Report { state, message, mut conditions, fields } = report;
-        let (state, message) = trouble.map_or((state, message), |trouble| (trouble.reason(), trouble.to_string()));
-        let message = shorten(message, MESSAGE_LENGTH);
-        conditions.insert(
-            0,
-            match trouble {
-                None => Fact::new(CREATED, true, "Applied", "its objects are as they should be"),
-                Some(trouble) => Fact::new(CREATED, false, trouble.reason(), &message),
-            },
-        );
-
-        let mut merged: Vec<_> = conditions.iter().map(|fact| json!(self.condition(&root, fact))).collect();
-        let is_new = |old: &&Value| conditions.iter().all(|fact| old["type"] != fact.r#type);
-        merged.extend(items(&root["status"]["conditions"]).filter(is_new).cloned());
-        let mut patch = json!({
-            "observedGeneration": root["metadata"]["generation"], "state": state, "message": message,
-            "conditions": merged,
+fn progress(report: &Report, old: &Progress, generation: Option<i64>, now: Timestamp) -> Progress {
+    let mut conditions: Vec<Condition> = Vec::new();
+    for new in &report.conditions {
+        let status = ConditionStatus::from(new.holds);
+        let unchanged = old.condition(new.r#type).filter(|old| old.status == status);
+        conditions.push(Condition {
+            r#type: new.r#type.to_string(),
+            status,
+            reason: new.reason.clone(),
+            message: shorten(new.message.clone(), MESSAGE_LENGTH),
+            last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
+            observed_generation: generation,
         });
-        for (field, value) in
-            fields.as_object().into_iter().flatten().filter(|(_, value)| trouble.is_none() || !value.is_null())
-        {
-            patch[field] = value.clone();
-        }
-        let mut status = root["status"].clone();
-        json_patch::merge(&mut status, &patch);
-        if status == root["status"] {
-            return Ok(());
-        }
-
-        // Only onto the version that the plan was made from: a stale pass must not undo a final condition.
-        let patch = json!({"metadata": {"resourceVersion": self.root.version}, "status": patch});
-        let written = self.engine.write().merge(&self.root.key, Some("status"), &patch).await;
-        self.wrote(written.map_err(|error| Trouble::of(&self.root.key, error))?);
-        if trouble.is_none() && root["status"]["state"] != state {
-            self.event(if state == "Failed" { "Warning" } else { "Normal" }, state, &message).await;
-        }
-        Ok(())
     }
-
-    fn condition(&self, root: &Value, fact: &Fact) -> Condition {
-        let (old, status) = (condition(root, fact.r#type), if fact.holds { "True" } else { "False" });
-        let unchanged_since = old["lastTransitionTime"].as_str().filter(|_| old["status"] == status);
-        Condition {
-            r#type: fact.r#type.to_owned(),
-            status: status.to_owned(),
-            reason: fact.reason.clone(),
-            message: shorten(fact.message.clone(), MESSAGE_LENGTH),
-            last_transition_time: unchanged_since.map_or_else(|| rfc3339(self.now), str::to_owned),
-            observed_generation: root["metadata"]["generation"].as_i64(),
+    // Conditions that the report does not mention stay as they are.
+    for old in &old.conditions {
+        if conditions.iter().all(|new| new.r#type != old.r#type) {
+            conditions.push(old.clone());
         }
     }
-
-    /// kube's recorder is not used: it folds events with one reason together, and would keep the first message.
-    async fn event(&self, r#type: &str, reason: &str, message: &str) {
-        let (root, now) = (&self.root.key, rfc3339(self.now));
-        let event = json!({
-            "metadata": {"generateName": format!("{}-", root.name)},
-            "involvedObject": {
-                "apiVersion": root.kind.api_version, "kind": root.kind.name, "namespace": root.namespace,
-                "name": root.name, "uid": self.root.uid,
-            },
-            "type": r#type, "reason": reason, "message": shorten(message.to_owned(), MESSAGE_LENGTH),
-            "source": {"component": "rollcall"}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-        });
-        let namespace = if root.namespace.is_empty() { "default" } else { &root.namespace };
-        if let Err(error) = self.engine.write().create(Kind::EVENT, namespace, event).await {
-            tracing::info!(code = error.code(), namespace, object = %root, reason, "cannot record an event");
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_warning_is_repeated_before_its_event_expires_and_when_it_returns() {
-        let (mut announced, start) = (Announced::default(), Instant::now());
-        let mut at = |minute: u64, message: &str| {
-            let now = start + Duration::from_secs(60 * minute);
-            let events = announced.due(vec![("Reason", message.to_owned())], now).len();
-            (events, announced.next_reminder(now).unwrap().as_secs() / 60)
-        };
-        assert_eq!(
-            [at(0, "a"), at(10, "a"), at(30, "a"), at(31, "b"), at(32, "a")],
-            [(1, 30), (0, 20), (1, 30), (1, 30), (1, 30)]
-        );
+    Progress {
+        observed_generation: generation.unwrap_or_default(),
+        state: report.state,
+        message: shorten(report.message.clone(), MESSAGE_LENGTH),
+        conditions,
     }
 }

@@ -1,13 +1,10 @@
-//! From watch events to a current cache, and to the roots that need a pass.
+//! From watch events to a current cache.
 
-use super::{Engine, status::only_reports_trouble};
+use super::{context::Context, status, wake};
 use crate::{
-    files::TEMPLATE_LABEL,
-    launcher,
+    cache::{CONTROLLER_LABEL, Key, MANAGED_BY_LABEL, Object},
     reconcile::{
-        cache::Cache,
-        cluster::Error,
-        object::{CONTROLLER, Key, Kind, MANAGED_BY, Object},
+        cluster::{Error, WatchEvent},
         plan::Watch,
     },
 };
@@ -18,100 +15,112 @@ use futures::{
 use kube::runtime::watcher::{Config, Event};
 use std::{collections::HashSet, rc::Rc};
 
-/// The longest chain that matters is a worker, its StatefulSet, the leader and the leader's StatefulSet.
-const CHAIN: usize = 4;
-
-/// An event, with the position of its watch among the controller's.
-type Numbered = (usize, Result<Event<Object>, Error>);
-
+/// All watches of one engine. Each is known by its position among the controller's.
 pub struct Watches<'a> {
-    engine: &'a Engine<'a>,
+    context: &'a Context<'a>,
     namespace: &'a str,
-    events: SelectAll<LocalBoxStream<'static, Numbered>>,
-    states: Vec<State>,
+    events: SelectAll<LocalBoxStream<'static, (usize, WatchEvent)>>,
+    states: Vec<WatchState>,
 }
 
 #[derive(Default)]
-struct State {
+struct WatchState {
     has_listed: bool,
-    /// While it lists: what it had before, and has not seen again.
+    /// While it lists: what it had delivered before, and has not delivered again.
     unconfirmed: HashSet<Key>,
-    last_error: String,
+    /// Why it last failed, so that one cause is logged once.
+    last_cause: &'static str,
 }
 
 impl<'a> Watches<'a> {
-    pub fn start(engine: &'a Engine<'a>, namespace: &'a str) -> Self {
-        let ours = format!("{MANAGED_BY}=rollcall,{CONTROLLER}={}", engine.controller.name.as_str());
-        let streams = engine.controller.watches.iter().enumerate().map(|(at, watch)| {
+    /// Starts the controller's watches in `namespace`, which is empty for all of them.
+    pub fn start(context: &'a Context<'a>, namespace: &'a str) -> Self {
+        let ours =
+            Config::default().labels(&format!("{MANAGED_BY_LABEL}=rollcall,{CONTROLLER_LABEL}={}", context.name()));
+        let mut events = SelectAll::new();
+        let mut states = Vec::new();
+        for (position, watch) in context.watches.iter().enumerate() {
             let (namespace, config) = match *watch {
-                Watch::Roots(_, selector) => (namespace, Config::default().labels(selector)),
-                Watch::Owned(_) | Watch::Pods => (namespace, Config::default().labels(&ours)),
-                Watch::OwnedAt(_, namespace, name) => {
-                    (namespace, Config::default().labels(&ours).fields(&format!("metadata.name={name}")))
+                Watch::Roots(_, selector) | Watch::Labelled(_, selector) => {
+                    (namespace, Config::default().labels(selector))
                 }
-                Watch::Templates => {
-                    (namespace, Config::default().labels(&format!("{TEMPLATE_LABEL}=true,!{CONTROLLER}")))
+                Watch::Owned(_) | Watch::Descendants(_) => (namespace, ours.clone()),
+                Watch::OwnedAt { namespace, name, .. } => {
+                    (namespace, ours.clone().fields(&format!("metadata.name={name}")))
                 }
             };
-            engine.cluster.watch(watch.kind(), namespace, config).map(move |event| (at, event)).boxed_local()
-        });
-        let events: SelectAll<_> = streams.collect();
-        Self { engine, namespace, states: events.iter().map(|_| State::default()).collect(), events }
+            let stream = context.cluster.watch(watch.kind(), namespace, config);
+            events.push(stream.map(move |event| (position, event)).boxed_local());
+            states.push(WatchState::default());
+        }
+        Self { context, namespace, events, states }
     }
 
-    /// Before that, what is missing from the cache may only be late.
+    /// Whether every watch has listed once. Before that, what is missing from the cache may only be late.
     pub fn are_synced(&self) -> bool {
         self.states.iter().all(|state| state.has_listed)
     }
 
-    /// Takes in one event, and returns the roots that it concerns.
+    /// Takes in one event, and returns what it makes worth reconciling.
     pub async fn next(&mut self) -> Vec<Key> {
-        let Some((at, event)) = self.events.next().await else { return std::future::pending().await };
-        let mut changed = Vec::new();
-        match event {
-            Err(error) => self.log(at, &error),
-            Ok(Event::Init) => {
-                let cache = self.engine.cache.borrow();
-                self.states[at].unconfirmed =
-                    cache.keys().filter(|(_, watch)| *watch == at).map(|(key, _)| key.clone()).collect();
-            }
-            Ok(Event::Apply(object) | Event::InitApply(object)) => {
-                self.states[at].unconfirmed.remove(&object.key);
-                let object = Rc::new(object);
-                self.engine.cache.send_modify(|cache| match cache.insert(object.clone(), at) {
-                    Some(old) if old.looks_like(&object) || only_reports_trouble(&old, &object) => {}
-                    old => changed.extend(old.into_iter().chain([object])),
-                });
-            }
-            Ok(Event::Delete(object)) => changed = self.forget(at, [object.key]),
-            Ok(Event::InitDone) => {
-                let was_synced = self.are_synced();
-                let state = std::mem::replace(&mut self.states[at], State { has_listed: true, ..State::default() });
-                changed = self.forget(at, state.unconfirmed);
-                if !was_synced && self.are_synced() {
-                    tracing::info!(
-                        controller = self.engine.controller.name.as_str(),
-                        namespace = self.namespace,
-                        "watching"
-                    );
-                    let cache = self.engine.cache.borrow();
-                    // A root that went while nobody was watching may have left a grant.
-                    let roles =
-                        cache.keys().filter(|(key, _)| key.kind == Kind::ROLE).filter_map(|(key, _)| cache.get(key));
-                    return roles.filter_map(|role| self.made_for(role)).chain(self.all_roots(&cache, None)).collect();
-                }
-            }
+        let Some((watch, event)) = self.events.next().await else { return std::future::pending().await };
+        let was_synced = self.are_synced();
+        let changed = self.update_cache(watch, event);
+        if was_synced {
+            changed.iter().flat_map(|object| wake::concerned_by(self.context, object)).collect()
+        } else if self.are_synced() {
+            tracing::info!(controller = self.context.name(), namespace = self.namespace, "watching");
+            wake::everything(self.context)
+        } else {
+            Vec::new()
         }
-        let cache = self.engine.cache.borrow();
-        changed.iter().filter(|_| self.are_synced()).flat_map(|object| self.concerned(&cache, at, object)).collect()
     }
 
-    fn forget(&self, at: usize, keys: impl IntoIterator<Item = Key>) -> Vec<Rc<Object>> {
+    /// Returns the versions that have come into the cache or left it, unless no controller could tell them apart.
+    fn update_cache(&mut self, watch: usize, event: WatchEvent) -> Vec<Rc<Object>> {
+        match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => {
+                self.states[watch].unconfirmed.remove(&object.key);
+                self.store(watch, Rc::new(object))
+            }
+            Ok(Event::Delete(object)) => self.forget(watch, [object.key]),
+            Ok(Event::Init) => {
+                let cache = self.context.cache.borrow();
+                let keys = cache.objects().map(|object| &object.key);
+                self.states[watch].unconfirmed =
+                    keys.filter(|key| cache.watch_of(key) == Some(watch)).cloned().collect();
+                Vec::new()
+            }
+            Ok(Event::InitDone) => {
+                let listed = WatchState { has_listed: true, ..WatchState::default() };
+                let gone = std::mem::replace(&mut self.states[watch], listed).unconfirmed;
+                self.forget(watch, gone)
+            }
+            Err(error) => {
+                self.log_failure(watch, &error);
+                Vec::new()
+            }
+        }
+    }
+
+    fn store(&self, watch: usize, new: Rc<Object>) -> Vec<Rc<Object>> {
+        let mut old = None;
+        self.context.cache.send_modify(|cache| old = cache.insert(new.clone(), watch));
+        let has_our_status = self.context.controller.writes_status && self.context.is_root(&new.key);
+        match old {
+            None => vec![new],
+            Some(old) if old.looks_like(&new) => Vec::new(),
+            Some(old) if has_our_status && status::only_reports_problem(&old, &new) => Vec::new(),
+            Some(old) => vec![old, new],
+        }
+    }
+
+    fn forget(&self, watch: usize, keys: impl IntoIterator<Item = Key>) -> Vec<Rc<Object>> {
         let mut gone = Vec::new();
-        self.engine.cache.send_modify(|cache| {
+        self.context.cache.send_modify(|cache| {
             for key in keys {
                 // A change of labels can move an object from one watch to another.
-                if cache.watch_of(&key) == Some(at) {
+                if cache.watch_of(&key) == Some(watch) {
                     gone.extend(cache.remove(&key));
                 }
             }
@@ -119,61 +128,21 @@ impl<'a> Watches<'a> {
         gone
     }
 
-    fn is_root(&self, key: &Key) -> bool {
-        self.engine.controller.watches.iter().any(|watch| matches!(watch, Watch::Roots(kind, _) if *kind == key.kind))
-    }
-
-    fn all_roots(&self, cache: &Cache, namespace: Option<&str>) -> Vec<Key> {
-        let controller = self.engine.controller;
-        let singleton =
-            controller.singleton.zip(controller.watches.first()).map(|(name, roots)| Key::new(roots.kind(), "", name));
-        let keys = cache
-            .keys()
-            .map(|(key, _)| key)
-            .filter(|key| self.is_root(key) && namespace.is_none_or(|only| key.namespace == only));
-        keys.cloned().chain(singleton).collect()
-    }
-
-    /// The root that an object was made for, which may have gone or been replaced since.
-    fn made_for(&self, object: &Object) -> Option<Key> {
-        let controller = self.engine.controller;
-        let namespace = if controller.singleton.is_some() { "" } else { &object.key.namespace };
-        let name = match &object.owner {
-            _ if !object.is_managed => return None,
-            Some(owner) => &owner.name,
-            // Deleted with `--cascade=orphan`, a root leaves only its name.
-            None => launcher::job(&object.key.name).filter(|_| object.key.kind.is_grant())?,
-        };
-        let mut candidates = controller.watches.iter().map(|watch| Key::new(watch.kind(), namespace, name));
-        candidates.find(|key| self.is_root(key) && object.owner.as_ref().is_none_or(|owner| owner.is(key)))
-    }
-
-    fn concerned(&self, cache: &Cache, at: usize, object: &Rc<Object>) -> Vec<Key> {
-        if matches!(self.engine.controller.watches[at], Watch::Templates) {
-            return self.all_roots(cache, Some(&object.key.namespace));
-        }
-        let chain = std::iter::successors(Some(object), |object| cache.owner(object)).take(CHAIN);
-        let roots = chain.map(|object| &object.key).filter(|key| self.is_root(key)).cloned();
-        // A root also waits for what its predecessor left to go.
-        roots.chain(cache.owner(object).is_none().then(|| self.made_for(object)).flatten()).collect()
-    }
-
-    fn log(&mut self, at: usize, error: &Error) {
-        let (controller, kind) = (self.engine.controller.name.as_str(), self.engine.controller.watches[at].kind().name);
-        let advice = match error.code() {
+    fn log_failure(&mut self, watch: usize, error: &Error) {
+        let controller = self.context.name();
+        let kind = self.context.watches[watch].kind().name;
+        let cause = match error.code() {
             // The API server no longer has the watch's position. A new list follows.
             Some(410) => return tracing::info!(controller, kind, "a watch expired; listing again"),
             Some(404) => "its CRD is not installed",
             Some(403) => "Rollcall lacks the permission",
             _ => "the API server is away",
         };
-        self.engine.metrics.watch_failed(controller, kind);
-        if self.states[at].last_error != advice {
-            tracing::warn!(
-                controller, namespace = self.namespace, %error,
-                "cannot watch {kind}: {advice}; admission is not affected"
-            );
-            advice.clone_into(&mut self.states[at].last_error);
+        self.context.metrics.watch_failed(controller, kind);
+        if self.states[watch].last_cause != cause {
+            let namespace = self.namespace;
+            tracing::warn!(controller, namespace, %error, "cannot watch {kind}: {cause}; admission is not affected");
+            self.states[watch].last_cause = cause;
         }
     }
 }

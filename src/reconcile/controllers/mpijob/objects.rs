@@ -2,62 +2,90 @@
 
 use crate::{
     api::mpijob::{MPIJob, Role},
+    cache::managed_labels,
     findings::Findings,
     launcher,
-    reconcile::object::{CONTROLLER, MANAGED_BY},
+    objects::{self, StringMap},
+    reconcile::plan::{NoPlan, Wanted},
+    settings::ControllerName,
+};
+use k8s_openapi::api::{
+    apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy},
+    batch::v1::{Job, JobSpec},
+    core::v1::{Service, ServiceSpec},
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-const JOB: &str = "rollcall.dev/job";
-const ROLE: &str = "rollcall.dev/role";
+const JOB_LABEL: &str = "rollcall.dev/job";
+const ROLE_LABEL: &str = "rollcall.dev/role";
 /// A StatefulSet adopts any orphan that it selects, so it must select nothing that another job left.
-const JOB_UID: &str = "rollcall.dev/job-uid";
+const JOB_UID_LABEL: &str = "rollcall.dev/job-uid";
+/// As for a Job.
+const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 
-fn labels(job: &MPIJob, role: Role) -> Value {
-    json!({JOB: job.name_any(), JOB_UID: job.uid(), ROLE: role.as_str()})
+/// The label selector for the job's workers, as text.
+pub fn worker_selector(job: &MPIJob) -> String {
+    format!("{JOB_LABEL}={},{ROLE_LABEL}={}", job.name_any(), Role::Worker.as_str())
 }
 
-pub fn selector(job: &MPIJob) -> String {
-    format!("{JOB}={},{ROLE}={}", job.name_any(), Role::Worker.as_str())
+/// The headless Service that gives the workers their addresses.
+pub fn service(job: &MPIJob) -> Wanted {
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".to_owned()),
+        publish_not_ready_addresses: Some(true),
+        selector: Some(labels(job, Role::Worker)),
+        ..ServiceSpec::default()
+    };
+    Wanted::new(Service { metadata: objects::named(&job.name_any()), spec: Some(spec), status: None })
 }
 
-fn template(job: &MPIJob, role: Role, agent_image: &str) -> Result<Value, String> {
-    let mut template = job.template(role).clone();
-    job.wire(role, agent_image, &mut Findings::default()).apply(&mut template).map_err(|error| error.to_string())?;
-    for labels in [labels(job, role), json!({MANAGED_BY: "rollcall", CONTROLLER: super::CONTROLLER.name.as_str()})] {
-        json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
-    }
-    Ok(template)
-}
-
-pub fn service(job: &MPIJob) -> Value {
-    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": job.name_any()}, "spec": {
-        "clusterIP": "None", "publishNotReadyAddresses": true, "selector": labels(job, Role::Worker),
-    }})
-}
-
-pub fn workers(job: &MPIJob) -> Result<Value, String> {
-    Ok(json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": job.workers_name()}, "spec": {
-        "replicas": job.worker_count(),
-        "serviceName": job.name_any(),
-        "podManagementPolicy": "Parallel",
+/// The workers' StatefulSet.
+pub fn workers(job: &MPIJob) -> Result<Wanted, NoPlan> {
+    let spec = StatefulSetSpec {
+        replicas: job.worker_count().try_into().ok(),
+        service_name: Some(job.name_any()),
+        pod_management_policy: Some("Parallel".to_owned()),
         // Neither a repair of the template nor an upgrade of Rollcall may restart a worker under its ranks.
-        "updateStrategy": {"type": "OnDelete"},
-        "selector": {"matchLabels": labels(job, Role::Worker)},
-        "template": template(job, Role::Worker, "")?,
-    }}))
+        update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".to_owned()), rolling_update: None }),
+        selector: objects::selector(labels(job, Role::Worker)),
+        ..StatefulSetSpec::default()
+    };
+    let workers = StatefulSet { metadata: objects::named(&job.workers_name()), spec, status: None };
+    Ok(Wanted::new(workers).with_pod_template(template(job, Role::Worker, "")?))
 }
 
-pub fn launcher(job: &MPIJob, agent_image: &str) -> Result<Value, String> {
+/// The launcher's Job.
+pub fn launcher(job: &MPIJob, agent_image: &str) -> Result<Wanted, NoPlan> {
     let mut template = template(job, Role::Launcher, agent_image)?;
     if template["spec"]["restartPolicy"].is_null() {
         json_patch::merge(&mut template, &json!({"spec": {"restartPolicy": "Never"}}));
     }
-    Ok(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": launcher::name(&job.name_any())}, "spec": {
-        "backoffLimit": job.spec.backoff_limit.unwrap_or(6),
+    let spec = JobSpec {
+        backoff_limit: Some(job.spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT)),
         // Two launchers at once would each start a rank in every slot.
-        "podReplacementPolicy": "Failed",
-        "template": template,
-    }}))
+        pod_replacement_policy: Some("Failed".to_owned()),
+        ..JobSpec::default()
+    };
+    let launcher = Job { metadata: objects::named(&launcher::name(&job.name_any())), spec: Some(spec), status: None };
+    Ok(Wanted::once(launcher).with_pod_template(template))
+}
+
+fn labels(job: &MPIJob, role: Role) -> StringMap {
+    objects::map([
+        (JOB_LABEL, job.name_any()),
+        (JOB_UID_LABEL, job.uid().unwrap_or_default()),
+        (ROLE_LABEL, role.as_str().to_owned()),
+    ])
+}
+
+/// The user's template, with what Rollcall adds to it.
+fn template(job: &MPIJob, role: Role, agent_image: &str) -> Result<Value, NoPlan> {
+    let mut template = job.template(role).clone();
+    json_patch::patch(&mut template, &job.wire(role, agent_image, &mut Findings::default()))
+        .map_err(|error| NoPlan::Invalid(format!("Rollcall's own patch does not apply: {error}")))?;
+    let mut labels = labels(job, role);
+    labels.extend(managed_labels(ControllerName::Mpijob));
+    json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
+    Ok(template)
 }

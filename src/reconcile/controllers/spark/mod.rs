@@ -1,161 +1,150 @@
 //! A Spark history server: a StatefulSet for each role group, behind one Service.
 
+mod pod;
 mod properties;
 
-use super::{cluster_role_binding, from_secret, ready_replicas, restricted};
+use super::add_on;
 use crate::{
-    api::spark::{LEAST_MEMORY, PORT, Resources, RoleGroup, SparkHistoryServer, bytes_of_memory},
+    api::{
+        API_VERSION, State,
+        spark::{PORT, RoleGroup, SparkHistoryServer},
+    },
+    cache::{Kind, StatefulSetView},
     group::keys::CONFIG_HASH,
     names::digest,
-    reconcile::{
-        object::Kind,
-        plan::{Controller, Objects, Observed, Plan, Report, Wanted, Watch, checked},
-    },
+    objects::{self, RoleKind, StringMap},
+    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Report, Wanted, Watch},
     settings::ControllerName,
 };
+use k8s_openapi::{
+    api::{
+        apps::v1::{StatefulSet, StatefulSetSpec},
+        core::v1::{Service, ServiceAccount, ServicePort, ServiceSpec},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
 use kube::ResourceExt;
-use serde_json::{Value, json};
 
+const KIND: Kind = Kind { name: "SparkHistoryServer", api_version: API_VERSION };
 /// Empty. It is where an administrator grants what the pods need, such as an SCC on OpenShift.
 const CLUSTER_ROLE: &str = "rollcall-spark-history";
-/// The user of the official image.
-const UID: u32 = 185;
-const CONF_DIR: &str = "/etc/spark/conf";
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::SparkHistory,
-    watches: &[
-        Watch::Roots(Kind::SPARK, ""),
-        Watch::Owned(Kind::SERVICE_ACCOUNT),
-        Watch::Owned(Kind::ROLE_BINDING),
-        Watch::Owned(Kind::SERVICE),
-        Watch::Owned(Kind::CONFIG_MAP),
-        Watch::Owned(Kind::STATEFUL_SET),
-    ],
+    watches,
     singleton: None,
-    plan: |observed| plan(observed).unwrap_or_else(|reason| Plan::of(Objects::Invalid(reason))),
+    writes_status: true,
+    revokes_orphans: false,
+    plan,
 };
 
-fn plan(observed: &Observed<'_>) -> Result<Plan, String> {
+fn watches() -> Vec<Watch> {
+    let owned = [Kind::SERVICE_ACCOUNT, Kind::ROLE_BINDING, Kind::SERVICE, Kind::CONFIG_MAP, Kind::STATEFUL_SET];
+    [Watch::Roots(KIND, "")].into_iter().chain(owned.map(Watch::Owned)).collect()
+}
+
+fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     let server: SparkHistoryServer = observed.read()?;
-    let (name, spec) = (server.name_any(), &checked(&server)?.spec);
-    let all = json!({"app.kubernetes.io/name": "spark-history", "app.kubernetes.io/instance": name});
-    let service = |name: &str, selector: &Value, mut spec: Value| {
-        json_patch::merge(
-            &mut spec,
-            &json!({"selector": selector, "ports": [{"name": "http", "port": PORT, "targetPort": "http"}]}),
-        );
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
-    };
-    let mut objects = vec![
-        json!({
-            "apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name},
-            "automountServiceAccountToken": false,
-        }),
-        cluster_role_binding(
-            &name,
-            CLUSTER_ROLE,
-            json!({"kind": "ServiceAccount", "name": name, "namespace": server.namespace()}),
-        ),
-        service(&name, &all, json!({"type": spec.service_type})),
-    ];
+    observed.check(&server)?;
 
+    let mut objects = shared_objects(&server);
     let mut late = Vec::new();
-    for (group_name, group) in &spec.role_groups {
-        let (name, mut labels) = (format!("{name}-{group_name}"), all.clone());
-        labels["rollcall.dev/role-group"] = group_name.as_str().into();
-        let conf = properties::file(spec, group);
-        let hash = digest(&[&conf]);
-        let template = json!({
-            "metadata": {"labels": labels, "annotations": {CONFIG_HASH: hash}},
-            "spec": pod(&server, &name, group),
-        });
-
-        let live =
-            observed.cache.child(observed.root, Kind::STATEFUL_SET, &name).map(|live| live.json()).unwrap_or_default();
-        let ready = if live["spec"]["template"]["metadata"]["annotations"][CONFIG_HASH] == hash {
-            ready_replicas(&live)
-        } else {
-            0
-        };
-        if ready < group.replicas.into() {
-            late.push(format!("{name} has {ready} of {} replicas ready", group.replicas));
+    for (name, spec) in &server.spec.role_groups {
+        let group = Replicas::new(&server, name, spec);
+        let ready = group.ready(observed);
+        if ready < spec.replicas {
+            late.push(format!("{} has {ready} of {} replicas ready", group.name, spec.replicas));
         }
-        objects.extend([
-            service(&name, &labels, json!({"clusterIP": "None"})),
-            json!({
-                "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name},
-                "data": {"spark-defaults.conf": conf},
-            }),
-            json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": {
-                "replicas": group.replicas, "serviceName": name, "selector": {"matchLabels": labels},
-                "template": template,
-                // In order, a pod that a bad setting keeps from starting would block the update that mends it.
-                "podManagementPolicy": "Parallel",
-            }}),
-        ]);
+        objects.extend(group.objects());
     }
 
-    let report = match late.is_empty() {
-        true => Report::readiness("Ready", format!("serving at Service {name}, port {PORT}")),
-        false => Report::readiness("Waiting", late.join("; ")),
+    let report = if late.is_empty() {
+        Report::readiness(State::Ready, format!("serving at Service {}, port {PORT}", server.name_any()))
+    } else {
+        Report::readiness(State::Waiting, late.join("; "))
     };
-    Ok(Plan {
-        report: Some(report),
-        ..Plan::of(Objects::Exactly(objects.into_iter().map(Wanted::maintained).collect()))
-    })
+    Ok(Plan { report: Some(report), ..Plan::of(Objects::Exactly(objects)) })
 }
 
-fn pod(server: &SparkHistoryServer, name: &str, group: &RoleGroup) -> Value {
-    let spec = &server.spec;
-    let resources = group.resources.clone().unwrap_or_else(|| Resources {
-        limits: [("memory".to_owned(), "1Gi".into())].into(),
-        requests: [("cpu".to_owned(), "100m".into())].into(),
-    });
-    let mut env = vec![
-        json!({"name": "SPARK_CONF_DIR", "value": CONF_DIR}),
-        json!({"name": "SPARK_DAEMON_MEMORY", "value": format!("{}m", heap(&resources) >> 20)}),
-    ];
-    if let Some(secret) = spec.log_directory.s3.as_ref().and_then(|s3| s3.credentials_secret.as_ref()) {
-        env.extend([
-            from_secret("AWS_ACCESS_KEY_ID", secret, "accessKey"),
-            from_secret("AWS_SECRET_ACCESS_KEY", secret, "secretKey"),
-        ]);
-    }
-    let mut volumes = vec![json!({"name": "conf", "configMap": {"name": name}})];
-    let mut mounts = vec![json!({"name": "conf", "mountPath": CONF_DIR})];
-    if let Some(claim) = &spec.log_directory.persistent_volume_claim {
-        volumes.push(json!({"name": "logs", "persistentVolumeClaim": {"claimName": claim.claim_name}}));
-        mounts.push(json!({"name": "logs", "mountPath": properties::CLAIM_DIR}));
-    }
-
-    let (pod_security, container_security) = restricted(UID);
-    // The port, and not a page: `sparkConf` may put a login in front of those.
-    let listening = |period: u32, failures: u32| {
-        json!({
-            "tcpSocket": {"port": "http"}, "periodSeconds": period, "failureThreshold": failures,
-        })
-    };
-    json!({
-        "serviceAccountName": server.name_any(), "automountServiceAccountToken": false,
-        // A Service named spark-local or spark-master would otherwise set variables that Spark reads.
-        "enableServiceLinks": false,
-        "imagePullSecrets": spec.image_pull_secrets, "securityContext": pod_security, "volumes": volumes,
-        "containers": [{
-            "name": "history-server", "image": spec.image,
-            "command": ["/opt/spark/bin/spark-class", "org.apache.spark.deploy.history.HistoryServer"],
-            "env": env, "ports": [{"name": "http", "containerPort": PORT}], "volumeMounts": mounts,
-            "resources": resources, "securityContext": container_security,
-            "startupProbe": listening(2, 150), "readinessProbe": listening(5, 3), "livenessProbe": listening(10, 6),
-        }],
-    })
+/// The labels of all the server's pods.
+fn labels(server: &SparkHistoryServer) -> StringMap {
+    objects::map([("app.kubernetes.io/name", "spark-history"), ("app.kubernetes.io/instance", &server.name_any())])
 }
 
-/// Leaves a quarter of the memory, and at least 320 MiB, for what the JVM needs outside its heap.
-fn heap(resources: &Resources) -> u64 {
-    let memory = bytes_of_memory(&resources.limits)
-        .or(bytes_of_memory(&resources.requests))
-        .unwrap_or(1 << 30)
-        .max(LEAST_MEMORY);
-    memory - (memory / 4).max(320 << 20)
+/// The account of all role groups, its binding, and the Service in front of them.
+fn shared_objects(server: &SparkHistoryServer) -> Vec<Wanted> {
+    let name = server.name_any();
+    let account = ServiceAccount {
+        metadata: objects::named(&name),
+        automount_service_account_token: Some(false),
+        ..ServiceAccount::default()
+    };
+    let subject = objects::account_subject(&server.namespace().unwrap_or_default(), &name);
+    let front = ServiceSpec { type_: Some(format!("{:?}", server.spec.service_type)), ..service_spec(labels(server)) };
+    vec![
+        Wanted::new(account),
+        Wanted::new(objects::binding(&name, RoleKind::ClusterRole, CLUSTER_ROLE, subject)),
+        Wanted::new(Service { metadata: objects::named(&name), spec: Some(front), status: None }),
+    ]
+}
+
+fn service_spec(selector: StringMap) -> ServiceSpec {
+    let http = ServicePort {
+        name: Some(pod::PORT_NAME.to_owned()),
+        port: PORT.into(),
+        target_port: Some(IntOrString::String(pod::PORT_NAME.to_owned())),
+        ..ServicePort::default()
+    };
+    ServiceSpec { selector: Some(selector), ports: Some(vec![http]), ..ServiceSpec::default() }
+}
+
+/// The replicas of one role group.
+struct Replicas<'a> {
+    server: &'a SparkHistoryServer,
+    spec: &'a RoleGroup,
+    /// The name of their Service, ConfigMap and StatefulSet.
+    name: String,
+    labels: StringMap,
+    /// Their `spark-defaults.conf`.
+    properties: String,
+}
+
+impl<'a> Replicas<'a> {
+    fn new(server: &'a SparkHistoryServer, role_group: &str, spec: &'a RoleGroup) -> Self {
+        let mut labels = labels(server);
+        labels.insert("rollcall.dev/role-group".to_owned(), role_group.to_owned());
+        let name = format!("{}-{role_group}", server.name_any());
+        Self { server, spec, name, labels, properties: properties::file(&server.spec, spec) }
+    }
+
+    fn config_hash(&self) -> String {
+        digest(&[&self.properties])
+    }
+
+    /// How many are ready with the current properties.
+    fn ready(&self, observed: &Observed<'_>) -> i32 {
+        let Some(live) = observed.cache.child(observed.root, Kind::STATEFUL_SET, &self.name) else { return 0 };
+        let view: StatefulSetView<'_> = live.view().unwrap_or_default();
+        let is_current = view.spec.template.annotations().get(CONFIG_HASH) == Some(&self.config_hash());
+        if is_current { add_on::ready_replicas(live) } else { 0 }
+    }
+
+    fn objects(&self) -> [Wanted; 3] {
+        let headless = ServiceSpec { cluster_ip: Some("None".to_owned()), ..service_spec(self.labels.clone()) };
+        let pod = pod::spec(self.server, self.spec, &self.name);
+        let replicas = StatefulSetSpec {
+            replicas: Some(self.spec.replicas),
+            service_name: Some(self.name.clone()),
+            selector: objects::selector(self.labels.clone()),
+            template: add_on::pod_template(self.labels.clone(), &self.config_hash(), pod),
+            // In order, a pod that a bad setting keeps from starting would block the update that mends it.
+            pod_management_policy: Some("Parallel".to_owned()),
+            ..StatefulSetSpec::default()
+        };
+        [
+            Wanted::new(Service { metadata: objects::named(&self.name), spec: Some(headless), status: None }),
+            Wanted::new(objects::config_map(&self.name, objects::map([("spark-defaults.conf", &self.properties)]))),
+            Wanted::new(StatefulSet { metadata: objects::named(&self.name), spec: replicas, status: None }),
+        ]
+    }
 }

@@ -1,0 +1,103 @@
+//! What follows from an MPIJob's spec for its pods: their names, their slots, and what Rollcall adds to them.
+
+use super::types::MPIJob;
+use crate::{
+    files::{self, RosterEntry},
+    findings::Findings,
+    group::{Hosts, MOST_HOSTS, Numbering, keys},
+    launcher::{self, Wiring},
+    pod::{PatchBuilder, Pod, env},
+};
+use json_patch::Patch;
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Which of the job's two templates a pod comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Launcher,
+    Worker,
+}
+
+impl Role {
+    /// The role as it stands in labels, and in the name of its template's field.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Launcher => "launcher",
+            Self::Worker => "worker",
+        }
+    }
+}
+
+impl MPIJob {
+    /// The name of the workers' StatefulSet.
+    pub fn workers_name(&self) -> String {
+        format!("{}-worker", self.name_any())
+    }
+
+    /// `numWorkers`, held to its limits: an object may have been stored without validation.
+    pub fn worker_count(&self) -> u32 {
+        u32::try_from(self.spec.num_workers).unwrap_or(0).min(MOST_HOSTS)
+    }
+
+    /// A template as the user wrote it, with any fields that Rollcall does not know.
+    pub fn template(&self, role: Role) -> &Value {
+        match role {
+            Role::Launcher => &self.spec.launcher_template,
+            Role::Worker => &self.spec.worker_template,
+        }
+    }
+
+    /// The fields of a template that Rollcall reads.
+    pub fn view(&self, role: Role) -> Pod<'_> {
+        Pod::deserialize(self.template(role)).unwrap_or_default()
+    }
+
+    /// The name of the ConfigMap that holds the templates of the job's files.
+    pub fn files(&self) -> Option<String> {
+        let named_by = |role: Role| self.view(role).annotations().get(keys::FILES).map(str::to_owned);
+        named_by(Role::Launcher).or_else(|| named_by(Role::Worker))
+    }
+
+    /// The slots of each worker.
+    pub fn slots(&self) -> u32 {
+        self.spec.slots_per_worker.map(i32::unsigned_abs).unwrap_or_else(|| self.view(Role::Worker).slots())
+    }
+
+    /// What is known of the workers before they exist.
+    pub fn roster_entries(&self) -> Vec<RosterEntry> {
+        let hosts = Hosts {
+            prefix: self.workers_name().into(),
+            numbering: Numbering::FromZero,
+            subdomain: &self.name_any(),
+            namespace: self.metadata.namespace.as_deref().unwrap_or_default(),
+        };
+        let slots = self.slots();
+        (0..self.worker_count()).map(|index| RosterEntry::new(&hosts, index, slots)).collect()
+    }
+
+    /// What Rollcall adds to a template. Faults are named as in a pod.
+    pub fn wire(&self, role: Role, agent_image: &str, findings: &mut Findings) -> Patch {
+        let job = self.name_any();
+        let pod = self.view(role);
+        let Some(spec) = &pod.spec else { return Patch::default() };
+
+        let mut patch = PatchBuilder::default();
+        if pod.annotations().has(keys::FILES) {
+            files::attach(&job, spec, &mut patch, findings);
+        }
+        if let (Role::Launcher, Some(container)) = (role, pod.default_container()) {
+            env::inject(container, &[], launcher::VARIABLES.iter(), &mut patch);
+            let wiring = Wiring {
+                job: &job,
+                account: &launcher::name(&job),
+                agent_image,
+                awaited_uid: self.metadata.uid.as_deref(),
+                identity: &[],
+            };
+            wiring.apply(spec, pod.annotations(), &mut patch, findings);
+        }
+        patch.build()
+    }
+}

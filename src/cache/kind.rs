@@ -1,0 +1,76 @@
+//! Kinds of object, and the key by which one object is found.
+
+use k8s_openapi::{
+    Resource,
+    api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, rbac::v1 as rbac},
+};
+use std::fmt::{self, Display};
+
+/// A kind of Kubernetes object, in the version that Rollcall speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Kind {
+    pub name: &'static str,
+    pub api_version: &'static str,
+}
+
+impl Kind {
+    pub const CLAIM: Self = Self::of::<core::PersistentVolumeClaim>();
+    pub const CONFIG_MAP: Self = Self::of::<core::ConfigMap>();
+    pub const DEPLOYMENT: Self = Self::of::<apps::Deployment>();
+    pub const EVENT: Self = Self::of::<core::Event>();
+    pub const JOB: Self = Self::of::<batch::Job>();
+    pub const NAMESPACE: Self = Self::of::<core::Namespace>();
+    pub const POD: Self = Self::of::<core::Pod>();
+    pub const ROLE: Self = Self::of::<rbac::Role>();
+    pub const ROLE_BINDING: Self = Self::of::<rbac::RoleBinding>();
+    pub const SECRET: Self = Self::of::<core::Secret>();
+    pub const SERVICE: Self = Self::of::<core::Service>();
+    pub const SERVICE_ACCOUNT: Self = Self::of::<core::ServiceAccount>();
+    pub const STATEFUL_SET: Self = Self::of::<apps::StatefulSet>();
+
+    /// The kind of one of Kubernetes' own types.
+    pub const fn of<T: Resource>() -> Self {
+        Self { name: T::KIND, api_version: T::API_VERSION }
+    }
+
+    /// The API group, which is empty for the core group.
+    pub fn group(self) -> &'static str {
+        group_of(self.api_version)
+    }
+
+    /// The version without its group.
+    pub fn version(self) -> &'static str {
+        self.api_version.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+pub(super) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Where an object is. It prints as its kind and name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty for an object outside any namespace.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    /// The key of the object `name`.
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// The key of another object in the same namespace.
+    pub fn neighbour(&self, kind: Kind, name: &str) -> Self {
+        Self::new(kind, &self.namespace, name)
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name, self.name)
+    }
+}

@@ -1,0 +1,13 @@
+//! The cluster as the controllers see it: objects in a compact form, and who owns whom. It does no I/O.
+
+mod kind;
+mod object;
+mod pod;
+mod store;
+mod views;
+
+pub use kind::{Key, Kind};
+pub use object::{CONTROLLER_LABEL, MANAGED_BY_LABEL, Object, managed_labels};
+pub use pod::PodSummary;
+pub use store::Cache;
+pub use views::{JobView, StatefulSetView};

@@ -1,0 +1,89 @@
+//! What one controller's watches have seen, indexed by name and by owner.
+
+use super::{
+    kind::{Key, Kind},
+    object::Object,
+};
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
+
+/// The latest version of each object that a controller watches. It holds only what the watches select, so an
+/// object that is not here may still exist.
+#[derive(Default)]
+pub struct Cache {
+    by_key: HashMap<Key, Entry>,
+    by_uid: HashMap<String, Rc<Object>>,
+    /// By the owner's UID, and then by their own.
+    by_owner: HashMap<String, BTreeMap<String, Rc<Object>>>,
+}
+
+struct Entry {
+    object: Rc<Object>,
+    /// The position, among the controller's watches, of the one that delivered it.
+    watch: usize,
+}
+
+impl Cache {
+    /// The object at `key`, whoever owns it.
+    pub fn get(&self, key: &Key) -> Option<&Rc<Object>> {
+        self.by_key.get(key).map(|entry| &entry.object)
+    }
+
+    /// Every object, in no particular order.
+    pub fn objects(&self) -> impl Iterator<Item = &Rc<Object>> {
+        self.by_key.values().map(|entry| &entry.object)
+    }
+
+    /// The objects whose controller is `owner`, which need not be in the cache itself.
+    pub fn children<'a>(&'a self, owner: &'a Object) -> impl Iterator<Item = &'a Rc<Object>> {
+        self.by_owner.get(&owner.uid).into_iter().flat_map(BTreeMap::values).filter(|child| child.is_owned_by(owner))
+    }
+
+    /// The object of this kind and name, if its controller is `owner`.
+    pub fn child(&self, owner: &Object, kind: Kind, name: &str) -> Option<&Rc<Object>> {
+        self.get(&owner.key.neighbour(kind, name)).filter(|child| child.is_owned_by(owner))
+    }
+
+    /// A StatefulSet's pod, whose name is its host name. One that is being deleted vouches for no pod.
+    pub fn stateful_pod(&self, stateful_set: &Object, host: &str) -> Option<&Rc<Object>> {
+        if stateful_set.is_deleting { None } else { self.child(stateful_set, Kind::POD, host) }
+    }
+
+    /// The controller of `object`.
+    pub fn owner(&self, object: &Object) -> Option<&Rc<Object>> {
+        self.by_uid.get(&object.owner.as_ref()?.uid).filter(|owner| object.is_owned_by(owner))
+    }
+
+    /// The position of the watch that delivered the object at `key`.
+    pub fn watch_of(&self, key: &Key) -> Option<usize> {
+        self.by_key.get(key).map(|entry| entry.watch)
+    }
+
+    /// Stores what the watch at position `watch` has delivered, and returns the version that it replaces.
+    pub fn insert(&mut self, object: Rc<Object>, watch: usize) -> Option<Rc<Object>> {
+        let old = self.remove(&object.key);
+        if let Some(owner) = &object.owner {
+            self.by_owner.entry(owner.uid.clone()).or_default().insert(object.uid.clone(), object.clone());
+        }
+        self.by_uid.insert(object.uid.clone(), object.clone());
+        self.by_key.insert(object.key.clone(), Entry { object, watch });
+        old
+    }
+
+    /// Forgets the object at `key`, and returns it.
+    pub fn remove(&mut self, key: &Key) -> Option<Rc<Object>> {
+        let object = self.by_key.remove(key)?.object;
+        self.by_uid.remove(&object.uid);
+        if let Some(owner) = &object.owner
+            && let Some(siblings) = self.by_owner.get_mut(&owner.uid)
+        {
+            siblings.remove(&object.uid);
+            if siblings.is_empty() {
+                self.by_owner.remove(&owner.uid);
+            }
+        }
+        Some(object)
+    }
+}

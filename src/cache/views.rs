@@ -1,0 +1,37 @@
+//! Typed views of the workloads that Rollcall reads: a few fields each, for `Object::view`.
+
+use crate::pod::Pod;
+use serde::Deserialize;
+
+/// A StatefulSet. A Deployment has the same fields, apart from the revisions.
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+pub struct StatefulSetView<'a> {
+    pub spec: TemplateSpec<'a>,
+    pub status: ReplicaStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "'de: 'a")]
+pub struct TemplateSpec<'a> {
+    pub template: Pod<'a>,
+}
+
+/// The status of a StatefulSet or a Deployment.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ReplicaStatus {
+    pub observed_generation: Option<i64>,
+    pub replicas: i32,
+    pub updated_replicas: i32,
+    pub ready_replicas: i32,
+    pub current_revision: String,
+    pub update_revision: String,
+}
+
+/// A Job.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct JobView {
+    pub status: k8s_openapi::api::batch::v1::JobStatus,
+}

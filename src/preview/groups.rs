@@ -1,0 +1,125 @@
+//! The pods and the files that an admitted object would lead to.
+
+use super::{
+    admit::{Request, routes_for, unexpected},
+    files,
+    input::Input,
+    report::{GroupReport, Verdict},
+    rows::{Row, Rows},
+};
+use crate::{
+    api::mpijob::MPIJob,
+    files::{Files, Roster, RosterEntry},
+    group::{Member, Ranks},
+    pod::Pod,
+    review::Unreadable,
+    settings::Settings,
+    text::count,
+    workload::{self, PlannedGroup, WORKLOADS, Workload},
+};
+use kube::ResourceExt;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Every pod that is shown is also held in memory.
+const MOST_PODS: usize = 20_000;
+
+/// Works out the groups of one object. What it finds on the way goes into that object's verdict.
+pub struct Groups<'a> {
+    pub input: &'a Input,
+    pub settings: &'a Settings,
+    pub rows: Rows,
+    pub namespace: &'a str,
+    pub verdict: &'a mut Verdict,
+}
+
+impl Groups<'_> {
+    pub fn of(mut self, kind: &str, object: Value) -> Result<Vec<GroupReport>, Unreadable> {
+        if let Some(workload) = workload_of_parent(kind) {
+            let planned = workload.planned_groups(kind, &object, self.namespace).map_err(unexpected)?;
+            return planned.iter().map(|group| self.planned_group(group.as_ref())).collect();
+        }
+        match kind {
+            "Pod" => {
+                let row = Row::of(object, self.namespace, None).map_err(unexpected)?;
+                Ok(vec![GroupReport { title: None, rows: vec![row], files: None }])
+            }
+            "MPIJob" => Ok(vec![self.mpi_job(&MPIJob::deserialize(&object).map_err(unexpected)?)]),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn mpi_job(&mut self, job: &MPIJob) -> GroupReport {
+        let title = format!("{} with {} each", count(job.spec.num_workers, "worker"), count(job.slots(), "slot"));
+        let files = job.files().and_then(|templates| self.files(&templates, &job.name_any(), job.roster_entries()));
+        GroupReport { title: Some(title), rows: Vec::new(), files }
+    }
+
+    fn planned_group(&mut self, group: &dyn PlannedGroup) -> Result<GroupReport, Unreadable> {
+        let leader_json = group.pod(0).unwrap_or_default();
+        let leader_pod = Pod::deserialize(&leader_json).unwrap_or_default();
+        let leader = workload::member(leader_pod.meta(self.namespace));
+
+        let launcher = leader.as_ref().filter(|leader| leader.is_launcher());
+        let rows = self.rows(group, launcher.map(|launcher| launcher.options.ranks))?;
+        let files = leader.and_then(|leader| self.group_files(group, &leader));
+        Ok(GroupReport { title: Some(group.title()), rows, files })
+    }
+
+    /// Admits each pod that is to be shown, until one is denied.
+    fn rows(&mut self, group: &dyn PlannedGroup, mpi_ranks: Option<Ranks>) -> Result<Vec<Row>, Unreadable> {
+        let indices = group.layout().into_iter().flat_map(|layout| self.rows.indices(layout));
+        let indices: Vec<u32> = indices.take(MOST_PODS + 1).collect();
+        if indices.len() > MOST_PODS {
+            return Err(Unreadable {
+                path: format!("request.object.{}", group.size_field()),
+                problem: format!("over {MOST_PODS} pods cannot be listed: leave out --all and --output"),
+            });
+        }
+
+        let routes = routes_for("Pod", None)?;
+        let mut rows = Vec::new();
+        for pod in indices.into_iter().filter_map(|index| group.pod(index)) {
+            let request = Request::create(pod, self.namespace);
+            // A verdict of its own, since the parent's validator has already passed on its pods' warnings.
+            let mut pod_verdict = Verdict::new("Pod", self.namespace, request.name());
+            let Some(admitted) = request.admit(&routes, self.settings, &mut pod_verdict)? else {
+                self.verdict.findings.warn(pod_verdict.to_string().trim());
+                break;
+            };
+            rows.push(Row::of(admitted, self.namespace, mpi_ranks).map_err(unexpected)?);
+        }
+        Ok(rows)
+    }
+
+    fn group_files(&mut self, planned: &dyn PlannedGroup, leader: &Member<'_>) -> Option<Files> {
+        let templates = leader.options.files?;
+        let group = &leader.group;
+        let members =
+            (0..group.layout.size.get()).map(|index| RosterEntry::in_group(group, index, planned.slots(index)));
+        self.files(templates, group.name, members.collect())
+    }
+
+    /// Admission cannot see the ConfigMap `templates`, but whoever previews it wants to know that it is broken.
+    fn files(&mut self, templates: &str, job: &str, members: Vec<RosterEntry>) -> Option<Files> {
+        let namespace = self.namespace;
+        let Some(config_map) = files::find_config_map(self.input, namespace, templates) else {
+            self.verdict.findings.warn(format_args!(
+                "ConfigMap {namespace}/{templates} is not among the inputs, so its files are not shown"
+            ));
+            return None;
+        };
+        let roster = Roster::new(job, namespace, members.into_iter().map(files::as_if_running).collect());
+        match files::render(templates, config_map, &roster) {
+            Ok(files) => Some(files),
+            Err(problem) => {
+                self.verdict.template_problems.push(problem);
+                None
+            }
+        }
+    }
+}
+
+fn workload_of_parent(kind: &str) -> Option<&'static dyn Workload> {
+    WORKLOADS.iter().copied().find(|workload| workload.routes().iter().any(|route| route.resource.kind == kind))
+}

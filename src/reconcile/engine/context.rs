@@ -1,0 +1,88 @@
+//! What all parts of one engine share.
+
+use super::followers::Followers;
+use crate::{
+    cache::{Cache, Key, Kind, Object},
+    reconcile::{
+        cluster::{Cluster, Error},
+        metrics::Metrics,
+        plan::{Controller, Problem, Watch},
+    },
+    settings::Settings,
+};
+use std::{cell::RefCell, rc::Rc};
+use tokio::sync::watch;
+
+/// One controller, its cache, and the way to the API server.
+pub struct Context<'a> {
+    pub controller: &'static Controller,
+    pub watches: Vec<Watch>,
+    pub cluster: &'a Cluster,
+    pub settings: &'a Settings,
+    pub metrics: &'a Metrics,
+    /// In a channel, so that a reconcile can wait until the cache shows what it wrote.
+    pub cache: watch::Sender<Cache>,
+    pub followers: RefCell<Followers>,
+}
+
+impl<'a> Context<'a> {
+    /// A context with an empty cache.
+    pub fn new(
+        controller: &'static Controller,
+        cluster: &'a Cluster,
+        settings: &'a Settings,
+        metrics: &'a Metrics,
+    ) -> Self {
+        let watches = (controller.watches)();
+        Self {
+            controller,
+            watches,
+            cluster,
+            settings,
+            metrics,
+            cache: Default::default(),
+            followers: Default::default(),
+        }
+    }
+
+    /// The controller's name.
+    pub fn name(&self) -> &'static str {
+        self.controller.name.as_str()
+    }
+
+    /// The kinds of the controller's roots.
+    pub fn root_kinds(&self) -> impl Iterator<Item = Kind> {
+        self.watches.iter().filter(|watch| matches!(watch, Watch::Roots(..))).map(|watch| watch.kind())
+    }
+
+    /// Whether an object at `key` would be a root.
+    pub fn is_root(&self, key: &Key) -> bool {
+        self.root_kinds().any(|kind| kind == key.kind)
+    }
+
+    /// The key of the controller's one root, if it is a singleton.
+    pub fn singleton(&self) -> Option<Key> {
+        Some(Key::new(self.root_kinds().next()?, "", self.controller.singleton?))
+    }
+
+    /// The object at `key`, as the cache has it.
+    pub fn cached(&self, key: &Key) -> Option<Rc<Object>> {
+        self.cache.borrow().get(key).cloned()
+    }
+
+    /// The object at `key`, as the API server has it.
+    pub async fn get_live(&self, key: &Key) -> Result<Option<Rc<Object>>, Problem> {
+        let found = self.cluster.get(key).await.map_err(|error| problem(key, error))?;
+        Ok(found.map(Rc::new))
+    }
+}
+
+/// What a failed request for `key` means for a reconcile.
+pub fn problem(key: &Key, error: Error) -> Problem {
+    match error {
+        Error::Refused { code: 404 | 409 | 429 | 503 | 504, .. } | Error::Unreachable(_) => {
+            Problem::Transient(format!("{key}: {error}"))
+        }
+        Error::Refused { code, message } => Problem::Refused { key: key.clone(), code, message },
+    }
+}

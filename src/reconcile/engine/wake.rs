@@ -1,0 +1,42 @@
+//! What needs to be reconciled after a change: roots, and grants that have none.
+
+use super::{context::Context, grants};
+use crate::cache::{Cache, Key, Object};
+use std::rc::Rc;
+
+/// The longest chain that matters: a worker, its StatefulSet, the leader and the leader's StatefulSet. The limit
+/// also ends a chain that someone has made circular.
+const LONGEST_CHAIN: usize = 4;
+
+/// Every root, and every abandoned grant.
+pub fn everything(context: &Context<'_>) -> Vec<Key> {
+    let cache = context.cache.borrow();
+    let needs_reconcile =
+        |object: &&Rc<Object>| context.is_root(&object.key) || grants::is_abandoned(&cache, object, context.controller);
+    cache.objects().filter(needs_reconcile).map(|object| object.key.clone()).chain(context.singleton()).collect()
+}
+
+/// What is concerned now that this version of an object has come into the cache, or has left it.
+pub fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
+    let cache = context.cache.borrow();
+    let chain = std::iter::successors(Some(object), |object| cache.owner(object)).take(LONGEST_CHAIN);
+    let mut keys: Vec<Key> = chain.map(|object| &object.key).filter(|key| context.is_root(key)).cloned().collect();
+    keys.extend(context.followers.borrow().of(&object.key).cloned());
+    keys.extend(waiting_successor(context, &cache, object));
+
+    let has_gone = cache.get(&object.key).is_none_or(|current| current.uid != object.uid);
+    let suspects: Vec<_> = if has_gone { cache.children(object).collect() } else { vec![object] };
+    let abandoned = suspects.into_iter().filter(|suspect| grants::is_abandoned(&cache, suspect, context.controller));
+    keys.extend(abandoned.map(|grant| grant.key.clone()));
+    keys
+}
+
+/// For an object whose root has gone: a new root of the same name, which may be waiting for the object to go too.
+fn waiting_successor(context: &Context<'_>, cache: &Cache, object: &Object) -> Option<Key> {
+    let owner = object.owner.as_ref()?;
+    if !object.is_managed || cache.owner(object).is_some() {
+        return None;
+    }
+    let kind = context.root_kinds().find(|kind| owner.has_kind(*kind))?;
+    Some(context.singleton().unwrap_or_else(|| object.key.neighbour(kind, &owner.name)))
+}

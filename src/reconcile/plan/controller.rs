@@ -1,0 +1,56 @@
+//! What a controller is.
+
+use super::{
+    observed::{NoPlan, Observed},
+    wanted::Plan,
+};
+use crate::{cache::Kind, settings::ControllerName};
+
+/// All that the engine knows of a controller.
+pub struct Controller {
+    pub name: ControllerName,
+    /// Objects that are no longer wanted are deleted from the last of these kinds to the first.
+    pub watches: fn() -> Vec<Watch>,
+    /// The name of its one cluster-wide root, which is created if it is absent.
+    pub singleton: Option<&'static str>,
+    /// Whether its roots are of Rollcall's own kinds, so that their status is the engine's to write.
+    pub writes_status: bool,
+    /// Whether a grant is revoked when `--cascade=orphan` has left it with no owner.
+    pub revokes_orphans: bool,
+    /// Called for a root whenever it changes, or anything below it in a chain of owners, or anything that its last
+    /// plan followed.
+    pub plan: fn(&Observed<'_>) -> Result<Plan, NoPlan>,
+}
+
+/// Objects of one kind that a controller keeps in its cache.
+#[derive(Clone, Copy)]
+pub enum Watch {
+    /// The roots, by a label selector.
+    Roots(Kind, &'static str),
+    /// What this controller makes.
+    Owned(Kind),
+    /// One object that this controller makes. RBAC can then allow just that one.
+    OwnedAt { kind: Kind, namespace: &'static str, name: &'static str },
+    /// What Kubernetes makes from this controller's objects, and labels as they say: their pods.
+    Descendants(Kind),
+    /// Users' objects that plans follow, by a label selector.
+    Labelled(Kind, &'static str),
+}
+
+impl Watch {
+    /// The kind of the objects.
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Roots(kind, _)
+            | Self::Owned(kind)
+            | Self::OwnedAt { kind, .. }
+            | Self::Descendants(kind)
+            | Self::Labelled(kind, _) => kind,
+        }
+    }
+
+    /// Whether the engine may delete these objects.
+    pub fn is_owned(self) -> bool {
+        matches!(self, Self::Owned(_) | Self::OwnedAt { .. })
+    }
+}

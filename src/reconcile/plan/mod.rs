@@ -1,0 +1,16 @@
+//! The contract between the controllers and the engine.
+//!
+//! A [`Controller`] is a list of watches and a pure function from what is [`Observed`] to a [`Plan`]. The object that
+//! a plan is made for is its *root*, and owns everything in it.
+
+mod controller;
+mod observed;
+mod problem;
+mod report;
+mod wanted;
+
+pub use controller::{Controller, Watch};
+pub use observed::{Answers, NoPlan, Observed, Query};
+pub use problem::Problem;
+pub use report::{ConditionReport, Report};
+pub use wanted::{Action, FilesRequest, Objects, Plan, Purge, Refresh, Wanted};

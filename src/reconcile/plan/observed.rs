@@ -1,0 +1,79 @@
+//! Everything that a plan may depend on.
+
+use crate::{
+    api::Checked,
+    cache::{Cache, Key, Object},
+    findings::Findings,
+    settings::Settings,
+};
+use k8s_openapi::jiff::Timestamp;
+use std::{cell::RefCell, collections::HashMap, rc::Rc};
+
+/// The input of a controller's `plan`.
+pub struct Observed<'a> {
+    pub root: &'a Rc<Object>,
+    /// For what the root owns, directly or not. Anything else is read with [`follow`](Self::follow).
+    pub cache: &'a Cache,
+    pub now: Timestamp,
+    pub settings: &'a Settings,
+    /// Who Rollcall is to the API server.
+    pub user: &'a str,
+    /// New for each reconcile, and fit for a password.
+    pub random: [u8; 24],
+    /// What the API server has said to this reconcile's queries so far.
+    pub answers: &'a Answers,
+    /// The objects that the plan has followed.
+    pub followed: RefCell<Vec<Key>>,
+}
+
+/// A question that only the API server can answer.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    Get(Key),
+}
+
+/// The objects that the API server found for each query.
+pub type Answers = HashMap<Query, Vec<Rc<Object>>>;
+
+/// Why a controller has made no plan.
+#[derive(Debug)]
+pub enum NoPlan {
+    /// It needs an answer first. The engine gets that, and asks for a plan again.
+    Ask(Query),
+    /// The root cannot be carried out, for this reason.
+    Invalid(String),
+}
+
+impl<'a> Observed<'a> {
+    /// The root as its type.
+    pub fn read<T: Checked>(&self) -> Result<T, NoPlan> {
+        serde_path_to_error::deserialize(self.root.json()).map_err(|error| NoPlan::Invalid(error.to_string()))
+    }
+
+    /// Applies the kind's rules again: an object may have been stored while the webhook was not installed.
+    pub fn check(&self, root: &impl Checked) -> Result<(), NoPlan> {
+        let mut findings = Findings::default();
+        root.check(&mut findings);
+        let faults: Vec<String> = findings.faults.iter().map(ToString::to_string).collect();
+        if faults.is_empty() { Ok(()) } else { Err(NoPlan::Invalid(faults.join("; "))) }
+    }
+
+    /// A cached object that the root does not own. The root is reconciled again when it comes, changes or goes.
+    pub fn follow(&self, key: Key) -> Option<&'a Rc<Object>> {
+        let found = self.cache.get(&key);
+        self.followed.borrow_mut().push(key);
+        found
+    }
+
+    /// The object as the API server has it now. This costs a request, but sees what no watch selects.
+    pub fn get_live(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
+        Ok(self.ask(Query::Get(key))?.first())
+    }
+
+    fn ask(&self, query: Query) -> Result<&'a [Rc<Object>], NoPlan> {
+        match self.answers.get(&query) {
+            Some(found) => Ok(found),
+            None => Err(NoPlan::Ask(query)),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Text: strings that are borrowed from the JSON in which they stand, and counts in words.
+
+use serde::Deserialize;
+use std::{borrow::Cow, ops::Deref};
+
+/// A string that is borrowed unless it holds escapes. Serde borrows a bare `Cow` only at the top of a field.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+impl Text<'_> {
+    /// An optional field's text. Kubernetes makes no difference between an absent string and an empty one.
+    pub fn or_empty(text: &Option<Self>) -> &str {
+        text.as_deref().unwrap_or_default()
+    }
+}
+
+impl Deref for Text<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq<&str> for Text<'_> {
+    fn eq(&self, other: &&str) -> bool {
+        self.0 == *other
+    }
+}
+
+/// Such as `1 pod` or `8 pods`.
+pub fn count(number: impl Into<i64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}

@@ -1,0 +1,144 @@
+//! The variables by which the processes of a TPU slice find each other.
+//!
+//! Each TPU container is one process on every host of the slice. Those that run side by side are peers, whereas an
+//! ordinary init container has only its own copies on the other hosts.
+
+use crate::{
+    findings::Findings,
+    group::Member,
+    pod::{
+        ContainerRef, Spec,
+        env::{self, Var, var},
+    },
+};
+use std::borrow::Cow;
+
+const HOSTNAMES: &str = "TPU_WORKER_HOSTNAMES";
+const WORKER_ID: &str = "TPU_WORKER_ID";
+const ADDRESSES: &str = "TPU_PROCESS_ADDRESSES";
+const PORT: &str = "TPU_PROCESS_PORT";
+const FIRST_PORT: usize = 8476;
+
+/// Hands out the variables of a pod's containers, which must be visited in order.
+pub(super) struct Tpus<'a> {
+    member: &'a Member<'a>,
+    /// Whether the user, or another webhook, has already decided for the whole pod.
+    is_left_alone: bool,
+    /// The processes of the TPU containers that run side by side.
+    together: Option<Processes<'a>>,
+    /// How many of those containers have been visited.
+    visited: usize,
+    /// The processes of the ordinary init container that was visited last.
+    alone: Option<Processes<'a>>,
+}
+
+impl<'a> Tpus<'a> {
+    pub fn new(member: &'a Member<'a>, spec: &'a Spec<'a>, findings: &mut Findings) -> Self {
+        let running: Vec<_> = spec.running_containers().filter(|container| container.wants_tpus()).collect();
+        let first = running.first().copied().or_else(|| spec.all_containers().find(|found| found.wants_tpus()));
+        let is_left_alone = first.is_none_or(is_configured);
+        let together =
+            if is_left_alone || running.is_empty() { None } else { Processes::list(member, &running, findings) };
+        Self { member, is_left_alone, together, visited: 0, alone: None }
+    }
+
+    pub fn next_variables(&mut self, container: ContainerRef<'a>, findings: &mut Findings) -> Vec<Var<'_>> {
+        if self.is_left_alone || !container.wants_tpus() {
+            return Vec::new();
+        }
+        if !container.runs_alone() {
+            let process = self.visited;
+            self.visited += 1;
+            return self.together.as_ref().map(|together| together.variables(process)).unwrap_or_default();
+        }
+        if is_configured(container) {
+            return Vec::new();
+        }
+        self.alone = Processes::list(self.member, &[container], findings);
+        self.alone.as_ref().map(|alone| alone.variables(0)).unwrap_or_default()
+    }
+}
+
+fn is_configured(container: ContainerRef<'_>) -> bool {
+    container.variable(WORKER_ID).is_some() || container.variable(HOSTNAMES).is_some()
+}
+
+/// The processes of a slice: on each of its hosts, one for each port.
+struct Processes<'a> {
+    member: &'a Member<'a>,
+    ports: Vec<Cow<'a, str>>,
+    /// The host of each process, separated by commas.
+    hostnames: String,
+    /// The `host:port` of each process, separated by commas.
+    addresses: String,
+}
+
+impl<'a> Processes<'a> {
+    /// `None`, with a fault, when the lists would be too long for a container to start with.
+    fn list(member: &'a Member<'a>, containers: &[ContainerRef<'a>], findings: &mut Findings) -> Option<Self> {
+        let ports: Vec<_> =
+            containers.iter().enumerate().map(|(process, container)| port(process, *container, findings)).collect();
+        let length = addresses_length(member, &ports);
+        if !env::fits(ADDRESSES, length) {
+            let problem = format_args!(
+                "puts {} hosts in one TPU slice, so {ADDRESSES} would pass the 128 KiB with which Linux starts a \
+                 container: use smaller subgroups or a shorter name",
+                member.slice().len()
+            );
+            member.group.blame_size(problem, findings);
+            return None;
+        }
+
+        let mut hostnames = String::with_capacity(length as usize + 1);
+        let mut addresses = String::with_capacity(length as usize + 1);
+        let mut host = String::new();
+        for index in member.slice() {
+            host.clear();
+            member.group.hosts.push_short_address(index, &mut host);
+            for port in &ports {
+                hostnames.extend([&host, ","]);
+                addresses.extend([&host, ":", port, ","]);
+            }
+        }
+        hostnames.pop();
+        addresses.pop();
+        Some(Self { member, ports, hostnames, addresses })
+    }
+
+    /// The variables of the container that is this pod's process number `process`.
+    fn variables(&self, process: usize) -> Vec<Var<'_>> {
+        let host = self.member.index.saturating_sub(self.member.slice().start);
+        let id = u64::from(host) * self.ports.len() as u64 + process as u64;
+        vec![
+            var(HOSTNAMES, &self.hostnames),
+            var(WORKER_ID, id.to_string()),
+            var("TPU_NAME", self.member.group.name),
+            var(ADDRESSES, &self.addresses),
+            var(PORT, self.ports.get(process).map_or("", |port| port)),
+        ]
+    }
+}
+
+/// The port of the pod's process number `process`: the container's own, if it sets one.
+fn port<'a>(process: usize, container: ContainerRef<'a>, findings: &mut Findings) -> Cow<'a, str> {
+    let usual = (FIRST_PORT + process).to_string();
+    let Some(own) = container.variable(PORT) else { return usual.into() };
+    if let Some(port) = own.literal() {
+        return port.into();
+    }
+    findings.warn(format_args!(
+        "{}: {PORT} comes from valueFrom, which admission cannot read, so {ADDRESSES} says {usual}: give it as a value",
+        container.path
+    ));
+    usual.into()
+}
+
+/// The length of the address list, worked out without making it: a slice may have billions of hosts.
+fn addresses_length(member: &Member<'_>, ports: &[Cow<'_, str>]) -> u64 {
+    let slice = member.slice();
+    let all_hosts = member.group.hosts.short_addresses_length(&slice).saturating_mul(ports.len() as u64);
+    let ports_of_one_host: usize = ports.iter().map(|port| ":,".len() + port.len()).sum();
+    let all_ports = (slice.len() as u64).saturating_mul(ports_of_one_host as u64);
+    // The last address has no comma.
+    all_hosts.saturating_add(all_ports).saturating_sub(1)
+}

@@ -1,0 +1,40 @@
+//! Upstream's labels and annotations.
+
+macro_rules! upstream {
+    ($name:literal) => {
+        concat!("leaderworkerset.sigs.k8s.io/", $name)
+    };
+}
+
+// Labels.
+pub const SET_NAME: &str = upstream!("name");
+pub const GROUP_INDEX: &str = upstream!("group-index");
+pub const GROUP_KEY: &str = upstream!("group-key");
+pub const WORKER_INDEX: &str = upstream!("worker-index");
+pub const SUBGROUP_INDEX: &str = upstream!("subgroup-index");
+pub const SUBGROUP_KEY: &str = upstream!("subgroup-key");
+pub const REVISION: &str = upstream!("template-revision-hash");
+
+/// The labels that say who a pod is.
+pub const IDENTITY: [&str; 6] = [SET_NAME, GROUP_INDEX, GROUP_KEY, WORKER_INDEX, SUBGROUP_INDEX, SUBGROUP_KEY];
+
+// Annotations.
+pub const SIZE: &str = upstream!("size");
+pub const LEADER_NAME: &str = upstream!("leader-name");
+pub const LEADER_REQUESTS_TPUS: &str = upstream!("leader-requests-tpus");
+pub const SUBDOMAIN_POLICY: &str = upstream!("subdomainPolicy");
+pub const SUBGROUP_SIZE: &str = upstream!("subgroup-size");
+pub const SUBGROUP_POLICY: &str = upstream!("subgroup-policy-type");
+pub const EXCLUSIVE_TOPOLOGY: &str = upstream!("exclusive-topology");
+pub const SUBGROUP_EXCLUSIVE_TOPOLOGY: &str = upstream!("subgroup-exclusive-topology");
+pub const GROUP_IDENTITY: &str = upstream!("group-identity");
+
+/// The annotations that ask for a domain of one's own.
+pub const EXCLUSIVE_TOPOLOGIES: [&str; 2] = [EXCLUSIVE_TOPOLOGY, SUBGROUP_EXCLUSIVE_TOPOLOGY];
+
+/// Volcano's annotation for a pod's pod group.
+pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
+
+// Values, which are the same in a set's spec and in its pods' annotations.
+pub const LEADER_EXCLUDED: &str = "LeaderExcluded";
+pub const UNIQUE_PER_REPLICA: &str = "UniquePerReplica";

@@ -1,0 +1,111 @@
+//! For preview: the first group of a set, or of each role of a DisaggregatedSet.
+
+use super::set::{self, Blueprint, LeaderWorkerSet, SET_KIND};
+use crate::{group::Layout, tags::Tags, text::count, workload::PlannedGroup};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+pub fn groups<'a>(
+    kind: &str,
+    parent: &'a Value,
+    namespace: &'a str,
+) -> serde_json::Result<Vec<Box<dyn PlannedGroup + 'a>>> {
+    if kind == SET_KIND {
+        let view = LeaderWorkerSet::deserialize(parent)?;
+        return Ok(vec![Box::new(FirstGroup { json: parent, view, namespace, role: None })]);
+    }
+    let mut groups: Vec<Box<dyn PlannedGroup>> = Vec::new();
+    for (position, json) in parent["spec"]["roles"].as_array().into_iter().flatten().enumerate() {
+        let role = Role {
+            parent: parent["metadata"]["name"].as_str().unwrap_or_default(),
+            name: json["name"].as_str().unwrap_or_default(),
+            position,
+        };
+        // A role has `metadata` and `spec` just as a set does.
+        groups.push(Box::new(FirstGroup {
+            json,
+            view: LeaderWorkerSet::deserialize(json)?,
+            namespace,
+            role: Some(role),
+        }));
+    }
+    Ok(groups)
+}
+
+struct FirstGroup<'a> {
+    /// The set or the role.
+    json: &'a Value,
+    view: LeaderWorkerSet<'a>,
+    namespace: &'a str,
+    role: Option<Role<'a>>,
+}
+
+struct Role<'a> {
+    /// The name of the DisaggregatedSet.
+    parent: &'a str,
+    name: &'a str,
+    position: usize,
+}
+
+impl FirstGroup<'_> {
+    fn blueprint(&self) -> Blueprint<'_> {
+        let blueprint = Blueprint::of(&self.view, self.namespace);
+        match &self.role {
+            Some(role) => blueprint.into_role(role.parent, 0, role.name, role.position),
+            None => blueprint,
+        }
+    }
+}
+
+impl PlannedGroup for FirstGroup<'_> {
+    fn title(&self) -> String {
+        let set = self.blueprint();
+        let mut title = format!("{} of {}", count(set.replicas(), "group"), count(set.size(), "pod"));
+        if let Some(role) = &self.role {
+            title = format!("role {}: {title}", role.name);
+        }
+        if let Some(subgroups) = set.layout().and_then(|layout| layout.subgroups) {
+            title = format!("{title}, in subgroups of {}", subgroups.width);
+        }
+        title
+    }
+
+    fn layout(&self) -> Option<Layout> {
+        self.blueprint().layout()
+    }
+
+    fn size_field(&self) -> String {
+        self.blueprint().field(set::SIZE)
+    }
+
+    fn pod(&self, index: u32) -> Option<Value> {
+        let pod = self.blueprint().pod(0, index)?;
+        let meta = pod.meta();
+        // The view holds only the fields that Rollcall reads, so the rest comes from the template's JSON.
+        let template = &self.json["spec"]["leaderWorkerTemplate"][pod.template_field];
+        let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
+        spec.insert("hostname".to_owned(), meta.name.into());
+        spec.insert("subdomain".to_owned(), meta.subdomain.into());
+        Some(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {
+                "name": meta.name,
+                "namespace": meta.namespace,
+                "labels": with_tags(&template["metadata"]["labels"], meta.labels),
+                "annotations": with_tags(&template["metadata"]["annotations"], meta.annotations),
+            },
+            "spec": spec,
+        }))
+    }
+
+    fn slots(&self, index: u32) -> u32 {
+        self.blueprint().template(index).map_or(1, |template| template.pod.slots())
+    }
+}
+
+fn with_tags(map: &Value, tags: &Tags<'_>) -> Map<String, Value> {
+    let mut all = map.as_object().cloned().unwrap_or_default();
+    all.extend(tags.iter().map(|(key, value)| (key.to_owned(), value.into())));
+    all
+}

@@ -1,0 +1,173 @@
+//! The rules that upstream lacks: for a set that it would store, and that would then hang.
+
+use super::{
+    blueprint::{Blueprint, PlannedPod, SIZE, SUBGROUP_SIZE},
+    rollout::highest_group_index,
+};
+use crate::{
+    findings::{Fault, Findings},
+    group::{self, Framework, Layout, Options, Ranks},
+    names::{self, STATEFUL_SET_LENGTH},
+    settings::Settings,
+    tags,
+    text::Text,
+    workload::lws::{keys, member, stamp},
+};
+
+pub fn check(set: &Blueprint<'_>, settings: &Settings, findings: &mut Findings) {
+    check_name_length(set, findings);
+    check_annotations(set, findings);
+    check_required_fields(set, findings);
+
+    let Some(layout) = set.layout() else { return };
+    // The first and the last subgroup have the longest host lists, and the last group the longest names.
+    for index in [0, layout.last_index().min(1), layout.last_index()] {
+        if let Some(pod) = set.pod(highest_group_index(set), index) {
+            check_pod(set, &pod, settings, findings);
+        }
+    }
+    if layout.last_index() > 0 {
+        check_templates_together(set, findings);
+        check_slices(set, layout, findings);
+    }
+}
+
+fn check_name_length(set: &Blueprint<'_>, findings: &mut Findings) {
+    let longest = match set.size() {
+        2.. => member::leader_name(&set.name, &highest_group_index(set).to_string()),
+        _ => set.name.clone(),
+    };
+    if longest.len() > STATEFUL_SET_LENGTH {
+        let problem = format_args!(
+            "is too long by {}: StatefulSet {longest} could create no pod, since that takes a name of at most \
+             {STATEFUL_SET_LENGTH} characters. Shorten the name",
+            longest.len() - STATEFUL_SET_LENGTH
+        );
+        findings.invalid(&set.name_field, set.given_name, problem);
+    }
+}
+
+fn check_annotations(set: &Blueprint<'_>, findings: &mut Findings) {
+    for (key, value) in set.annotations.iter() {
+        let field = set.field(tags::annotation(key));
+        if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
+            names::check_topology_key(field, value, findings);
+        } else if key.starts_with(group::keys::PREFIX) {
+            findings.warn(format_args!("{field} has no effect on a set: move it to the pod templates"));
+        }
+    }
+}
+
+fn check_required_fields(set: &Blueprint<'_>, findings: &mut Findings) {
+    if let Some(policy) = set.subgroup_policy() {
+        match policy.sub_group_size {
+            None => findings.fault(set.field(SUBGROUP_SIZE), "is missing: set it, or remove subGroupPolicy"),
+            Some(width @ ..1) => findings.invalid(set.field(SUBGROUP_SIZE), width, "must be 1 or more"),
+            Some(_) => {}
+        }
+    }
+    if set.template(1).is_none() {
+        let field = set.field("spec.leaderWorkerTemplate.workerTemplate");
+        findings.fault(field, "is missing: give the workers' pod template");
+    }
+}
+
+/// Admits the pod as the webhook would, and blames the fields of the set from which its own come.
+fn check_pod(set: &Blueprint<'_>, pod: &PlannedPod<'_>, settings: &Settings, findings: &mut Findings) {
+    let mut of_pod = Findings::default();
+    stamp::admit(pod.meta(), pod.spec, settings, &mut of_pod);
+    for fault in of_pod.faults {
+        let fault = Fault { field: source_of(&fault.field, set, pod), ..fault };
+        if !findings.faults.iter().any(|known| known.same_cause(&fault)) {
+            findings.add(fault);
+        }
+    }
+    for warning in of_pod.warnings {
+        findings.warn(format_args!("{}: {warning}", set.field(pod.template_field)));
+    }
+}
+
+/// The field of the set from which a pod's `field` comes.
+fn source_of(field: &str, set: &Blueprint<'_>, pod: &PlannedPod<'_>) -> String {
+    let is_annotation = |key: &str| field == tags::annotation(key).to_string();
+    if is_annotation(keys::SIZE) {
+        set.field(SIZE)
+    } else if keys::EXCLUSIVE_TOPOLOGIES.iter().any(|key| is_annotation(key) && set.annotations.has(key)) {
+        set.field(field)
+    } else {
+        set.field(format_args!("spec.leaderWorkerTemplate.{}.{field}", pod.template_field))
+    }
+}
+
+fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
+    let (Some(leader), Some(worker)) = (set.template(0), set.template(1)) else { return };
+    // Faults in these annotations were reported with the pods.
+    let leader = Options::of(leader.pod.annotations());
+    let worker = Options::of(worker.pod.annotations());
+
+    let startup_policy = set.spec.map_or("", |spec| Text::or_empty(&spec.startup_policy));
+    if leader.uses(Framework::Mpi) && startup_policy == "LeaderReady" {
+        let problem = "cannot be combined with mpi, since the leader waits for its workers: use LeaderCreated";
+        findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
+    }
+
+    let share_a_slice = set.wants_tpus(0) && set.wants_tpus(1) && !set.leader_excluded();
+    for key in disagreements(&leader, &worker, share_a_slice) {
+        let templates = set.field("leaderTemplate and workerTemplate");
+        findings.warn(format_args!("{templates} disagree on {key}: give both the same value"));
+    }
+}
+
+/// The annotations in which the two templates differ, where that would break the group.
+fn disagreements(leader: &Options<'_>, worker: &Options<'_>, share_a_slice: bool) -> Vec<&'static str> {
+    let differ_on = |framework: Framework| leader.uses(framework) != worker.uses(framework);
+    let leader_reads_ranks = leader.uses(Framework::Torch) || leader.uses(Framework::Jax);
+    let leader_has_rank = worker.ranks == Ranks::All || (leader_reads_ranks && leader.ranks == Ranks::All);
+    let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
+
+    let mut annotations = Vec::new();
+    if (leader_has_rank && (differ_on(Framework::Torch) || differ_on(Framework::Jax)))
+        || (share_a_slice && differ_on(Framework::Multislice))
+        || (worker.uses(Framework::Mpi) && !leader.uses(Framework::Mpi))
+    {
+        annotations.push(group::keys::FRAMEWORKS);
+    }
+    if leader.ranks != worker.ranks && (leader_reads_ranks || hostfile_has_wrong_ranks) {
+        annotations.push(group::keys::RANKS);
+    }
+    if leader.slots != worker.slots && leader.uses(Framework::Torch) && leader_has_rank {
+        annotations.push(group::keys::SLOTS);
+    }
+    if leader.colocate_topology != worker.colocate_topology {
+        annotations.push(group::keys::COLOCATE_TOPOLOGY);
+    }
+    if leader.files != worker.files && worker.files.is_some() {
+        annotations.push(group::keys::FILES);
+    }
+    annotations
+}
+
+/// Warns of a TPU slice that lists hosts with no TPUs, or that is not as large as the others.
+fn check_slices(set: &Blueprint<'_>, layout: Layout, findings: &mut Findings) {
+    let leader_has_tpus = set.wants_tpus(0);
+    if !set.wants_tpus(1) {
+        if leader_has_tpus && layout.slice(0, true).len() > 1 {
+            findings.warn(format_args!(
+                "{} wants TPUs and workerTemplate does not, so the leader's slice lists hosts that have none: use \
+                 subGroupPolicyType LeaderExcluded",
+                set.field("leaderTemplate")
+            ));
+        }
+        return;
+    }
+    let Some(subgroups) = layout.subgroups else { return };
+    let hosts = layout.slice(layout.first_tpu_host(leader_has_tpus), leader_has_tpus).len();
+    if hosts != subgroups.width.get() as usize {
+        findings.warn(format_args!(
+            "{} is {}, but the first TPU slice has {hosts} hosts: choose a size that fills each subgroup with pods \
+             that have TPUs",
+            set.field(SUBGROUP_SIZE),
+            subgroups.width
+        ));
+    }
+}
