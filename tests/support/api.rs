@@ -145,7 +145,7 @@ pub struct Namespace {
 impl Namespace {
     pub fn path(&self, kind: &str, name: &str) -> String {
         let group = match kind {
-            "StatefulSet" | "Deployment" => "apis/apps/v1",
+            "StatefulSet" | "ControllerRevision" | "Deployment" | "ReplicaSet" => "apis/apps/v1",
             "Job" => "apis/batch/v1",
             "Lease" => "apis/coordination.k8s.io/v1",
             "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",

@@ -2,8 +2,8 @@ use super::{
     Api, Certs, Process, Rollcall,
     api::{ADMIN_TOKEN, PROGRAMS},
     eventually,
-    jobs::AGENT_IMAGE,
-    list, load, merged, objects, process, text,
+    jobs::{AGENT_IMAGE, CONTROLLERS},
+    list, load, merged, objects, process, stored, text, webhook,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -39,62 +39,48 @@ impl ControlPlane {
         &SHARED
     }
 
+    /// An empty control plane, for a test that disturbs it or needs the whole cluster.
     pub fn start() -> Self {
-        let state = Certs::new();
-        let command = |program: &str, args: &str| {
-            let mut command = Command::new(PROGRAMS.join(program));
-            command.current_dir(state.dir()).args(args.split_whitespace());
-            command
-        };
-        let token = BASE64_STANDARD.encode(&fs::read(state.file("ca.key")).unwrap()[76..124]);
-        fs::write(state.file(ADMIN_TOKEN), &token).unwrap();
-        fs::write(state.file("tokens.csv"), format!("{token},admin,admin,system:masters\n")).unwrap();
-        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-        "rules": [
-            {"level": "RequestResponse", "userGroups": ["system:serviceaccounts"], "verbs": ["patch"],
-                "resources": [{"group": "rbac.authorization.k8s.io", "resources": ["roles"]}]},
-            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
-        ]});
-        fs::write(state.file("audit.json"), audit.to_string()).unwrap();
+        Self::start_from(&[])
+    }
 
-        let [store, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        let etcd = format!(
-            "--listen-client-urls {store} --advertise-client-urls {store} --listen-peer-urls {peer} --unsafe-no-fsync"
-        );
-        let mut others = vec![Process::start(&mut command("etcd", &etcd))];
-        let port = free_port();
-        let api_server_command = command(
-            "kube-apiserver",
-            &format!(
-                "--etcd-servers {store} --bind-address 127.0.0.1 --secure-port {port} --advertise-address 127.0.0.1 \
-             --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 \
-             --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
-             --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
-             --service-account-issuer https://kubernetes.default.svc --authorization-mode RBAC \
-             --enable-admission-plugins OwnerReferencesPermissionEnforcement \
-             --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 2000"
-            ),
-        );
-        let api = Api::new(format!("https://127.0.0.1:{port}"), state.dir());
-        let client = format!(
-            "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 1000 --kube-api-burst 2000",
-            api.admin_kubeconfig().display()
-        );
-        // Without that controller, Nodes made by hand stay as they are.
-        let mut manager =
-            command("kube-controller-manager", &format!("{client} --controllers *,-node-lifecycle-controller"));
-        let mut scheduler = command("kube-scheduler", &client);
+    /// A control plane that holds these objects, UIDs and status included, before any controller can act on them.
+    pub fn start_from(objects: &[Value]) -> Self {
+        let state = Certs::new();
+        write_admin_token(&state);
+        fs::write(state.file("audit.json"), audit_policy().to_string()).unwrap();
+
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
+        let etcd = Process::start(&mut etcd_command(&state, &etcd_url));
+        stored::restore(&webhook::client(&state.file("ca.crt")), &etcd_url, objects);
 
         // It has no cluster and reconciles nothing: naming the controllers only spares the warning that they are off.
-        let webhook =
-            Rollcall::start(&["--agent-image", AGENT_IMAGE, "--controllers=mpijob,group,spark-history,pipeline"]);
-        let mut plane = Self { api, webhook, api_server: None, api_server_command, others: Vec::new(), state };
+        let webhook = Rollcall::start(&["--agent-image", AGENT_IMAGE, "--controllers", &CONTROLLERS.join(",")]);
+        let port = free_port();
+        let mut plane = Self {
+            api: Api::new(format!("https://127.0.0.1:{port}"), state.dir()),
+            webhook,
+            api_server: None,
+            api_server_command: api_server_command(&state, &etcd_url, port),
+            others: vec![etcd],
+            state,
+        };
         plane.start_api_server();
         // Before the controller manager, whose garbage collector looks for new kinds only every 30 s.
         plane.install();
-        others.extend([Process::start(&mut manager), Process::start(&mut scheduler)]);
-        plane.others = others;
+        plane.start_controller_manager_and_scheduler();
         plane
+    }
+
+    fn start_controller_manager_and_scheduler(&mut self) {
+        let client = format!(
+            "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 1000 --kube-api-burst 2000",
+            self.api.admin_kubeconfig().display()
+        );
+        // Without that controller, Nodes made by hand stay as they are.
+        let manager = format!("{client} --controllers *,-node-lifecycle-controller");
+        self.others.push(Process::start(&mut command(&self.state, "kube-controller-manager", &manager)));
+        self.others.push(Process::start(&mut command(&self.state, "kube-scheduler", &client)));
     }
 
     /// Lets anything else on this machine run first, as if the control plane had machines of its own.
@@ -146,4 +132,52 @@ impl ControlPlane {
             try_set(&merged(set.clone(), json!({"spec": {"replicas": -1}}))).err().ok_or("not yet")
         });
     }
+}
+
+/// One of the control plane's programs, to be run in the folder `state`.
+fn command(state: &Certs, program: &str, args: &str) -> Command {
+    let mut command = Command::new(PROGRAMS.join(program));
+    command.current_dir(state.dir()).args(args.split_whitespace());
+    command
+}
+
+fn etcd_command(state: &Certs, url: &str) -> Command {
+    let peer = format!("http://127.0.0.1:{}", free_port());
+    let args =
+        format!("--listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} --unsafe-no-fsync");
+    command(state, "etcd", &args)
+}
+
+fn api_server_command(state: &Certs, etcd_url: &str, port: u16) -> Command {
+    let args = format!(
+        "--etcd-servers {etcd_url} --bind-address 127.0.0.1 --secure-port {port} --advertise-address 127.0.0.1 \
+         --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/16 \
+         --tls-cert-file tls.crt --tls-private-key-file tls.key --token-auth-file tokens.csv \
+         --service-account-key-file tls.crt --service-account-signing-key-file tls.key \
+         --service-account-issuer https://kubernetes.default.svc --authorization-mode RBAC \
+         --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+         --audit-policy-file audit.json --audit-log-path audit.log --audit-log-maxsize 2000"
+    );
+    command(state, "kube-apiserver", &args)
+}
+
+/// The token is cut from the middle of the throwaway CA's key, which is random and at hand.
+fn write_admin_token(state: &Certs) {
+    let token = BASE64_STANDARD.encode(&fs::read(state.file("ca.key")).unwrap()[76..124]);
+    fs::write(state.file(ADMIN_TOKEN), &token).unwrap();
+    fs::write(state.file("tokens.csv"), format!("{token},admin,admin,system:masters\n")).unwrap();
+}
+
+/// Logs every request of a ServiceAccount, and with each write of a Role also what the Role became.
+fn audit_policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+        "rules": [
+            {
+                "level": "RequestResponse", "userGroups": ["system:serviceaccounts"], "verbs": ["patch"],
+                "resources": [{"group": "rbac.authorization.k8s.io", "resources": ["roles"]}],
+            },
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+        ],
+    })
 }

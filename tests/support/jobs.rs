@@ -1,11 +1,15 @@
-//! Running the controllers under their own RBAC, and playing the kubelet for them.
+//! Running the controllers under their own RBAC, and asking what they have done.
 
 use super::{objects::*, *};
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 pub const MANAGED: &str = "app.kubernetes.io/managed-by%3Drollcall";
 pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
+/// Every controller's name, which is also that of its folder in `manifests/components`.
+pub const CONTROLLERS: [&str; 4] = ["mpijob", "group", "spark-history", "pipeline"];
+/// The account that the manifests install, as the API server names it.
+pub const ROLLCALL_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 
 pub fn mpijob(name: &str, workers: u32) -> Value {
     json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "MPIJob", "metadata": {"name": name},
@@ -29,9 +33,33 @@ pub fn uid(object: &Value) -> &str {
 }
 
 pub fn serve_with(kubeconfig: &Path, args: &[&str]) -> Rollcall {
+    serve_with_agent(kubeconfig, AGENT_IMAGE, args)
+}
+
+fn serve_with_agent(kubeconfig: &Path, agent_image: &str, args: &[&str]) -> Rollcall {
     let mut command = rollcall();
-    command.args(["serve", "--agent-image", AGENT_IMAGE, "--shutdown-delay", "0"]).args(args);
+    command.args(["serve", "--agent-image", agent_image, "--shutdown-delay", "0"]).args(args);
     Rollcall::from(command.env("KUBECONFIG", kubeconfig), Certs::new())
+}
+
+impl Api {
+    /// Gives [`ROLLCALL_USER`] a controller's rights in the whole cluster, with the binding from its manifests.
+    pub fn authorize_everywhere(&self, controller: &str) {
+        for object in load(&format!("manifests/components/{controller}/rbac.yaml")) {
+            if object["kind"] == "ClusterRoleBinding" {
+                self.cluster().create(&object);
+            }
+        }
+    }
+
+    /// Starts every controller for the whole cluster, as an installation does. Not for the shared control plane.
+    pub fn all_controllers(&self, agent_image: &str) -> Rollcall {
+        for controller in CONTROLLERS {
+            self.authorize_everywhere(controller);
+        }
+        let kubeconfig = self.within("rollcall-system").kubeconfig(&self.url);
+        serve_with_agent(&kubeconfig, agent_image, &["--controllers", &CONTROLLERS.join(",")])
+    }
 }
 
 impl Namespace {
@@ -63,24 +91,6 @@ impl Namespace {
         server
     }
 
-    pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
-        let status = json!({
-            "phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}],
-            "conditions": [{"type": "Ready", "status": "True"}],
-        });
-        self.try_patch("Pod", &format!("{pod}/status"), json!({"status": status}))
-    }
-
-    /// Says of a pod what a kubelet would, once the pod exists.
-    #[track_caller]
-    pub fn run_pod(&self, pod: &str, ip: &str) {
-        eventually(pod, || self.try_run_pod(pod, ip));
-    }
-
-    pub fn run_workers(&self, job: &str, count: u32) {
-        (0..count).for_each(|index| self.run_pod(&format!("{job}-worker-{index}"), &format!("10.0.0.{}", index + 1)));
-    }
-
     #[track_caller]
     pub fn launcher_pod(&self, job: &str) -> Value {
         let selector = format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher");
@@ -95,10 +105,6 @@ impl Namespace {
         self.run_workers(name(job), job["spec"]["numWorkers"].as_u64().unwrap() as u32);
         self.run_pod(name(&self.launcher_pod(name(job))), "10.0.1.1");
         self.wait_state("MPIJob", name(job), "Running");
-    }
-
-    pub fn end_launcher(&self, job: &str, phase: &str) {
-        self.patch("Pod", &format!("{}/status", name(&self.launcher_pod(job))), json!({"status": {"phase": phase}}));
     }
 
     #[track_caller]
@@ -136,11 +142,23 @@ impl Namespace {
     #[track_caller]
     pub fn wait_grant(&self, account: &str, expected: &[&str]) {
         let reachable = || {
-            let mut pods = [self.names("Pod", ""), vec![String::new(), "absent".to_owned()]].concat();
+            let mut pods = self.names_to_probe();
             pods.retain(|pod| ["get", "create"].iter().any(|verb| self.allows(account, verb, "pods/exec", pod)));
-            pods
+            Vec::from_iter(pods)
         };
         until_eq(reachable, expected);
+    }
+
+    /// Every pod, every name that a Role mentions even if no such pod exists, a name that nothing mentions, and the
+    /// empty name, which stands for all pods.
+    fn names_to_probe(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::from([String::new(), "absent".to_owned()]);
+        names.extend(self.names("Pod", ""));
+        for role in self.list("Role", "") {
+            let mentioned = list(&role["rules"]).iter().flat_map(|rule| list(&rule["resourceNames"]));
+            names.extend(mentioned.map(|name| text(name).to_owned()));
+        }
+        names
     }
 
     /// How often Rollcall has patched a pod here.

@@ -6,15 +6,18 @@
 mod api;
 mod control_plane;
 pub mod jobs;
+mod kubelet;
 pub mod objects;
 mod process;
 mod relay;
+mod stored;
 mod webhook;
 
 pub use api::{Api, Namespace, Output};
 pub use control_plane::ControlPlane;
 pub use process::Process;
 pub use relay::Relay;
+pub use stored::PIPELINE_NAMESPACE;
 pub use webhook::{Answer, Certs, Rollcall, review};
 
 use serde_json::Value;
@@ -68,16 +71,21 @@ pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
     list(&container["env"]).iter().rev().find(|entry| entry["name"] == variable).map(|entry| text(&entry["value"]))
 }
 
-/// Polls until `attempt` succeeds. The limit, TEST_PATIENCE seconds, only ends a test that has failed.
+/// How long any wait may last: TEST_PATIENCE seconds, by default 180. It only ends a test that has failed.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
+}
+
+/// Polls until `attempt` succeeds, and fails with its last error when [`patience`] runs out.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let limit = std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap());
+    let limit = patience();
     let start = Instant::now();
     loop {
         match attempt() {
             Ok(found) => return found,
             Err(last) => {
-                assert!(start.elapsed() < Duration::from_secs(limit), "gave up waiting for {what}; last saw: {last:#?}")
+                assert!(start.elapsed() < limit, "gave up waiting for {what}; last saw: {last:#?}")
             }
         }
         std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(250)));
@@ -96,6 +104,23 @@ pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, test: impl Fn(&T
 #[track_caller]
 pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(look: impl FnMut() -> T, expected: U) {
     until(&format!("{expected:?}"), look, |seen| *seen == expected);
+}
+
+/// Waits until what `look` returns has stayed the same for `period`, and returns it.
+#[track_caller]
+pub fn until_steady<T: Debug + PartialEq>(what: &str, period: Duration, mut look: impl FnMut() -> T) -> T {
+    let mut last = look();
+    let mut since = Instant::now();
+    let unchanged_for = || {
+        let seen = look();
+        if seen != last {
+            last = seen;
+            since = Instant::now();
+        }
+        since.elapsed()
+    };
+    until(what, unchanged_for, |unchanged_for| *unchanged_for > period);
+    last
 }
 
 #[track_caller]

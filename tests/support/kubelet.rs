@@ -1,0 +1,85 @@
+//! Playing the kubelet: the test control plane has no node, so tests report their pods' status themselves.
+
+use super::{Namespace, eventually, list, name};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+impl Namespace {
+    /// Reports a pod as running and ready. What was running already keeps its start time.
+    pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
+        let pod = self.api.fetch(&self.path("Pod", pod))?;
+        let status = json!({
+            "phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}],
+            "conditions": [{"type": "Ready", "status": "True"}],
+        });
+        self.report(&pod, status, |started_at| json!({"running": {"startedAt": started_at}}))
+    }
+
+    /// Waits for a pod to exist, and reports it as running and ready.
+    #[track_caller]
+    pub fn run_pod(&self, pod: &str, ip: &str) {
+        eventually(pod, || self.try_run_pod(pod, ip));
+    }
+
+    /// Runs an MPIJob's first `count` workers, at 10.0.0.1 and up.
+    pub fn run_workers(&self, job: &str, count: u32) {
+        for index in 0..count {
+            self.run_pod(&format!("{job}-worker-{index}"), &format!("10.0.0.{}", index + 1));
+        }
+    }
+
+    /// Waits for an MPIJob's launcher, and reports that it has ended in `phase`: `Succeeded` or `Failed`.
+    pub fn end_launcher(&self, job: &str, phase: &str) {
+        let exit_code = match phase {
+            "Succeeded" => 0,
+            "Failed" => 1,
+            _ => panic!("a pod does not end in the phase {phase}"),
+        };
+        let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]});
+        self.report(&self.launcher_pod(job), status, |started_at| terminated(exit_code, started_at)).unwrap();
+    }
+
+    /// Writes `status` with an entry for each container. `state` turns a container's start time into its state.
+    fn report(&self, pod: &Value, mut status: Value, state: impl Fn(&str) -> Value) -> Result<Value, String> {
+        // The containers start together with their pod.
+        let started_at = pod["status"]["startTime"].as_str().map_or_else(now, str::to_owned);
+        let of_container = |container: &Value| container_status(container, state(&started_at));
+        let of_init_container = |container: &Value| {
+            let is_sidecar = container["restartPolicy"] == "Always";
+            if is_sidecar { of_container(container) } else { completed_init_container(container, &started_at) }
+        };
+        status["containerStatuses"] = list(&pod["spec"]["containers"]).iter().map(of_container).collect();
+        status["initContainerStatuses"] = list(&pod["spec"]["initContainers"]).iter().map(of_init_container).collect();
+        status["startTime"] = started_at.into();
+
+        // With the UID, so that a successor of the same name does not get this pod's status.
+        let patch = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
+        self.try_patch("Pod", &format!("{}/status", name(pod)), patch)
+    }
+}
+
+fn now() -> String {
+    format!("{:.0}", Timestamp::now())
+}
+
+/// The state of a container that has ended just now.
+fn terminated(exit_code: i32, started_at: &str) -> Value {
+    let reason = if exit_code == 0 { "Completed" } else { "Error" };
+    json!({"terminated": {"exitCode": exit_code, "reason": reason, "startedAt": started_at, "finishedAt": now()}})
+}
+
+fn container_status(container: &Value, state: Value) -> Value {
+    let is_running = state["running"].is_object();
+    json!({
+        "name": container["name"], "image": container["image"], "imageID": "",
+        "restartCount": 0, "started": is_running, "ready": is_running, "state": state,
+    })
+}
+
+/// An init container that is no sidecar has ended before its pod runs, and from then on counts as ready.
+fn completed_init_container(container: &Value, started_at: &str) -> Value {
+    let mut status = container_status(container, terminated(0, started_at));
+    status["state"]["terminated"]["finishedAt"] = started_at.into();
+    status["ready"] = true.into();
+    status
+}
