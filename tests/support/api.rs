@@ -1,3 +1,5 @@
+//! Talking to a cluster's API server as its administrator, over HTTP or through kubectl.
+
 use super::{eventually, list, name, text, until, webhook::client};
 use serde_json::{Value, json};
 use std::{
@@ -14,6 +16,7 @@ pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     found.success().trim().into()
 });
 
+/// How a program ended, and what it printed.
 #[derive(Debug)]
 pub struct Output {
     pub code: Option<i32>,
@@ -21,16 +24,26 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+}
+
 impl Output {
+    /// Runs a program to its end.
     pub fn of(command: &mut Command, stdin: impl AsRef<[u8]>) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // A program may end without reading its input.
         let _ = child.stdin.take().unwrap().write_all(stdin.as_ref());
-        let output = child.wait_with_output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code(), stdout, stderr }
+        child.wait_with_output().unwrap().into()
     }
 
+    /// The standard output of a program that must have succeeded.
     #[track_caller]
     pub fn success(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
@@ -47,6 +60,7 @@ pub struct Api {
     http: ureq::Agent,
 }
 
+/// The name of the file with the administrator's token.
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 impl Api {
@@ -60,10 +74,12 @@ impl Api {
         fs::read_to_string(self.dir.join(ADMIN_TOKEN)).unwrap().trim().to_owned()
     }
 
+    /// Writes a kubeconfig for the administrator.
     pub fn admin_kubeconfig(&self) -> PathBuf {
         self.kubeconfig(&self.url, &self.token(), "default")
     }
 
+    /// Writes a kubeconfig. `url` is that of the API server, or of a relay to it.
     pub fn kubeconfig(&self, url: &str, token: &str, namespace: &str) -> PathBuf {
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "test",
@@ -76,6 +92,7 @@ impl Api {
         path
     }
 
+    /// Runs kubectl as the administrator, in the repository's folder.
     pub fn kubectl(&self, args: &[&str], stdin: &str) -> Output {
         let mut command = Command::new(PROGRAMS.join("kubectl"));
         command.env("KUBECONFIG", self.admin_kubeconfig()).env("KUBECACHEDIR", self.dir.join("cache"));
@@ -94,9 +111,11 @@ impl Api {
     }
 
     fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
-        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request =
-            request.header("Authorization", format!("Bearer {}", self.token())).header("Content-Type", content_type);
+        let request = ureq::http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url))
+            .header("Authorization", format!("Bearer {}", self.token()))
+            .header("Content-Type", content_type);
         let response = if body.is_null() {
             self.http.run(request.body(()).unwrap())
         } else {
@@ -109,6 +128,7 @@ impl Api {
         if response.status().is_success() { Ok(body) } else { Err(format!("{}: {body}", response.status().as_u16())) }
     }
 
+    /// A GET, with the result of [`Self::request`].
     pub fn fetch(&self, path: &str) -> Result<Value, String> {
         self.request("GET", path, "application/json", &Value::Null)
     }
@@ -124,6 +144,7 @@ impl Api {
         self.within("")
     }
 
+    /// A namespace that something else makes, or has made.
     pub fn within(&self, name: &str) -> Namespace {
         Namespace { api: self.clone(), name: name.to_owned() }
     }
@@ -137,12 +158,14 @@ impl Api {
     }
 }
 
+/// The objects of one namespace, by kind and name. A method panics at a refusal, unless its name starts with `try_`.
 pub struct Namespace {
     pub api: Api,
     pub name: String,
 }
 
 impl Namespace {
+    /// An object's path in the API, or with an empty `name` that of its collection.
     pub fn path(&self, kind: &str, name: &str) -> String {
         let group = match kind {
             "StatefulSet" | "ControllerRevision" | "Deployment" | "ReplicaSet" => "apis/apps/v1",
@@ -179,6 +202,7 @@ impl Namespace {
         self.try_patch(kind, name, patch).unwrap()
     }
 
+    /// Returns at once, and leaves the object's dependents to the garbage collector.
     pub fn try_delete(&self, kind: &str, name: &str) -> Result<Value, String> {
         self.api.request(
             "DELETE",
@@ -196,30 +220,36 @@ impl Namespace {
     /// `Null` when there is no such object.
     #[track_caller]
     pub fn get(&self, kind: &str, name: &str) -> Value {
-        self.api
-            .fetch(&self.path(kind, name))
-            .or_else(|error| if error.starts_with("404") { Ok(Value::Null) } else { Err(error) })
-            .unwrap()
+        match self.api.fetch(&self.path(kind, name)) {
+            Err(error) if error.starts_with("404") => Value::Null,
+            reply => reply.unwrap(),
+        }
     }
 
+    /// `selector` is a label selector as written in a URL, with `%3D` for `=`. An empty one selects everything.
     pub fn list(&self, kind: &str, selector: &str) -> Vec<Value> {
-        list(&self.api.fetch(&format!("{}?labelSelector={selector}", self.path(kind, ""))).unwrap()["items"]).to_vec()
+        let reply = self.api.fetch(&format!("{}?labelSelector={selector}", self.path(kind, ""))).unwrap();
+        list(&reply["items"]).to_vec()
     }
 
+    /// The names of what [`Self::list`] returns.
     pub fn names(&self, kind: &str, selector: &str) -> Vec<String> {
         self.list(kind, selector).iter().map(|object| name(object).to_owned()).collect()
     }
 
+    /// Waits until the object exists, and returns it.
     #[track_caller]
     pub fn wait(&self, kind: &str, name: &str) -> Value {
         self.wait_for(kind, name, |_| true)
     }
 
+    /// Waits until the object exists and passes `test`, and returns it.
     #[track_caller]
     pub fn wait_for(&self, kind: &str, name: &str, test: impl Fn(&Value) -> bool) -> Value {
         until(&format!("{kind} {name}"), || self.get(kind, name), |object| !object.is_null() && test(object))
     }
 
+    /// Waits until there is no such object.
     #[track_caller]
     pub fn wait_gone(&self, kind: &str, name: &str) {
         until(&format!("{kind} {name} to go"), || self.get(kind, name), Value::is_null);

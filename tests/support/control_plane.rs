@@ -1,3 +1,5 @@
+//! A real Kubernetes control plane with no node, started from the programs that `scripts/control-plane` finds.
+
 use super::{
     Api, Certs, Process, Rollcall,
     api::{ADMIN_TOKEN, PROGRAMS},
@@ -9,17 +11,34 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::{fs, net::TcpListener, process::Command, sync::LazyLock};
 
+/// What is installed in every control plane.
+const MANIFESTS: &[&str] = &[
+    "manifests/base/namespace.yaml",
+    "manifests/base/webhooks.yaml",
+    "manifests/components/mpijob/crd.yaml",
+    "manifests/components/mpijob/rbac.yaml",
+    "manifests/components/group/rbac.yaml",
+    "manifests/components/spark-history/crd.yaml",
+    "manifests/components/spark-history/rbac.yaml",
+    "manifests/components/pipeline/crd.yaml",
+    "manifests/components/pipeline/rbac.yaml",
+    "manifests/components/pipeline/fence.yaml",
+    "tests/fixtures/upstream-crds.yaml",
+];
+
 /// etcd, the API server, the controller manager and the scheduler on loopback, with Rollcall as their webhook.
 pub struct ControlPlane {
     pub api: Api,
     pub webhook: Rollcall,
     api_server: Option<Process>,
     api_server_command: Command,
+    /// etcd, the controller manager and the scheduler.
     others: Vec<Process>,
+    /// The folder in which they all run, with their certificates, data and audit log.
     state: Certs,
 }
 
-/// Below the range from which the kernel hands out ports, so that no client takes it before its server does.
+/// A port below the range from which the kernel hands them out, so that no client takes it before its server does.
 fn free_port() -> u16 {
     use std::hash::{BuildHasher, RandomState};
     let ports = std::iter::repeat_with(|| 12_000 + (RandomState::new().hash_one(0) % 20_000) as u16);
@@ -27,10 +46,11 @@ fn free_port() -> u16 {
 }
 
 impl ControlPlane {
-    /// For tests that keep to a namespace of their own.
+    /// One control plane for all the tests that keep to a namespace of their own.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<ControlPlane> = LazyLock::new(|| {
             let plane = ControlPlane::start();
+            // A static is never dropped. The pause lets the processes be killed first.
             for dir in [plane.state.dir(), plane.webhook.certs.dir()] {
                 std::mem::forget(process::at_exit("sleep 1; rm -r \"$0\"", dir));
             }
@@ -86,18 +106,18 @@ impl ControlPlane {
     /// Lets anything else on this machine run first, as if the control plane had machines of its own.
     pub fn step_back(&self) {
         for process in self.others.iter().chain(&self.api_server) {
-            super::Output::of(
-                Command::new("chrt").args(["--all-tasks", "--idle", "--pid", "0", &process.id().to_string()]),
-                "",
-            )
-            .success();
+            let mut chrt = Command::new("chrt");
+            chrt.args(["--all-tasks", "--idle", "--pid", "0", &process.id().to_string()]);
+            super::Output::of(&mut chrt, "").success();
         }
     }
 
+    /// Kills the API server. etcd keeps its objects.
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
     }
 
+    /// Starts the API server, always on the same port, and waits until it is ready.
     pub fn start_api_server(&mut self) {
         let process = self.api_server.insert(Process::start(&mut self.api_server_command));
         eventually("the API server", || {
@@ -108,10 +128,7 @@ impl ControlPlane {
     /// Applies the project's own manifests, with the webhooks pointed at the process beside the API server.
     fn install(&self) {
         let ca = BASE64_STANDARD.encode(fs::read(self.webhook.certs.file("ca.crt")).unwrap());
-        let files = "base/namespace base/webhooks components/mpijob/crd components/mpijob/rbac components/group/rbac \
-            components/spark-history/crd components/spark-history/rbac components/pipeline/crd \
-            components/pipeline/rbac components/pipeline/fence ../tests/fixtures/upstream-crds";
-        let mut objects: Vec<_> = files.split(' ').flat_map(|file| load(&format!("manifests/{file}.yaml"))).collect();
+        let mut objects: Vec<_> = MANIFESTS.iter().flat_map(|file| load(file)).collect();
         // Each test binds just the role that it needs, so that one cannot make up for what another lacks.
         objects.retain(|object| object["kind"] != "ClusterRoleBinding");
         for webhook in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten() {
@@ -121,7 +138,11 @@ impl ControlPlane {
         let all = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         self.api.kubectl(&["apply", "--server-side", "--filename", "-"], &all.to_string()).success();
 
-        // The API server takes up the two configurations one by one.
+        self.wait_for_webhooks();
+    }
+
+    /// The API server takes up the mutating and the validating configuration one by one.
+    fn wait_for_webhooks(&self) {
         let path = format!("{}?dryRun=All", self.api.within("default").path("LeaderWorkerSet", ""));
         let try_set = |set: &Value| self.api.request("POST", &path, "application/json", set);
         let set = objects::set("probe", 1);

@@ -4,19 +4,23 @@ use super::{objects::*, *};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, path::PathBuf};
 
+/// The label selector for what Rollcall has made.
 pub const MANAGED: &str = "app.kubernetes.io/managed-by%3Drollcall";
+/// The image of a launcher's init container. Only the end-to-end tests run it.
 pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
 /// Every controller's name, which is also that of its folder in `manifests/components`.
 pub const CONTROLLERS: [&str; 4] = ["mpijob", "group", "spark-history", "pipeline"];
 /// The account that the manifests install, as the API server names it.
 pub const ROLLCALL_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 
+/// The smallest MPIJob.
 pub fn mpijob(name: &str, workers: u32) -> Value {
     json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "MPIJob", "metadata": {"name": name},
         "spec": {"numWorkers": workers, "launcherTemplate": template(json!({})),
             "workerTemplate": template(json!({}))}})
 }
 
+/// A ConfigMap of templates for `rollcall.dev/files`.
 pub fn template_map(name: &str, data: Value) -> Value {
     json!({
         "apiVersion": "v1", "kind": "ConfigMap",
@@ -24,14 +28,17 @@ pub fn template_map(name: &str, data: Value) -> Value {
     })
 }
 
+/// The object's condition of the type `wanted`, or null.
 pub fn condition<'a>(object: &'a Value, wanted: &str) -> &'a Value {
     list(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == wanted).unwrap_or(&Value::Null)
 }
 
+/// An object's UID.
 pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
 
+/// Starts `rollcall serve` as the user of a kubeconfig.
 pub fn serve_with(kubeconfig: &Path, args: &[&str]) -> Rollcall {
     serve_with_agent(kubeconfig, AGENT_IMAGE, args)
 }
@@ -40,6 +47,13 @@ fn serve_with_agent(kubeconfig: &Path, agent_image: &str, args: &[&str]) -> Roll
     let mut command = rollcall();
     command.args(["serve", "--agent-image", agent_image, "--shutdown-delay", "0"]).args(args);
     Rollcall::from(command.env("KUBECONFIG", kubeconfig), Certs::new())
+}
+
+fn role_binding(role: &str, kind: &str, account: &str) -> Value {
+    json!({
+        "kind": "RoleBinding", "metadata": {"name": role},
+        "roleRef": {"kind": kind, "name": role}, "subjects": [{"kind": "ServiceAccount", "name": account}],
+    })
 }
 
 impl Api {
@@ -65,14 +79,17 @@ impl Api {
 impl Namespace {
     /// Makes the account `rollcall` here, with this controller's ClusterRole in this namespace alone.
     pub fn authorize(&self, controller: &str) {
+        // Both exist already when a test starts its controller for a second time.
         let _ = self.try_create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
-        let role = format!("rollcall-{controller}-controller");
-        let _ = self.try_create(&json!({"kind": "RoleBinding", "metadata": {"name": role},
-            "roleRef": {"kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+        let _ = self.try_create(&role_binding(&format!("rollcall-{controller}-controller"), "ClusterRole", "rollcall"));
     }
 
-    /// For the account `rollcall` of this namespace.
+    /// Gives an account of this namespace a role. `kind` is `Role` or `ClusterRole`.
+    pub fn bind(&self, role: &str, kind: &str, account: &str) {
+        self.create(&role_binding(role, kind, account));
+    }
+
+    /// Writes a kubeconfig for the account `rollcall` of this namespace.
     pub fn kubeconfig(&self, url: &str) -> PathBuf {
         let token = self
             .api
@@ -81,6 +98,7 @@ impl Namespace {
         self.api.kubeconfig(url, text(&token["status"]["token"]), &self.name)
     }
 
+    /// Starts one controller for this namespace alone, and waits until it is watching.
     pub fn controller(&self, controller: &str) -> Rollcall {
         self.authorize(controller);
         let server = serve_with(
@@ -91,6 +109,7 @@ impl Namespace {
         server
     }
 
+    /// Waits for the pod of an MPIJob's launcher, and returns it.
     #[track_caller]
     pub fn launcher_pod(&self, job: &str) -> Value {
         let selector = format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher");
@@ -107,6 +126,7 @@ impl Namespace {
         self.wait_state("MPIJob", name(job), "Running");
     }
 
+    /// Waits until one of Rollcall's own kinds reports `state` for its current spec, and returns the object.
     #[track_caller]
     pub fn wait_state(&self, kind: &str, name: &str, state: &str) -> Value {
         let is_current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
@@ -120,7 +140,8 @@ impl Namespace {
         })
     }
 
-    /// The API server's own answer. An empty `name` asks about all objects of the resource.
+    /// Asks the API server whether `account`, a ServiceAccount here or a full user name, may do something.
+    /// `resource` has the form `plural[.group][/subresource]`. An empty `name` asks about all its objects.
     pub fn allows(&self, account: &str, verb: &str, resource: &str, name: &str) -> bool {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -133,9 +154,8 @@ impl Namespace {
         } else {
             format!("system:serviceaccount:{}:{account}", self.name)
         };
-        self.api.cluster().create(&json!({"kind": "SubjectAccessReview",
-                "spec": {"user": user, "resourceAttributes": asked}}))["status"]["allowed"]
-            == true
+        let review = json!({"kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": asked}});
+        self.api.cluster().create(&review)["status"]["allowed"] == true
     }
 
     /// Waits until the account can exec in these pods, in no other, and not in pods at large.
@@ -171,6 +191,7 @@ impl Namespace {
         self.api.requests().iter().filter(is_patch).count()
     }
 
+    /// One entry of a ConfigMap. Empty if either is missing.
     pub fn file(&self, config_map: &str, key: &str) -> String {
         text(&self.get("ConfigMap", config_map)["data"][key]).to_owned()
     }
@@ -189,15 +210,13 @@ impl Rollcall {
     /// Shows that what has settled causes no writes, by prodding it into a pass that must find nothing to do.
     #[track_caller]
     pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
-        let (passes, writes) =
-            (|| self.metric(&["rollcall_reconciles_total"]), || self.metric(&["rollcall_api_writes_total"]));
+        let passes = || self.metric(&["rollcall_reconciles_total"]);
+        let writes = || self.metric(&["rollcall_api_writes_total"]);
+        // Causes a pass, and returns the count of writes after it.
         let prod = |round: usize| {
             let before = passes();
-            ns.patch(
-                kind,
-                object,
-                json!({"metadata": {"annotations": {"example.com/prod": format!("{}-{round}", self.process.id())}}}),
-            );
+            let new_value = format!("{}-{round}", self.process.id());
+            ns.patch(kind, object, json!({"metadata": {"annotations": {"example.com/prod": new_value}}}));
             until("a pass", passes, |now| *now > before);
             writes()
         };

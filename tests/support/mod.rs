@@ -28,6 +28,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// A path within the repository.
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -39,6 +40,7 @@ pub fn rollcall() -> Command {
     command
 }
 
+/// The documents of a YAML text.
 pub fn yaml(text: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(text).unwrap()
 }
@@ -48,14 +50,17 @@ pub fn load(path: &str) -> Vec<Value> {
     yaml(&std::fs::read_to_string(project(path)).unwrap())
 }
 
+/// The items of a JSON array. Anything else has none.
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// A JSON string. Anything else is empty.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// An object's name.
 pub fn name(object: &Value) -> &str {
     text(&object["metadata"]["name"])
 }
@@ -101,6 +106,7 @@ pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, test: impl Fn(&T
     })
 }
 
+/// Waits until `look` returns `expected`.
 #[track_caller]
 pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(look: impl FnMut() -> T, expected: U) {
     until(&format!("{expected:?}"), look, |seen| *seen == expected);
@@ -123,6 +129,7 @@ pub fn until_steady<T: Debug + PartialEq>(what: &str, period: Duration, mut look
     last
 }
 
+/// `haystack` holds every one of `needles`.
 #[track_caller]
 pub fn assert_has(haystack: &str, needles: &[&str]) {
     for needle in needles {

@@ -3,27 +3,29 @@
 use super::{Namespace, merged, name, text};
 use serde_json::{Value, json};
 
+/// Only the end-to-end tests run it.
 pub const IMAGE: &str = "localhost/busybox:local";
 
 /// `tags` with upstream's prefix on each key that has none.
 pub fn prefixed(tags: Value) -> Value {
-    let tags = tags.as_object().unwrap().iter();
-    tags.map(|(key, value)| {
-        (if key.contains('/') { key.clone() } else { format!("leaderworkerset.sigs.k8s.io/{key}") }, value.clone())
-    })
-    .collect()
+    let full_key =
+        |key: &str| if key.contains('/') { key.to_owned() } else { format!("leaderworkerset.sigs.k8s.io/{key}") };
+    tags.as_object().unwrap().iter().map(|(key, value)| (full_key(key), value.clone())).collect()
 }
 
+/// The value of one of upstream's labels, named without its prefix.
 pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["labels"][format!("leaderworkerset.sigs.k8s.io/{key}")])
 }
 
+/// A pod template with one container, and with `annotations` [`prefixed`].
 pub fn template(annotations: Value) -> Value {
     json!({
         "metadata": {"annotations": prefixed(annotations)}, "spec": {"containers": [{"name": "main", "image": IMAGE}]},
     })
 }
 
+/// A template or a pod, with these limits on its first container.
 pub fn with_limits(mut template: Value, limits: Value) -> Value {
     template["spec"]["containers"][0]["resources"] = json!({"limits": limits});
     template
@@ -45,11 +47,13 @@ pub fn pod(index: u32, size: u32, annotations: Value) -> Value {
     )
 }
 
+/// A LeaderWorkerSet whose groups have `size` pods.
 pub fn set(name: &str, size: u32) -> Value {
     json!({"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "metadata": {"name": name},
         "spec": {"leaderWorkerTemplate": {"size": size, "workerTemplate": template(json!({}))}}})
 }
 
+/// A StatefulSet as upstream makes them, whose pods go at once when they are deleted.
 fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, template: Value) -> Value {
     let labels = prefixed(labels);
     json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name, "labels": labels}, "spec": {
@@ -63,13 +67,14 @@ fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, templat
 
 /// Stands in for upstream's controller.
 impl Namespace {
+    /// Makes the StatefulSet of a set's leaders, for `groups` groups of `size` pods.
     pub fn create_leaders(&self, set: &str, groups: u32, size: u32, template: Value) {
         let template =
             merged(template, json!({"metadata": {"annotations": prefixed(json!({"size": size.to_string()}))}}));
         self.create(&stateful_set(set, set, groups, json!({"name": set, "worker-index": "0"}), template));
     }
 
-    /// Waits for the leader, and returns it.
+    /// Waits for a leader's pod, makes the StatefulSet of its workers, and returns the leader.
     pub fn create_workers(&self, leader: &str, template: Value) -> Value {
         let leader = self.wait_for("Pod", leader, |pod| pod["metadata"]["deletionTimestamp"].is_null());
         let size = text(&leader["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/size"]);
@@ -82,6 +87,7 @@ impl Namespace {
             "apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"],
             "controller": true,
         });
+        // That of an earlier leader may not have been collected yet.
         self.wait_gone("StatefulSet", name(&leader));
         self.create(&merged(
             workers,

@@ -1,3 +1,5 @@
+//! Child processes that never outlive the tests, and what Linux tells of them.
+
 use super::{eventually, until};
 use rustix::process::{Pid, Signal, kill_process};
 use std::{
@@ -22,6 +24,7 @@ pub fn at_exit(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> Child {
 }
 
 impl Process {
+    /// Starts a program, with both of its outputs in one log.
     pub fn start(command: &mut Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
         let output = || log.as_file().try_clone().unwrap();
@@ -34,10 +37,12 @@ impl Process {
         self.child.id()
     }
 
+    /// All that it has printed so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
     }
 
+    /// Waits until it has printed `needle`, and returns the whole log.
     #[track_caller]
     pub fn logs(&self, needle: &str) -> String {
         until(&format!("{needle:?} in the log"), || self.log(), |log| log.contains(needle))
@@ -47,6 +52,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    /// Waits until it has ended.
     pub fn exit(&mut self) -> ExitStatus {
         eventually("the process to end", || self.child.try_wait().unwrap().ok_or("running"))
     }
@@ -61,6 +67,7 @@ impl Process {
     /// User and system time of all threads so far.
     pub fn cpu_of(pid: u32) -> Duration {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        // After the program's name, which may hold spaces, come 11 other fields and then `utime` and `stime`.
         let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
         // Linux reports these in hundredths of a second, whatever its own tick.
         Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
@@ -75,11 +82,8 @@ impl Drop for Process {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            eprintln!(
-                "--- the last lines of process {}\n{}",
-                self.child.id(),
-                lines[lines.len().saturating_sub(25)..].join("\n")
-            );
+            let last_lines = lines[lines.len().saturating_sub(25)..].join("\n");
+            eprintln!("--- the last lines of process {}\n{last_lines}", self.child.id());
         }
     }
 }

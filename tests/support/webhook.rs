@@ -1,4 +1,6 @@
-use super::{Process, assert_has, list, rollcall, text};
+//! Running `rollcall serve`, and sending it reviews as an API server would.
+
+use super::{Process, assert_has, list, patience, rollcall, text};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::{
@@ -20,6 +22,7 @@ impl Certs {
         certs
     }
 
+    /// Writes a new certificate, signed by the same CA.
     pub fn renew(&self) {
         assert!(rollcall().args(["certs", "--dir"]).arg(self.dir()).output().unwrap().status.success());
     }
@@ -50,7 +53,9 @@ pub fn client(ca: &Path) -> ureq::Agent {
 /// A running `rollcall serve`.
 pub struct Rollcall {
     pub process: Process,
+    /// The webhook's host and port.
     pub address: String,
+    /// The host and port of the probes and the metrics.
     pub admin: String,
     pub certs: Certs,
     http: ureq::Agent,
@@ -63,31 +68,44 @@ impl Rollcall {
         &SHARED
     }
 
+    /// Starts a server with these arguments and new certificates.
     pub fn start(args: &[&str]) -> Self {
         Self::from(rollcall().arg("serve").args(args), Certs::new())
     }
 
+    /// Starts `command`, a `rollcall serve`, on free ports, and waits until it listens.
     pub fn from(command: &mut Command, certs: Certs) -> Self {
         command.env("ROLLCALL_LISTEN", "127.0.0.1:0").env("ROLLCALL_ADMIN_LISTEN", "127.0.0.1:0");
         let process = Process::start(command.env("ROLLCALL_CERT_DIR", certs.dir()).env("ROLLCALL_LOG_FORMAT", "json"));
         let log = process.logs("listening");
         let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("listening")).unwrap()).unwrap();
-        let (address, admin) = (text(&line["webhook"]).to_owned(), text(&line["admin"]).to_owned());
+        let address = text(&line["webhook"]).to_owned();
+        let admin = text(&line["admin"]).to_owned();
         Self { process, address, admin, http: client(&certs.file("ca.crt")), certs }
     }
 
-    /// For a static, which is never dropped.
+    /// Has its certificates removed when the program ends. For a static, which is never dropped.
     pub fn kept(self) -> Self {
         std::mem::forget(super::process::at_exit("rm -r \"$0\"", self.certs.dir()));
         self
     }
 
+    /// The status and the body of a POST on the webhook's port.
     pub fn post(&self, path: &str, content_type: &str, body: impl ureq::AsSendBody) -> (u16, String) {
         let mut response =
             self.http.post(format!("https://{}{path}", self.address)).content_type(content_type).send(body).unwrap();
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
+    /// A curl that trusts this server, and gives up in time.
+    pub fn curl(&self) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", &patience().as_secs().to_string()]);
+        curl.arg("--cacert").arg(self.certs.file("ca.crt"));
+        curl
+    }
+
+    /// The status and the body of a GET on the port of the probes and the metrics.
     pub fn get_admin(&self, path: &str) -> (u16, String) {
         let mut response = self.http.get(format!("http://{}{path}", self.admin)).call().unwrap();
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
@@ -98,6 +116,7 @@ impl Rollcall {
         let (_, metrics) = self.get_admin("/metrics");
         let lines =
             metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        // Not `sum`, which gives -0 for no series.
         lines.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).fold(0.0, |sum, value| sum + value)
     }
 
@@ -107,10 +126,9 @@ impl Rollcall {
         assert_eq!(status, 200, "{body}");
         let reply: Value = serde_json::from_str(&body).unwrap();
         let response = &reply["response"];
-        assert_eq!(
-            [&reply["apiVersion"], &reply["kind"], &response["uid"]],
-            [&review["apiVersion"], &review["kind"], &review["request"]["uid"]]
-        );
+        assert_eq!(reply["apiVersion"], review["apiVersion"]);
+        assert_eq!(reply["kind"], review["kind"]);
+        assert_eq!(response["uid"], review["request"]["uid"]);
         assert_eq!(response["patch"].is_string(), response["patchType"] == "JSONPatch");
 
         let mut object = review["request"]["object"].clone();
@@ -125,24 +143,29 @@ impl Rollcall {
         Answer { object, patched: response["patch"].is_string(), denial, warnings }
     }
 
+    /// Sends an object's creation to the mutator for its kind.
     pub fn mutate(&self, object: &Value) -> Answer {
         self.send(&route("mutate", object), &review(object, None))
     }
 
+    /// Sends an object's creation to the validator for its kind.
     pub fn validate(&self, object: &Value) -> Answer {
         self.send(&route("validate", object), &review(object, None))
     }
 
+    /// Sends an object's update to the validator for its kind.
     pub fn validate_update(&self, old: &Value, object: &Value) -> Answer {
         self.send(&route("validate", object), &review(object, Some(old)))
     }
 }
 
+/// The path for an object's kind. `verb` is `mutate` or `validate`.
 fn route(verb: &str, object: &Value) -> String {
     let (group, version) = text(&object["apiVersion"]).split_once('/').unwrap_or(("", "v1"));
     format!("/{verb}-{}-{version}-{}", group.replace('.', "-"), text(&object["kind"]).to_lowercase())
 }
 
+/// The AdmissionReview of a creation, or with `old` of an update, in the namespace `serving`.
 pub fn review(object: &Value, old: Option<&Value>) -> Value {
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
         "uid": "8f6d-\"quoted\"", "name": object["metadata"]["name"], "namespace": "serving",
@@ -150,12 +173,14 @@ pub fn review(object: &Value, old: Option<&Value>) -> Value {
     }})
 }
 
+/// What a webhook made of an object.
 #[derive(Debug)]
 pub struct Answer {
     /// After the patch.
     pub object: Value,
     pub patched: bool,
     pub denial: Option<String>,
+    /// One on each line.
     pub warnings: String,
 }
 
@@ -163,10 +188,12 @@ impl Answer {
     /// Admitted, with no warning.
     #[track_caller]
     pub fn accepts(self) -> Value {
-        assert_eq!((self.denial, &*self.warnings), (None, ""));
+        assert_eq!(self.denial, None);
+        assert_eq!(self.warnings, "");
         self.object
     }
 
+    /// Admitted, with warnings that hold all of `words`.
     #[track_caller]
     pub fn warns(self, words: &[&str]) -> Value {
         assert_eq!(self.denial, None);
@@ -174,6 +201,7 @@ impl Answer {
         self.object
     }
 
+    /// Denied, with a message that holds all of `words`.
     #[track_caller]
     pub fn rejects(self, words: &[&str]) {
         assert_has(&self.denial.expect("a denial"), words);
