@@ -8,11 +8,13 @@ PROFILE ?= release
 # For e2e: the profile of the binary under test, and a filter on the tests' names.
 E2E_PROFILE ?= dev
 ONLY ?=
+# For fixtures: the commit of the release whose binary is in ROLLCALL.
+RELEASE ?=
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DEBUG_BINARY := $(TARGET)/debug/rollcall
 
-.PHONY: build demo run test lint e2e bench static crds deploy undeploy
+.PHONY: build demo run test lint e2e bench fixtures static crds deploy undeploy
 
 build:
 	cargo build --locked
@@ -43,6 +45,9 @@ e2e:
 bench:
 	$(MAKE) static PROFILE=dist
 	ROLLCALL=$(abspath $(TARGET)/dist/rollcall) cargo bench --locked --profile dev --bench figures -- $(PARTS)
+
+fixtures:
+	cargo bench --locked --profile dev --bench figures -- record $(RELEASE)
 
 # Linking is the only step that differs, so this shares its dependencies with any other build in its profile.
 static:

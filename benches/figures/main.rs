@@ -1,4 +1,7 @@
 //! The figures in `docs/performance.md`. Name the parts to run, or none for all.
+//!
+//! `record RELEASE` instead writes the fixtures of the upgrade test. It lives here because it needs the tests'
+//! control plane and is no test, and a program of its own would lengthen every build.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -6,6 +9,7 @@ mod support;
 mod admission;
 mod load;
 mod reconcile;
+mod record;
 
 const PARTS: &[(&str, fn())] = &[
     ("admission", admission::three_reviews),
@@ -17,11 +21,23 @@ const PARTS: &[(&str, fn())] = &[
 ];
 
 fn main() {
-    let asked: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
+    // Cargo adds `--bench`.
+    let args: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with("--")).collect();
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    match args[..] {
+        ["record", release] => record::record(release),
+        ["record", ..] => panic!("name one release to record"),
+        _ => run_parts(&args),
+    }
+}
+
+fn run_parts(asked: &[&str]) {
     let names: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
-    assert!(asked.iter().all(|part| names.contains(&part.as_str())), "the parts are {names:?}");
-    for (name, run) in PARTS.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|part| part == name)) {
-        println!("\n## {name}\n");
-        run();
+    assert!(asked.iter().all(|part| names.contains(part)), "the parts are {names:?}");
+    for (name, run) in PARTS {
+        if asked.is_empty() || asked.contains(name) {
+            println!("\n## {name}\n");
+            run();
+        }
     }
 }
