@@ -3,30 +3,46 @@
 use crate::support::*;
 use serde_json::Value;
 
+/// Runs the cases in `file`. Their `count` shows that none has been lost.
 fn run(file: &str, count: usize) {
     let cases = std::fs::read_to_string(project(file)).unwrap();
     assert_eq!(cases.lines().count(), count);
-    for case in cases.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+    for line in cases.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        // Shown only on failure, where the last name is that of the case that failed.
         println!("{}", case["name"]);
-        let admit =
-            |object: &Value| Rollcall::shared().send(text(&case["path"]), &review(object, case.get("oldObject")));
-        let answer = admit(&case["object"]);
-        if let Some(words) = case["denied"].as_str() {
-            answer.rejects(&[words]);
-            continue;
+        check(&case);
+    }
+}
+
+fn check(case: &Value) {
+    let admit = |object: &Value| Rollcall::shared().send(text(&case["path"]), &review(object, case.get("oldObject")));
+    let answer = admit(&case["object"]);
+    if let Some(words) = case["denied"].as_str() {
+        answer.rejects(&[words]);
+        return;
+    }
+
+    assert_eq!(answer.denial, None);
+    assert_warning(&answer, case["warns"].as_str());
+    assert_eq!(answer.patched, case.get("patched").is_some());
+    let expected = case.get("patched").unwrap_or(&case["object"]);
+    assert_eq!(&answer.object, expected);
+
+    for admitted in [Some(expected), case.get("patchedByUpstream")].into_iter().flatten() {
+        let again = admit(admitted);
+        assert!(!again.patched && again.denial.is_none(), "{again:?}");
+    }
+}
+
+/// There must be just one warning, which holds `expected`, or else none at all.
+fn assert_warning(answer: &Answer, expected: Option<&str>) {
+    match expected {
+        Some(words) => {
+            assert_eq!(answer.warnings.lines().count(), 1, "{}", answer.warnings);
+            assert_has(&answer.warnings, &[words]);
         }
-        let expected = case.get("patched").unwrap_or(&case["object"]);
-        assert_eq!(answer.patched, case.get("patched").is_some());
-        // An update is also told of the faults that its old object had.
-        let admitted = match case["warns"].as_str().or(case.get("oldObject").map(|_| "")) {
-            Some(words) => answer.warns(&[words]),
-            None => answer.accepts(),
-        };
-        assert_eq!(&admitted, expected);
-        for admitted in [Some(expected), case.get("patchedByUpstream")].into_iter().flatten() {
-            let again = admit(admitted);
-            assert!(!again.patched && again.denial.is_none(), "{again:?}");
-        }
+        None => assert_eq!(answer.warnings, ""),
     }
 }
 
