@@ -1,23 +1,42 @@
 //! `rollcall certs`, and how `rollcall serve` fails to start.
 
 use crate::support::*;
-use std::{fs, net::TcpListener, os::unix::fs::PermissionsExt, process::Command};
+use std::{
+    fs,
+    net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    process::{Command, Stdio},
+    time::Instant,
+};
 
+/// The command exits with 1, and prints one line that holds all of `words`.
 #[track_caller]
 fn fails_with_one_line(command: &mut Command, words: &[&str]) {
-    let output = Output::of(command, "");
-    assert_eq!((output.code, output.stderr.lines().count()), (Some(1), 1), "{output:?}");
+    let output = output_in_time(command);
+    assert_eq!(output.code, Some(1), "{output:?}");
+    assert_eq!(output.stderr.lines().count(), 1, "{output:?}");
     assert_has(&output.stderr, words);
+}
+
+/// Kills a program that goes on for too long, as a server would that starts when it should not.
+fn output_in_time(command: &mut Command) -> Output {
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let deadline = Instant::now() + patience() / 2;
+    until("the program to end", || child.try_wait().unwrap(), |status| status.is_some() || Instant::now() > deadline);
+    child.kill().unwrap();
+    child.wait_with_output().unwrap().into()
 }
 
 #[test]
 fn certs_keeps_its_ca_and_its_keys_private() {
     let certs = Certs::new();
     let read = |name: &str| fs::read(certs.file(name)).unwrap();
-    let (ca, first) = (read("ca.crt"), read("tls.crt"));
+    let ca = read("ca.crt");
+    let first = read("tls.crt");
     fs::set_permissions(certs.file("tls.key"), PermissionsExt::from_mode(0o644)).unwrap();
     certs.renew();
-    assert!(read("ca.crt") == ca && read("tls.crt") != first);
+    assert_eq!(read("ca.crt"), ca);
+    assert_ne!(read("tls.crt"), first);
     for key in ["ca.key", "tls.key"] {
         assert_eq!(fs::metadata(certs.file(key)).unwrap().permissions().mode() & 0o777, 0o600);
     }
@@ -45,8 +64,8 @@ fn serve_says_what_to_do_when_it_cannot_start() {
         command.arg("serve").args(args).env("ROLLCALL_CERT_DIR", certs.dir()).env("ROLLCALL_LISTEN", "127.0.0.1:0");
         command
     };
-    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let taken = taken.local_addr().unwrap().to_string();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = listener.local_addr().unwrap().to_string();
     fails_with_one_line(&mut serve(&["--listen", &taken]), &[&taken, "in use", "with --listen"]);
     fails_with_one_line(&mut serve(&["--admin-listen", &taken]), &["with --admin-listen"]);
     fails_with_one_line(&mut serve(&["--cert-dir", "/nonexistent"]), &["/nonexistent/tls.crt", "rollcall certs"]);

@@ -2,17 +2,18 @@
 
 use crate::support::{objects::*, *};
 use serde_json::{Value, json};
-use std::process::Command;
 
 const PATH: &str = "/mutate--v1-pod";
 const JSON: &str = "application/json";
 
+/// The review of an ordinary pod.
 fn sample() -> Value {
     review(&pod(1, 2, json!({})), None)
 }
 
+/// The reply has this status, and one line of text that holds `cause`.
 #[track_caller]
-fn refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, cause: &str) {
+fn assert_refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, cause: &str) {
     let (found, message) = Rollcall::shared().post(PATH, content_type, body);
     assert_eq!((found, message.lines().count()), (status, 1), "{message}");
     assert_has(&message, &[cause]);
@@ -20,14 +21,14 @@ fn refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, cause: 
 
 #[test]
 fn what_is_no_review_gets_a_status_and_one_line() {
-    refused(JSON, "", 400, "EOF");
-    refused(JSON, "{\"request\":\n", 400, "not an AdmissionReview");
-    refused(JSON, "{}", 400, "request");
-    refused(JSON, r#"{"request": {"uid": 7}}"#, 400, "expected a string");
-    refused(JSON, &b"{\"a\": \"\xff\"}"[..], 400, "utf-8");
-    refused(JSON, "[".repeat(100_000), 400, "not an AdmissionReview");
-    refused("text/plain", sample().to_string(), 415, JSON);
-    refused("application/json-patch+json", sample().to_string(), 415, JSON);
+    assert_refused(JSON, "", 400, "EOF");
+    assert_refused(JSON, "{\"request\":\n", 400, "not an AdmissionReview");
+    assert_refused(JSON, "{}", 400, "request");
+    assert_refused(JSON, r#"{"request": {"uid": 7}}"#, 400, "expected a string");
+    assert_refused(JSON, &b"{\"a\": \"\xff\"}"[..], 400, "utf-8");
+    assert_refused(JSON, "[".repeat(100_000), 400, "not an AdmissionReview");
+    assert_refused("text/plain", sample().to_string(), 415, JSON);
+    assert_refused("application/json-patch+json", sample().to_string(), 415, JSON);
 }
 
 #[test]
@@ -37,8 +38,8 @@ fn the_limit_is_seven_mebibytes_however_the_body_is_sent() {
     assert_eq!(Rollcall::shared().post(PATH, JSON, &body).0, 200);
     assert_eq!(Rollcall::shared().post(PATH, JSON, ureq::SendBody::from_reader(&mut &body[..])).0, 200);
     body.push(b' ');
-    refused(JSON, &body, 413, "7 MiB");
-    refused(JSON, ureq::SendBody::from_reader(&mut &body[..]), 413, "7 MiB");
+    assert_refused(JSON, &body, 413, "7 MiB");
+    assert_refused(JSON, ureq::SendBody::from_reader(&mut &body[..]), 413, "7 MiB");
 }
 
 #[test]
@@ -85,21 +86,9 @@ fn escaped_keys_and_values_are_read() {
 fn both_versions_of_http_are_spoken() {
     let server = Rollcall::shared();
     for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
-        let mut curl = Command::new("curl");
-        curl.args([
-            flag,
-            "-sS",
-            "--noproxy",
-            "*",
-            "-H",
-            "Content-Type: application/json",
-            "-d",
-            "@-",
-            "-w",
-            " %{http_version}",
-            "--cacert",
-        ]);
-        curl.arg(server.certs.file("ca.crt")).arg(format!("https://{}{PATH}", server.address));
+        let mut curl = server.curl();
+        curl.args([flag, "--header", "Content-Type: application/json", "--data", "@-"]);
+        curl.args(["--write-out", " %{http_version}", &format!("https://{}{PATH}", server.address)]);
         assert_has(&Output::of(&mut curl, sample().to_string()).success(), &["JSONPatch", &format!("}} {version}")]);
     }
 }
@@ -107,10 +96,10 @@ fn both_versions_of_http_are_spoken() {
 #[test]
 fn the_log_holds_no_value_of_an_object() {
     let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "trace"), Certs::new());
-    let with =
+    let pod_with_env =
         |env: Value| merged(pod(1, 2, json!({})), json!({"spec": {"containers": [{"name": "main", "env": env}]}}));
-    server.mutate(&with(json!([{"name": "TOKEN", "value": "hunter2"}]))).accepts();
-    server.mutate(&with(json!("hunter2"))).rejects(&["env"]);
+    server.mutate(&pod_with_env(json!([{"name": "TOKEN", "value": "hunter2"}]))).accepts();
+    server.mutate(&pod_with_env(json!("hunter2"))).rejects(&["env"]);
     server.mutate(&pod(1, 2, json!({"size": "hunter2"}))).rejects(&["size"]);
     assert!(!server.process.logs("sigs.k8s.io/size").contains("hunter2"));
 }
