@@ -9,12 +9,16 @@ use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 const REVIEWS: [&str; 3] = ["worker", "gpu-leader", "tpu-worker-of-64"];
 const ROUNDS: usize = 3;
+/// Of 100,000 reviews each.
+const SOAK_ROUNDS: usize = 10;
 const BURST: Duration = Duration::from_secs(3);
 
+/// The file of a review in `examples/reviews`.
 pub fn sample(name: &str) -> PathBuf {
     project(&format!("examples/reviews/{name}.json"))
 }
 
+/// h2load reads a body from a file.
 fn saved(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, body).unwrap();
@@ -33,6 +37,7 @@ fn peer() -> Option<Target> {
     Some(Target { url, pid, content_type: JSON })
 }
 
+/// CPU time and latency of three real reviews: for Rollcall, for the bare transport, and for a peer if there is one.
 pub fn three_reviews() {
     let server = Rollcall::start(&[]);
     // With the wrong media type the server reads the whole body, and answers without looking at it.
@@ -44,19 +49,23 @@ pub fn three_reviews() {
         "| review | server | CPU µs | reviews/s | p50 ms | p99 ms | CPU ratio | p99 ratio |\n\
          |---|---|--:|--:|--:|--:|--:|--:|"
     );
-    let mut products = vec![1.0; targets.len()];
+    let mut cpu_ratio_products = vec![1.0; targets.len()];
     for review in REVIEWS {
+        // The targets take turns, so that a busy moment of the machine does not fall on one alone.
         let mut rounds = vec![Vec::new(); targets.len()];
-        for (at, (_, target)) in targets.iter().enumerate().cycle().take(ROUNDS * targets.len()) {
-            rounds[at].push(target.measure(&sample(review), 32, BURST));
+        for _ in 0..ROUNDS {
+            for (index, (_, target)) in targets.iter().enumerate() {
+                rounds[index].push(target.measure(&sample(review), 32, BURST));
+            }
         }
         let ours = median(&rounds[0]);
-        for (at, found) in rounds.iter().map(|rounds| median(rounds)).enumerate() {
-            let (cpu, p99) = (found.cpu / ours.cpu, found.p99 / ours.p99);
-            products[at] *= cpu;
+        for (index, (name, _)) in targets.iter().enumerate() {
+            let found = median(&rounds[index]);
+            let cpu_ratio = found.cpu / ours.cpu;
+            let p99_ratio = found.p99 / ours.p99;
+            cpu_ratio_products[index] *= cpu_ratio;
             println!(
-                "| {review} | {} | {:.1} | {:.0} | {:.2} | {:.2} | {cpu:.2} | {p99:.1} |",
-                targets[at].0,
+                "| {review} | {name} | {:.1} | {:.0} | {:.2} | {:.2} | {cpu_ratio:.2} | {p99_ratio:.1} |",
                 found.cpu,
                 found.per_second,
                 found.p50 / 1e3,
@@ -65,7 +74,7 @@ pub fn three_reviews() {
         }
     }
     println!();
-    for ((name, target), product) in targets.iter().zip(products) {
+    for ((name, target), product) in targets.iter().zip(cpu_ratio_products) {
         println!(
             "{name}: {:.2} times Rollcall's CPU (geometric mean), peak {:.1} MiB resident",
             f64::cbrt(product),
@@ -74,6 +83,7 @@ pub fn three_reviews() {
     }
 }
 
+/// Whether CPU time grows faster than the bytes: pairs of pods, the second ten times the first.
 pub fn growth() {
     let server = Rollcall::start(&[]);
     let wide = |containers: usize, variables: usize| {
@@ -84,9 +94,8 @@ pub fn growth() {
     };
     let tpu = |size: u32| with_limits(pod(1, size, json!({})), json!({"google.com/tpu": "4"}));
     let real = |times: usize| {
-        let mut pod =
-            serde_json::from_slice::<Value>(&fs::read(sample("gpu-leader")).unwrap()).unwrap()["request"]["object"]
-                .take();
+        let mut review: Value = serde_json::from_slice(&fs::read(sample("gpu-leader")).unwrap()).unwrap();
+        let mut pod = review["request"]["object"].take();
         for path in ["/spec/containers", "/spec/volumes", "/metadata/managedFields"] {
             let items = pod.pointer_mut(path).unwrap();
             *items = vec![list(items); times].concat().into();
@@ -106,7 +115,8 @@ pub fn growth() {
             let body = review(&pod, None).to_string();
             let reply = server.post("/mutate--v1-pod", JSON, &body).1;
             assert_has(&reply, &["JSONPatch"]);
-            let (file, size) = (saved(&body), (body.len() + reply.len()) as f64 / 1024.0);
+            let file = saved(&body);
+            let size = (body.len() + reply.len()) as f64 / 1024.0;
             let cpu = Target::of(&server).measure(file.path(), 4, BURST).cpu;
             let (first_size, first_cpu) = *first.get_or_insert((size, cpu));
             println!("| {name} | {size:.1} | {cpu:.0} | {:.1} | {:.1} |", size / first_size, cpu / first_cpu);
@@ -114,34 +124,52 @@ pub fn growth() {
     }
 }
 
+/// A server that does not log each denial.
+fn quiet_server() -> Rollcall {
+    Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::server=info"), Certs::new())
+}
+
+/// One kind of review in the soak, and how it must be answered and counted.
+struct Traffic {
+    body: String,
+    per_round: usize,
+    status: u16,
+    verdict: &'static str,
+}
+
+/// Whether memory grows over a million reviews, good and bad, and whether each is counted.
 pub fn soak() {
-    let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::server=info"), Certs::new());
+    let server = quiet_server();
     let read = |name: &str| fs::read_to_string(sample(name)).unwrap();
     let worker = read("worker");
+    let patched = |body, per_round| Traffic { body, per_round, status: 200, verdict: "patched" };
+    let denied = |body, per_round| Traffic { body, per_round, status: 200, verdict: "denied" };
     let mix = [
-        (worker.clone(), 30_000, 200, "patched"),
-        (read("gpu-leader"), 25_000, 200, "patched"),
-        (read("tpu-worker-of-64"), 25_000, 200, "patched"),
-        (review(&pod(1, 0, json!({})), None).to_string(), 8_000, 200, "denied"),
-        (worker.replace(r#""containers":["#, r#""containers":[7,"#), 6_000, 200, "denied"),
-        (worker[..2000].to_owned(), 6_000, 400, "unreadable"),
+        patched(worker.clone(), 30_000),
+        patched(read("gpu-leader"), 25_000),
+        patched(read("tpu-worker-of-64"), 25_000),
+        denied(review(&pod(1, 0, json!({})), None).to_string(), 8_000),
+        denied(worker.replace(r#""containers":["#, r#""containers":[7,"#), 6_000),
+        Traffic { body: worker[..2000].to_owned(), per_round: 6_000, status: 400, verdict: "unreadable" },
     ];
 
     let mut resident = Vec::new();
-    for _ in 0..10 {
+    for _ in 0..SOAK_ROUNDS {
         std::thread::scope(|scope| {
-            for (body, count, status, _) in &mix {
+            for traffic in &mix {
                 scope.spawn(|| {
-                    let answers =
-                        Target::of(&server).send(saved(&*body).path(), &format!("--clients 8 --requests {}", *count));
-                    assert_eq!(answers.iter().filter(|answer| answer.0 == *status).count(), *count);
+                    let options = format!("--clients 8 --requests {}", traffic.per_round);
+                    let replies = Target::of(&server).send(saved(&traffic.body).path(), &options);
+                    let as_expected = replies.iter().filter(|reply| reply.status == traffic.status);
+                    assert_eq!(as_expected.count(), traffic.per_round);
                 });
             }
         });
         resident.push(format!("{:.1}", Process::memory_of(server.process.id(), "VmRSS")));
     }
     for verdict in ["patched", "denied", "unreadable"] {
-        let sent: usize = mix.iter().filter(|kind| kind.3 == verdict).map(|kind| 10 * kind.1).sum();
+        let with_verdict = mix.iter().filter(|traffic| traffic.verdict == verdict);
+        let sent: usize = with_verdict.map(|traffic| SOAK_ROUNDS * traffic.per_round).sum();
         assert_eq!(server.metric(&["rollcall_reviews_total", verdict]), sent as f64);
         println!("{verdict}: {sent} sent, answered and counted");
     }
@@ -150,7 +178,7 @@ pub fn soak() {
 
 /// The bodies that take the most memory to hold, to decode and to answer, each from many clients at once.
 pub fn flood() {
-    let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::server=info"), Certs::new());
+    let server = quiet_server();
     let containers = |pod: Value, all: Vec<Value>| merged(pod, json!({"spec": {"containers": all}}));
     let tpu = json!({"resources": {"limits": {"google.com/tpu": "4"}}});
     let floods = [
@@ -161,7 +189,7 @@ pub fn flood() {
     for (name, clients, pod) in floods {
         let body = saved(review(&pod, None).to_string());
         let answers = Target::of(&server).send(body.path(), &format!("--clients {clients} --requests {clients}"));
-        let answered = answers.iter().filter(|(status, _)| *status == 200).count();
+        let answered = answers.iter().filter(|reply| reply.status == 200).count();
         let peak = Process::memory_of(server.process.id(), "VmHWM");
         println!("{name}: {answered} of {clients} answered; peak so far {peak:.0} MiB");
     }

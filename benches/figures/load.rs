@@ -10,28 +10,37 @@ use std::{
 
 pub const JSON: &str = "application/json";
 
+/// A webhook to put under load, and the process whose CPU time is counted.
 pub struct Target {
     pub url: String,
     pub pid: u32,
     pub content_type: &'static str,
 }
 
+/// What one burst measured. Times are in µs, and `cpu` is for one review.
 #[derive(Clone, Copy)]
 pub struct Figures {
-    /// Times are in µs.
     pub cpu: f64,
     pub per_second: f64,
     pub p50: f64,
     pub p99: f64,
 }
 
+/// The outcome of one request.
+pub struct Reply {
+    /// 0 if there was no answer.
+    pub status: u16,
+    pub micros: f64,
+}
+
 impl Target {
+    /// A Rollcall's mutator for pods.
     pub fn of(server: &Rollcall) -> Self {
         Self { url: format!("https://{}/mutate--v1-pod", server.address), pid: server.process.id(), content_type: JSON }
     }
 
-    /// Each request's status and time in µs.
-    pub fn send(&self, body: &Path, options: &str) -> Vec<(u16, f64)> {
+    /// Runs h2load with `options`, which are separated by spaces.
+    pub fn send(&self, body: &Path, options: &str) -> Vec<Reply> {
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut h2load = Command::new("h2load");
         h2load.arg("--h1").args(options.split(' ')).arg("--data").arg(body).arg("--log-file").arg(log.path());
@@ -39,22 +48,24 @@ impl Target {
         assert!(h2load.output().expect("h2load, from the package nghttp2-client").status.success());
         let row = |line: &str| {
             let columns: Vec<_> = line.split('\t').collect();
-            (columns[1].parse().unwrap_or(0), columns[2].parse().unwrap())
+            Reply { status: columns[1].parse().unwrap_or(0), micros: columns[2].parse().unwrap() }
         };
         fs::read_to_string(log.path()).unwrap().lines().map(row).collect()
     }
 
+    /// Sends `body` as fast as it is answered. Every request must get the expected status.
     pub fn measure(&self, body: &Path, connections: u32, duration: Duration) -> Figures {
-        let (cpu, start) = (Process::cpu_of(self.pid), Instant::now());
-        let rows = self.send(body, &format!("--clients {connections} --duration {}ms", duration.as_millis()));
-        let (cpu, elapsed) = (Process::cpu_of(self.pid) - cpu, start.elapsed().min(duration));
+        let cpu_before = Process::cpu_of(self.pid);
+        let start = Instant::now();
+        let replies = self.send(body, &format!("--clients {connections} --duration {}ms", duration.as_millis()));
+        let cpu = Process::cpu_of(self.pid) - cpu_before;
+        let elapsed = start.elapsed().min(duration);
+
         let expected = if self.content_type == JSON { 200 } else { 415 };
-        assert!(
-            !rows.is_empty() && rows.iter().all(|(status, _)| *status == expected),
-            "{} did not answer {expected}",
-            self.url
-        );
-        let (times, count): (Vec<_>, _) = (rows.iter().map(|(_, time)| *time).collect(), rows.len() as f64);
+        let all_as_expected = replies.iter().all(|reply| reply.status == expected);
+        assert!(!replies.is_empty() && all_as_expected, "{} did not answer {expected}", self.url);
+        let times: Vec<_> = replies.iter().map(|reply| reply.micros).collect();
+        let count = replies.len() as f64;
         Figures {
             cpu: cpu.as_micros() as f64 / count,
             per_second: count / elapsed.as_secs_f64(),
@@ -64,6 +75,7 @@ impl Target {
     }
 }
 
+/// The value that `percent` of `values` lie below.
 pub fn percentile(values: &[f64], percent: usize) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -16,6 +16,7 @@ const WORKERS: u32 = 7;
 const JOBS_PER_NAMESPACE: usize = 10;
 const STRANGERS: usize = 10_000;
 
+/// Calls `work` with each number below `count`, on eight threads of the lowest priority.
 fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     let next = AtomicUsize::new(0);
     std::thread::scope(|scope| {
@@ -28,15 +29,18 @@ fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
-/// Times of reviews at a steady 200 a second, which is far more than a cluster creates pods, until `work` ends.
+/// The 99th percentile, in ms, of reviews sent until `work` ends. They come at a steady 200 a second, which is far
+/// more than a cluster creates pods.
 fn p99_during(server: &Rollcall, work: impl FnOnce()) -> f64 {
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
         let probe = scope.spawn(|| {
             let burst = || Target::of(server).send(&sample("worker"), "--clients 2 --rps 100 --duration 5");
             let bursts = std::iter::repeat_with(burst).take_while(|_| !done.load(Relaxed));
-            bursts.flatten().inspect(|(status, _)| assert_eq!(*status, 200)).map(|(_, time)| time).collect::<Vec<_>>()
+            let replies = bursts.flatten().inspect(|reply| assert_eq!(reply.status, 200));
+            replies.map(|reply| reply.micros).collect::<Vec<_>>()
         });
+        // The probe must be stopped even after a panic, or the scope would wait for ever.
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         done.store(true, Relaxed);
         result.unwrap();
@@ -53,6 +57,7 @@ fn controllers_cpu(server: &Rollcall) -> f64 {
     read(thread.join("schedstat")).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
 }
 
+/// A control plane, and a Rollcall that runs the MPIJob and group controllers for all of it.
 struct Bench {
     plane: ControlPlane,
     server: Rollcall,
@@ -63,18 +68,20 @@ impl Bench {
         let plane = ControlPlane::start();
         plane.step_back();
         for component in ["mpijob", "group"] {
-            plane.api.cluster().create(&load(&format!("manifests/components/{component}/rbac.yaml"))[1]);
+            plane.api.authorize_everywhere(component);
         }
         let server = Self::serve(&plane.api);
         Self { plane, server }
     }
 
+    /// Starts a Rollcall, and waits until both controllers are watching.
     fn serve(api: &Api) -> Rollcall {
         let server = serve_with(&api.within("rollcall-system").kubeconfig(&api.url), &["--controllers=mpijob,group"]);
         until_eq(|| server.process.log().matches("watching").count(), 2);
         server
     }
 
+    /// What Rollcall has asked of the API server, apart from filling its cache.
     fn requests(&self) -> Vec<Value> {
         self.plane
             .api
@@ -101,8 +108,12 @@ impl Bench {
                     json!({"spec": {"launcherTemplate": pod, "workerTemplate": pod}}),
                 ));
             }
-            names.iter().for_each(|job| ns.run_workers(job, WORKERS));
-            names.iter().for_each(|job| ns.run_pod(name(&ns.launcher_pod(job)), "10.0.1.1"));
+            for job in &names {
+                ns.run_workers(job, WORKERS);
+            }
+            for job in &names {
+                ns.run_pod(name(&ns.launcher_pod(job)), "10.0.1.1");
+            }
             for job in &names {
                 ns.wait_state("MPIJob", job, "Running");
                 ns.wait_for("Pod", name(&ns.launcher_pod(job)), |pod| {
@@ -113,59 +124,70 @@ impl Bench {
     }
 }
 
+/// What it takes to start 100 jobs and 1,000, and whether that grows faster than their number.
 pub fn jobs() {
     println!(
         "| jobs | settled after s | requests a job | CPU s | peak MiB | p99 idle ms | p99 in churn ms | p99 of a \
          bystander ms |\n|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    let mut totals = Vec::new();
-    for jobs in [100, 1000] {
-        let bench = Bench::start();
-        let Bench { server, plane } = &bench;
-        // A second Rollcall with no controllers shows how much of the delay is the machine's being busy.
-        let bystander = Rollcall::start(&[]);
-        let watch_for_a_while = || std::thread::sleep(Duration::from_secs(21));
-        let idle = p99_during(server, watch_for_a_while);
-
-        let (mut churn, mut settled) = (0.0, 0.0);
-        let beside = p99_during(&bystander, || {
-            churn = p99_during(server, || {
-                let start = Instant::now();
-                bench.run_jobs(jobs);
-                settled = start.elapsed().as_secs_f64();
-            });
-        });
-        let (requests, cpu) = (bench.requests().len() as f64, controllers_cpu(server));
-        let peak = Process::memory_of(server.process.id(), "VmHWM");
-        println!(
-            "| {jobs} | {settled:.0} | {:.1} | {cpu:.2} | {peak:.1} | {idle:.2} | {churn:.2} | {beside:.2} |",
-            requests / jobs as f64
-        );
-
-        let passes = |server: &Rollcall| server.metric(&["rollcall_reconciles_total"]);
-        watch_for_a_while();
-        let at_rest = bench.requests().len() as f64 - requests;
-        let restarted = Bench::serve(&plane.api);
-        until("a pass over every job", || passes(&restarted), |passes| *passes >= jobs as f64);
-        let (writes, memory) =
-            (restarted.metric(&["rollcall_api_writes_total"]), Process::memory_of(restarted.process.id(), "VmHWM"));
-        totals.push((
-            requests,
-            cpu,
-            format!(
-                "{jobs} jobs: {at_rest} requests at rest; a new process wrote {writes} times and peaked at \
-                {memory:.1} MiB"
-            ),
-        ));
-    }
+    let few = measure_jobs(100);
+    let many = measure_jobs(1000);
     println!(
         "\nTen times the jobs took {:.1} times the requests and {:.1} times the CPU.",
-        totals[1].0 / totals[0].0,
-        totals[1].1 / totals[0].1
+        many.requests / few.requests,
+        many.cpu_seconds / few.cpu_seconds
     );
-    totals.iter().for_each(|(.., line)| println!("{line}"));
+    println!("{}\n{}", few.afterwards, many.afterwards);
 }
 
+/// What starting some jobs cost in all.
+struct Totals {
+    requests: f64,
+    cpu_seconds: f64,
+    /// A sentence on what they cost at rest, and after a restart.
+    afterwards: String,
+}
+
+/// Starts this many jobs on a new control plane, and prints their row of the table.
+fn measure_jobs(jobs: usize) -> Totals {
+    let bench = Bench::start();
+    let Bench { server, plane } = &bench;
+    // A second Rollcall with no controllers shows how much of the delay is the machine's being busy.
+    let bystander = Rollcall::start(&[]);
+    let watch_for_a_while = || std::thread::sleep(Duration::from_secs(21));
+    let idle = p99_during(server, watch_for_a_while);
+
+    let mut churn = 0.0;
+    let mut settled = 0.0;
+    let beside = p99_during(&bystander, || {
+        churn = p99_during(server, || {
+            let start = Instant::now();
+            bench.run_jobs(jobs);
+            settled = start.elapsed().as_secs_f64();
+        });
+    });
+    let requests = bench.requests().len() as f64;
+    let cpu_seconds = controllers_cpu(server);
+    let peak = Process::memory_of(server.process.id(), "VmHWM");
+    println!(
+        "| {jobs} | {settled:.0} | {:.1} | {cpu_seconds:.2} | {peak:.1} | {idle:.2} | {churn:.2} | {beside:.2} |",
+        requests / jobs as f64
+    );
+
+    watch_for_a_while();
+    let at_rest = bench.requests().len() as f64 - requests;
+    let restarted = Bench::serve(&plane.api);
+    let passes = || restarted.metric(&["rollcall_reconciles_total"]);
+    until("a pass over every job", passes, |passes| *passes >= jobs as f64);
+    let writes = restarted.metric(&["rollcall_api_writes_total"]);
+    let memory = Process::memory_of(restarted.process.id(), "VmHWM");
+    let afterwards = format!(
+        "{jobs} jobs: {at_rest} requests at rest; a new process wrote {writes} times and peaked at {memory:.1} MiB"
+    );
+    Totals { requests, cpu_seconds, afterwards }
+}
+
+/// Whether other people's pods and ConfigMaps cost the controllers anything.
 pub fn strangers() {
     let bench = Bench::start();
     bench.run_jobs(100);

@@ -4,8 +4,10 @@ use crate::support::{jobs::*, *};
 use serde_json::{Value, json};
 
 const SPARK: &str = "SparkHistoryServer";
+const PIPELINE: &str = "ClusterPipeline";
 const CLEANER: &str = "spark.history.fs.cleaner.enabled";
 
+/// The example history server, with `spec` merged into its own.
 fn history(spec: Value) -> Value {
     merged(load("examples/spark-history.yaml").remove(0), json!({"spec": spec}))
 }
@@ -16,13 +18,11 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
     let controller = ns.controller("spark-history");
     ns.create(&history(json!({})));
     ns.wait_state(SPARK, "history", "Waiting");
-    let pod = |group: &str| ns.get("StatefulSet", &format!("history-{group}"))["spec"]["template"].take();
+    let template_of = |group: &str| ns.get("StatefulSet", &format!("history-{group}"))["spec"]["template"].take();
     for (group, memory, heap, cleans) in [("readers", "2Gi", "1536m", false), ("cleaner", "1Gi", "704m", true)] {
-        let container = &pod(group)["spec"]["containers"][0];
-        assert_eq!(
-            (text(&container["resources"]["limits"]["memory"]), env(container, "SPARK_DAEMON_MEMORY")),
-            (memory, Some(heap))
-        );
+        let container = &template_of(group)["spec"]["containers"][0];
+        assert_eq!(container["resources"]["limits"]["memory"], memory);
+        assert_eq!(env(container, "SPARK_DAEMON_MEMORY"), Some(heap));
         let conf = format!(
             "{CLEANER}={cleans}\nspark.history.fs.cleaner.maxAge=30d\n\
              spark.history.fs.logDirectory=file:///var/spark-events/logs\n"
@@ -35,7 +35,8 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
     ns.wait_state(SPARK, "history", "Ready");
     controller.assert_at_rest(&ns, SPARK, "history");
 
-    let before = pod("cleaner");
+    // One role group goes, and the logs move to S3.
+    let before = template_of("cleaner");
     let s3 = json!({
         "bucket": "logs", "prefix": "/a b/", "endpoint": "http://store:9000", "region": "r1", "pathStyle": true,
         "credentialsSecret": "keys",
@@ -46,7 +47,7 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
         json!({"spec": {"roleGroups": {"readers": null}, "logDirectory": {"persistentVolumeClaim": null, "s3": s3}}}),
     );
     ns.wait_state(SPARK, "history", "Waiting");
-    assert_ne!(pod("cleaner")["metadata"], before["metadata"]);
+    assert_ne!(template_of("cleaner")["metadata"], before["metadata"]);
     assert_has(
         &ns.file("history-cleaner", "spark-defaults.conf"),
         &[
@@ -55,7 +56,7 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
             "logDirectory=s3a://logs/a b\n",
         ],
     );
-    let spec = &pod("cleaner")["spec"];
+    let spec = &template_of("cleaner")["spec"];
     assert_eq!(
         spec["containers"][0]["env"][3],
         json!({"name": "AWS_SECRET_ACCESS_KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "secretKey"}}})
@@ -100,92 +101,117 @@ fn a_server_that_could_not_work_is_refused_without_repeating_a_credential() {
     assert!(!denial.contains("hunter2"));
 }
 
+/// There is one ClusterPipeline in a cluster, so its whole life is one test, in steps.
 #[test]
 fn the_pipeline_switch() {
-    const PIPELINE: &str = "ClusterPipeline";
-    const ROLLCALL: &str = "system:serviceaccount:rollcall-system:rollcall";
-    const KINDS: [&str; 4] = ["Secret", "ConfigMap", "Job", "ServiceAccount"];
     let api = &ControlPlane::shared().api;
-    let (cluster, ns) = (api.cluster(), api.within("rollcall-pipeline"));
-    cluster.create(&load("manifests/components/pipeline/rbac.yaml")[1]);
-    let serve = || serve_with(&api.within("rollcall-system").kubeconfig(&api.url), &["--controllers=pipeline"]);
-    let change = |spec: Value| cluster.patch(PIPELINE, "cluster", json!({"spec": spec}));
-    let container = || ns.get("Deployment", "jenkins")["spec"]["template"]["spec"]["containers"][0].take();
+    let cluster = api.cluster();
+    let ns = api.within(PIPELINE_NAMESPACE);
+    api.authorize_everywhere("pipeline");
 
-    let controller = serve();
+    let controller = pipeline_controller(api);
     cluster.wait_state(PIPELINE, "cluster", "Off");
-    assert_has(
-        &cluster
-            .try_create(&merged(load("examples/pipeline.yaml").remove(0), json!({"metadata": {"name": "other"}})))
-            .unwrap_err(),
-        &["named cluster"],
-    );
+    let second = merged(load("examples/pipeline.yaml").remove(0), json!({"metadata": {"name": "other"}}));
+    assert_has(&cluster.try_create(&second).unwrap_err(), &["named cluster"]);
+    a_strangers_namespace_is_neither_used_nor_deleted(api);
 
-    api.namespace("rollcall-pipeline");
-    change(load("examples/pipeline.yaml")[0]["spec"].clone());
-    cluster.wait_state(PIPELINE, "cluster", "NameTaken");
-    assert_eq!(ns.made(), [""; 0]);
-    change(json!({"deploy": false}));
-    cluster.wait_state(PIPELINE, "cluster", "Off");
-    assert_eq!(cluster.get("Namespace", &ns.name)["status"]["phase"], "Active");
-    cluster.delete("Namespace", &ns.name);
-
-    change(json!({"deploy": true}));
+    change_pipeline(api, json!({"deploy": true}));
     assert_eq!(cluster.wait_state(PIPELINE, "cluster", "Waiting")["status"]["githubHost"], "github.com");
     let password = ns.get("Secret", "jenkins")["data"]["password"].take();
     assert!(text(&password).len() >= 40);
     assert_eq!(ns.get("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"], "10Gi");
     controller.assert_at_rest(&cluster, PIPELINE, "cluster");
-    assert_starts_locked(&ns, &container());
-    let jenkins = "system:serviceaccount:rollcall-pipeline:jenkins";
-    assert_eq!([&ns, &api.within("default")].map(|ns| ns.allows(jenkins, "create", "pods", "")), [true, false]);
-    assert_eq!(
-        [&ns, &api.within("default")].map(|ns| ns.allows(ROLLCALL, "deletecollection", "secrets", "")),
-        [true, false]
-    );
-    let elsewhere = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "jenkins"}}).to_string();
-    assert_has(
-        &api.kubectl(&["--as", ROLLCALL, "apply", "--server-side", "-f", "-"], &elsewhere).stderr,
-        &["only in the namespace"],
-    );
+    assert_starts_locked(&ns, &jenkins_container(&ns));
+    assert_rights_end_at_the_namespace(&ns);
 
-    change(json!({"image": "example.com/jenkins:2", "github": {"host": "git.example.com"}}));
-    until_eq(|| container()["image"].take(), "example.com/jenkins:2");
-    assert_eq!(env(&container(), "GITHUB_API_URL"), Some("https://git.example.com/api/v3"));
+    change_pipeline(api, json!({"image": "example.com/jenkins:2", "github": {"host": "git.example.com"}}));
+    until_eq(|| jenkins_container(&ns)["image"].take(), "example.com/jenkins:2");
+    assert_eq!(env(&jenkins_container(&ns), "GITHUB_API_URL"), Some("https://git.example.com/api/v3"));
 
-    let job = json!({"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}});
-    let make = |ns: &Namespace, name: &str, value: &str| {
-        let metadata = json!({"name": name, "labels": {"rollcall.dev/pipeline-record": value}});
-        for kind in KINDS {
-            ns.create(&json!({"kind": kind, "metadata": metadata, "spec": job}));
-        }
-    };
-    let present = |ns: &Namespace, name: &str| KINDS.map(|kind| ns.get(kind, name).is_object());
-    let outside = api.namespace("pipeline-outside");
-    make(&ns, "record", "true");
-    make(&ns, "other", "false");
-    make(&outside, "record", "true");
+    let _controller = taking_github_away_unobserved_deletes_only_the_records(&ns, controller);
+    assert_eq!(env(&jenkins_container(&ns), "GITHUB_HOST"), None);
+    assert_eq!(ns.get("Secret", "jenkins")["data"]["password"], password);
 
-    drop(controller);
-    change(json!({"github": null}));
-    let _controller = serve();
-    cluster.wait_for(PIPELINE, "cluster", |pipeline| pipeline["status"]["githubHost"].is_null());
-    assert_eq!(
-        [present(&ns, "record"), present(&ns, "other"), present(&outside, "record")],
-        [[false, false, false, true], [true; 4], [true; 4]]
-    );
-    assert_eq!((env(&container(), "GITHUB_HOST"), &ns.get("Secret", "jenkins")["data"]["password"]), (None, &password));
-
-    change(json!({"deploy": false}));
+    // Switching off, or deleting the switch, takes everything away.
+    change_pipeline(api, json!({"deploy": false}));
     cluster.wait_gone("Namespace", &ns.name);
-    change(json!({"deploy": true}));
+    change_pipeline(api, json!({"deploy": true}));
     assert_ne!(ns.wait("Secret", "jenkins")["data"]["password"], password);
     cluster.delete(PIPELINE, "cluster");
     cluster.wait_gone("Namespace", &ns.name);
     cluster.wait_state(PIPELINE, "cluster", "Off");
 }
 
-/// By the files that the image copies to Jenkins' home, since Jenkins itself is not started.
+fn pipeline_controller(api: &Api) -> Rollcall {
+    serve_with(&api.within("rollcall-system").kubeconfig(&api.url), &["--controllers=pipeline"])
+}
+
+fn change_pipeline(api: &Api, spec: Value) {
+    api.cluster().patch(PIPELINE, "cluster", json!({"spec": spec}));
+}
+
+fn jenkins_container(ns: &Namespace) -> Value {
+    ns.get("Deployment", "jenkins")["spec"]["template"]["spec"]["containers"][0].take()
+}
+
+/// Leaves the pipeline with the example's spec, switched off.
+fn a_strangers_namespace_is_neither_used_nor_deleted(api: &Api) {
+    let cluster = api.cluster();
+    let ns = api.namespace(PIPELINE_NAMESPACE);
+    change_pipeline(api, load("examples/pipeline.yaml")[0]["spec"].clone());
+    cluster.wait_state(PIPELINE, "cluster", "NameTaken");
+    assert_eq!(ns.made(), [""; 0]);
+    change_pipeline(api, json!({"deploy": false}));
+    cluster.wait_state(PIPELINE, "cluster", "Off");
+    assert_eq!(cluster.get("Namespace", &ns.name)["status"]["phase"], "Active");
+    cluster.delete("Namespace", &ns.name);
+}
+
+/// Neither Jenkins nor Rollcall can use the pipeline's rights in another namespace.
+fn assert_rights_end_at_the_namespace(ns: &Namespace) {
+    let elsewhere = ns.api.within("default");
+    let jenkins = "system:serviceaccount:rollcall-pipeline:jenkins";
+    assert!(ns.allows(jenkins, "create", "pods", ""));
+    assert!(!elsewhere.allows(jenkins, "create", "pods", ""));
+    assert!(ns.allows(ROLLCALL_USER, "deletecollection", "secrets", ""));
+    assert!(!elsewhere.allows(ROLLCALL_USER, "deletecollection", "secrets", ""));
+
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "jenkins"}});
+    let applied = ns.api.kubectl(&["--as", ROLLCALL_USER, "apply", "--server-side", "-f", "-"], &secret.to_string());
+    assert_has(&applied.stderr, &["only in the namespace"]);
+}
+
+/// Stops `controller` for the change, and returns its successor.
+fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, controller: Rollcall) -> Rollcall {
+    const KINDS: [&str; 4] = ["Secret", "ConfigMap", "Job", "ServiceAccount"];
+    let api = &ns.api;
+    // The other kinds ignore this spec.
+    let job = json!({"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}});
+    let create_each_kind = |ns: &Namespace, name: &str, is_record: &str| {
+        let metadata = json!({"name": name, "labels": {"rollcall.dev/pipeline-record": is_record}});
+        for kind in KINDS {
+            ns.create(&json!({"kind": kind, "metadata": metadata, "spec": job}));
+        }
+    };
+    let outside = api.namespace("pipeline-outside");
+    create_each_kind(ns, "record", "true");
+    create_each_kind(ns, "other", "false");
+    create_each_kind(&outside, "record", "true");
+
+    drop(controller);
+    change_pipeline(api, json!({"github": null}));
+    let successor = pipeline_controller(api);
+    api.cluster().wait_for(PIPELINE, "cluster", |pipeline| pipeline["status"]["githubHost"].is_null());
+
+    let kinds_left =
+        |ns: &Namespace, name: &str| Vec::from_iter(KINDS.into_iter().filter(|kind| ns.get(kind, name).is_object()));
+    assert_eq!(kinds_left(ns, "record"), ["ServiceAccount"]);
+    assert_eq!(kinds_left(ns, "other"), KINDS);
+    assert_eq!(kinds_left(&outside, "record"), KINDS);
+    successor
+}
+
+/// Jenkins is not started here, so this judges by the files that its image copies to its home.
 fn assert_starts_locked(ns: &Namespace, container: &Value) {
     let mounted = |path: &str| {
         let path = format!("/usr/share/jenkins/ref/{path}");

@@ -16,10 +16,12 @@ fn stateful_sets_produce_mutated_pods_whose_identity_is_fixed() {
     assert_eq!(label(&leader, "group-index"), "1");
 
     let worker = ns.wait("Pod", "chat-1-3");
-    assert_eq!(["worker-index", "subgroup-index"].map(|key| label(&worker, key)), ["3", "1"]);
-    let variables = ["LWS_LEADER_ADDRESS", "TPU_WORKER_HOSTNAMES", "TPU_WORKER_ID"]
-        .map(|key| env(&worker["spec"]["containers"][0], key).unwrap());
-    assert_eq!(variables, ["chat-1.chat.mutated", "chat-1-2.chat,chat-1-3.chat", "1"]);
+    assert_eq!(label(&worker, "worker-index"), "3");
+    assert_eq!(label(&worker, "subgroup-index"), "1");
+    let container = &worker["spec"]["containers"][0];
+    assert_eq!(env(container, "LWS_LEADER_ADDRESS"), Some("chat-1.chat.mutated"));
+    assert_eq!(env(container, "TPU_WORKER_HOSTNAMES"), Some("chat-1-2.chat,chat-1-3.chat"));
+    assert_eq!(env(container, "TPU_WORKER_ID"), Some("1"));
 
     let relabel = json!({"metadata": {"labels": prefixed(json!({"worker-index": "2"}))}});
     assert_has(&ns.try_patch("Pod", "chat-1-3", relabel).unwrap_err(), &["worker-index", "cannot replace"]);
@@ -47,6 +49,7 @@ fn rack_of(ns: &Namespace, pod: &str) -> Option<String> {
     pod["spec"]["nodeName"].as_str().map(|node| node.rsplit_once('-').unwrap().0.to_owned())
 }
 
+/// Waits until the pod has a node, and returns its rack.
 fn bound_rack(ns: &Namespace, pod: &str) -> String {
     eventually(&format!("a node for {pod}"), || rack_of(ns, pod).ok_or("none"))
 }

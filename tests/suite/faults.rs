@@ -8,33 +8,36 @@ use proptest::{
 use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-/// Jobs are created, run, scaled, suspended, finished and deleted. `disturb` is called between any two steps.
-fn scenario(ns: &Namespace, mut disturb: impl FnMut()) {
+/// Jobs are created, run, scaled, suspended, finished and deleted. Each is named for what becomes of it.
+/// `disturb` is called after every step, with the step's number.
+fn scenario(ns: &Namespace, mut disturb: impl FnMut(usize)) {
+    let create = |job: &str, workers: u32| drop(ns.create(&mpijob(job, workers)));
     let change = |job: &str, spec: Value| drop(ns.patch("MPIJob", job, json!({"spec": spec})));
-    let steps: [&dyn Fn(); 13] = [
-        &|| drop(ns.create(&mpijob("grows", 1))),
-        &|| drop(ns.create(&mpijob("shrinks", 3))),
-        &|| drop(ns.create(&mpijob("ends", 1))),
-        &|| drop(ns.create(&mpijob("goes", 2))),
-        &|| drop(ns.create(&mpijob("rests", 1))),
-        &|| ns.run_workers("ends", 1),
-        &|| ns.run_workers("rests", 1),
-        &|| change("grows", json!({"numWorkers": 2})),
-        &|| ns.end_launcher("ends", "Succeeded"),
-        &|| change("shrinks", json!({"numWorkers": 1})),
-        &|| ns.delete("MPIJob", "goes"),
-        &|| change("rests", json!({"suspend": true})),
-        &|| change("ends", json!({"numWorkers": 2})),
+    let steps: [(usize, &dyn Fn()); 13] = [
+        (1, &|| create("grows", 1)),
+        (2, &|| create("shrinks", 3)),
+        (3, &|| create("ends", 1)),
+        (4, &|| create("goes", 2)),
+        (5, &|| create("rests", 1)),
+        (6, &|| ns.run_workers("ends", 1)),
+        (7, &|| ns.run_workers("rests", 1)),
+        (8, &|| change("grows", json!({"numWorkers": 2}))),
+        (9, &|| ns.end_launcher("ends", "Succeeded")),
+        (10, &|| change("shrinks", json!({"numWorkers": 1}))),
+        (11, &|| ns.delete("MPIJob", "goes")),
+        (12, &|| change("rests", json!({"suspend": true}))),
+        (13, &|| change("ends", json!({"numWorkers": 2}))),
     ];
-    for step in steps {
+    for (number, step) in steps {
         step();
-        disturb();
+        disturb(number);
     }
 }
 
+/// Waits for the states, objects and grants with which [`scenario`] ends when nothing disturbs it.
 #[track_caller]
 fn assert_undisturbed_end(ns: &Namespace) {
     for (job, state) in [("grows", "Waiting"), ("shrinks", "Waiting"), ("ends", "Succeeded"), ("rests", "Suspended")] {
@@ -46,26 +49,22 @@ fn assert_undisturbed_end(ns: &Namespace) {
     );
     expected.insert(format!("Pod {}", name(&ns.launcher_pod("ends"))));
     for job in ["grows", "shrinks"] {
-        let objects = [
-            "ConfigMap J-config",
-            "Pod J-worker-0",
-            "Role J-launcher",
-            "RoleBinding J-launcher",
-            "Service J",
-            "ServiceAccount J-launcher",
-            "StatefulSet J-worker",
-        ];
-        expected.extend(objects.map(|object| object.replace('J', job)));
+        expected.extend([
+            format!("ConfigMap {job}-config"),
+            format!("Pod {job}-worker-0"),
+            format!("Role {job}-launcher"),
+            format!("RoleBinding {job}-launcher"),
+            format!("Service {job}"),
+            format!("ServiceAccount {job}-launcher"),
+            format!("StatefulSet {job}-worker"),
+        ]);
     }
     until_eq(|| BTreeSet::from_iter(ns.made()), expected);
-    for (job, workers) in [
-        ("grows", &["grows-worker-0", "grows-worker-1"][..]),
-        ("shrinks", &["shrinks-worker-0"]),
-        ("ends", &[]),
-        ("goes", &[]),
-        ("rests", &[]),
-    ] {
-        ns.wait_grant(&format!("{job}-launcher"), workers);
+
+    ns.wait_grant("grows-launcher", &["grows-worker-0", "grows-worker-1"]);
+    ns.wait_grant("shrinks-launcher", &["shrinks-worker-0"]);
+    for job in ["ends", "goes", "rests"] {
+        ns.wait_grant(&format!("{job}-launcher"), &[]);
     }
     until_eq(|| ns.file("grows-config", "hostfile"), "grows-worker-0 slots=1\ngrows-worker-1 slots=1\n");
 }
@@ -76,44 +75,56 @@ fn own_requests(ns: &Namespace) -> Vec<Value> {
     ns.api.requests().into_iter().filter(|request| request["user"]["username"] == user).collect()
 }
 
-/// Every write that Rollcall ever made, from the audit log: no Role too wide, no launcher started twice.
-/// Returns how often each was started.
+/// Checks every write that Rollcall ever made, from the audit log: no Role too wide, no launcher started twice.
+/// Returns how often each launcher was started.
 fn assert_clean_history(ns: &Namespace) -> BTreeMap<String, u32> {
-    let requests = own_requests(ns);
-    let written = |resource: &'static str| {
-        requests.iter().filter(move |request| {
-            (request["verb"] == "patch" || request["verb"] == "delete")
-                && request["objectRef"]["resource"] == resource
-                && request["responseStatus"]["code"].as_u64() < Some(300)
-        })
-    };
-    assert_ne!(written("roles").count(), 0);
-    // Nothing in the scenario brings a worker back, so a name that has lost its grant must never regain it.
-    let (mut granted, mut withdrawn) = (BTreeMap::new(), BTreeSet::<&str>::new());
-    for request in written("roles") {
-        let job = text(&request["objectRef"]["name"]).trim_end_matches("-launcher");
-        let mut pods = BTreeSet::new();
-        for names in list(&request["responseObject"]["rules"]).iter().map(|rule| list(&rule["resourceNames"])) {
-            assert!(!names.is_empty(), "{request}");
-            pods.extend(names.iter().map(text));
-        }
-        let is_allowed = |pod: &&str| pod.starts_with(&format!("{job}-worker-")) && !withdrawn.contains(pod);
-        assert!(pods.iter().all(is_allowed), "{request}");
-        withdrawn.extend(granted.insert(job, pods.clone()).unwrap_or_default().difference(&pods));
-    }
+    assert_no_role_was_too_wide(&successful_requests(ns, &["patch", "delete"], "roles"));
+
     let mut launches = BTreeMap::new();
-    written("jobs")
-        .filter(|request| request["verb"] == "patch")
-        .for_each(|request| *launches.entry(text(&request["objectRef"]["name"]).to_owned()).or_insert(0) += 1);
+    for request in successful_requests(ns, &["patch"], "jobs") {
+        *launches.entry(text(&request["objectRef"]["name"]).to_owned()).or_insert(0) += 1;
+    }
     assert!(launches.values().all(|count| *count == 1), "{launches:?}");
     launches
+}
+
+fn successful_requests(ns: &Namespace, verbs: &[&str], resource: &str) -> Vec<Value> {
+    let mut requests = own_requests(ns);
+    requests.retain(|request| {
+        verbs.contains(&text(&request["verb"]))
+            && request["objectRef"]["resource"] == resource
+            && request["responseStatus"]["code"].as_u64() < Some(300)
+    });
+    requests
+}
+
+/// A Role may name only its own job's workers. Nothing in the scenario brings a worker back, so a name that has lost
+/// its grant must never regain it.
+fn assert_no_role_was_too_wide(writes: &[Value]) {
+    assert!(!writes.is_empty());
+    let mut granted_by_job = BTreeMap::new();
+    let mut withdrawn = BTreeSet::<&str>::new();
+    for request in writes {
+        let job = text(&request["objectRef"]["name"]).trim_end_matches("-launcher");
+        let mut granted = BTreeSet::new();
+        for rule in list(&request["responseObject"]["rules"]) {
+            let names = list(&rule["resourceNames"]);
+            // A rule with no names is for every pod.
+            assert!(!names.is_empty(), "{request}");
+            granted.extend(names.iter().map(text));
+        }
+        let is_allowed = |pod: &&str| pod.starts_with(&format!("{job}-worker-")) && !withdrawn.contains(pod);
+        assert!(granted.iter().all(is_allowed), "{request}");
+        let granted_before = granted_by_job.insert(job, granted.clone()).unwrap_or_default();
+        withdrawn.extend(granted_before.difference(&granted));
+    }
 }
 
 #[test]
 fn undisturbed() {
     let ns = ControlPlane::shared().api.namespace("calm");
     let _controller = ns.controller("mpijob");
-    scenario(&ns, || ());
+    scenario(&ns, |_| ());
     assert_undisturbed_end(&ns);
     assert_eq!(assert_clean_history(&ns)["ends-launcher"], 1);
 }
@@ -123,11 +134,16 @@ fn killed_at_random_points() {
     let ns = ControlPlane::shared().api.namespace("killed");
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let mut controller = Some(ns.controller("mpijob"));
-    scenario(&ns, || {
+    scenario(&ns, |_| {
         for _ in 0..2 {
             // In the middle of a pass: after a random number of writes, or when there are no more to come.
-            let (running, writes) = (controller.take().unwrap(), f64::from(random.next_u32() % 5));
-            let _ = (0..100).find(|_| running.metric(&["rollcall_api_writes_total"]) > writes);
+            let running = controller.take().unwrap();
+            let writes = f64::from(random.next_u32() % 5);
+            for _ in 0..100 {
+                if running.metric(&["rollcall_api_writes_total"]) > writes {
+                    break;
+                }
+            }
             drop(running);
             controller = Some(ns.controller("mpijob"));
         }
@@ -148,9 +164,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
     let serve = || serve_with(&kubeconfig, &["--controllers=mpijob", "--watch-namespace=outage"]);
 
     let controller = serve();
-    let mut step = 0;
-    scenario(&ns, || {
-        step += 1;
+    scenario(&ns, |step| {
         match step {
             // What happens from here on is lost to the watches: a new API server has no history.
             9 => relay.cut(),
@@ -185,8 +199,7 @@ fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
     let mut rules = load("manifests/components/mpijob/rbac.yaml")[0]["rules"].take();
     ns.create(&json!({"kind": "Role", "metadata": {"name": "own"}, "rules": rules}));
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
-    ns.create(&json!({"kind": "RoleBinding", "metadata": {"name": "own"}, "roleRef": {"kind": "Role", "name": "own"},
-        "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+    ns.bind("own", "Role", "rollcall");
     let relay = Relay::to(&ns.api.url);
     let controller = serve_with(&ns.kubeconfig(&relay.url), &["--controllers=mpijob", "--watch-namespace=stale"]);
     ns.create(&mpijob("j", 1));
@@ -218,9 +231,7 @@ fn a_quota_that_refuses_an_object() {
     let _controller = ns.controller("mpijob");
     ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"services": "0"}}}));
     ns.wait_for("ResourceQuota", "none", |quota| quota["status"]["used"].is_object());
-    let mut step = 0;
-    scenario(&ns, || {
-        step += 1;
+    scenario(&ns, |step| {
         if step == 5 {
             assert_has(
                 text(&ns.wait_state("MPIJob", "grows", "Refused")["status"]["message"]),
@@ -258,15 +269,8 @@ fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
 
     ns.create(&mpijob("j", 1));
     ns.wait_event("j", &["Warning Refused", "attempt"]);
-    let mut last = (0.0, Instant::now());
-    let pause = || {
-        let passes = controller.metric(&["rollcall_reconciles_total"]);
-        if passes != last.0 {
-            last = (passes, Instant::now());
-        }
-        last.1.elapsed()
-    };
-    until("the pauses to grow", pause, |pause| *pause > Duration::from_secs(3));
+    let passes = || controller.metric(&["rollcall_reconciles_total"]);
+    until_steady("the pauses to grow", Duration::from_secs(3), passes);
     ns.kubectl(&["delete", "--filename", "-"], &binding.to_string()).success();
     ns.wait_state("MPIJob", "j", "Waiting");
 }
@@ -286,7 +290,7 @@ fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
     api.cluster().delete("Namespace", "doomed");
     // Rollcall tries to repair this, and the API server refuses.
     let _ = doomed.try_delete("Role", "j-launcher");
-    scenario(&ns, || ());
+    scenario(&ns, |_| ());
     assert_undisturbed_end(&ns);
     api.cluster().wait_gone("Namespace", "doomed");
     assert_eq!(doomed.made(), [""; 0]);

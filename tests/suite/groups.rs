@@ -3,17 +3,20 @@
 use crate::support::{jobs::*, objects::*, *};
 use serde_json::{Value, json};
 
+/// A new namespace, with a group controller of its own.
 fn start(namespace: &str) -> (Namespace, Rollcall) {
     let ns = ControlPlane::shared().api.namespace(namespace);
     let controller = ns.controller("group");
     (ns, controller)
 }
 
+/// The annotations that make a leader an MPI launcher.
 fn mpi() -> Value {
     json!({"rollcall.dev/frameworks": "mpi"})
 }
 
-fn hash(pod: &Value) -> &str {
+/// The annotation whose change makes the kubelet refresh a pod's files. Empty until Rollcall has set it.
+fn config_hash(pod: &Value) -> &str {
     text(&pod["metadata"]["annotations"]["rollcall.dev/config-hash"])
 }
 
@@ -32,28 +35,28 @@ fn the_webhook_wires_the_leaders_default_container_once() {
     assert!(!webhook.mutate(&leader).patched);
 
     let spec = &leader["spec"];
-    let paths = |container: &Value| {
+    let mount_paths = |container: &Value| {
         list(&container["volumeMounts"]).iter().map(|mount| text(&mount["mountPath"])).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(
-        [&spec["containers"][0], &spec["containers"][1], &spec["initContainers"][0]].map(paths),
-        ["/etc/rollcall", "/etc/rollcall /opt/rollcall /etc/mpi", "/etc/rollcall"]
-    );
-    assert_eq!([0, 1].map(|at| env(&spec["containers"][at], "HYDRA_LAUNCHER")), [None, Some("rsh")]);
-    assert_eq!(
-        [&spec["serviceAccountName"], &spec["serviceAccount"], &spec["initContainers"][1]["image"]],
-        ["chat-launcher", "chat-launcher", AGENT_IMAGE]
-    );
-    assert_eq!(spec["initContainers"][1]["resources"]["requests"], spec["initContainers"][1]["resources"]["limits"]);
+    assert_eq!(mount_paths(&spec["containers"][0]), "/etc/rollcall");
+    assert_eq!(mount_paths(&spec["containers"][1]), "/etc/rollcall /opt/rollcall /etc/mpi");
+    assert_eq!(mount_paths(&spec["initContainers"][0]), "/etc/rollcall");
+    assert_eq!(env(&spec["containers"][0], "HYDRA_LAUNCHER"), None);
+    assert_eq!(env(&spec["containers"][1], "HYDRA_LAUNCHER"), Some("rsh"));
+    assert_eq!(spec["serviceAccountName"], "chat-launcher");
+    assert_eq!(spec["serviceAccount"], "chat-launcher");
+    let agent = &spec["initContainers"][1];
+    assert_eq!(agent["image"], AGENT_IMAGE);
+    assert_eq!(agent["resources"]["requests"], agent["resources"]["limits"]);
     assert!(webhook.mutate(&pod(1, 2, annotations)).accepts()["spec"]["initContainers"].is_null());
 }
 
 #[test]
 fn what_could_never_launch_is_refused() {
     let webhook = &ControlPlane::shared().webhook;
-    let with = |spec: Value| webhook.mutate(&merged(pod(0, 2, mpi()), json!({"spec": spec})));
-    with(json!({"automountServiceAccountToken": false})).rejects(&["automountServiceAccountToken"]);
-    with(json!({"containers": [{"name": "a", "volumeMounts": [{"name": "own", "mountPath": "/etc/mpi/"}]}]}))
+    let leader_with = |spec: Value| webhook.mutate(&merged(pod(0, 2, mpi()), json!({"spec": spec})));
+    leader_with(json!({"automountServiceAccountToken": false})).rejects(&["automountServiceAccountToken"]);
+    leader_with(json!({"containers": [{"name": "a", "volumeMounts": [{"name": "own", "mountPath": "/etc/mpi/"}]}]}))
         .rejects(&["own", "/etc/mpi"]);
     webhook.mutate(&pod(1, 4097, json!({"rollcall.dev/files": "t"}))).rejects(&["size", "4096"]);
     Rollcall::shared().mutate(&pod(0, 2, mpi())).rejects(&["--agent-image"]);
@@ -70,9 +73,12 @@ fn what_could_never_launch_is_refused() {
 fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
     let (ns, controller) = start("group-life");
     let worker = with_limits(template(json!({})), json!({"nvidia.com/gpu": 4}));
+    // Starts the workers, waits until the leader may launch, and returns its host file.
     let bring_up = |leader: &str, workers: u32| {
         let pod = if workers == 0 { ns.wait("Pod", leader) } else { ns.create_workers(leader, worker.clone()) };
-        (1..=workers).for_each(|index| ns.run_pod(&format!("{leader}-{index}"), "10.0.0.1"));
+        for index in 1..=workers {
+            ns.run_pod(&format!("{leader}-{index}"), "10.0.0.1");
+        }
         until_eq(|| ns.file(&format!("{leader}-config"), "ready"), uid(&pod));
         ns.file(&format!("{leader}-config"), "hostfile")
     };
@@ -82,6 +88,7 @@ fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
         ns.wait_for("Pod", leader, |new| uid(new) != uid(&old));
         ns.wait_gone("Pod", &format!("{leader}-1"));
     };
+    // A group takes the new size only when it is recreated.
     let resize = |size: &str| {
         let change = json!({
             "spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
@@ -93,13 +100,11 @@ fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
 
     ns.create_leaders("s", 2, 2, template(mpi()));
     until("a reason to wait", || ns.file("s-0-config", "waiting"), |reason| reason.contains("s-0-1 does not exist"));
-    assert_eq!(
-        [bring_up("s-0", 1), bring_up("s-1", 1)],
-        ["s-0 slots=1\ns-0-1 slots=4\n", "s-1 slots=1\ns-1-1 slots=4\n"]
-    );
+    assert_eq!(bring_up("s-0", 1), "s-0 slots=1\ns-0-1 slots=4\n");
+    assert_eq!(bring_up("s-1", 1), "s-1 slots=1\ns-1-1 slots=4\n");
     ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
-    ns.wait_for("Pod", "s-0", |leader| !hash(leader).is_empty());
-    ns.wait_for("Pod", "s-1", |leader| !hash(leader).is_empty());
+    ns.wait_for("Pod", "s-0", |leader| !config_hash(leader).is_empty());
+    ns.wait_for("Pod", "s-1", |leader| !config_hash(leader).is_empty());
     controller.assert_at_rest(&ns, "StatefulSet", "s-0");
 
     recreate("s-0");
@@ -196,7 +201,7 @@ fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
 
     let before = ns.get("Pod", "s-0-1");
     ns.patch("ConfigMap", "t", json!({"data": {"a.json": null, "b": "{{ size }}"}}));
-    ns.wait_for("Pod", "s-0-1", |pod| hash(pod) != hash(&before));
+    ns.wait_for("Pod", "s-0-1", |pod| config_hash(pod) != config_hash(&before));
     assert_eq!(ns.get("ConfigMap", "s-0-files")["data"], json!({"b": "2"}));
 }
 
@@ -210,18 +215,19 @@ fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
     // Each pod waits for the last one's change to be rendered, so that none is merged with another.
     for index in (0..64).rev() {
         let ip = format!("10.0.{index}.1");
-        ns.run_pod(&if index == 0 { "s-0".to_owned() } else { format!("s-0-{index}") }, &ip);
+        let pod = if index == 0 { "s-0".to_owned() } else { format!("s-0-{index}") };
+        ns.run_pod(&pod, &ip);
         until("the files", || ns.file("s-0-files", "all"), |all| all.contains(&ip));
     }
     // An edit is always passed on, so its hash shows that nothing earlier is still to come.
-    let known: Vec<_> = ns.list("Pod", "").iter().map(|pod| hash(pod).to_owned()).collect();
+    let old_hashes: Vec<_> = ns.list("Pod", "").iter().map(|pod| config_hash(pod).to_owned()).collect();
     ns.patch("ConfigMap", "t", json!({"data": {"all": "done"}}));
     until_eq(|| ns.file("s-0-files", "all"), "done");
-    until(
-        "one new hash",
-        || ns.list("Pod", ""),
-        |pods| pods.iter().all(|pod| hash(pod) == hash(&pods[0]) && !known.iter().any(|old| old == hash(pod))),
-    );
+    let share_a_new_hash = |pods: &Vec<Value>| {
+        let first = config_hash(&pods[0]);
+        pods.iter().all(|pod| config_hash(pod) == first) && !old_hashes.iter().any(|old| old == first)
+    };
+    until("one new hash", || ns.list("Pod", ""), share_a_new_hash);
 
     let patches = ns.pod_patches();
     assert!((64..=5 * 64).contains(&patches), "{patches}");

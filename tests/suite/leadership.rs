@@ -4,7 +4,8 @@ use crate::support::{jobs::*, objects::*, *};
 use rustix::process::Signal;
 use serde_json::json;
 
-fn admits(server: &Rollcall) {
+/// It is ready, and an ordinary pod gets its patch.
+fn assert_admits(server: &Rollcall) {
     assert!(server.mutate(&pod(1, 2, json!({}))).patched);
     assert_eq!(server.get_admin("/readyz").0, 200);
 }
@@ -21,32 +22,35 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
     };
     let leads = |replica: &Rollcall| replica.metric(&["rollcall_leader"]) == 1.0;
     let passes = |replica: &Rollcall| replica.metric(&["rollcall_reconciles_total"]);
-    let reconciles = |job: &str| {
+    let assert_some_replica_reconciles = |job: &str| {
         ns.create(&mpijob(job, 1));
         ns.wait_state("MPIJob", job, "Waiting");
     };
 
     let relay = Relay::to(&ns.api.url);
-    let first = replica(&relay.url);
+    let mut first = replica(&relay.url);
     first.process.logs("leading");
     let second = replica(&ns.api.url);
-    reconciles("a");
-    assert_eq!((leads(&second), passes(&second)), (false, 0.0));
+    assert_some_replica_reconciles("a");
+    assert!(!leads(&second));
+    assert_eq!(passes(&second), 0.0);
 
+    // The leader is cut off from the API server.
     relay.cut();
     second.process.logs("leading");
     assert!(!leads(&first), "it must stop before the other starts");
-    admits(&first);
+    assert_admits(&first);
     relay.mend();
     let before = passes(&first);
-    reconciles("b");
+    assert_some_replica_reconciles("b");
     assert_eq!(passes(&first), before);
 
+    // The leader is killed.
     drop(second);
-    reconciles("c");
+    assert_some_replica_reconciles("c");
     assert!(leads(&first));
 
-    let mut first = first;
+    // The leader is told to stop, and hands the lease back.
     first.process.signal(Signal::TERM);
     assert!(first.process.exit().success());
     assert!(ns.get("Lease", "rollcall")["spec"]["holderIdentity"].is_null());
@@ -56,14 +60,14 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
 fn admission_serves_while_the_controllers_cannot_and_the_log_says_why() {
     let without_cluster = Rollcall::start(&["--controllers=mpijob,group"]);
     without_cluster.process.logs("waiting for a cluster");
-    admits(&without_cluster);
+    assert_admits(&without_cluster);
 
     let ns = ControlPlane::shared().api.namespace("forbidden");
     ns.authorize("group");
     let server =
         serve_with(&ns.kubeconfig(&ns.api.url), &["--controllers=mpijob,group", "--watch-namespace=forbidden,default"]);
     server.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
-    admits(&server);
+    assert_admits(&server);
     // Neither the other controller nor the other namespace holds this one up.
     ns.create_leaders("s", 1, 1, template(json!({"rollcall.dev/frameworks": "mpi"})));
     ns.wait("ConfigMap", "s-0-config");

@@ -3,15 +3,18 @@
 use crate::support::*;
 use serde_json::Value;
 
+/// The objects that kustomize makes of a folder.
 fn build(dir: &str) -> Vec<Value> {
     yaml(&ControlPlane::shared().api.kubectl(&["kustomize", dir], "").success())
 }
 
+/// The object of this kind and name, which must be there.
 #[track_caller]
 fn find<'a>(objects: &'a [Value], kind: &str, wanted: &Value) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == *wanted).unwrap()
 }
 
+/// Each webhook, after the configuration that holds it.
 fn webhooks(objects: &[Value]) -> impl Iterator<Item = (&Value, &Value)> {
     objects
         .iter()
@@ -32,6 +35,7 @@ fn every_webhook_has_a_route_and_only_pod_updates_fail_open() {
     let base = build("manifests/base");
     let routes = Rollcall::shared().get_admin("/metrics").1;
     for (configuration, webhook) in webhooks(&base) {
+        // Mutating webhooks run in the order of these names, and Rollcall must come before upstream's.
         assert!(name(configuration) < "lws-");
         assert_has(&routes, &[&format!("route={}", webhook["clientConfig"]["service"]["path"])]);
         let is_pod_update =
@@ -53,19 +57,15 @@ fn cert_managers_objects_tie_the_webhooks_to_the_pods() {
     for (configuration, webhook) in webhooks(&all) {
         let target = &webhook["clientConfig"]["service"];
         let service = find(&all, "Service", &target["name"]);
-        assert_eq!(
-            (&service["spec"]["selector"], &service["metadata"]["namespace"]),
-            (&pod["metadata"]["labels"], &target["namespace"])
-        );
+        assert_eq!(service["spec"]["selector"], pod["metadata"]["labels"]);
+        assert_eq!(service["metadata"]["namespace"], target["namespace"]);
         assert_eq!(serving["spec"]["dnsNames"][0], format!("{}.{}.svc", name(service), text(&target["namespace"])));
 
         let (namespace, ca) =
             text(&configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]).split_once('/').unwrap();
         let ca = find(&all, "Certificate", &ca.into());
-        assert_eq!(
-            (&ca["spec"]["isCA"], &ca["spec"]["secretName"]),
-            (&true.into(), &issuer["spec"]["ca"]["secretName"])
-        );
+        assert_eq!(ca["spec"]["isCA"], true);
+        assert_eq!(ca["spec"]["secretName"], issuer["spec"]["ca"]["secretName"]);
         assert!([ca, issuer, serving, service].iter().all(|object| object["metadata"]["namespace"] == namespace));
     }
 }
@@ -80,9 +80,8 @@ fn the_crds_are_those_that_the_binary_prints() {
 #[test]
 fn no_role_has_a_wildcard_escalate_or_an_unnamed_bind() {
     for component in ["controllers", "mpijob", "group", "spark-history", "pipeline"] {
-        for rule in
-            load(&format!("manifests/components/{component}/rbac.yaml")).iter().flat_map(|role| list(&role["rules"]))
-        {
+        let roles = load(&format!("manifests/components/{component}/rbac.yaml"));
+        for rule in roles.iter().flat_map(|role| list(&role["rules"])) {
             let all = rule.to_string();
             assert!(!all.contains('*') && !all.contains("escalate"), "{rule}");
             assert!(!all.contains(r#""bind""#) || !list(&rule["resourceNames"]).is_empty(), "{rule}");

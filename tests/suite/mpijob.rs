@@ -3,16 +3,19 @@
 use crate::support::{jobs::*, objects::*, *};
 use serde_json::{Value, json};
 
+/// A new namespace, with an MPIJob controller of its own.
 fn start(namespace: &str) -> (Namespace, Rollcall) {
     let ns = ControlPlane::shared().api.namespace(namespace);
     let controller = ns.controller("mpijob");
     (ns, controller)
 }
 
+/// `job` with `spec` merged into its own.
 fn with_spec(job: Value, spec: Value) -> Value {
     merged(job, json!({"spec": spec}))
 }
 
+/// A pod that belongs to nothing.
 fn bare_pod(name: &str) -> Value {
     merged(template(json!({})), json!({"kind": "Pod", "metadata": {"name": name}}))
 }
@@ -28,10 +31,8 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
     until("kubectl to tell", shown, |shown| shown.contains("waiting for 1 of 2 workers to be ready; j-worker-1"));
     assert!(ns.get("Job", "j-launcher").is_null());
     ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
-    assert_eq!(
-        [ns.file("j-config", "hostfile"), ns.file("j-config", "discover_hosts.sh")],
-        ["j-worker-0 slots=2\nj-worker-1 slots=2\n", "#!/bin/sh\necho j-worker-0:2\n"]
-    );
+    assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=2\nj-worker-1 slots=2\n");
+    assert_eq!(ns.file("j-config", "discover_hosts.sh"), "#!/bin/sh\necho j-worker-0:2\n");
 
     ns.run_workers("j", 2);
     ns.run_pod(name(&ns.launcher_pod("j")), "10.0.1.1");
@@ -54,6 +55,7 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
     ns.wait_event("j", &["Normal Succeeded"]);
     assert_has(&ns.kubectl(&["describe", "mpijob", "j"], "").success(), &["LauncherSucceeded", "waiting for"]);
 
+    // Nothing makes a finished job run again.
     ns.delete("Job", "j-launcher");
     ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 3}}));
     ns.wait_state("MPIJob", "j", "Succeeded");
@@ -118,6 +120,7 @@ fn drift_is_repaired() {
     let (ns, _controller) = start("mpi-drift");
     ns.start_job(&mpijob("j", 1));
     let everything = json!([{"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["*"]}]);
+    // Kind, name, the part that Rollcall must restore, and an edit of that part.
     let edits = [
         ("Role", "j-launcher", "/rules", json!({"rules": everything})),
         (
@@ -142,6 +145,7 @@ fn drift_is_repaired() {
 #[test]
 fn a_strangers_object_is_neither_touched_nor_used() {
     let (ns, _controller) = start("mpi-clash");
+    // The stranger's kind, the job that wants its name, and that name.
     let strangers = [
         ("Role", "a", "a-launcher"),
         ("ServiceAccount", "b", "b-launcher"),
@@ -152,12 +156,11 @@ fn a_strangers_object_is_neither_touched_nor_used() {
         let stranger = ns.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": {"clusterIP": "None"}}));
         ns.create(&mpijob(job, 1));
         let stopped = ns.wait_state("MPIJob", job, "NameTaken");
-        assert_eq!(
-            [&condition(&stopped, "Created")["status"], &condition(&stopped, "Created")["reason"]],
-            ["False", "NameTaken"]
-        );
+        assert_eq!(condition(&stopped, "Created")["status"], "False");
+        assert_eq!(condition(&stopped, "Created")["reason"], "NameTaken");
         ns.wait_event(job, &["Warning NameTaken", kind, name]);
-        assert_eq!((ns.get(kind, name), ns.made()), (stranger, vec![]));
+        assert_eq!(ns.get(kind, name), stranger);
+        assert_eq!(ns.made(), [""; 0]);
     }
     ns.delete("Role", "a-launcher");
     ns.wait_grant("a-launcher", &["a-worker-0"]);
@@ -188,10 +191,8 @@ fn a_strangers_pod_with_a_workers_name_is_not_granted() {
     ns.run_workers("j", 2);
     ns.wait_event("j", &["NameTaken", "Pod j-worker-1"]);
     ns.wait_grant("j-launcher", &["j-worker-0"]);
-    assert_eq!(
-        (ns.file("j-config", "hostfile"), ns.get("Job", "j-launcher")),
-        ("j-worker-0 slots=1\n".to_owned(), Value::Null)
-    );
+    assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=1\n");
+    assert_eq!(ns.get("Job", "j-launcher"), Value::Null);
     ns.delete("Pod", "j-worker-1");
     ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
 }
@@ -237,12 +238,10 @@ fn a_launcher_keeps_its_own_account_and_gets_its_files() {
 
 #[test]
 fn the_validator_names_each_fault_in_its_template() {
-    let validate = |spec: Value| ControlPlane::shared().webhook.validate(&with_spec(mpijob("j", 1), spec));
-    ControlPlane::shared().webhook.validate(&mpijob(&"n".repeat(45), 4096)).accepts();
-    ControlPlane::shared()
-        .webhook
-        .validate(&mpijob(&"n".repeat(46), 0))
-        .rejects(&["shorten it to 45", "spec.numWorkers"]);
+    let webhook = &ControlPlane::shared().webhook;
+    let validate = |spec: Value| webhook.validate(&with_spec(mpijob("j", 1), spec));
+    webhook.validate(&mpijob(&"n".repeat(45), 4096)).accepts();
+    webhook.validate(&mpijob(&"n".repeat(46), 0)).rejects(&["shorten it to 45", "spec.numWorkers"]);
     validate(json!({
         "launcherTemplate": {"spec": {"automountServiceAccountToken": false, "restartPolicy": "Always"}},
         "workerTemplate": {"metadata": {"labels": prefixed(json!({"name": "a"}))}, "spec": {"containers": []}},

@@ -14,7 +14,8 @@ fn variables(pod: &Value, prefix: &str) -> Vec<String> {
     entries.map(|entry| format!("{}={}", text(&entry["name"]), text(&entry["value"]))).collect()
 }
 
-fn tpu(pod: Value) -> Value {
+/// `pod` with four TPUs in its first container.
+fn with_tpus(pod: Value) -> Value {
     with_limits(pod, json!({"google.com/tpu": "4"}))
 }
 
@@ -73,10 +74,10 @@ fn slots_count_the_gpus_of_containers_that_run_together() {
 fn multislice_numbers_the_subgroups_and_skips_an_excluded_leader() {
     let annotations = json!({"rollcall.dev/frameworks": "multislice", "subgroup-size": "2",
         "subgroup-policy-type": "LeaderExcluded", "leader-requests-tpus": "true"});
-    assert_eq!(variables(&mutate(&tpu(pod(0, 5, annotations.clone()))).accepts(), "MEGASCALE"), [""; 0]);
+    assert_eq!(variables(&mutate(&with_tpus(pod(0, 5, annotations.clone()))).accepts(), "MEGASCALE"), [""; 0]);
     assert_eq!(variables(&mutate(&pod(3, 5, annotations.clone())).accepts(), "MEGASCALE"), [""; 0]);
     assert_eq!(
-        variables(&mutate(&tpu(pod(3, 5, annotations))).accepts(), "MEGASCALE"),
+        variables(&mutate(&with_tpus(pod(3, 5, annotations))).accepts(), "MEGASCALE"),
         ["MEGASCALE_NUM_SLICES=2", "MEGASCALE_SLICE_ID=1", "MEGASCALE_COORDINATOR_ADDRESS=chat-0-1.chat.serving",]
     );
 }
@@ -130,7 +131,7 @@ fn a_denial_lists_every_fault_with_its_value() {
 fn doubtful_pods_are_admitted_with_a_warning() {
     mutate(&merged(pod(1, 2, json!({})), json!({"spec": {"subdomain": null}}))).warns(&["spec.subdomain"]);
     mutate(&pod(1, 2, json!({format!("rollcall.dev/{}", "é".repeat(300)): ""}))).warns(&["rollcall.dev/éé"]);
-    let mut worker = tpu(pod(1, 2, json!({})));
+    let mut worker = with_tpus(pod(1, 2, json!({})));
     worker["spec"]["containers"][0]["env"] = json!([{"name": "TPU_PROCESS_PORT", "valueFrom": {"fieldRef": {}}}]);
     let worker = mutate(&worker).warns(&["TPU_PROCESS_PORT", "valueFrom"]);
     assert_eq!(variables(&worker, "TPU_PROCESS_ADDRESSES"), ["TPU_PROCESS_ADDRESSES=chat-0-1.chat:8476"]);
@@ -140,25 +141,28 @@ fn doubtful_pods_are_admitted_with_a_warning() {
 fn the_longest_host_list_is_the_one_that_linux_still_takes() {
     // Hosts 1 to 999 take 20,871 bytes with their commas, and each further one takes 22.
     let hosts = 999 + ((128 << 10) - "TPU_PROCESS_ADDRESSES=".len() as u32 - 20_871) / 22;
-    let largest = mutate(&tpu(pod(1, hosts + 1, json!({})))).accepts();
+    let largest = mutate(&with_tpus(pod(1, hosts + 1, json!({})))).accepts();
     let entry = variables(&largest, "TPU_PROCESS_ADDRESSES").remove(0);
     assert!((131_050..131_072).contains(&entry.len()), "{}", entry.len());
-    mutate(&tpu(pod(1, hosts + 2, json!({})))).rejects(&["size", "128 KiB"]);
+    mutate(&with_tpus(pod(1, hosts + 2, json!({})))).rejects(&["size", "128 KiB"]);
 }
 
 #[test]
 fn a_huge_group_costs_nothing_unless_its_output_is_huge() {
     let most = i32::MAX as u32;
-    let worker =
-        mutate(&tpu(pod(most - 1, most, json!({"subgroup-size": "2", "rollcall.dev/frameworks": "torch,multislice"}))))
-            .accepts();
+    let worker = mutate(&with_tpus(pod(
+        most - 1,
+        most,
+        json!({"subgroup-size": "2", "rollcall.dev/frameworks": "torch,multislice"}),
+    )))
+    .accepts();
     assert_eq!(
         variables(&worker, "TPU_WORKER_HOSTNAMES"),
         ["TPU_WORKER_HOSTNAMES=chat-0-2147483645.chat,chat-0-2147483646.chat"]
     );
-    mutate(&tpu(pod(1, most, json!({})))).rejects(&["128 KiB"]);
+    mutate(&with_tpus(pod(1, most, json!({})))).rejects(&["128 KiB"]);
 
-    let mut many = tpu(pod(1, 4000, json!({})));
+    let mut many = with_tpus(pod(1, 4000, json!({})));
     many["spec"]["initContainers"] = vec![many["spec"]["containers"][0].clone(); 20].into();
     mutate(&many).rejects(&["1 MiB"]);
 }

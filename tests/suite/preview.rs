@@ -4,10 +4,12 @@ use crate::support::{objects::*, *};
 use serde_json::{Value, json};
 use std::fs;
 
+/// Runs `rollcall preview` in the project's folder.
 fn preview(args: &[&str], stdin: impl AsRef<[u8]>) -> Output {
     Output::of(rollcall().current_dir(project("")).arg("preview").args(args), stdin)
 }
 
+/// The text of a file in `examples`.
 fn example(name: &str) -> String {
     fs::read_to_string(project("examples").join(name)).unwrap()
 }
@@ -51,25 +53,32 @@ fn the_pods_are_printed_as_a_list() {
 #[test]
 fn manifests_are_read_as_people_save_them() {
     let plain = example("gpu-serving.yaml");
-    let (expected, object) = (preview(&["-"], &plain).success(), yaml(&plain).remove(0));
+    let expected = preview(&["-"], &plain).success();
+    let object = yaml(&plain).remove(0);
     let other = json!({"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": {"name": "theirs"}});
     let stored =
         merged(object.clone(), json!({"metadata": {"creationTimestamp": null, "uid": "1"}, "status": {"replicas": 2}}));
     let forms: [Vec<u8>; 8] = [
+        // Saved on Windows, as UTF-8 and as UTF-16.
         format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
         format!("\u{feff}{plain}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        // Helm's output, with empty documents.
         format!(
             "---\n# Source: chart/empty.yaml\n---\n\n---\n# Source: \
             chart/set.yaml\n{plain}---\n{other}\n---\n...\n"
         )
         .into(),
+        // A merge key.
         plain.replace("resources: *gpus", "resources: {<<: *gpus, requests: {cpu: 0.5}}").into(),
+        // One JSON document after another, indented with tabs.
         format!("{other:#}\n{object:#}").replace("  ", "\t").into(),
+        // Lists, as kubectl and as the API server give them.
         json!({"apiVersion": "v1", "kind": "List", "items": [other, stored]}).to_string().into(),
         json!({"apiVersion": object["apiVersion"], "kind": "LeaderWorkerSetList",
             "items": [{"metadata": object["metadata"], "spec": object["spec"]}]})
         .to_string()
         .into(),
+        // An AdmissionReview.
         merged(review(&object, None), json!({"request": {"namespace": "default"}})).to_string().into(),
     ];
     for form in forms {
@@ -153,7 +162,8 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
     ];
     for (input, expected) in cases {
         let output = preview(&["-"], input);
-        assert_eq!((output.code, output.stderr.lines().count()), (Some(2), 1), "{output:?}");
+        assert_eq!(output.code, Some(2), "{output:?}");
+        assert_eq!(output.stderr.lines().count(), 1, "{output:?}");
         assert_has(&output.stderr, &[expected]);
     }
     let missing = preview(&["missing.yaml"], "");
@@ -172,10 +182,8 @@ fn the_largest_group_is_shown_at_once_but_not_listed_whole() {
 fn a_template_is_rendered_or_its_fault_is_shown() {
     let shown = preview(&["examples/rank-table.yaml"], "").success();
     let table: Value = serde_json::from_str(shown.split_once("nodes:\n").unwrap().1).unwrap();
-    assert_eq!(
-        (&table["complete"], &table["hosts"][2]),
-        (&json!(true), &json!({"rank": 2, "ip": "10.0.0.3", "devices": 8}))
-    );
+    assert_eq!(table["complete"], true);
+    assert_eq!(table["hosts"][2], json!({"rank": 2, "ip": "10.0.0.3", "devices": 8}));
 
     let broken = preview(&["-"], example("rank-table.yaml").replace("complete | tojson", "complete | json"));
     assert_eq!(broken.code, Some(1));

@@ -7,11 +7,13 @@ fn validate(set: &Value) -> Answer {
     Rollcall::shared().validate(set)
 }
 
+/// A set whose leader's and workers' templates have these annotations.
 fn with_templates(size: u32, leader: Value, worker: Value) -> Value {
     let templates = json!({"leaderTemplate": template(leader), "workerTemplate": template(worker)});
     merged(set("chat", size), json!({"spec": {"leaderWorkerTemplate": templates}}))
 }
 
+/// A DisaggregatedSet whose roles have these names, and the specs of these sets.
 fn disaggregated(roles: &[(&str, &Value)]) -> Value {
     let roles: Vec<_> = roles.iter().map(|(name, set)| json!({"name": name, "spec": set["spec"]})).collect();
     json!({
