@@ -85,6 +85,7 @@ fn wait_until_taken_up(api: &Api, rollcall: &Rollcall) {
     rollcall.assert_at_rest(&api.within("group"), "StatefulSet", "chat-0");
     rollcall.assert_at_rest(&api.within("spark-history"), "SparkHistoryServer", "history");
     rollcall.assert_at_rest(&api.cluster(), "ClusterPipeline", "cluster");
+    api.cluster().wait_state("ClusterPipeline", "cluster", "Ready");
 }
 
 fn deletions_by_rollcall(api: &Api) -> Vec<String> {
@@ -162,6 +163,7 @@ fn harm(before: &Objects, after: &Objects) -> Vec<String> {
     let mut found = Vec::new();
     for (name, old) in before {
         match after.get(name) {
+            Some(new) if uid(new) != uid(old) => found.push(format!("{name} was replaced")),
             Some(new) if new["metadata"]["deletionTimestamp"].is_null() => {
                 found.extend(losses(name, &promised(old), &promised(new)));
             }
@@ -193,6 +195,11 @@ fn promised(object: &Value) -> Value {
         object["status"] = without_message(&status);
         object["status"]["conditions"] =
             conditions.map(|condition| (text(&condition["type"]), without_message(condition))).collect();
+    }
+    if object["kind"] == "ClusterPipeline" {
+        // Even a new annotation gives a Deployment a new generation, and the pipeline is not Ready until Kubernetes
+        // has seen that. Its pod runs on meanwhile.
+        object["status"]["conditions"]["Ready"]["lastTransitionTime"] = Value::Null;
     }
     object
 }
