@@ -1,18 +1,26 @@
-//! Running the controllers under their own RBAC, and playing the kubelet for them.
+//! Running the controllers under their own RBAC, and asking what they have done.
 
 use super::{objects::*, *};
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
+/// The label selector for what Rollcall has made.
 pub const MANAGED: &str = "app.kubernetes.io/managed-by%3Drollcall";
+/// The image of a launcher's init container. Only the end-to-end tests run it.
 pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
+/// Every controller's name, which is also that of its folder in `manifests/components`.
+pub const CONTROLLERS: [&str; 4] = ["mpijob", "group", "spark-history", "pipeline"];
+/// The account that the manifests install, as the API server names it.
+pub const ROLLCALL_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 
+/// The smallest MPIJob.
 pub fn mpijob(name: &str, workers: u32) -> Value {
     json!({"apiVersion": "rollcall.dev/v1alpha1", "kind": "MPIJob", "metadata": {"name": name},
         "spec": {"numWorkers": workers, "launcherTemplate": template(json!({})),
             "workerTemplate": template(json!({}))}})
 }
 
+/// A ConfigMap of templates for `rollcall.dev/files`.
 pub fn template_map(name: &str, data: Value) -> Value {
     json!({
         "apiVersion": "v1", "kind": "ConfigMap",
@@ -20,31 +28,68 @@ pub fn template_map(name: &str, data: Value) -> Value {
     })
 }
 
+/// The object's condition of the type `wanted`, or null.
 pub fn condition<'a>(object: &'a Value, wanted: &str) -> &'a Value {
     list(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == wanted).unwrap_or(&Value::Null)
 }
 
+/// An object's UID.
 pub fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
 }
 
+/// Starts `rollcall serve` as the user of a kubeconfig.
 pub fn serve_with(kubeconfig: &Path, args: &[&str]) -> Rollcall {
+    serve_with_agent(kubeconfig, AGENT_IMAGE, args)
+}
+
+fn serve_with_agent(kubeconfig: &Path, agent_image: &str, args: &[&str]) -> Rollcall {
     let mut command = rollcall();
-    command.args(["serve", "--agent-image", AGENT_IMAGE, "--shutdown-delay", "0"]).args(args);
+    command.args(["serve", "--agent-image", agent_image, "--shutdown-delay", "0"]).args(args);
     Rollcall::from(command.env("KUBECONFIG", kubeconfig), Certs::new())
+}
+
+fn role_binding(role: &str, kind: &str, account: &str) -> Value {
+    json!({
+        "kind": "RoleBinding", "metadata": {"name": role},
+        "roleRef": {"kind": kind, "name": role}, "subjects": [{"kind": "ServiceAccount", "name": account}],
+    })
+}
+
+impl Api {
+    /// Gives [`ROLLCALL_USER`] a controller's rights in the whole cluster, with the binding from its manifests.
+    pub fn authorize_everywhere(&self, controller: &str) {
+        for object in load(&format!("manifests/components/{controller}/rbac.yaml")) {
+            if object["kind"] == "ClusterRoleBinding" {
+                self.cluster().create(&object);
+            }
+        }
+    }
+
+    /// Starts every controller for the whole cluster, as an installation does. Not for the shared control plane.
+    pub fn all_controllers(&self, agent_image: &str) -> Rollcall {
+        for controller in CONTROLLERS {
+            self.authorize_everywhere(controller);
+        }
+        let kubeconfig = self.within("rollcall-system").kubeconfig(&self.url);
+        serve_with_agent(&kubeconfig, agent_image, &["--controllers", &CONTROLLERS.join(",")])
+    }
 }
 
 impl Namespace {
     /// Makes the account `rollcall` here, with this controller's ClusterRole in this namespace alone.
     pub fn authorize(&self, controller: &str) {
+        // Both exist already when a test starts its controller for a second time.
         let _ = self.try_create(&json!({"kind": "ServiceAccount", "metadata": {"name": "rollcall"}}));
-        let role = format!("rollcall-{controller}-controller");
-        let _ = self.try_create(&json!({"kind": "RoleBinding", "metadata": {"name": role},
-            "roleRef": {"kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": "rollcall"}]}));
+        let _ = self.try_create(&role_binding(&format!("rollcall-{controller}-controller"), "ClusterRole", "rollcall"));
     }
 
-    /// For the account `rollcall` of this namespace.
+    /// Gives an account of this namespace a role. `kind` is `Role` or `ClusterRole`.
+    pub fn bind(&self, role: &str, kind: &str, account: &str) {
+        self.create(&role_binding(role, kind, account));
+    }
+
+    /// Writes a kubeconfig for the account `rollcall` of this namespace.
     pub fn kubeconfig(&self, url: &str) -> PathBuf {
         let token = self
             .api
@@ -53,6 +98,7 @@ impl Namespace {
         self.api.kubeconfig(url, text(&token["status"]["token"]), &self.name)
     }
 
+    /// Starts one controller for this namespace alone, and waits until it is watching.
     pub fn controller(&self, controller: &str) -> Rollcall {
         self.authorize(controller);
         let server = serve_with(
@@ -63,24 +109,7 @@ impl Namespace {
         server
     }
 
-    pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
-        let status = json!({
-            "phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}],
-            "conditions": [{"type": "Ready", "status": "True"}],
-        });
-        self.try_patch("Pod", &format!("{pod}/status"), json!({"status": status}))
-    }
-
-    /// Says of a pod what a kubelet would, once the pod exists.
-    #[track_caller]
-    pub fn run_pod(&self, pod: &str, ip: &str) {
-        eventually(pod, || self.try_run_pod(pod, ip));
-    }
-
-    pub fn run_workers(&self, job: &str, count: u32) {
-        (0..count).for_each(|index| self.run_pod(&format!("{job}-worker-{index}"), &format!("10.0.0.{}", index + 1)));
-    }
-
+    /// Waits for the pod of an MPIJob's launcher, and returns it.
     #[track_caller]
     pub fn launcher_pod(&self, job: &str) -> Value {
         let selector = format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher");
@@ -97,10 +126,7 @@ impl Namespace {
         self.wait_state("MPIJob", name(job), "Running");
     }
 
-    pub fn end_launcher(&self, job: &str, phase: &str) {
-        self.patch("Pod", &format!("{}/status", name(&self.launcher_pod(job))), json!({"status": {"phase": phase}}));
-    }
-
+    /// Waits until one of Rollcall's own kinds reports `state` for its current spec, and returns the object.
     #[track_caller]
     pub fn wait_state(&self, kind: &str, name: &str, state: &str) -> Value {
         let is_current = |object: &Value| object["status"]["observedGeneration"] == object["metadata"]["generation"];
@@ -114,7 +140,8 @@ impl Namespace {
         })
     }
 
-    /// The API server's own answer. An empty `name` asks about all objects of the resource.
+    /// Asks the API server whether `account`, a ServiceAccount here or a full user name, may do something.
+    /// `resource` has the form `plural[.group][/subresource]`. An empty `name` asks about all its objects.
     pub fn allows(&self, account: &str, verb: &str, resource: &str, name: &str) -> bool {
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -127,20 +154,31 @@ impl Namespace {
         } else {
             format!("system:serviceaccount:{}:{account}", self.name)
         };
-        self.api.cluster().create(&json!({"kind": "SubjectAccessReview",
-                "spec": {"user": user, "resourceAttributes": asked}}))["status"]["allowed"]
-            == true
+        let review = json!({"kind": "SubjectAccessReview", "spec": {"user": user, "resourceAttributes": asked}});
+        self.api.cluster().create(&review)["status"]["allowed"] == true
     }
 
     /// Waits until the account can exec in these pods, in no other, and not in pods at large.
     #[track_caller]
     pub fn wait_grant(&self, account: &str, expected: &[&str]) {
         let reachable = || {
-            let mut pods = [self.names("Pod", ""), vec![String::new(), "absent".to_owned()]].concat();
+            let mut pods = self.names_to_probe();
             pods.retain(|pod| ["get", "create"].iter().any(|verb| self.allows(account, verb, "pods/exec", pod)));
-            pods
+            Vec::from_iter(pods)
         };
         until_eq(reachable, expected);
+    }
+
+    /// Every pod, every name that a Role mentions even if no such pod exists, a name that nothing mentions, and the
+    /// empty name, which stands for all pods.
+    fn names_to_probe(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::from([String::new(), "absent".to_owned()]);
+        names.extend(self.names("Pod", ""));
+        for role in self.list("Role", "") {
+            let mentioned = list(&role["rules"]).iter().flat_map(|rule| list(&rule["resourceNames"]));
+            names.extend(mentioned.map(|name| text(name).to_owned()));
+        }
+        names
     }
 
     /// How often Rollcall has patched a pod here.
@@ -153,6 +191,7 @@ impl Namespace {
         self.api.requests().iter().filter(is_patch).count()
     }
 
+    /// One entry of a ConfigMap. Empty if either is missing.
     pub fn file(&self, config_map: &str, key: &str) -> String {
         text(&self.get("ConfigMap", config_map)["data"][key]).to_owned()
     }
@@ -171,15 +210,13 @@ impl Rollcall {
     /// Shows that what has settled causes no writes, by prodding it into a pass that must find nothing to do.
     #[track_caller]
     pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
-        let (passes, writes) =
-            (|| self.metric(&["rollcall_reconciles_total"]), || self.metric(&["rollcall_api_writes_total"]));
+        let passes = || self.metric(&["rollcall_reconciles_total"]);
+        let writes = || self.metric(&["rollcall_api_writes_total"]);
+        // Causes a pass, and returns the count of writes after it.
         let prod = |round: usize| {
             let before = passes();
-            ns.patch(
-                kind,
-                object,
-                json!({"metadata": {"annotations": {"example.com/prod": format!("{}-{round}", self.process.id())}}}),
-            );
+            let new_value = format!("{}-{round}", self.process.id());
+            ns.patch(kind, object, json!({"metadata": {"annotations": {"example.com/prod": new_value}}}));
             until("a pass", passes, |now| *now > before);
             writes()
         };
