@@ -130,7 +130,7 @@ fn start_logging(format: LogFormat) -> Result<(), Failure> {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     match format {
         LogFormat::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logger.json().flatten_event(true).init(),
+        LogFormat::Json => logger.json().flatten_event(true).with_span_list(false).init(),
     }
     Ok(())
 }

@@ -7,6 +7,12 @@ use crate::text::Text;
 use base64::{Engine, engine::general_purpose};
 use json_patch::Patch;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// Most patches fit this many bytes without growing.
+const USUAL_PATCH: usize = 4 << 10;
+/// The same for what a reply holds beside its patch.
+const USUAL_REPLY: usize = 256;
 
 /// An AdmissionReview, with as much of its request as `R` reads.
 #[derive(Deserialize)]
@@ -72,7 +78,7 @@ struct Response<'a> {
     patch_type: Option<&'static str>,
     /// The patch's JSON, in Base64.
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
+    patch: Option<&'a RawValue>,
 }
 
 /// Why a request is denied.
@@ -85,8 +91,8 @@ pub struct Status {
 impl Envelope<'_, Text<'_>> {
     /// The JSON that answers the request whose `uid` this holds. Without a `status`, it is admitted.
     pub fn reply(&self, patch: &Patch, status: Option<Status>, warnings: &[String]) -> Vec<u8> {
-        let has_patch = !patch.is_empty();
-        to_json(&Reply {
+        let patch = if patch.is_empty() { None } else { base64_string(&to_json(patch, USUAL_PATCH)) };
+        let reply = Reply {
             api_version: self.api_version.as_deref().unwrap_or("admission.k8s.io/v1"),
             kind: self.kind.as_deref().unwrap_or("AdmissionReview"),
             response: Response {
@@ -94,16 +100,29 @@ impl Envelope<'_, Text<'_>> {
                 allowed: status.is_none(),
                 status,
                 warnings,
-                patch_type: has_patch.then_some("JSONPatch"),
-                patch: has_patch.then(|| base64().encode(to_json(patch))),
+                patch_type: patch.is_some().then_some("JSONPatch"),
+                patch: patch.as_deref(),
             },
-        })
+        };
+        to_json(&reply, USUAL_REPLY + patch.as_ref().map_or(0, |patch| patch.get().len()))
     }
 }
 
-fn to_json(value: &impl Serialize) -> Vec<u8> {
+fn to_json(value: &impl Serialize, capacity: usize) -> Vec<u8> {
+    let mut json = Vec::with_capacity(capacity);
     // Writing to memory fails only on a map whose keys are not strings, and no reply or patch holds one.
-    serde_json::to_vec(value).unwrap_or_default()
+    let _ = serde_json::to_writer(&mut json, value);
+    json
+}
+
+/// `bytes` in Base64, as a finished JSON string: serde would otherwise look at each character for one to escape.
+/// Base64 has none, so this is always `Some`.
+fn base64_string(bytes: &[u8]) -> Option<Box<RawValue>> {
+    let mut json = String::with_capacity(bytes.len().div_ceil(3) * 4 + r#""""#.len());
+    json.push('"');
+    base64().encode_string(bytes, &mut json);
+    json.push('"');
+    RawValue::from_string(json).ok()
 }
 
 fn base64() -> impl Engine {
