@@ -142,6 +142,31 @@ fn the_pipeline_switch() {
     cluster.wait_state(PIPELINE, "cluster", "Off");
 }
 
+/// On a control plane of its own, whose validator can be taken away.
+#[test]
+fn a_pipeline_that_was_stored_with_a_fault_can_be_switched_off() {
+    const VALIDATORS: &str = "ValidatingWebhookConfiguration";
+    let plane = ControlPlane::start();
+    let cluster = plane.api.cluster();
+    plane.api.authorize_everywhere("pipeline");
+    let _controller = pipeline_controller(&plane.api);
+    cluster.wait_state(PIPELINE, "cluster", "Off");
+    change_pipeline(&plane.api, json!({"deploy": true}));
+    cluster.wait_state(PIPELINE, "cluster", "Waiting");
+
+    let validators = cluster.get(VALIDATORS, "00-rollcall")["webhooks"].take();
+    let spoil = |name: &str, storage: &str| cluster.try_patch(PIPELINE, name, json!({"spec": {"storage": storage}}));
+    cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": []}));
+    eventually("the validator to go", || spoil("cluster", "lots"));
+    cluster.wait_state(PIPELINE, "cluster", "Invalid");
+    cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": validators}));
+    until_eq(|| spoil("cluster?dryRun=All", "more").is_err(), true);
+
+    change_pipeline(&plane.api, json!({"deploy": false}));
+    cluster.wait_gone("Namespace", PIPELINE_NAMESPACE);
+    cluster.wait_state(PIPELINE, "cluster", "Off");
+}
+
 fn pipeline_controller(api: &Api) -> Rollcall {
     serve_with(&api.within("rollcall-system").kubeconfig(&api.url), &["--controllers=pipeline"])
 }

@@ -56,10 +56,11 @@ fn watches() -> Vec<Watch> {
 
 fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     let pipeline: ClusterPipeline = observed.read()?;
-    observed.check(&pipeline)?;
+    // Switching off takes nothing else from the spec, so no fault there may stand in its way.
     if !pipeline.spec.deploy {
         return Ok(switched_off(observed));
     }
+    observed.check(&pipeline)?;
 
     let deployment = observed.cache.get(&Key::new(Kind::DEPLOYMENT, NAMESPACE, JENKINS));
     let report = if deployment.is_some_and(|deployment| add_on::ready_replicas(deployment) > 0) {
