@@ -15,6 +15,7 @@ pub const JENKINS: &str = "jenkins";
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "ClusterPipeline", status = "ClusterPipelineStatus")]
+#[kube(category = "rollcall")]
 #[kube(doc = "Switches a Jenkins for the whole cluster on or off. The one object is named cluster.")]
 #[kube(validation = Rule::new("self.metadata.name == 'cluster'").message("the one ClusterPipeline is named cluster"))]
 #[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]

@@ -19,6 +19,7 @@ pub const LEAST_MEMORY: u64 = 512 << 20;
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "SparkHistoryServer", namespaced, status = "Progress")]
+#[kube(category = "rollcall")]
 #[kube(doc = "Serves the event logs of finished Spark applications.")]
 #[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]
 #[kube(printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#)]

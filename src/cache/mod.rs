@@ -3,11 +3,13 @@
 mod kind;
 mod object;
 mod pod;
+mod runs;
 mod store;
 mod views;
 
 pub use kind::{Key, Kind};
 pub use object::{CONTROLLER_LABEL, MANAGED_BY_LABEL, Object, managed_labels};
 pub use pod::PodSummary;
+pub use runs::Run;
 pub use store::Cache;
 pub use views::{JobView, StatefulSetView};

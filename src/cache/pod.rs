@@ -1,9 +1,13 @@
 //! The little that is kept of each pod.
 
+use super::runs::{ContainerStatus, Exit, Run};
 use crate::{pod::Pod, tags::Tags};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::{SignedDuration, Timestamp},
+};
 use kube::api::DynamicObject;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::json;
 
 /// What the controllers need to know of a pod.
@@ -12,6 +16,8 @@ pub struct PodSummary {
     pub labels: Tags<'static>,
     pub annotations: Tags<'static>,
     pub created: Option<Time>,
+    /// When it was told to go, if it has been.
+    pub deletion_requested: Option<Timestamp>,
     pub subdomain: String,
     /// The ServiceAccount as which it runs.
     pub account: String,
@@ -24,7 +30,11 @@ pub struct PodSummary {
     pub has_ended: bool,
     /// Whether its main container is running. That is the one that `kubectl exec` chooses, and in which ranks run.
     pub is_running: bool,
+    /// The latest run of its main container, and the one before, as far as there have been any.
+    pub runs: Vec<Run>,
     pub is_ready: bool,
+    /// Whether its node has stopped reporting, so that the rest of its status may be out of date.
+    pub is_unreachable: bool,
     /// What keeps it from being scheduled or started.
     pub obstacle: Option<String>,
 }
@@ -36,9 +46,11 @@ impl PodSummary {
         let pod = Pod::deserialize(&json).unwrap_or_default();
         let StoredPod { spec, status } = StoredPod::deserialize(&json).unwrap_or_default();
         let main = pod.default_container().and_then(|main| status.containers().find(|found| found.name == main.name()));
+        let runs = main.map_or_else(|| status.runs_by_phase(), ContainerStatus::runs);
         Self {
             labels: pod.labels().to_static(),
             annotations: pod.annotations().to_static(),
+            deletion_requested: deletion_requested(&found.metadata),
             created: found.metadata.creation_timestamp,
             slots: pod.slots(),
             config_maps: spec.config_maps(),
@@ -46,12 +58,20 @@ impl PodSummary {
             account: spec.service_account_name,
             node: spec.node_name,
             has_ended: matches!(status.phase, Phase::Succeeded | Phase::Failed),
-            is_running: status.phase == Phase::Running && main.is_none_or(|main| main.state.running.is_some()),
+            is_running: status.phase == Phase::Running && runs.first().is_some_and(|run| run.exit.is_none()),
+            runs,
+            is_unreachable: status.is_unreachable(),
             is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             obstacle: status.obstacle(),
             ip: status.pod_ip,
         }
     }
+}
+
+/// A `deletionTimestamp` is when the grace period ends.
+fn deletion_requested(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+    metadata.deletion_timestamp.as_ref()?.0.checked_sub(grace).ok()
 }
 
 /// The fields of a pod that admission has no use for.
@@ -115,25 +135,8 @@ enum Phase {
 struct Condition {
     r#type: String,
     status: String,
+    reason: String,
     message: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    name: String,
-    state: ContainerState,
-}
-
-#[derive(Default, Deserialize)]
-struct ContainerState {
-    waiting: Option<Waiting>,
-    running: Option<IgnoredAny>,
-}
-
-#[derive(Deserialize)]
-struct Waiting {
-    reason: Option<String>,
 }
 
 impl Spec {
@@ -152,13 +155,31 @@ impl Status {
         self.init_container_statuses.iter().chain(&self.container_statuses)
     }
 
+    /// For a pod whose main container has no status, such as one that its node has rejected.
+    fn runs_by_phase(&self) -> Vec<Run> {
+        let exit = match self.phase {
+            Phase::Other => return Vec::new(),
+            Phase::Running => None,
+            Phase::Succeeded | Phase::Failed => Some(Exit { is_success: self.phase == Phase::Succeeded, time: None }),
+        };
+        vec![Run { number: 0, started: None, exit }]
+    }
+
+    /// A kubelet reports a pod with ready containers as ready, unless it has readiness gates. It is the node
+    /// controller that takes away `Ready` alone.
+    fn is_unreachable(&self) -> bool {
+        let containers_are_ready = self.condition("ContainersReady").is_some_and(|ready| ready.status == "True");
+        let unready = self.condition("Ready").filter(|ready| ready.status == "False");
+        containers_are_ready && unready.is_some_and(|ready| ready.reason != "ReadinessGatesNotReady")
+    }
+
     /// The scheduler's complaint, or else why a container waits, unless it is only starting.
     fn obstacle(&self) -> Option<String> {
         let unscheduled = self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False");
         if let Some(message) = unscheduled.and_then(|condition| condition.message.clone()) {
             return Some(message);
         }
-        let mut reasons = self.containers().filter_map(|container| container.state.waiting.as_ref()?.reason.clone());
-        reasons.find(|reason| reason != "ContainerCreating" && reason != "PodInitializing")
+        let mut reasons = self.containers().filter_map(ContainerStatus::waiting_reason);
+        reasons.find(|reason| !["ContainerCreating", "PodInitializing"].contains(reason)).map(str::to_owned)
     }
 }

@@ -38,7 +38,12 @@ impl Cache {
 
     /// The objects whose controller is `owner`, which need not be in the cache itself.
     pub fn children<'a>(&'a self, owner: &'a Object) -> impl Iterator<Item = &'a Rc<Object>> {
-        self.by_owner.get(&owner.uid).into_iter().flat_map(BTreeMap::values).filter(|child| child.is_owned_by(owner))
+        self.owned_by_uid(&owner.uid).filter(|child| child.is_owned_by(owner))
+    }
+
+    /// The objects that name this UID as their controller's, for one that has gone.
+    pub fn owned_by_uid<'a>(&'a self, uid: &str) -> impl Iterator<Item = &'a Rc<Object>> + use<'a> {
+        self.by_owner.get(uid).into_iter().flat_map(BTreeMap::values)
     }
 
     /// The object of this kind and name, if its controller is `owner`.

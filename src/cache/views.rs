@@ -1,6 +1,7 @@
 //! Typed views of the workloads that Rollcall reads: a few fields each, for `Object::view`.
 
 use crate::pod::Pod;
+use k8s_openapi::{api::batch::v1::JobStatus, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
 
 /// A StatefulSet. A Deployment has the same fields, apart from the revisions.
@@ -33,5 +34,6 @@ pub struct ReplicaStatus {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct JobView {
-    pub status: k8s_openapi::api::batch::v1::JobStatus,
+    pub metadata: ObjectMeta,
+    pub status: JobStatus,
 }

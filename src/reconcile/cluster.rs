@@ -143,6 +143,21 @@ impl Cluster {
         Ok(found.map(|found| Object::new(key.kind, found)))
     }
 
+    /// What the label `selector` selects, read page by page.
+    pub async fn list(&self, kind: Kind, namespace: &str, selector: &str) -> Result<Vec<Object>, Error> {
+        let api = self.api(kind, namespace);
+        let mut params = ListParams::default().labels(selector).limit(PAGE);
+        let mut objects = Vec::new();
+        loop {
+            let page = within(TIMEOUT, api.list(&params)).await?;
+            objects.extend(page.items.into_iter().map(|found| Object::new(kind, found)));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
     /// A server-side apply, which takes over any field that another manager holds.
     pub async fn apply(&self, key: &Key, json: &Value) -> Result<Object, Error> {
         let api = self.api(key.kind, &key.namespace);

@@ -89,6 +89,7 @@ pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: &[Draft])
         };
         let matches = |object: &Rc<Object>| match &query {
             Query::Get(key) => object.key == *key,
+            Query::List(kind, _) => object.key.kind == *kind,
         };
         let found = live.iter().map(Draft::cached).filter(matches).collect();
         answers.insert(query, found);

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounts;
 mod add_ons;
 mod cluster_admission;
 mod commands;
@@ -20,3 +21,4 @@ mod protocol;
 mod server;
 mod sets;
 mod upgrade;
+mod worker_loss;

@@ -191,7 +191,7 @@ fn a_strangers_pod_with_a_workers_name_is_not_granted() {
     ns.run_workers("j", 2);
     ns.wait_event("j", &["NameTaken", "Pod j-worker-1"]);
     ns.wait_grant("j-launcher", &["j-worker-0"]);
-    assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=1\n");
+    assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=1\nj-worker-1 slots=1\n");
     assert_eq!(ns.get("Job", "j-launcher"), Value::Null);
     ns.delete("Pod", "j-worker-1");
     ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
@@ -312,4 +312,26 @@ fn a_grant_that_was_orphaned_unobserved_is_withdrawn() {
     let _controller = ns.controller("mpijob");
     ns.wait_grant("gone-launcher", &[]);
     ns.wait_grant("replaced-launcher", &[]);
+}
+
+#[test]
+fn a_job_with_kueues_label_is_told_that_it_will_not_be_queued() {
+    let queued = merged(mpijob("j", 1), json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "team"}}}));
+    ControlPlane::shared().webhook.validate(&queued).warns(&["queue-name", "will not be queued", "JobSet"]);
+}
+
+#[test]
+fn the_largest_job_that_can_be_created_can_be_updated_and_text_does_not_count() {
+    let ns = ControlPlane::shared().api.namespace("mpi-large");
+    let with_variables = |count: usize| {
+        let variables: Vec<_> = (0..count).map(|at| json!({"name": format!("V{at}"), "value": "{a,b,c}"})).collect();
+        let mut job = mpijob("j", 1);
+        job["spec"]["workerTemplate"]["spec"]["containers"][0]["env"] = variables.into();
+        job
+    };
+    // Each variable is a map, an item and a second field.
+    assert_has(&ns.try_create(&with_variables(10_000)).unwrap_err(), &["more than 30000 fields and items"]);
+    ns.kubectl(&["apply", "--server-side", "--filename", "-"], &with_variables(9_990).to_string()).success();
+    ns.patch("MPIJob", "j/status", json!({"status": {"state": "Waiting"}}));
+    assert_eq!(ns.patch("MPIJob", "j", json!({"spec": {"suspend": true}}))["spec"]["suspend"], true);
 }

@@ -8,8 +8,12 @@ metadata:
 spec:
   group: rollcall.dev
   names:
+    categories:
+    - rollcall
     kind: MPIJob
     plural: mpijobs
+    shortNames:
+    - rcmpi
     singular: mpijob
   scope: Namespaced
   versions:
@@ -43,7 +47,7 @@ spec:
                 nullable: true
                 type: integer
               backoffLimit:
-                description: How often a failed launcher is tried again. By default 6, as for a Job.
+                description: How often a launcher that has failed or lost a worker is tried again. By default 6, as for a Job.
                 format: int32
                 minimum: 0.0
                 nullable: true
@@ -55,6 +59,10 @@ spec:
                 - All
                 - None
                 type: string
+              elastic:
+                description: Lets the job succeed although workers come and go while it runs. For programs that cope with that.
+                nullable: true
+                type: boolean
               launcherTemplate:
                 description: The pod that runs mpirun. Its restartPolicy is Never unless it says OnFailure.
                 type: object
@@ -130,7 +138,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               launchTime:
-                description: When the launcher was started. It is started once.
+                description: When the present launcher's Job was made.
                 format: date-time
                 nullable: true
                 type: string
@@ -164,6 +172,30 @@ spec:
                 default: ""
                 description: Where things stand, in one word.
                 type: string
+              workerLoss:
+                description: The last time that a worker was deleted, evicted or restarted under a launcher.
+                nullable: true
+                properties:
+                  attempts:
+                    description: The job's attempts up to then. They count towards backoffLimit.
+                    format: int32
+                    type: integer
+                  launcherUID:
+                    description: The Job of the launcher that lost it.
+                    type: string
+                  time:
+                    description: When the loss was seen.
+                    format: date-time
+                    type: string
+                  worker:
+                    description: The worker's name.
+                    type: string
+                required:
+                - attempts
+                - launcherUID
+                - time
+                - worker
+                type: object
               workers:
                 default: 0
                 description: How many worker pods exist.

@@ -27,3 +27,26 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rollcall-mpijob-controller}
 subjects:
   - {kind: ServiceAccount, name: rollcall, namespace: rollcall-system}
+---
+# For users: these two become part of Kubernetes' roles `view`, `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rollcall-mpijob-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [rollcall.dev], resources: [mpijobs, mpijobs/status, mpijobs/scale], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rollcall-mpijob-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [rollcall.dev], resources: [mpijobs], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [rollcall.dev], resources: [mpijobs/scale], verbs: [update, patch]}

@@ -8,6 +8,8 @@ metadata:
 spec:
   group: rollcall.dev
   names:
+    categories:
+    - rollcall
     kind: ClusterPipeline
     plural: clusterpipelines
     singular: clusterpipeline

@@ -8,6 +8,8 @@ metadata:
 spec:
   group: rollcall.dev
   names:
+    categories:
+    - rollcall
     kind: SparkHistoryServer
     plural: sparkhistoryservers
     singular: sparkhistoryserver

@@ -32,3 +32,25 @@ kind: ClusterRole
 metadata:
   name: rollcall-spark-history
 rules: []
+---
+# For users: these two become part of Kubernetes' roles `view`, `edit` and `admin`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rollcall-spark-history-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [rollcall.dev], resources: [sparkhistoryservers, sparkhistoryservers/status], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rollcall-spark-history-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [rollcall.dev], resources: [sparkhistoryservers], verbs: [create, update, patch, delete, deletecollection]}

@@ -5,4 +5,4 @@ mod rules;
 mod types;
 
 pub use pods::Role;
-pub use types::{CleanPodPolicy, MPIJob, RunStatus};
+pub use types::{CleanPodPolicy, MPIJob, RunStatus, WorkerLoss};

@@ -65,16 +65,31 @@ impl MPIJob {
         self.spec.slots_per_worker.map(i32::unsigned_abs).unwrap_or_else(|| self.view(Role::Worker).slots())
     }
 
-    /// What is known of the workers before they exist.
-    pub fn roster_entries(&self) -> Vec<RosterEntry> {
-        let hosts = Hosts {
+    /// The workers' host names and addresses.
+    pub fn hosts(&self) -> Hosts<'_> {
+        Hosts {
             prefix: self.workers_name().into(),
             numbering: Numbering::FromZero,
-            subdomain: &self.name_any(),
+            subdomain: self.metadata.name.as_deref().unwrap_or_default(),
             namespace: self.metadata.namespace.as_deref().unwrap_or_default(),
-        };
+        }
+    }
+
+    /// What is known of the workers before they exist.
+    pub fn roster_entries(&self) -> Vec<RosterEntry> {
+        let hosts = self.hosts();
         let slots = self.slots();
         (0..self.worker_count()).map(|index| RosterEntry::new(&hosts, index, slots)).collect()
+    }
+
+    /// Whether workers may come and go under the launcher.
+    pub fn is_elastic(&self) -> bool {
+        self.spec.elastic == Some(true)
+    }
+
+    /// How many attempts may follow the first. The default is that of a Job.
+    pub fn backoff_limit(&self) -> i32 {
+        self.spec.backoff_limit.unwrap_or(6)
     }
 
     /// What Rollcall adds to a template. Faults are named as in a pod.

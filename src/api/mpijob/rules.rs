@@ -19,7 +19,8 @@ use std::collections::HashSet;
 /// What `-worker` leaves of a StatefulSet's name.
 const NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
 /// The rest of the spec can change only while the job is suspended.
-const ALWAYS_MUTABLE: [&str; 4] = ["numWorkers", "suspend", "ttlSecondsAfterFinished", "cleanPodPolicy"];
+const ALWAYS_MUTABLE: [&str; 5] = ["numWorkers", "suspend", "elastic", "ttlSecondsAfterFinished", "cleanPodPolicy"];
+const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 
 impl Checked for MPIJob {
     const CONTROLLER: ControllerName = ControllerName::Mpijob;
@@ -27,6 +28,13 @@ impl Checked for MPIJob {
     fn check(&self, findings: &mut Findings) {
         names::check_dns_1035("metadata.name", &self.name_any(), NAME_LENGTH, findings);
         self.check_numbers(findings);
+        if self.labels().contains_key(KUEUE_QUEUE) {
+            findings.warn(format_args!(
+                "{}: Kueue does not know this kind, so the job will not be queued: remove the label, or run mpirun in \
+                 a JobSet, which would be",
+                tags::label(KUEUE_QUEUE)
+            ));
+        }
         for role in [Role::Launcher, Role::Worker] {
             let mut of_template = Findings::default();
             self.check_template(role, &mut of_template);
@@ -45,6 +53,7 @@ impl Checked for MPIJob {
         if old.spec.suspend {
             return;
         }
+        self.warn_of_shrinking(old, findings);
         let before = old.fixed_fields();
         let after = self.fixed_fields();
         for field in before.keys().chain(after.keys()).filter(|field| before.get(*field) != after.get(*field)) {
@@ -60,6 +69,18 @@ impl MPIJob {
         let Value::Object(mut fields) = json!(self.spec) else { return Map::new() };
         fields.retain(|field, value| !value.is_null() && !ALWAYS_MUTABLE.contains(&field.as_str()));
         fields
+    }
+
+    /// Scaling down is not counted as a loss, so nothing else would tell of ranks that it ends.
+    fn warn_of_shrinking(&self, old: &Self, findings: &mut Findings) {
+        let run = old.status.as_ref().map(|status| &status.run);
+        let is_running = run.is_some_and(|run| run.launch_time.is_some() && run.completion_time.is_none());
+        if is_running && self.spec.num_workers < old.spec.num_workers && !self.is_elastic() && !self.spec.suspend {
+            findings.warn(
+                "spec.numWorkers: scaling down ends the ranks on those workers, and Open MPI 5 may still report \
+                 success: suspend the job first, or set spec.elastic if its program copes",
+            );
+        }
     }
 
     fn check_numbers(&self, findings: &mut Findings) {

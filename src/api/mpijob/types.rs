@@ -9,6 +9,7 @@ use serde_json::Value;
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "MPIJob", namespaced, status = "MPIJobStatus")]
+#[kube(shortname = "rcmpi", category = "rollcall")]
 #[kube(doc = "Runs mpirun once in a launcher pod, over a set of worker pods.")]
 #[kube(validation = Rule::new("size(self.metadata.name) <= 45").message("the name must have at most 45 characters"))]
 #[kube(scale(
@@ -38,7 +39,9 @@ pub struct MPIJobSpec {
     /// Removes the pods and the launcher's permissions. Resuming starts the job anew.
     #[serde(default)]
     pub suspend: bool,
-    /// How often a failed launcher is tried again. By default 6, as for a Job.
+    /// Lets the job succeed although workers come and go while it runs. For programs that cope with that.
+    pub elastic: Option<bool>,
+    /// How often a launcher that has failed or lost a worker is tried again. By default 6, as for a Job.
     #[schemars(range(min = 0))]
     pub backoff_limit: Option<i32>,
     /// Fails the job this long after status.startTime, the wait for workers included.
@@ -75,16 +78,33 @@ pub struct RunStatus {
     /// When the job was created or last resumed.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub start_time: Option<Time>,
-    /// When the launcher was started. It is started once.
+    /// When the present launcher's Job was made.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub launch_time: Option<Time>,
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub completion_time: Option<Time>,
     /// A hash of the parts of the spec that were fixed at startTime.
     pub revision: Option<String>,
+    pub worker_loss: Option<WorkerLoss>,
     /// How many worker pods exist.
     pub workers: i32,
     pub ready_workers: i32,
     /// Selects the worker pods.
     pub selector: String,
+}
+
+/// The last time that a worker was deleted, evicted or restarted under a launcher.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerLoss {
+    /// The worker's name.
+    pub worker: String,
+    /// When the loss was seen.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Time,
+    /// The Job of the launcher that lost it.
+    #[serde(rename = "launcherUID")]
+    pub launcher_uid: String,
+    /// The job's attempts up to then. They count towards backoffLimit.
+    pub attempts: i32,
 }

@@ -1,6 +1,9 @@
 //! `mpi` and `files` for the groups of every kind of workload.
 
-use super::members::{LiveMember, Members, TEMPLATES};
+use super::{
+    account::{DEFAULT_ACCOUNTS, launcher_account},
+    members::{LiveMember, Members, TEMPLATES},
+};
 use crate::{
     cache::Kind,
     files::{self, RosterEntry},
@@ -10,7 +13,7 @@ use crate::{
     settings::ControllerName,
     workload::{LiveGroup, WORKLOADS},
 };
-use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use k8s_openapi::api::core::v1::ConfigMap;
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Group,
@@ -27,7 +30,7 @@ fn watches() -> Vec<Watch> {
         watches.extend(workload.watched_kinds().iter().map(|kind| Watch::Roots(*kind, workload.pod_label())));
     }
     watches.extend([Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING, Kind::CONFIG_MAP].map(Watch::Owned));
-    watches.push(TEMPLATES);
+    watches.extend([TEMPLATES, DEFAULT_ACCOUNTS]);
     watches
 }
 
@@ -38,8 +41,7 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
             return plan_group(observed, &group);
         }
         if let Some(name) = workload.account_to_own(observed.root, observed.cache) {
-            let account = ServiceAccount { metadata: objects::named(&name), ..ServiceAccount::default() };
-            return Ok(Plan::of(Objects::Exactly(vec![Wanted::new(account)])));
+            return Ok(Plan::of(Objects::Exactly(vec![launcher_account(observed, &name)])));
         }
     }
     Ok(Plan::default())
@@ -94,7 +96,7 @@ fn account_problem(observed: &Observed<'_>, group: &LiveGroup<'_>) -> Result<Opt
     // Admission chose a shared account's name without being able to look, so that account may be a stranger's.
     let Some(shared) = &group.shared_account else { return Ok(None) };
     let key = observed.root.key.neighbour(Kind::SERVICE_ACCOUNT, group.account);
-    if let (Some(account), Some(owner)) = (observed.cache.get(&key), shared.owner)
+    if let (Some(account), Some(owner)) = (observed.follow(key.clone()), shared.owner)
         && account.is_owned_by(owner)
     {
         return Ok(None);
@@ -140,7 +142,8 @@ mod tests {
     fn the_leader_is_released_once_every_worker_runs() {
         let host_files = |scene: &[Draft]| wanted(&plan(&CONTROLLER, scene), Kind::CONFIG_MAP)["data"].take();
         let data = host_files(&[leader("own", "all"), workers(), worker(2)]);
-        assert_eq!(data["hostfile"], "s-0 slots=1\ns-0-2 slots=1\n");
+        assert_eq!(data["hostfile"], "s-0 slots=1\ns-0-1 slots=1\ns-0-2 slots=1\n");
+        assert_eq!(data["discover_hosts.sh"], "#!/bin/sh\necho s-0-2:1\n");
         assert_eq!(data["ready"], Value::Null);
         assert_eq!(data["waiting"], "waiting for 1 of 2 workers to be running; s-0-1 does not exist yet");
 

@@ -38,6 +38,19 @@ impl<'a> LiveMember<'a> {
     pub fn pod(&self) -> Option<&'a PodSummary> {
         self.object?.pod()
     }
+
+    /// That pod as an object.
+    pub fn object(&self) -> Option<&'a Object> {
+        self.object.map(Rc::as_ref)
+    }
+
+    fn host(&self) -> Host<'_> {
+        Host { name: &self.entry.name, slots: self.entry.slots, is_running: self.is_running() }
+    }
+
+    fn is_running(&self) -> bool {
+        self.pod().is_some_and(|pod| pod.is_running)
+    }
 }
 
 /// How far the workers must have come.
@@ -81,14 +94,10 @@ impl<'a> Members<'a> {
         Wanted::new(launcher::objects::binding(self.job, &self.observed.root.key.namespace, account))
     }
 
-    /// The host files, which list the members from the index `first_rank` on.
+    /// The host files, for the members from the index `first_rank` on. They list those that have no pod too: with a
+    /// host left out, `mpirun` would run on the rest and report success.
     pub fn host_files(&self, first_rank: usize) -> Wanted {
-        let host = |member: &'_ LiveMember<'a>| Some((member.entry.clone(), member.pod()?.is_running));
-        let present: Vec<_> = self.all.iter().skip(first_rank).filter_map(host).collect();
-        let hosts: Vec<Host<'_>> = present
-            .iter()
-            .map(|(entry, is_running)| Host { name: &entry.name, slots: entry.slots, is_running: *is_running })
-            .collect();
+        let hosts: Vec<Host<'_>> = self.all.iter().skip(first_rank).map(LiveMember::host).collect();
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
         let waiting = self.waiting_for(Goal::Running);
         let gate = match &waiting {
@@ -120,7 +129,7 @@ impl<'a> Members<'a> {
     pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
         let templates = files.map(|files| (&files.source, &files.templates));
         let ips_if_complete: Option<Vec<&String>> = self.all.iter().map(|member| member.entry.ip.as_ref()).collect();
-        let all_running = self.workers().iter().all(|worker| worker.pod().is_some_and(|pod| pod.is_running));
+        let all_running = self.workers().iter().all(LiveMember::is_running);
         let all_ready = self.all.iter().all(|member| member.entry.ready);
         let milestone = json!([templates, self.all.len(), ips_if_complete, all_running, all_ready]);
         Refresh {

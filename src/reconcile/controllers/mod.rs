@@ -1,5 +1,6 @@
 //! The controllers: each a list of watches, and a pure function to the objects that it wants.
 
+mod account;
 mod add_on;
 mod group;
 mod members;

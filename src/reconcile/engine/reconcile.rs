@@ -215,8 +215,14 @@ impl Reconcile<'_> {
     }
 
     async fn ask_api_server(&self, query: &Query) -> Result<Vec<Rc<Object>>, Problem> {
+        let context = self.writer.context;
         match query {
-            Query::Get(key) => Ok(Vec::from_iter(self.writer.context.get_live(key).await?)),
+            Query::Get(key) => Ok(Vec::from_iter(context.get_live(key).await?)),
+            Query::List(kind, selector) => {
+                let found = context.cluster.list(*kind, &self.root.key.namespace, selector).await;
+                let found = found.map_err(|error| problem(&self.root.key.neighbour(*kind, selector), error))?;
+                Ok(found.into_iter().map(Rc::new).collect())
+            }
         }
     }
 
@@ -268,6 +274,9 @@ impl Reconcile<'_> {
         let mut warnings = Vec::new();
         if let Some(message) = self.memory.rendering.problem() {
             warnings.push(Notice::warning("TemplateFailed", message));
+        }
+        if let Some(warning) = report.as_ref().and_then(|report| report.warning.as_ref()) {
+            warnings.push(Notice::warning(warning.reason, &warning.message));
         }
         match problem {
             Some(Problem::Transient(_)) => return Ok(()),

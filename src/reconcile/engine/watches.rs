@@ -40,14 +40,12 @@ impl<'a> Watches<'a> {
         let mut events = SelectAll::new();
         let mut states = Vec::new();
         for (position, watch) in context.watches.iter().enumerate() {
+            let by_name = |name: &str| format!("metadata.name={name}");
             let (namespace, config) = match *watch {
-                Watch::Roots(_, selector) | Watch::Labelled(_, selector) => {
-                    (namespace, Config::default().labels(selector))
-                }
+                Watch::Roots(_, labels) | Watch::Labelled(_, labels) => (namespace, Config::default().labels(labels)),
+                Watch::Named(_, name) => (namespace, Config::default().fields(&by_name(name))),
                 Watch::Owned(_) | Watch::Descendants(_) => (namespace, ours.clone()),
-                Watch::OwnedAt { namespace, name, .. } => {
-                    (namespace, ours.clone().fields(&format!("metadata.name={name}")))
-                }
+                Watch::OwnedAt { namespace, name, .. } => (namespace, ours.clone().fields(&by_name(name))),
             };
             let stream = context.cluster.watch(watch.kind(), namespace, config);
             events.push(stream.map(move |event| (position, event)).boxed_local());

@@ -35,6 +35,8 @@ pub enum Watch {
     Descendants(Kind),
     /// Users' objects that plans follow, by a label selector.
     Labelled(Kind, &'static str),
+    /// Users' objects that plans follow, by the name that they have in every namespace.
+    Named(Kind, &'static str),
 }
 
 impl Watch {
@@ -45,7 +47,8 @@ impl Watch {
             | Self::Owned(kind)
             | Self::OwnedAt { kind, .. }
             | Self::Descendants(kind)
-            | Self::Labelled(kind, _) => kind,
+            | Self::Labelled(kind, _)
+            | Self::Named(kind, _) => kind,
         }
     }
 

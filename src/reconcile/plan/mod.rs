@@ -12,5 +12,5 @@ mod wanted;
 pub use controller::{Controller, Watch};
 pub use observed::{Answers, NoPlan, Observed, Query};
 pub use problem::Problem;
-pub use report::{ConditionReport, Report};
+pub use report::{ConditionReport, Report, Warning};
 pub use wanted::{Action, FilesRequest, Objects, Plan, Purge, Refresh, Wanted};

@@ -2,7 +2,7 @@
 
 use crate::{
     api::Checked,
-    cache::{Cache, Key, Object},
+    cache::{Cache, Key, Kind, Object},
     findings::Findings,
     settings::Settings,
 };
@@ -30,6 +30,8 @@ pub struct Observed<'a> {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     Get(Key),
+    /// The objects in the root's namespace that a label selector selects.
+    List(Kind, String),
 }
 
 /// The objects that the API server found for each query.
@@ -68,6 +70,11 @@ impl<'a> Observed<'a> {
     /// The object as the API server has it now. This costs a request, but sees what no watch selects.
     pub fn get_live(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
         Ok(self.ask(Query::Get(key))?.first())
+    }
+
+    /// The objects in the root's namespace that the label `selector` selects, as the API server has them now.
+    pub fn list_live(&self, kind: Kind, selector: String) -> Result<&'a [Rc<Object>], NoPlan> {
+        self.ask(Query::List(kind, selector))
     }
 
     fn ask(&self, query: Query) -> Result<&'a [Rc<Object>], NoPlan> {

@@ -12,6 +12,13 @@ pub struct Report {
     pub conditions: Vec<ConditionReport>,
     /// The kind's own status fields. A null removes one, but only once the plan has been carried out.
     pub details: Map<String, Value>,
+    pub warning: Option<Warning>,
+}
+
+/// Something that users should hear of by an event, although the plan can be carried out.
+pub struct Warning {
+    pub reason: &'static str,
+    pub message: String,
 }
 
 /// A condition without its times.
@@ -33,7 +40,7 @@ impl Report {
     /// For a kind whose only condition of its own is `Ready`.
     pub fn readiness(state: State, message: String) -> Self {
         let ready = ConditionReport::new(ConditionType::Ready, state == State::Ready, state, &message);
-        Self { state, message, conditions: vec![ready], details: Map::new() }
+        Self { state, message, conditions: vec![ready], ..Self::default() }
     }
 
     /// Adds the kind's own status fields, from their struct.

@@ -1,13 +1,17 @@
-//! The MPIJob controller.
+//! The MPIJob controller. `life` decides each next step, and is the place to start reading.
 
+mod active;
+mod clock;
 mod launcher;
 mod life;
+mod loss;
 mod objects;
 mod report;
+mod state;
 #[cfg(test)]
 mod tests;
 
-use super::members::TEMPLATES;
+use super::{account::DEFAULT_ACCOUNTS, members::TEMPLATES};
 use crate::{
     api::API_VERSION,
     cache::Kind,
@@ -39,5 +43,6 @@ fn watches() -> Vec<Watch> {
         Watch::Owned(Kind::JOB),
         Watch::Descendants(Kind::POD),
         TEMPLATES,
+        DEFAULT_ACCOUNTS,
     ]
 }

@@ -1,5 +1,6 @@
 //! An MPIJob's Service, StatefulSet and Job.
 
+use super::loss::Roll;
 use crate::{
     api::mpijob::{MPIJob, Role},
     cache::managed_labels,
@@ -21,12 +22,15 @@ const JOB_LABEL: &str = "rollcall.dev/job";
 const ROLE_LABEL: &str = "rollcall.dev/role";
 /// A StatefulSet adopts any orphan that it selects, so it must select nothing that another job left.
 const JOB_UID_LABEL: &str = "rollcall.dev/job-uid";
-/// As for a Job.
-const DEFAULT_BACKOFF_LIMIT: i32 = 6;
 
 /// The label selector for the job's workers, as text.
 pub fn worker_selector(job: &MPIJob) -> String {
     format!("{JOB_LABEL}={},{ROLE_LABEL}={}", job.name_any(), Role::Worker.as_str())
+}
+
+/// The label selector for all pods of this very job, as text.
+pub fn pod_selector(job: &MPIJob) -> String {
+    format!("{JOB_UID_LABEL}={}", job.uid().unwrap_or_default())
 }
 
 /// The headless Service that gives the workers their addresses.
@@ -55,19 +59,21 @@ pub fn workers(job: &MPIJob) -> Result<Wanted, NoPlan> {
     Ok(Wanted::new(workers).with_pod_template(template(job, Role::Worker, "")?))
 }
 
-/// The launcher's Job.
-pub fn launcher(job: &MPIJob, agent_image: &str) -> Result<Wanted, NoPlan> {
+/// The launcher's Job, which may try again `retries` times by itself.
+pub fn launcher(job: &MPIJob, agent_image: &str, retries: i32, roll: &Roll) -> Result<Wanted, NoPlan> {
     let mut template = template(job, Role::Launcher, agent_image)?;
     if template["spec"]["restartPolicy"].is_null() {
         json_patch::merge(&mut template, &json!({"spec": {"restartPolicy": "Never"}}));
     }
     let spec = JobSpec {
-        backoff_limit: Some(job.spec.backoff_limit.unwrap_or(DEFAULT_BACKOFF_LIMIT)),
+        backoff_limit: Some(retries),
         // Two launchers at once would each start a rank in every slot.
         pod_replacement_policy: Some("Failed".to_owned()),
         ..JobSpec::default()
     };
-    let launcher = Job { metadata: objects::named(&launcher::name(&job.name_any())), spec: Some(spec), status: None };
+    let mut launcher =
+        Job { metadata: objects::named(&launcher::name(&job.name_any())), spec: Some(spec), status: None };
+    launcher.metadata.annotations = Some(roll.annotations());
     Ok(Wanted::once(launcher).with_pod_template(template))
 }
 

@@ -1,9 +1,15 @@
 //! The states of an MPIJob, and the conditions that go with each.
 
 use crate::{
-    api::{ConditionStatus, ConditionType, Progress, State, mpijob::RunStatus},
+    api::{
+        ConditionStatus, ConditionType, Progress, State,
+        mpijob::{RunStatus, WorkerLoss},
+    },
     reconcile::plan::{ConditionReport, Report},
 };
+
+/// The reason of the event and of the conditions that tell of a lost worker.
+pub const WORKER_LOST: &str = "WorkerLost";
 
 /// How a job has ended.
 pub struct Outcome {
@@ -38,6 +44,11 @@ impl Outcome {
             })
         })
     }
+}
+
+/// The start of a message about a lost worker.
+pub fn loss_message(loss: &WorkerLoss) -> String {
+    format!("worker {} was deleted, evicted, restarted or cut off", loss.worker)
 }
 
 /// The status of a job that has ended.

@@ -95,3 +95,131 @@ fn the_revision_of_a_stored_job_never_changes() {
     let report = plan(&CONTROLLER, &[job(json!({}))]).report.unwrap();
     assert_eq!(report.details["revision"], "e7dc1e6bfa475a91c27f5512d2226f05e8aee0bf");
 }
+
+/// A time in the hour before `NOW`.
+fn at(minute: u32, second: u32) -> String {
+    format!("2026-01-01T11:{minute:02}:{second:02}Z")
+}
+
+fn running(since: String) -> Value {
+    json!({"running": {"startedAt": since}})
+}
+
+fn ended(since: String, until: String) -> Value {
+    json!({"terminated": {"startedAt": since, "finishedAt": until, "exitCode": 0}})
+}
+
+fn with_container(pod: &Draft, restarts: u32, state: Value, last_state: Value) -> Draft {
+    let status = json!({"name": "main", "restartCount": restarts, "state": state, "lastState": last_state});
+    pod.with(json!({"spec": {"containers": [{"name": "main"}]}, "status": {"containerStatuses": [status]}}))
+}
+
+/// The second worker as it was when the launcher was made.
+fn original() -> Draft {
+    with_container(&worker(1), 0, running(at(0, 0)), json!({}))
+}
+
+/// The second worker, whose first run ended at `time`.
+fn restarted(time: String) -> Draft {
+    with_container(&worker(1), 1, running(time.clone()), ended(at(0, 0), time))
+}
+
+fn replacement(since: String) -> Draft {
+    with_container(&worker(1), 0, running(since), json!({})).with(json!({"metadata": {"uid": "new"}}))
+}
+
+/// The second worker, with a grace period of a minute that ends at `time`.
+fn deleted(time: String) -> Draft {
+    original().with(json!({"metadata": {"deletionTimestamp": time, "deletionGracePeriodSeconds": 60}}))
+}
+
+/// A job whose launcher ran from 11:10 to 11:20 and exited with 0, and whose Job was complete at `completed`.
+/// It lacks only its second worker.
+fn after_launch(spec: Value, completed: &str) -> Vec<Draft> {
+    let made = wanted(&plan(&CONTROLLER, &[job(json!({})), workers(), worker(0), original()]), Kind::JOB);
+    let complete = json!({"type": "Complete", "status": "True", "lastTransitionTime": completed});
+    let launcher = object(Kind::JOB, "j-launcher").owned_by(&object(KIND, "j")).with(json!({
+        "metadata": {"annotations": made["metadata"]["annotations"]},
+        "status": {"conditions": [complete], "completionTime": completed, "succeeded": 1},
+    }));
+    let pod = with_container(&pod("j-launcher-a").owned_by(&launcher), 0, ended(at(10, 0), at(20, 0)), json!({}));
+    let status = json!({"startTime": at(0, 0), "launchTime": at(9, 0)});
+    vec![job(json!({"spec": spec, "status": status})), workers(), worker(0), launcher, pod]
+}
+
+/// `Succeeded`, or else the worker whose loss the plan records.
+fn verdict(plan: Plan) -> String {
+    let report = plan.report.unwrap();
+    report.details["workerLoss"]["worker"].as_str().map_or_else(|| report.state.to_string(), str::to_owned)
+}
+
+fn verdict_with(second_worker: &[Draft]) -> String {
+    verdict(plan(&CONTROLLER, &[&after_launch(json!({}), &at(20, 2)), second_worker].concat()))
+}
+
+#[test]
+fn a_worker_that_did_not_last_through_the_attempt_is_lost() {
+    let conditions = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
+    let rebooted = json!({"terminated": {"startedAt": at(0, 0), "finishedAt": at(30, 0), "reason": "Unknown"}});
+    let cases = [
+        ("replaced", replacement(at(15, 0))),
+        ("replaced only after the end, as when a quota kept it away", replacement(at(50, 0))),
+        ("replaced too close to the start to tell", replacement(at(9, 59))),
+        ("restarted", restarted(at(15, 0))),
+        ("restarted too close to the end to tell", restarted(at(20, 1))),
+        ("restarted twice", with_container(&worker(1), 2, running(at(40, 0)), ended(at(15, 0), at(40, 0)))),
+        ("crashed", with_container(&worker(1), 0, json!({"waiting": {}}), ended(at(0, 0), at(15, 0)))),
+        ("still terminating", deleted(at(20, 30))),
+        ("evicted", worker(1).with(json!({"status": {"phase": "Failed"}}))),
+        ("on a silent node", original().with(json!({"status": {"conditions": conditions}}))),
+        ("found dead after a reboot", with_container(&worker(1), 1, running(at(30, 0)), rebooted)),
+    ];
+    for (case, worker) in cases {
+        assert_eq!(verdict_with(&[worker]), "j-worker-1", "{case}");
+    }
+    assert_eq!(verdict_with(&[]), "j-worker-1");
+}
+
+#[test]
+fn what_happened_before_or_after_the_attempt_is_no_loss() {
+    let unready = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "False"}]);
+    let cases = [
+        ("undisturbed", original()),
+        ("failing its readiness probe", original().with(json!({"status": {"conditions": unready}}))),
+        ("replaced before", replacement(at(9, 30))),
+        ("restarted before", restarted(at(9, 30))),
+        ("restarted after", restarted(at(20, 10))),
+        ("deleted after", deleted(at(21, 10))),
+    ];
+    for (case, worker) in cases {
+        assert_eq!(verdict_with(&[worker]), "Succeeded", "{case}");
+    }
+    assert_eq!(verdict(plan(&CONTROLLER, &after_launch(json!({"elastic": true}), NOW))), "Succeeded");
+}
+
+#[test]
+fn success_waits_for_the_kubelets_and_is_confirmed_by_the_api_server() {
+    let just_now = plan(&CONTROLLER, &[after_launch(json!({}), NOW), vec![original()]].concat());
+    assert_eq!(just_now.recheck, Some(Duration::from_secs(3)));
+    assert_eq!(verdict(just_now), "Running");
+
+    let scene = |worker: Draft| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
+    assert_eq!(verdict(plan_with_live(&CONTROLLER, &scene(original()), &scene(restarted(at(15, 0))))), "j-worker-1");
+}
+
+#[test]
+fn a_launcher_that_hangs_after_a_loss_is_given_a_minute() {
+    let seen_at = |time: String, backoff_limit: u32| {
+        let loss = json!({"worker": "j-worker-1", "time": time, "launcherUID": "Job j-launcher", "attempts": 1});
+        let status = json!({"startTime": at(0, 0), "launchTime": at(9, 0), "workerLoss": loss});
+        let job = job(json!({"spec": {"backoffLimit": backoff_limit}, "status": status}));
+        let launcher = object(Kind::JOB, "j-launcher").owned_by(&job);
+        plan(
+            &CONTROLLER,
+            &[job, workers(), worker(0), worker(1), ready_pod("j-launcher-a").owned_by(&launcher), launcher],
+        )
+    };
+    assert_eq!(seen_at(at(59, 10), 1).recheck, Some(Duration::from_secs(10)));
+    assert_eq!(seen_at(at(59, 0), 1).report.unwrap().details["launchTime"], Value::Null);
+    assert_eq!(final_reason(seen_at(at(59, 0), 0)), "WorkerLost");
+}

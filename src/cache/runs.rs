@@ -1,0 +1,86 @@
+//! When a container has run, from the status that the kubelet reports for it.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde::Deserialize;
+
+/// One life of a container, from a start to the next restart. Its times are by its node's clock, in whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Run {
+    /// How often the container had been restarted before it.
+    pub number: i32,
+    pub started: Option<Timestamp>,
+    /// `None` while it runs.
+    pub exit: Option<Exit>,
+}
+
+/// The end of a run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Exit {
+    pub is_success: bool,
+    /// `None` when nobody saw the run end.
+    pub time: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: String,
+    restart_count: i32,
+    state: State,
+    last_state: State,
+}
+
+#[derive(Default, Deserialize)]
+struct State {
+    waiting: Option<Details>,
+    running: Option<Details>,
+    terminated: Option<Details>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Details {
+    reason: String,
+    started_at: Option<Time>,
+    finished_at: Option<Time>,
+    exit_code: i32,
+}
+
+impl ContainerStatus {
+    /// The latest run, and the one before it, as far as there have been any. The kubelet forgets earlier ones.
+    pub fn runs(&self) -> Vec<Run> {
+        let number = self.restart_count;
+        let Some(current) = self.state.run(number) else {
+            // The count rises only with the next start, so a waiting container's last run still has this number.
+            return Vec::from_iter(self.last_state.run(number));
+        };
+        [current].into_iter().chain(self.last_state.run(number.saturating_sub(1))).collect()
+    }
+
+    /// Why the container is waiting, if it is.
+    pub fn waiting_reason(&self) -> Option<&str> {
+        self.state.waiting.as_ref().map(|waiting| waiting.reason.as_str()).filter(|reason| !reason.is_empty())
+    }
+}
+
+impl State {
+    fn run(&self, number: i32) -> Option<Run> {
+        if let Some(running) = &self.running {
+            return Some(Run { number, started: known(&running.started_at), exit: None });
+        }
+        let ended = self.terminated.as_ref()?;
+        // After a reboot, the time is when the container was found to be gone, and not when it ended.
+        let was_seen = !matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown");
+        let time = if was_seen { known(&ended.finished_at) } else { None };
+        Some(Run {
+            number,
+            started: known(&ended.started_at),
+            exit: Some(Exit { is_success: ended.exit_code == 0, time }),
+        })
+    }
+}
+
+/// A container that could not be started reports the start of 1970.
+fn known(time: &Option<Time>) -> Option<Timestamp> {
+    time.as_ref().map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
+}

@@ -1,0 +1,85 @@
+//! One MPIJob, and all that is observed of it.
+
+use super::{clock::time_left, launcher::Launcher, objects};
+use crate::{
+    api::mpijob::{MPIJob, RunStatus, WorkerLoss},
+    cache::Kind,
+    names::digest,
+    reconcile::{
+        controllers::members::{LiveMember, Members},
+        plan::Observed,
+    },
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::Value;
+use std::time::Duration;
+
+/// What each of an MPIJob's plans is made from.
+pub struct JobState<'a> {
+    pub observed: &'a Observed<'a>,
+    pub job: &'a MPIJob,
+    /// The stored status, with the workers counted anew.
+    pub run: RunStatus,
+    pub workers: Members<'a>,
+    pub launcher: Option<Launcher<'a>>,
+}
+
+impl<'a> JobState<'a> {
+    /// Finds the job's workers.
+    pub fn new(observed: &'a Observed<'a>, job: &'a MPIJob, stored: RunStatus, launcher: Option<Launcher<'a>>) -> Self {
+        let Observed { root, cache, .. } = *observed;
+        // A name or a label proves nothing: a worker must lead to the job through its chain of controllers.
+        let stateful_set = cache.child(root, Kind::STATEFUL_SET, &job.workers_name());
+        let all = job.roster_entries().into_iter().map(|entry| {
+            let pod = stateful_set.and_then(|stateful_set| cache.stateful_pod(stateful_set, &entry.name));
+            LiveMember::new(entry, pod)
+        });
+        let workers = Members { observed, job: &root.key.name, all: all.collect(), first_worker: 0 };
+
+        let pods = || workers.all.iter().filter_map(LiveMember::pod);
+        let run = RunStatus {
+            workers: pods().count().try_into().unwrap_or(i32::MAX),
+            ready_workers: pods().filter(|pod| pod.is_ready).count().try_into().unwrap_or(i32::MAX),
+            selector: objects::worker_selector(job),
+            ..stored
+        };
+        Self { observed, job, run, workers, launcher }
+    }
+
+    /// The job's name.
+    pub fn name(&self) -> &str {
+        &self.observed.root.key.name
+    }
+
+    /// The time of this reconcile.
+    pub fn now(&self) -> Time {
+        Time(self.observed.now)
+    }
+
+    /// A hash of the parts of the spec that are fixed while the job runs.
+    pub fn revision(&self) -> String {
+        digest(&[&Value::from(self.job.fixed_fields()).to_string()])
+    }
+
+    /// The recorded loss, if it is the present launcher's.
+    pub fn standing_loss(&self) -> Option<&WorkerLoss> {
+        let loss = self.run.worker_loss.as_ref()?;
+        let is_standing = loss.launcher_uid == self.launcher.as_ref()?.object.uid && !self.job.is_elastic();
+        is_standing.then_some(loss)
+    }
+
+    /// The attempts of earlier launchers, which count towards `backoffLimit`.
+    pub fn earlier_attempts(&self) -> i32 {
+        self.run.worker_loss.as_ref().map_or(0, |loss| loss.attempts)
+    }
+
+    /// What is left of `activeDeadlineSeconds`, if the job has that.
+    pub fn until_deadline(&self) -> Option<Duration> {
+        Some(self.time_left(self.run.start_time.as_ref(), self.job.spec.active_deadline_seconds?))
+    }
+
+    /// The time until `seconds` after `since`, which is zero once that has passed. No `since` means now.
+    pub fn time_left(&self, since: Option<&Time>, seconds: i64) -> Duration {
+        time_left(self.observed.now, since, seconds)
+    }
+}
