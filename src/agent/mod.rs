@@ -1,4 +1,4 @@
-//! What runs inside a launcher pod.
+//! What runs inside a launcher pod: [`install`] in its init container, and [`shell`] under `mpirun`.
 
 pub mod install;
 pub mod shell;

@@ -2,13 +2,15 @@
 
 use super::Failure;
 use crate::{agent, files};
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// What ssh exits with when the failure is its own, and not the command's.
 const SHELL_FAILED: u8 = 255;
+/// What a process that SIGTERM has ended exits with.
 const TERMINATED: u8 = 128 + 15;
 
+/// What the agent is asked to do. Launchers outlive an upgrade, so the arguments of `install` and `shell` cannot change.
 #[derive(clap::Subcommand)]
 pub enum Task {
     /// Copy this binary into the launcher's volume
@@ -18,28 +20,33 @@ pub enum Task {
         await_uid: String,
     },
     /// Run a command in a worker, with ssh's arguments
-    Shell { job: String, args: Vec<String> },
+    Shell { job: String, args: Vec<OsString> },
     /// Render the templates on standard input
     Render,
 }
 
 impl Task {
+    /// Does the task, and returns the process's exit status.
     pub fn run(self) -> Result<ExitCode, Failure> {
         match self {
+            Self::Install { await_uid } => block_on(install(&await_uid)),
+            Self::Shell { job, args } => block_on(shell(&job, &args)),
             Self::Render => Ok(files::serve_request().map(|()| ExitCode::SUCCESS)?),
-            Self::Shell { job, args } => block_on(async {
-                agent::shell::run(&job, &args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
-            }),
-            Self::Install { await_uid } => block_on(async {
-                // As a container's first process, this would otherwise ignore the signal.
-                let mut terminate = signal(SignalKind::terminate())?;
-                tokio::select! {
-                    () = agent::install::run(&await_uid) => Ok(0),
-                    _ = terminate.recv() => Ok(TERMINATED),
-                }
-            }),
         }
     }
+}
+
+async fn install(uid: &str) -> Result<u8, Failure> {
+    // As a container's first process, this would otherwise ignore the signal.
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        () = agent::install::run(uid) => Ok(0),
+        _ = terminate.recv() => Ok(TERMINATED),
+    }
+}
+
+async fn shell(job: &str, args: &[OsString]) -> Result<u8, Failure> {
+    agent::shell::run(job, args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
 }
 
 fn block_on(task: impl Future<Output = Result<u8, Failure>>) -> Result<ExitCode, Failure> {

@@ -1,0 +1,64 @@
+//! Reading a command line that was meant for ssh.
+
+use std::{ffi::OsString, os::unix::ffi::OsStrExt};
+
+/// The options of ssh that have a value.
+const OPTIONS_WITH_VALUE: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
+
+/// What is to run where.
+pub struct Arguments<'a> {
+    pub pod: &'a str,
+    /// The command. As with ssh, these are pieces of one shell script, and may hold any bytes.
+    pub words: Vec<&'a [u8]>,
+}
+
+impl<'a> Arguments<'a> {
+    /// Skips the options. `None` when the host or the command is missing.
+    pub fn parse(args: &'a [OsString]) -> Option<Self> {
+        let mut args = args.iter().map(|arg| arg.as_bytes());
+        let host = loop {
+            let arg = args.next()?;
+            let Some(letters) = arg.strip_prefix(b"-") else { break arg };
+            if value_follows(letters) {
+                args.next()?;
+            }
+        };
+        let words: Vec<_> = args.collect();
+        if words.is_empty() {
+            return None;
+        }
+        Some(Self { pod: pod_name(str::from_utf8(host).ok()?), words })
+    }
+}
+
+/// Whether the next argument is a value, as it is after `-xp` but not after `-x` or `-p22`.
+fn value_follows(letters: &[u8]) -> bool {
+    let Some((last, others)) = letters.split_last() else { return false };
+    let has_value = |letter: &u8| OPTIONS_WITH_VALUE.contains(letter);
+    has_value(last) && !others.iter().any(has_value)
+}
+
+/// The `pod` of `user@pod.domain`.
+fn pod_name(host: &str) -> &str {
+    let address = host.rsplit_once('@').map_or(host, |(_user, address)| address);
+    address.split_once('.').map_or(address, |(pod, _domain)| pod)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(line: &str) -> Option<String> {
+        let args: Vec<_> = line.split(' ').map(OsString::from).collect();
+        let Arguments { pod, words } = Arguments::parse(&args)?;
+        Some(format!("{pod}: {}", words.join(&b' ').escape_ascii()))
+    }
+
+    #[test]
+    fn options_before_the_host_are_skipped_with_their_values() {
+        for line in ["w-0 ls -l", "-x w-0 ls -l", "-o A=b -xp 22 -p22 -- me@w-0.w.default ls -l"] {
+            assert_eq!(parsed(line).unwrap(), "w-0: ls -l");
+        }
+        assert_eq!([parsed("-x"), parsed("-p"), parsed("w-0")], [None, None, None]);
+    }
+}

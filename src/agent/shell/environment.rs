@@ -1,0 +1,107 @@
+//! Passing the launcher's variables to MPICH's ranks, without replacing those of the ranks' own pods.
+//!
+//! MPICH can only pass all variables, over the worker's own, or none. So [`VARIABLES`] tells it to pass none, and the
+//! shell sets them for the daemon, from which the ranks inherit them. What `-genv` names still wins over both.
+
+use super::script::quote;
+use crate::launcher::VARIABLES;
+use std::{env, ffi::OsString, fs, os::unix::ffi::OsStrExt};
+
+/// The variable that tells MPICH what to pass.
+const POLICY: &str = "HYDRA_ENV";
+/// The options of `mpirun` by which a user keeps variables back.
+const LIMITING_OPTIONS: [&[u8]; 4] = [b"-genvnone", b"-genvlist", b"-envnone", b"-envlist"];
+/// Lists of folders that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
+const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
+
+/// The lines of script that go before MPICH's daemon. None if the user has chosen what is passed.
+pub fn for_mpich() -> Vec<u8> {
+    if has_own_policy() || has_limiting_option() {
+        return Vec::new();
+    }
+    exports(env::vars_os())
+}
+
+fn has_own_policy() -> bool {
+    let injected = VARIABLES.iter().find(|variable| variable.name == POLICY).map(|variable| &*variable.value);
+    env::var(POLICY).ok().as_deref() != injected
+}
+
+/// `kubexec.sh` replaces itself with this process, so the parent is `mpirun`.
+fn has_limiting_option() -> bool {
+    let command_line = fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())).unwrap_or_default();
+    let mut args = command_line.split(|&byte| byte == 0);
+    // An option may also have two dashes.
+    args.any(|arg| LIMITING_OPTIONS.iter().any(|&option| arg == option || arg.strip_prefix(b"-") == Some(option)))
+}
+
+fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
+    let mut script = Vec::new();
+    for (name, value) in variables {
+        if let Some(name) = name.to_str()
+            && is_shell_name(name)
+        {
+            script.extend(export(name, value.as_bytes()));
+        }
+    }
+    script
+}
+
+fn export(name: &str, value: &[u8]) -> Vec<u8> {
+    // The line, with `%` where the quoted value goes.
+    let line = if name == "PWD" {
+        // Ranks start in the launcher's working directory.
+        "export PWD=%\n".to_owned()
+    } else if SEARCH_PATHS.contains(&name) && !value.is_empty() {
+        // The launcher's folders, and then the worker's.
+        format!("[ \"${name}\" = % ] || export {name}=%\"${{{name}:+:${name}}}\"\n")
+    } else {
+        // Only where the worker has none of its own.
+        format!("[ \"${{{name}+set}}\" ] || export {name}=%\n")
+    };
+    line.split('%').map(str::as_bytes).collect::<Vec<_>>().join(quote(value).as_slice())
+}
+
+/// Whether `sh` can have a variable of this name.
+fn is_shell_name(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::script::{encode, tests::load},
+        *,
+    };
+
+    /// What a rank has in the variable `name`.
+    fn seen(name: &str, launcher: &[(&str, &str)], worker: &[(&str, &str)]) -> String {
+        let mut script = exports(launcher.iter().map(|(name, value)| (name.into(), value.into())));
+        script.extend(format!("/usr/bin/printenv {name}").bytes());
+        let output = load("/bin/sh", worker, &encode(&script));
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        String::from_utf8(output.stdout).unwrap().strip_suffix('\n').unwrap().to_owned()
+    }
+
+    #[test]
+    fn a_workers_own_variable_is_kept_even_if_empty_and_the_others_are_passed() {
+        assert_eq!(seen("A", &[("A", "launcher")], &[("A", "worker")]), "worker");
+        assert_eq!(seen("A", &[("A", "launcher")], &[("A", "")]), "");
+        assert_eq!(seen("A", &[("A", "it's 100% \"$A\"\n")], &[]), "it's 100% \"$A\"\n");
+    }
+
+    #[test]
+    fn a_search_path_has_the_launchers_folders_and_then_the_workers() {
+        assert_eq!(seen("PATH", &[("PATH", "/new:/bin")], &[("PATH", "/my bin")]), "/new:/bin:/my bin");
+        assert_eq!(seen("PATH", &[("PATH", "/bin")], &[("PATH", "/bin")]), "/bin");
+        // An empty entry would stand for the working directory.
+        assert_eq!(seen("PYTHONPATH", &[("PYTHONPATH", "/new")], &[]), "/new");
+        assert_eq!(seen("PYTHONPATH", &[("PYTHONPATH", "")], &[("PYTHONPATH", "/own")]), "/own");
+    }
+
+    #[test]
+    fn a_name_that_sh_cannot_have_is_left_out() {
+        assert_eq!(seen("A", &[("a.b", "1"), ("1a", "1"), ("", "1"), ("a;exit", "1"), ("A", "passed")], &[]), "passed");
+    }
+}
