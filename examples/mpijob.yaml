@@ -1,4 +1,5 @@
-# One run of mpirun over two workers. The image needs Open MPI or MPICH, and no SSH.
+# One run of mpirun over two workers. The image needs sh and Open MPI, MPICH or Intel MPI, and no SSH.
+# It runs as the image's user, which may be root.
 apiVersion: rollcall.dev/v1alpha1
 kind: MPIJob
 metadata:
@@ -9,24 +10,15 @@ spec:
   backoffLimit: 1
   launcherTemplate:
     spec:
-      securityContext: &pod
-        runAsNonRoot: true
-        runAsUser: 1234
-        seccompProfile: {type: RuntimeDefault}
       containers:
         - name: main
           image: example.com/mpi-program:1
           command: [mpirun, allreduce]
-          securityContext: &container
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
   workerTemplate:
     spec:
-      securityContext: *pod
       # As a container's first process, sleep ignores SIGTERM.
       terminationGracePeriodSeconds: 1
       containers:
         - name: main
           image: example.com/mpi-program:1
           command: [sleep, infinity]
-          securityContext: *container
