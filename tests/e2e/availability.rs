@@ -40,7 +40,7 @@ fn under_load(ns: &Namespace, work: impl FnOnce()) {
 
 #[test]
 fn a_pod_runs_and_prints_its_variables() {
-    let ns = Restricted::new("variables");
+    let ns = Sandbox::restricted("variables");
     let template =
         template(IMAGE, &["sh", "-c", "env; exec sleep infinity"], json!({"rollcall.dev/frameworks": "torch"}));
     ns.create_leaders("chat", 1, 2, template.clone());
@@ -59,7 +59,7 @@ fn a_pod_runs_and_prints_its_variables() {
 
 #[test]
 fn no_creation_fails_during_a_new_certificate_and_a_rolling_restart() {
-    let ns = Restricted::new("rolling");
+    let ns = Sandbox::restricted("rolling");
     let before = replicas();
     under_load(&ns, || {
         new_certificate();
@@ -92,7 +92,7 @@ fn no_creation_fails_during_a_new_certificate_and_a_rolling_restart() {
 
 #[test]
 fn with_every_replica_gone_other_pods_are_created_and_a_groups_can_be_deleted() {
-    let ns = Restricted::new("outage");
+    let ns = Sandbox::restricted("outage");
     let restricted = json!({"spec": template(IMAGE, SLEEP, json!({}))["spec"]});
     let member = |index: u32| merged(pod(index, 3, json!({})), restricted.clone());
     ns.create(&merged(member(1), json!({"metadata": {"finalizers": ["example.com/hold"]}})));

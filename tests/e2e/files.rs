@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 const IPS: &str = "{% for member in members %} {{ member.ip }}{% endfor %}";
 
-fn start_group(ns: &Restricted, size: u32, source: &str) -> Vec<Value> {
+fn start_group(ns: &Sandbox, size: u32, source: &str) -> Vec<Value> {
     ns.create(&template_map("t", json!({"file": source})));
     let template = template(IMAGE, SLEEP, json!({"rollcall.dev/files": "t"}));
     ns.create_leaders("s", 1, size, template.clone());
@@ -35,7 +35,7 @@ fn time_until_all_have(pods: &[Value], contents: &str) -> Duration {
 
 #[test]
 fn an_edit_or_a_new_ip_reaches_every_pod_with_no_restart() {
-    let ns = Restricted::new("files");
+    let ns = Sandbox::restricted("files");
     let mut pods = start_group(&ns, 3, IPS);
     let (mut edits, mut moves) = (Vec::new(), Vec::new());
     for round in 0..20 {
@@ -56,7 +56,7 @@ fn an_edit_or_a_new_ip_reaches_every_pod_with_no_restart() {
 
 #[test]
 fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
-    let ns = Restricted::new("sixty-four");
+    let ns = Sandbox::restricted("sixty-four");
     let pods = start_group(&ns, 64, &format!("{{{{ members | selectattr('ready') | list | length }}}}{IPS}"));
     time_until_all_have(&pods, &format!("64{}", ips(&pods)));
     let patches = ns.pod_patches();

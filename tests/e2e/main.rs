@@ -6,18 +6,23 @@ mod support;
 mod availability;
 mod files;
 mod mpi;
+mod sandbox;
 mod spark;
 
+use sandbox::{SLEEP, Sandbox, template};
 use serde_json::{Value, json};
 use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
 use support::{jobs::AGENT_IMAGE, *};
 
+/// Rollcall's own namespace.
 const SYSTEM: &str = "rollcall-system";
 
+/// A file in the cluster's folder.
 fn state(path: &str) -> PathBuf {
     PathBuf::from(std::env::var("CLUSTER_STATE").expect("the node that `make e2e` starts")).join(path)
 }
 
+/// Runs a script in the cluster's folder, and returns what it printed.
 fn shell(script: &str) -> String {
     Output::of(Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(state("")), "").success()
 }
@@ -32,10 +37,12 @@ fn new_certificate() {
     .success();
 }
 
+/// Runs `make deploy` or `make undeploy`, with every component.
 fn make(target: &str) {
     shell(&format!("make {target} OVERLAY=everything IMAGE={AGENT_IMAGE}"));
 }
 
+/// The cluster's API. Its first use deploys Rollcall.
 static API: LazyLock<Api> = LazyLock::new(|| {
     shell(&format!(
         "cp -r {}/{{Makefile,manifests,scripts}} . && rm -rf manifests/overlays/own-certs/certs",
@@ -52,70 +59,9 @@ static API: LazyLock<Api> = LazyLock::new(|| {
     api
 });
 
+/// Waits until a group's pod is admitted and mutated.
 fn wait_until_admitting(api: &Api) {
     let pod = objects::pod(1, 2, json!({}));
     let attempt = || api.request("POST", &api.within("default").path("Pod", "?dryRun=All"), "application/json", &pod);
     until_eq(|| attempt().map(|pod| objects::label(&pod, "worker-index").to_owned()), Ok("1".to_owned()));
 }
-
-/// A namespace at the `restricted` Pod Security level, which is deleted with this.
-struct Restricted(Namespace);
-
-impl Restricted {
-    fn new(name: &str) -> Self {
-        let ns = API.namespace(name);
-        API.cluster().patch(
-            "Namespace",
-            name,
-            json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}),
-        );
-        Self(ns)
-    }
-
-    fn logs(&self, pod: &str, container: &str) -> String {
-        self.api
-            .fetch(&self.path("Pod", &format!("{pod}/log?container={container}")))
-            .map_or_else(|error| error, |log| text(&log).to_owned())
-    }
-
-    #[track_caller]
-    fn running(&self, pod: &str) -> Value {
-        self.wait_for("Pod", pod, |pod| {
-            pod["metadata"]["deletionTimestamp"].is_null() && jobs::condition(pod, "Ready")["status"] == "True"
-        })
-    }
-
-    fn exec(&self, pod: &str, command: &[&str], stdin: &str) -> Output {
-        self.kubectl(&[&["exec", "--stdin", "--container=main", pod, "--"], command].concat(), stdin)
-    }
-}
-
-impl std::ops::Deref for Restricted {
-    type Target = Namespace;
-    fn deref(&self) -> &Namespace {
-        &self.0
-    }
-}
-
-impl Drop for Restricted {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", self.kubectl(&["get", "pods,mpijobs,events"], "").stdout);
-            eprintln!(
-                "{}",
-                API.within(SYSTEM).kubectl(&["logs", "--selector=app.kubernetes.io/name=rollcall"], "").stdout
-            );
-        }
-        let _ = API.cluster().try_delete("Namespace", &self.name);
-    }
-}
-
-/// A pod template that passes that level, as the user 1234.
-fn template(image: &str, command: &[&str], annotations: Value) -> Value {
-    let example = load("examples/mpijob.yaml").remove(0)["spec"]["workerTemplate"].take();
-    let mut template = merged(example, json!({"metadata": {"annotations": objects::prefixed(annotations)}}));
-    json_patch::merge(&mut template["spec"]["containers"][0], &json!({"image": image, "command": command}));
-    template
-}
-
-const SLEEP: &[&str] = &["sleep", "infinity"];

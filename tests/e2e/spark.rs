@@ -10,7 +10,7 @@ fn hex(text: &str) -> String {
 
 #[test]
 fn it_lists_an_application_from_a_claim_and_rolls_when_its_configuration_changes() {
-    let ns = Restricted::new("spark");
+    let ns = Sandbox::restricted("spark");
     shell(
         r#"mkdir -p events/logs && export JAVA_HOME=$PWD/java/lib/jvm SPARK_LOCAL_IP=127.0.0.1
         spark/bin/python -c "import pyspark

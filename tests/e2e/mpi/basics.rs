@@ -1,9 +1,6 @@
-//! `mpirun`, for real.
+//! An undisturbed launch under each implementation, and the remote shell used by hand.
 
-use crate::{
-    support::{jobs::*, objects::IMAGE},
-    *,
-};
+use super::*;
 use std::time::Instant;
 
 /// With a sidecar that has no MPI, ahead of the container that does.
@@ -22,15 +19,14 @@ fn job(name: &str, image: &str, command: &[&str]) -> Value {
     merged(load("examples/mpijob.yaml").remove(0), json!({"metadata": {"name": name}, "spec": spec}))
 }
 
-/// The job's final state, and its launcher's log.
-fn run(ns: &Restricted, job: &Value) -> (String, String) {
+fn run(ns: &Sandbox, job: &Value) -> (String, String) {
     ns.create(job);
-    let ended = ns.wait_for("MPIJob", name(job), |job| job["status"]["completionTime"].is_string());
-    (text(&ended["status"]["state"]).to_owned(), ns.logs(name(&ns.launcher_pod(name(job))), "main"))
+    ns.outcome(name(job))
 }
 
 fn all_reduce(mpi: &str) {
-    let (ns, image) = (Restricted::new(mpi), format!("localhost/{mpi}:e2e"));
+    let ns = Sandbox::restricted(mpi);
+    let image = image(mpi);
     let (state, log) = run(&ns, &job("j", &image, &["mpirun", "allreduce"]));
     assert_eq!(state, "Succeeded", "{log}");
     for (rank, worker) in [(0, 0), (1, 0), (2, 1), (3, 1)] {
@@ -57,8 +53,13 @@ fn a_job_under_mpich() {
 }
 
 #[test]
+fn a_job_under_intel_mpi() {
+    all_reduce("intel");
+}
+
+#[test]
 fn the_remote_shell_behaves_like_ssh_and_the_hostfile_follows_scaling() {
-    let ns = Restricted::new("shell");
+    let ns = Sandbox::restricted("shell");
     ns.create(&job("j", IMAGE, SLEEP));
     ns.wait_state("MPIJob", "j", "Running");
     let launcher = name(&ns.launcher_pod("j")).to_owned();
@@ -94,12 +95,12 @@ fn the_remote_shell_behaves_like_ssh_and_the_hostfile_follows_scaling() {
 
 #[test]
 fn each_group_runs_an_all_reduce_from_its_leader() {
-    let ns = Restricted::new("groups");
+    let ns = Sandbox::restricted("groups");
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
     for (set, mpi, groups, account) in
         [("a", "openmpi5", 2, None), ("b", "mpich", 1, Some("mine")), ("c", "openmpi4", 1, None)]
     {
-        let image = format!("localhost/{mpi}:e2e");
+        let image = image(mpi);
         let leader = template(&image, &["mpirun", "allreduce"], json!({"rollcall.dev/frameworks": "mpi"}));
         ns.create_leaders(set, groups, 3, merged(leader, json!({"spec": {"serviceAccountName": account}})));
         for leader in (0..groups).map(|group| format!("{set}-{group}")) {

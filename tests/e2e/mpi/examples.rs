@@ -1,0 +1,60 @@
+//! The examples, with only the image changed.
+
+use super::*;
+
+/// An image of this implementation for each kind of user, with a name for its job and the user's ID.
+fn images(mpi: &str) -> [(String, String, &'static str); 2] {
+    [(format!("{mpi}-root"), image(mpi), "0"), (format!("{mpi}-user"), image(&format!("{mpi}-user")), "1234")]
+}
+
+fn with_image(template: &Value, image: &str) -> Value {
+    let mut template = template.clone();
+    template["spec"]["containers"][0]["image"] = json!(image);
+    template
+}
+
+#[test]
+fn the_mpijob_runs_as_root_and_as_a_user() {
+    let ns = Sandbox::baseline("example-job");
+    let example = load("examples/mpijob.yaml").remove(0);
+    assert!(!example.to_string().contains("runAs"), "the image must decide the user");
+    for mpi in MPIS {
+        for (job, image, _) in images(mpi) {
+            let spec = json!({
+                "launcherTemplate": with_image(&example["spec"]["launcherTemplate"], &image),
+                "workerTemplate": with_image(&example["spec"]["workerTemplate"], &image),
+            });
+            ns.create(&merged(example.clone(), json!({"metadata": {"name": job}, "spec": spec})));
+        }
+    }
+    for (job, _, _) in MPIS.into_iter().flat_map(images) {
+        let (state, log) = ns.outcome(&job);
+        assert_eq!(state, "Succeeded", "{job}: {log}");
+        for rank in 0..4 {
+            assert_has(&log, &[&format!("rank {rank} of 4 on {}: sum 10\n", worker_name(&job, rank / 2))]);
+        }
+        assert!(ns.get("Job", &format!("{job}-launcher"))["status"]["failed"].is_null(), "{job} needed a retry");
+    }
+}
+
+#[test]
+fn the_serving_set_runs_as_root_and_as_a_user() {
+    let ns = Sandbox::baseline("example-set");
+    // With no device plugin, a GPU is only a number.
+    API.cluster().patch("Node", "node-0/status", json!({"status": {"capacity": {"nvidia.com/gpu": "1000"}}}));
+    let example = load("examples/mpi-serving.yaml").remove(0)["spec"]["leaderWorkerTemplate"].take();
+    assert_eq!(example["size"], 2);
+    for (set, image, _) in MPIS.into_iter().flat_map(images) {
+        ns.create_leaders(&set, 1, 2, with_image(&example["leaderTemplate"], &image));
+        ns.create_workers(&format!("{set}-0"), with_image(&example["workerTemplate"], &image));
+    }
+    for (set, _, user) in MPIS.into_iter().flat_map(images) {
+        let leader = format!("{set}-0");
+        let ranks = [(0, ""), (1, ""), (2, "-1"), (3, "-1")]
+            .map(|(rank, worker)| format!("rank {rank} of 4 on {leader}{worker}: sum 10\n"));
+        until("the ranks", || ns.logs(&leader, "main"), |log| ranks.iter().all(|rank| log.contains(rank)));
+        assert_eq!(ns.exec(&leader, &["id", "-u"], "").success().trim(), user);
+        assert_eq!(ns.get("Pod", &leader)["status"]["containerStatuses"][0]["restartCount"], 0);
+        ns.delete("StatefulSet", &set);
+    }
+}

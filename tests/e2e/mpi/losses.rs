@@ -1,0 +1,181 @@
+//! An attempt that loses a worker is no success, whatever `mpirun` exits with.
+
+use super::*;
+
+/// The implementations under which each case runs.
+const TESTED: [&str; 3] = ["openmpi4", "openmpi5", "mpich"];
+
+/// How a job's second worker is lost.
+#[derive(Clone, Copy)]
+enum Loss {
+    Deleted,
+    Restarted,
+}
+
+/// A job that is to lose a worker.
+struct Victim {
+    job: String,
+    loss: Loss,
+}
+
+impl Victim {
+    /// Creates a job with retries left for each implementation and each kind of loss.
+    fn create_all(ns: &Sandbox) -> Vec<Self> {
+        let mut victims = Vec::new();
+        for mpi in TESTED {
+            for (suffix, loss) in [("deleted", Loss::Deleted), ("restarted", Loss::Restarted)] {
+                let job = format!("{mpi}-{suffix}");
+                ns.create(&merged(holding_job(&job, mpi), json!({"spec": {"backoffLimit": 3}})));
+                victims.push(Self { job, loss });
+            }
+        }
+        victims
+    }
+
+    /// Waits until the ranks hold, and takes the worker away. Returns the launcher's Job of that attempt.
+    fn lose_worker(&self, ns: &Sandbox) -> Value {
+        ns.wait_holding(&self.job, 2);
+        let attempt = launcher_job(ns, &self.job);
+        let worker = worker_name(&self.job, 1);
+        match self.loss {
+            Loss::Deleted => ns.delete("Pod", &worker),
+            // The container may end before `kill` has, so its status says nothing.
+            Loss::Restarted => drop(ns.exec(&worker, &["kill", "1"], "")),
+        }
+        attempt
+    }
+}
+
+fn launcher_job(ns: &Sandbox, job: &str) -> Value {
+    ns.get("Job", &format!("{job}-launcher"))
+}
+
+/// Waits until nothing is left of the attempt whose Job was `lost`. The MPIJob must not end meanwhile.
+#[track_caller]
+fn wait_until_withdrawn(ns: &Sandbox, job: &str, lost: &Value) {
+    let remains = || {
+        let status = &ns.get("MPIJob", job)["status"];
+        assert!(status["completionTime"].is_null(), "{job} ended with an attempt that lost a worker: {status}");
+        let pods = ns.names("Pod", &format!("batch.kubernetes.io/controller-uid%3D{}", uid(lost)));
+        !pods.is_empty() || uid(&launcher_job(ns, job)) == uid(lost)
+    };
+    until(&format!("the first attempt of {job} to go"), remains, |remains| !remains);
+}
+
+/// Each job must say whom it lost, and then succeed in a new attempt on both workers.
+fn assert_all_run_again(ns: &Sandbox, victims: &[Victim], lost_attempts: &[Value]) {
+    for (Victim { job, .. }, lost) in victims.iter().zip(lost_attempts) {
+        wait_until_withdrawn(ns, job, lost);
+        ns.wait_event(job, &["Warning", "WorkerLost", &worker_name(job, 1)]);
+    }
+    for Victim { job, .. } in victims {
+        ns.wait_holding(job, 2);
+        ns.release(job, 2);
+    }
+    for Victim { job, .. } in victims {
+        ns.assert_whole_success(job, 2);
+    }
+}
+
+/// Rollcall is scaled to 0 for as long as this lives.
+struct Outage;
+
+impl Outage {
+    fn begin() -> Self {
+        API.within(SYSTEM).patch("Deployment", "rollcall", json!({"spec": {"replicas": 0}}));
+        until_eq(|| API.within(SYSTEM).list("Pod", "").len(), 0);
+        Self
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        API.within(SYSTEM).patch("Deployment", "rollcall", json!({"spec": {"replicas": 2}}));
+        wait_until_admitting(&API);
+    }
+}
+
+#[test]
+fn a_job_that_loses_a_worker_runs_again_or_fails_with_its_name() {
+    let ns = Sandbox::restricted("losses");
+    let victims = Victim::create_all(&ns);
+    let without_retries = TESTED.map(|mpi| {
+        let job = format!("{mpi}-last");
+        ns.create(&holding_job(&job, mpi));
+        Victim { job, loss: Loss::Deleted }
+    });
+    let lost_attempts: Vec<_> = victims.iter().map(|victim| victim.lose_worker(&ns)).collect();
+    for victim in &without_retries {
+        victim.lose_worker(&ns);
+    }
+
+    for Victim { job, .. } in &without_retries {
+        let (state, log) = ns.outcome(job);
+        assert_eq!(state, "Failed", "{job}: {log}");
+        assert_has(&log, &["rank 1 of 2 holds"]);
+        let ended = ns.get("MPIJob", job);
+        assert_eq!(condition(&ended, "Failed")["reason"], "WorkerLost", "{job}");
+        assert_has(text(&condition(&ended, "Failed")["message"]), &[&worker_name(job, 1)]);
+    }
+    assert_all_run_again(&ns, &victims, &lost_attempts);
+}
+
+#[test]
+fn after_an_outage_only_the_jobs_that_lost_a_worker_run_again() {
+    let ns = Sandbox::restricted("unseen-losses");
+    let victims = Victim::create_all(&ns);
+    for mpi in TESTED {
+        ns.create(&merged(holding_job(mpi, mpi), json!({"spec": {"backoffLimit": 3}})));
+    }
+    for job in victims.iter().map(|victim| victim.job.as_str()).chain(TESTED) {
+        ns.wait_holding(job, 2);
+    }
+    let undisturbed_launchers = TESTED.map(|job| ns.launcher_pod(job));
+    let doomed_launchers: Vec<_> = victims.iter().map(|victim| ns.launcher_pod(&victim.job)).collect();
+
+    let outage = Outage::begin();
+    let lost_attempts: Vec<_> = victims.iter().map(|victim| victim.lose_worker(&ns)).collect();
+    for job in TESTED {
+        ns.release(job, 2);
+    }
+    // Rollcall returns to find every launcher ended and every worker running, as if nothing had happened.
+    for launcher in doomed_launchers.iter().chain(&undisturbed_launchers) {
+        ns.wait_for("Pod", name(launcher), |pod| pod["status"]["phase"] != "Running");
+    }
+    for Victim { job, .. } in &victims {
+        ns.running(&worker_name(job, 1));
+    }
+    drop(outage);
+
+    for (job, launcher) in TESTED.into_iter().zip(&undisturbed_launchers) {
+        ns.assert_whole_success(job, 2);
+        let launchers = ns.names("Pod", &format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher"));
+        assert_eq!(launchers, [name(launcher)]);
+    }
+    assert_all_run_again(&ns, &victims, &lost_attempts);
+}
+
+#[test]
+fn a_launcher_that_restarts_in_place_does_not_run_on_the_workers_that_are_left() {
+    let ns = Sandbox::restricted("quota");
+    let spec =
+        json!({"numWorkers": 3, "backoffLimit": 6, "launcherTemplate": {"spec": {"restartPolicy": "OnFailure"}}});
+    ns.create(&merged(holding_job("j", "mpich"), json!({"spec": spec})));
+    ns.wait_holding("j", 3);
+    let lost = launcher_job(&ns, "j");
+
+    ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}}));
+    ns.wait_for("ResourceQuota", "full", |quota| quota["status"]["hard"].is_object());
+    // Nothing would now stop a launch on these two from succeeding.
+    ns.release("j", 2);
+    ns.delete("Pod", "j-worker-2");
+    wait_until_withdrawn(&ns, "j", &lost);
+    assert_eq!(ns.file("j-config", "hostfile.hydra"), "j-worker-0:1\nj-worker-1:1\nj-worker-2:1\n");
+
+    ns.delete("ResourceQuota", "full");
+    // Spares the back-off of the StatefulSet's controller.
+    ns.patch("StatefulSet", "j-worker", json!({"metadata": {"annotations": {"example.com/retry": "now"}}}));
+    ns.wait_holding("j", 3);
+    ns.release("j", 3);
+    ns.assert_whole_success("j", 3);
+}

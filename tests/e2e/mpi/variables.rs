@@ -1,0 +1,90 @@
+//! Which variables a rank has.
+
+use super::*;
+
+/// Each rank prints one line. A value that may hold any bytes is shown in Base64.
+const RANK: &str = r#"
+text=$(printf %s "$TEXT" | base64 -w0)
+echo "index=$LWS_WORKER_INDEX host=$HOSTNAME gpus=$NVIDIA_VISIBLE_DEVICES only=$ONLY text=$text chosen=$CHOSEN" \
+  "first=${PATH%%:*}"
+"#;
+
+/// `$0` is [`RANK`], and the other arguments are options for `mpirun`.
+const LEADER: &str = r#"
+export PATH="/tools:$PATH" TEXT="$(printf 'a "b" \047c\047 $HOME \\n\n\377\303')"
+mpirun "$@" sh -c "$0"
+echo "mpirun ended with $?"
+exec sleep infinity
+"#;
+/// The leader's `TEXT`.
+const TEXT: &str = "YSAiYiIgJ2MnICRIT01FIFxuCv/D";
+
+/// Open MPI passes only what it is told to, and Intel MPI all that it is not told to keep back.
+fn options(mpi: &str) -> &'static str {
+    match mpi {
+        "mpich" => "-genv CHOSEN explicit",
+        "intel" => "-genv CHOSEN explicit -genvexcl LWS_WORKER_INDEX,HOSTNAME,NVIDIA_VISIBLE_DEVICES",
+        _ => "-x CHOSEN=explicit -x ONLY -x TEXT -x PATH",
+    }
+}
+
+fn with_variables(mut template: Value, variables: &[(&str, &str)]) -> Value {
+    let variables = variables.iter().map(|(name, value)| json!({"name": name, "value": value}));
+    template["spec"]["containers"][0]["env"] = variables.collect();
+    template
+}
+
+fn start_group(ns: &Sandbox, set: &str, mpi: &str, options: &str) {
+    let command = [vec!["sh", "-c", LEADER, RANK], options.split(' ').collect()].concat();
+    let leader = template(&image(mpi), &command, json!({"rollcall.dev/frameworks": "mpi"}));
+    // Open MPI puts a variable like the last on its daemon's command line.
+    let own = [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("OMPI_MCA_unknown", "secret")];
+    ns.create_leaders(set, 1, 3, with_variables(leader, &own));
+    let worker = template(&image(mpi), SLEEP, json!({}));
+    let own = [("NVIDIA_VISIBLE_DEVICES", "workers"), ("CHOSEN", "workers")];
+    ns.create_workers(&format!("{set}-0"), with_variables(worker, &own));
+}
+
+fn finished_log(ns: &Sandbox, set: &str) -> String {
+    let log = until("mpirun to end", || ns.logs(&format!("{set}-0"), "main"), |log| log.contains("mpirun ended"));
+    assert_has(&log, &["mpirun ended with 0"]);
+    log
+}
+
+#[test]
+fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
+    let ns = Sandbox::restricted("rank-variables");
+    for mpi in MPIS {
+        start_group(&ns, mpi, mpi, options(mpi));
+    }
+    start_group(&ns, "limited", "mpich", "-genvnone");
+
+    for mpi in MPIS {
+        let log = finished_log(&ns, mpi);
+        for (index, suffix, gpus) in [(0, "", "leaders"), (1, "-1", "workers"), (2, "-2", "workers")] {
+            let own = format!("index={index} host={mpi}-0{suffix} gpus={gpus}");
+            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=")]);
+        }
+        // Open MPI puts its own folder first on a worker.
+        if !mpi.starts_with("openmpi") {
+            assert_eq!(log.matches("first=/tools\n").count(), 3, "{log}");
+        }
+    }
+    assert_has(&finished_log(&ns, "limited"), &["index=1 host=limited-0-1 gpus=workers only= text= chosen=workers"]);
+
+    let is_exec =
+        |request: &Value| request["objectRef"]["namespace"] == ns.name && request["objectRef"]["subresource"] == "exec";
+    let execs: Vec<_> = API.requests().into_iter().filter(is_exec).collect();
+    assert!(execs.len() >= 2 * MPIS.len(), "{execs:?}");
+    for request in execs {
+        assert!(!text(&request["requestURI"]).contains("secret"), "{request}");
+    }
+}
+
+#[test]
+fn horovod_would_use_the_remote_shell() {
+    let ns = Sandbox::restricted("horovod");
+    let launcher = template(IMAGE, &["sh", "-c", "$OMPI_MCA_plm_rsh_agent j-worker-1 hostname; env"], json!({}));
+    ns.create(&small_job("j", launcher, template(IMAGE, SLEEP, json!({}))));
+    assert_has(&ns.outcome("j").1, &["j-worker-1\n", "\nOMPI_MCA_plm_rsh_agent=/etc/mpi/kubexec.sh\n"]);
+}

@@ -1,0 +1,80 @@
+//! A namespace for one test, and pods that may run in it.
+
+use crate::*;
+
+/// A command that keeps a container running.
+pub const SLEEP: &[&str] = &["sleep", "infinity"];
+
+/// A namespace that is deleted with this. If the test has failed, what was in it is printed first.
+pub struct Sandbox(Namespace);
+
+impl Sandbox {
+    /// At the `restricted` Pod Security level.
+    pub fn restricted(name: &str) -> Self {
+        Self::at_level(name, "restricted")
+    }
+
+    /// At the `baseline` level, where a pod may run as root.
+    pub fn baseline(name: &str) -> Self {
+        Self::at_level(name, "baseline")
+    }
+
+    fn at_level(name: &str, level: &str) -> Self {
+        let ns = API.namespace(name);
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        API.cluster().patch("Namespace", name, json!({"metadata": {"labels": labels}}));
+        Self(ns)
+    }
+
+    /// A container's log, or else why there is none.
+    pub fn logs(&self, pod: &str, container: &str) -> String {
+        let log = self.api.fetch(&self.path("Pod", &format!("{pod}/log?container={container}")));
+        log.map_or_else(|error| error, |log| text(&log).to_owned())
+    }
+
+    /// Waits until the pod is Ready, and returns it.
+    #[track_caller]
+    pub fn running(&self, pod: &str) -> Value {
+        self.wait_for("Pod", pod, |pod| {
+            pod["metadata"]["deletionTimestamp"].is_null() && jobs::condition(pod, "Ready")["status"] == "True"
+        })
+    }
+
+    /// Runs a command in the pod's container `main`.
+    pub fn exec(&self, pod: &str, command: &[&str], stdin: &str) -> Output {
+        self.kubectl(&[&["exec", "--stdin", "--container=main", pod, "--"], command].concat(), stdin)
+    }
+}
+
+impl std::ops::Deref for Sandbox {
+    type Target = Namespace;
+    fn deref(&self) -> &Namespace {
+        &self.0
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.kubectl(&["get", "pods,mpijobs,events"], "").stdout);
+            let rollcall = API.within(SYSTEM).kubectl(&["logs", "--selector=app.kubernetes.io/name=rollcall"], "");
+            eprintln!("{}", rollcall.stdout);
+        }
+        let _ = API.cluster().try_delete("Namespace", &self.name);
+    }
+}
+
+/// A pod template that passes the `restricted` level, as the user 1234.
+pub fn template(image: &str, command: &[&str], annotations: Value) -> Value {
+    json!({
+        "metadata": {"annotations": objects::prefixed(annotations)},
+        "spec": {
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 1234, "seccompProfile": {"type": "RuntimeDefault"}},
+            "terminationGracePeriodSeconds": 1,
+            "containers": [{
+                "name": "main", "image": image, "command": command,
+                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            }],
+        },
+    })
+}
