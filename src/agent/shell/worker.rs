@@ -44,8 +44,7 @@ impl Worker {
         }
         let json = serde_json::to_value(found?).map_err(kube::Error::SerdeError)?;
         let view = PodView::deserialize(&json).map_err(kube::Error::SerdeError)?;
-        let chosen = view.spec.as_ref().and_then(|spec| spec.default_container(view.annotations()));
-        Ok(chosen.map(|(_, container)| container.name.0.to_string()))
+        Ok(view.default_container().map(|container| container.name().to_owned()))
     }
 
     async fn get(&self) -> kube::Result<DynamicObject> {
