@@ -63,11 +63,7 @@ fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
         let log = finished_log(&ns, mpi);
         for (index, suffix, gpus) in [(0, "", "leaders"), (1, "-1", "workers"), (2, "-2", "workers")] {
             let own = format!("index={index} host={mpi}-0{suffix} gpus={gpus}");
-            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=")]);
-        }
-        // Open MPI puts its own folder first on a worker.
-        if !mpi.starts_with("openmpi") {
-            assert_eq!(log.matches("first=/tools\n").count(), 3, "{log}");
+            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=/tools\n")]);
         }
     }
     assert_has(&finished_log(&ns, "limited"), &["index=1 host=limited-0-1 gpus=workers only= text= chosen=workers"]);
