@@ -36,7 +36,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	cargo clippy --locked --test e2e -- --deny warnings
-	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images
+	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images src/agent/shell/daemon.sh
 
 e2e:
 	$(MAKE) static PROFILE=$(E2E_PROFILE)
