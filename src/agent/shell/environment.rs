@@ -14,7 +14,7 @@ const LIMITING_OPTIONS: [&[u8]; 4] = [b"-genvnone", b"-genvlist", b"-envnone", b
 /// Lists of folders that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
 const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 
-/// The lines of script that go before MPICH's daemon. None if the user has chosen what is passed.
+/// The script that goes right before the command of MPICH's daemon. It is empty if the user has chosen what is passed.
 pub fn for_mpich() -> Vec<u8> {
     if has_own_policy() || has_limiting_option() {
         return Vec::new();
@@ -37,12 +37,22 @@ fn has_limiting_option() -> bool {
 
 fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
     let mut script = Vec::new();
+    let mut arguments_of_env = Vec::new();
     for (name, value) in variables {
-        if let Some(name) = name.to_str()
-            && is_shell_name(name)
-        {
-            script.extend(export(name, value.as_bytes()));
+        match name.to_str() {
+            Some(name) if is_shell_name(name) => script.extend(export(name, value.as_bytes())),
+            _ if name.is_empty() => {}
+            _ => {
+                arguments_of_env.push(b' ');
+                arguments_of_env.extend(quote(&[name.as_bytes(), value.as_bytes()].join(&b'=')));
+            }
         }
+    }
+    // `sh` cannot set a name such as `a.b`. So the daemon is started through `env`, where the image has that.
+    if !arguments_of_env.is_empty() {
+        script.extend(b"set --; command -v env >/dev/null && set -- env --");
+        script.extend(arguments_of_env);
+        script.extend(b"\n\"$@\" ");
     }
     script
 }
@@ -101,7 +111,10 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_sh_cannot_have_is_left_out() {
-        assert_eq!(seen("A", &[("a.b", "1"), ("1a", "1"), ("", "1"), ("a;exit", "1"), ("A", "passed")], &[]), "passed");
+    fn a_name_that_sh_cannot_have_is_passed_if_the_image_has_env_and_otherwise_does_no_harm() {
+        let launcher = [("a.b", "it's"), ("1a", "1"), ("", "1"), ("-i", "1"), ("a;exit", "1"), ("A", "passed")];
+        assert_eq!(seen("a.b", &launcher, &[]), "it's");
+        assert_eq!(seen("A", &launcher, &[]), "passed");
+        assert_eq!(seen("A", &launcher, &[("PATH", "/nonexistent")]), "passed");
     }
 }

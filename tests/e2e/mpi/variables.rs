@@ -5,8 +5,9 @@ use super::*;
 /// Each rank prints one line. A value that may hold any bytes is shown in Base64.
 const RANK: &str = r#"
 text=$(printf %s "$TEXT" | base64 -w0)
+dotted=$(tr '\0' '\n' </proc/$$/environ | grep '^a\.b=')
 echo "index=$LWS_WORKER_INDEX host=$HOSTNAME gpus=$NVIDIA_VISIBLE_DEVICES only=$ONLY text=$text chosen=$CHOSEN" \
-  "first=${PATH%%:*}"
+  "first=${PATH%%:*} $dotted"
 "#;
 
 /// `$0` is [`RANK`], and the other arguments are options for `mpirun`.
@@ -24,7 +25,7 @@ fn options(mpi: &str) -> &'static str {
     match mpi {
         "mpich" => "-genv CHOSEN explicit",
         "intel" => "-genv CHOSEN explicit -genvexcl LWS_WORKER_INDEX,HOSTNAME,NVIDIA_VISIBLE_DEVICES",
-        _ => "-x CHOSEN=explicit -x ONLY -x TEXT -x PATH",
+        _ => "-x CHOSEN=explicit -x ONLY -x TEXT -x PATH -x a.b",
     }
 }
 
@@ -38,7 +39,8 @@ fn start_group(ns: &Sandbox, set: &str, mpi: &str, options: &str) {
     let command = [vec!["sh", "-c", LEADER, RANK], options.split(' ').collect()].concat();
     let leader = template(&image(mpi), &command, json!({"rollcall.dev/frameworks": "mpi"}));
     // Open MPI puts a variable like the last on its daemon's command line.
-    let own = [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("OMPI_MCA_unknown", "secret")];
+    let own =
+        [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("a.b", "secret"), ("OMPI_MCA_unknown", "secret")];
     ns.create_leaders(set, 1, 3, with_variables(leader, &own));
     let worker = template(&image(mpi), SLEEP, json!({}));
     let own = [("NVIDIA_VISIBLE_DEVICES", "workers"), ("CHOSEN", "workers")];
@@ -63,7 +65,7 @@ fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
         let log = finished_log(&ns, mpi);
         for (index, suffix, gpus) in [(0, "", "leaders"), (1, "-1", "workers"), (2, "-2", "workers")] {
             let own = format!("index={index} host={mpi}-0{suffix} gpus={gpus}");
-            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=/tools\n")]);
+            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=/tools a.b=secret\n")]);
         }
     }
     assert_has(&finished_log(&ns, "limited"), &["index=1 host=limited-0-1 gpus=workers only= text= chosen=workers"]);
