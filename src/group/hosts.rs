@@ -2,6 +2,9 @@
 
 use std::{borrow::Cow, ops::Range};
 
+/// What an index and the dots add to an address, at most.
+const LONGEST_INDEX: usize = "-4294967295..".len();
+
 /// The hosts of a group, or the workers of an MPIJob.
 ///
 /// A host name can be predicted before its pod exists. A pod's own name may differ from it, and can only be observed.
@@ -34,7 +37,8 @@ impl Hosts<'_> {
 
     /// The DNS name of the pod `index`, such as `chat-0-1.chat.default`.
     pub fn address(&self, index: u32) -> String {
-        let mut address = String::new();
+        let mut address =
+            String::with_capacity(self.prefix.len() + self.subdomain.len() + self.namespace.len() + LONGEST_INDEX);
         self.push_short_address(index, &mut address);
         address.extend([".", self.namespace]);
         address
@@ -43,7 +47,8 @@ impl Hosts<'_> {
     /// Appends the DNS name without its namespace, such as `chat-0-1.chat`.
     pub fn push_short_address(&self, index: u32, text: &mut String) {
         self.push_name(index, text);
-        text.extend([".", self.subdomain]);
+        text.push('.');
+        text.push_str(self.subdomain);
     }
 
     /// The length of the short addresses of `indices` together, in a time that does not depend on their number.
@@ -71,7 +76,8 @@ impl Hosts<'_> {
     fn push_name(&self, index: u32, text: &mut String) {
         text.push_str(&self.prefix);
         if index >= self.first_numbered() {
-            text.extend(["-", itoa::Buffer::new().format(index)]);
+            text.push('-');
+            text.push_str(itoa::Buffer::new().format(index));
         }
     }
 

@@ -58,7 +58,6 @@ pub struct Unreadable {
 impl Route {
     /// Answers whatever has a `uid` to answer to.
     pub fn review<'a>(&self, body: &'a [u8], settings: &Settings) -> Result<Judged<'a>, NotAReview> {
-        let _span = tracing::info_span!("review", route = self.path).entered();
         let body = str::from_utf8(body).map_err(|error| NotAReview(error.to_string()))?;
         let body = body.strip_prefix('\u{feff}').unwrap_or(body);
         self.try_judge(body, settings).or_else(|denial| self.deny_unjudged(body, denial))

@@ -14,10 +14,15 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
 };
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    io::BufReader,
+    net::{TcpListener, TcpStream},
+};
 
 /// The most that a connection buffers, and so also the limit on a request's headers.
 const BUFFER_BYTES: u32 = 32 << 10;
+/// rustls asks for 4 KiB at a time. With this buffer under it, a whole record takes one system call.
+const TLS_READ_BYTES: usize = 16 << 10;
 
 /// An address that could not be bound.
 #[derive(Debug, thiserror::Error)]
@@ -95,7 +100,7 @@ impl Accepted {
         let http = http_builder();
         match self.tls {
             Some(tls) => {
-                let stream = tls.acceptor().accept(self.stream).await?;
+                let stream = tls.acceptor().accept(BufReader::with_capacity(TLS_READ_BYTES, self.stream)).await?;
                 shutdown.watch(http.serve_connection(TokioIo::new(stream), service)).await
             }
             None => shutdown.watch(http.serve_connection(TokioIo::new(self.stream), service)).await,

@@ -24,6 +24,7 @@ use axum::{
 use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
+use tracing::Span;
 
 /// A review of up to this size never waits for another. It is judged on the serving thread. Over HTTP/1.1 it
 /// also needs nothing from the [`Budget`]: a connection carries one request at a time, so the limit on
@@ -66,6 +67,8 @@ struct Shared {
 struct Endpoint {
     route: &'static Route,
     metrics: RouteMetrics,
+    /// Entered for each review. It is made once, because making it costs nearly a tenth of what a review does.
+    span: Span,
     shared: Arc<Shared>,
 }
 
@@ -74,7 +77,8 @@ pub fn routes(settings: Settings, metrics: Metrics, shutting_down: CancellationT
     let shared = Arc::new(Shared { settings, budget: Budget::new(), large_review_lock: Arc::default(), shutting_down });
     let mut router = Router::new();
     for route in admission::routes() {
-        let endpoint = Arc::new(Endpoint { route, metrics: metrics.for_route(route), shared: shared.clone() });
+        let span = tracing::info_span!("review", route = route.path);
+        let endpoint = Arc::new(Endpoint { route, metrics: metrics.for_route(route), span, shared: shared.clone() });
         router = router.route(route.path, post(move |request: Request| endpoint.handle(request)));
     }
     // With its state given, axum builds each route once and not for every request.
@@ -123,6 +127,7 @@ impl Endpoint {
     }
 
     fn judge(&self, body: &[u8]) -> Result<(Outcome, Vec<u8>), Refusal> {
+        let _in_span = self.span.enter();
         let judged = self.route.review(body, &self.shared.settings)?;
         Ok((judged.outcome(), judged.into_reply()))
     }

@@ -92,12 +92,15 @@ impl<'a> Processes<'a> {
         let mut hostnames = String::with_capacity(length as usize + 1);
         let mut addresses = String::with_capacity(length as usize + 1);
         let mut host = String::new();
+        let suffixes: Vec<String> = ports.iter().map(|port| [":", port, ","].concat()).collect();
         for index in member.slice() {
             host.clear();
             member.group.hosts.push_short_address(index, &mut host);
-            for port in &ports {
-                hostnames.extend([&host, ","]);
-                addresses.extend([&host, ":", port, ","]);
+            for suffix in &suffixes {
+                hostnames.push_str(&host);
+                hostnames.push(',');
+                addresses.push_str(&host);
+                addresses.push_str(suffix);
             }
         }
         hostnames.pop();

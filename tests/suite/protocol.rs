@@ -103,3 +103,12 @@ fn the_log_holds_no_value_of_an_object() {
     server.mutate(&pod(1, 2, json!({"size": "hunter2"}))).rejects(&["size"]);
     assert!(!server.process.logs("sigs.k8s.io/size").contains("hunter2"));
 }
+
+#[test]
+fn a_denial_is_logged_in_the_span_of_its_review() {
+    let server = Rollcall::start(&[]);
+    server.mutate(&pod(1, 0, json!({}))).rejects(&["size"]);
+    let log = server.process.logs("denied");
+    let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("denied")).unwrap()).unwrap();
+    assert_eq!(line["span"], json!({"name": "review", "route": PATH}));
+}
