@@ -10,6 +10,6 @@ mod views;
 pub use kind::{Key, Kind};
 pub use object::{CONTROLLER_LABEL, MANAGED_BY_LABEL, Object, managed_labels};
 pub use pod::PodSummary;
-pub use runs::Run;
+pub use runs::{Exit, Run};
 pub use store::Cache;
 pub use views::{JobView, StatefulSetView};

@@ -17,7 +17,7 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit {
     pub is_success: bool,
-    /// `None` when nobody saw the run end.
+    /// `None` when that is not known.
     pub time: Option<Timestamp>,
 }
 
@@ -69,8 +69,9 @@ impl State {
             return Some(Run { number, started: known(&running.started_at), exit: None });
         }
         let ended = self.terminated.as_ref()?;
-        // After a reboot, the time is when the container was found to be gone, and not when it ended.
-        let was_seen = !matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown");
+        // After a reboot, the time is when the container was found to be gone. Out of memory, its processes may have
+        // been killed long before the last of them ended.
+        let was_seen = !matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown" | "OOMKilled");
         let time = if was_seen { known(&ended.finished_at) } else { None };
         Some(Run {
             number,

@@ -17,10 +17,16 @@ pub const CONFIG_DIR: &str = "/etc/mpi";
 pub const READY_KEY: &str = "ready";
 /// The host file that exists until then. It says what the launcher is waiting for.
 pub const WAITING_KEY: &str = "waiting";
+const SUFFIX: &str = "-launcher";
 
 /// The name of a job's ServiceAccount, Role and RoleBinding, and of an MPIJob's Job.
 pub fn name(job: &str) -> String {
-    format!("{job}-launcher")
+    [job, SUFFIX].concat()
+}
+
+/// The job that has this [`name`].
+pub fn job_of(name: &str) -> Option<&str> {
+    name.strip_suffix(SUFFIX)
 }
 
 /// The name of the ConfigMap with a job's host files.

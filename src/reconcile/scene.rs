@@ -1,6 +1,6 @@
 //! For unit tests: a cache with a handful of objects in it, and the plan that a controller makes of them.
 
-use super::plan::{Answers, Controller, NoPlan, Objects, Observed, Plan, Query};
+use super::plan::{Answers, Controller, NoPlan, Objects, Observed, Plan, Problem, Query};
 use crate::{
     cache::{Cache, Kind, Object},
     settings::Settings,
@@ -65,11 +65,11 @@ pub fn cache(objects: &[Draft]) -> Cache {
 
 /// The plan for the first of `objects`, in a cluster that holds just what the cache does.
 pub fn plan(controller: &Controller, objects: &[Draft]) -> Plan {
-    plan_with_live(controller, objects, objects)
+    plan_with_live(controller, objects, Some(objects))
 }
 
-/// The plan for the first of the `cached` objects, while the API server has the `live` ones.
-pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: &[Draft]) -> Plan {
+/// The plan for the first of the `cached` objects, while the API server has the `live` ones, or is away.
+pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[Draft]>) -> Plan {
     let mut answers = Answers::new();
     loop {
         let observed = Observed {
@@ -91,8 +91,9 @@ pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: &[Draft])
             Query::Get(key) => object.key == *key,
             Query::List(kind, _) => object.key.kind == *kind,
         };
-        let found = live.iter().map(Draft::cached).filter(matches).collect();
-        answers.insert(query, found);
+        let found = live.map(|live| live.iter().map(Draft::cached).filter(matches).collect());
+        let earlier = answers.insert(query, found.ok_or(Problem::Transient("away".to_owned())));
+        assert!(earlier.is_none(), "the controller makes no plan without an answer");
     }
 }
 

@@ -295,3 +295,16 @@ fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
     api.cluster().wait_gone("Namespace", "doomed");
     assert_eq!(doomed.made(), [""; 0]);
 }
+
+#[test]
+fn a_failure_is_logged_in_the_span_of_its_reconcile() {
+    let ns = ControlPlane::shared().api.namespace("span");
+    let controller = ns.controller("mpijob");
+    ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": "j-config"}}));
+    ns.create(&mpijob("j", 1));
+    let log = controller.process.logs("a reconcile failed");
+    let line: Value =
+        serde_json::from_str(log.lines().find(|line| line.contains("reconcile failed")).unwrap()).unwrap();
+    let span = json!({"name": "reconcile", "controller": "mpijob", "namespace": "span", "object": "MPIJob j"});
+    assert_eq!(line["span"], span);
+}

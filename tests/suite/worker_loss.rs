@@ -90,13 +90,14 @@ fn losses_use_up_the_backoff_limit_and_the_last_launcher_keeps_its_log() {
 
 #[test]
 fn a_loss_while_rollcall_was_down_is_found() {
-    let restart = |ns: &Namespace, worker: &str| restart(ns, worker, 0);
-    let disturbances: [(&str, &dyn Fn(&Namespace, &str)); 2] =
-        [("loss-replaced", &replace), ("loss-restarted", &restart)];
-    for (namespace, disturb) in disturbances {
+    for namespace in ["loss-replaced", "loss-restarted"] {
         let (ns, controller) = start(namespace, json!({"backoffLimit": 0}));
         drop(controller);
-        disturb(&ns, "j-worker-1");
+        if namespace == "loss-replaced" {
+            replace(&ns, "j-worker-1");
+        } else {
+            restart(&ns, "j-worker-1", 0);
+        }
         ns.end_launcher("j", "Succeeded");
         wait_complete(&ns);
         let _controller = ns.controller("mpijob");

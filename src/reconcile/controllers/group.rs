@@ -8,7 +8,7 @@ use crate::{
     cache::Kind,
     files::{self, RosterEntry},
     group::MOST_HOSTS,
-    objects,
+    launcher, objects,
     reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Wanted, Watch},
     settings::ControllerName,
     workload::{LiveGroup, WORKLOADS},
@@ -20,7 +20,7 @@ pub static CONTROLLER: Controller = Controller {
     watches,
     singleton: None,
     writes_status: false,
-    revokes_orphans: true,
+    root_of_grant: launcher::job_of,
     plan,
 };
 
@@ -103,7 +103,7 @@ fn account_problem(observed: &Observed<'_>, group: &LiveGroup<'_>) -> Result<Opt
     }
 
     // An account that Rollcall made for an owner of the right name is about to be cached, or to be replaced.
-    let is_strangers = observed.get_live(key.clone())?.is_some_and(|account| {
+    let is_strangers = observed.get_live_if_possible(key.clone())?.is_some_and(|account| {
         let owners = account.owner.as_ref().zip(observed.root.owner.as_ref());
         !account.is_managed || !owners.is_some_and(|(of_account, of_root)| of_account.has_same_name(of_root))
     });
@@ -171,6 +171,8 @@ mod tests {
             objects(&[leader.clone(), leaders(), account.clone()]),
             Objects::Halted(Problem::NameTaken(_))
         ));
+        let during_outage = plan_with_live(&CONTROLLER, &[leader.clone(), leaders()], None);
+        assert!(matches!(during_outage.objects, Objects::Halted(_)));
         assert!(matches!(objects(&[leader, leaders(), account.owned_by(&leaders())]), Objects::Exactly(_)));
     }
 }

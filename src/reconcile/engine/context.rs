@@ -17,6 +17,7 @@ use tokio::sync::watch;
 pub struct Context<'a> {
     pub controller: &'static Controller,
     pub watches: Vec<Watch>,
+    pub root_kinds: Vec<Kind>,
     pub cluster: &'a Cluster,
     pub settings: &'a Settings,
     pub metrics: &'a Metrics,
@@ -33,10 +34,10 @@ impl<'a> Context<'a> {
         settings: &'a Settings,
         metrics: &'a Metrics,
     ) -> Self {
-        let watches = (controller.watches)();
         Self {
             controller,
-            watches,
+            watches: (controller.watches)(),
+            root_kinds: controller.root_kinds(),
             cluster,
             settings,
             metrics,
@@ -50,19 +51,14 @@ impl<'a> Context<'a> {
         self.controller.name.as_str()
     }
 
-    /// The kinds of the controller's roots.
-    pub fn root_kinds(&self) -> impl Iterator<Item = Kind> {
-        self.watches.iter().filter(|watch| matches!(watch, Watch::Roots(..))).map(|watch| watch.kind())
-    }
-
     /// Whether an object at `key` would be a root.
     pub fn is_root(&self, key: &Key) -> bool {
-        self.root_kinds().any(|kind| kind == key.kind)
+        self.root_kinds.contains(&key.kind)
     }
 
     /// The key of the controller's one root, if it is a singleton.
     pub fn singleton(&self) -> Option<Key> {
-        Some(Key::new(self.root_kinds().next()?, "", self.controller.singleton?))
+        Some(Key::new(*self.root_kinds.first()?, "", self.controller.singleton?))
     }
 
     /// The object at `key`, as the cache has it.

@@ -51,11 +51,15 @@ pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<
 /// Whether `object` is a grant that must go because no root is left to look after it. The garbage collector is no
 /// help when the root was deleted with `--cascade=orphan`, or lives on without the label by which it was watched.
 pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> bool {
-    is_in_force(object)
-        && match object.owner {
-            Some(_) => cache.owner(object).is_none(),
-            None => controller.revokes_orphans,
-        }
+    // The labels alone do not make a grant ours: an administrator may have copied one under another name.
+    let Some(root) = (controller.root_of_grant)(&object.key.name) else { return false };
+    if !is_in_force(object) || cache.owner(object).is_some() {
+        return false;
+    }
+    object
+        .owner
+        .as_ref()
+        .is_none_or(|owner| owner.name == root && controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind)))
 }
 
 fn is_in_force(object: &Object) -> bool {
@@ -66,7 +70,10 @@ fn is_in_force(object: &Object) -> bool {
 mod tests {
     use super::*;
     use crate::{
-        reconcile::{plan::Plan, scene::*},
+        reconcile::{
+            plan::{Plan, Watch},
+            scene::*,
+        },
         settings::ControllerName,
     };
     use serde_json::json;
@@ -96,13 +103,14 @@ mod tests {
         revoked(Situation::WriteFailed { existing: existing.as_deref(), problem: &problem })
     }
 
-    fn abandoned(grant: &Draft, others: &[Draft], revokes_orphans: bool) -> bool {
+    /// For a controller whose roots are pods, and whose grants are named `<root>-grant`.
+    fn abandoned(grant: &Draft, others: &[Draft]) -> bool {
         let controller = Controller {
             name: ControllerName::Group,
-            watches: Vec::new,
+            watches: || vec![Watch::Roots(Kind::POD, "")],
             singleton: None,
             writes_status: false,
-            revokes_orphans,
+            root_of_grant: |name| name.strip_suffix("-grant"),
             plan: |_| Ok(Plan::default()),
         };
         is_abandoned(&cache(others), &grant.cached(), &controller)
@@ -140,26 +148,34 @@ mod tests {
     }
 
     #[test]
-    fn a_grant_is_abandoned_once_its_very_owner_is_not_watched() {
-        let grant = object(Kind::ROLE, "g").owned_by(&pod("root"));
+    fn a_grant_is_abandoned_once_its_very_root_is_not_watched() {
+        let grant = object(Kind::ROLE, "root-grant").owned_by(&pod("root"));
         let successor = pod("root").with(json!({"metadata": {"uid": "new"}}));
-        assert!(!abandoned(&grant, &[pod("root")], true));
-        assert!(abandoned(&grant, &[successor], false));
-        assert!(abandoned(&grant, &[], false));
-        assert!(!abandoned(&object(Kind::CONFIG_MAP, "g").owned_by(&pod("root")), &[], true));
+        assert!(!abandoned(&grant, &[pod("root")]));
+        assert!(abandoned(&grant, &[successor]));
+        assert!(abandoned(&grant, &[]));
+    }
+
+    #[test]
+    fn an_orphan_goes_and_is_deleted_only_once() {
+        let orphan = object(Kind::ROLE_BINDING, "root-grant");
+        assert!(abandoned(&orphan, &[pod("root")]));
+        assert!(!abandoned(&orphan.with(json!({"metadata": {"deletionTimestamp": NOW}})), &[]));
+    }
+
+    #[test]
+    fn what_only_looks_like_an_abandoned_grant_stays() {
+        let lookalike = pod("root").with(json!({"apiVersion": "example.com/v1"}));
+        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&lookalike), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("other")), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "a-copy"), &[]));
+        assert!(!abandoned(&object(Kind::CONFIG_MAP, "root-grant"), &[]));
     }
 
     #[test]
     fn an_owner_of_another_api_group_is_not_the_root() {
         let lookalike = pod("root").with(json!({"apiVersion": "example.com/v1"}));
-        assert!(abandoned(&object(Kind::ROLE, "g").owned_by(&lookalike), &[pod("root")], true));
-    }
-
-    #[test]
-    fn an_orphan_goes_if_its_controller_says_so_and_is_deleted_only_once() {
-        let orphan = object(Kind::ROLE_BINDING, "g");
-        assert!(abandoned(&orphan, &[], true));
-        assert!(!abandoned(&orphan, &[], false));
-        assert!(!abandoned(&orphan.with(json!({"metadata": {"deletionTimestamp": NOW}})), &[], true));
+        let cache = cache(&[object(Kind::ROLE, "g").owned_by(&lookalike)]);
+        assert!(to_revoke(&cache, &pod("root").cached(), Situation::Deleting).is_empty());
     }
 }

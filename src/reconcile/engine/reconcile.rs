@@ -187,8 +187,11 @@ impl Reconcile<'_> {
                 Ok(plan) => return Ok(plan),
                 Err(NoPlan::Invalid(reason)) => return Ok(Plan::of(Objects::Halted(Problem::Invalid(reason)))),
                 Err(NoPlan::Ask(query)) => {
-                    let found = self.ask_api_server(&query).await?;
-                    answers.insert(query, found);
+                    if let Some(Err(problem)) = answers.remove(&query) {
+                        return Err(problem);
+                    }
+                    let answer = self.ask_api_server(&query).await;
+                    answers.insert(query, answer);
                 }
             }
         }

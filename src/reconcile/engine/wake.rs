@@ -37,6 +37,6 @@ fn waiting_successor(context: &Context<'_>, cache: &Cache, object: &Object) -> O
     if !object.is_managed || cache.owner(object).is_some() {
         return None;
     }
-    let kind = context.root_kinds().find(|kind| owner.has_kind(*kind))?;
+    let kind = *context.root_kinds.iter().find(|kind| owner.has_kind(**kind))?;
     Some(context.singleton().unwrap_or_else(|| object.key.neighbour(kind, &owner.name)))
 }

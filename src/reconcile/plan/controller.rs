@@ -15,11 +15,19 @@ pub struct Controller {
     pub singleton: Option<&'static str>,
     /// Whether its roots are of Rollcall's own kinds, so that their status is the engine's to write.
     pub writes_status: bool,
-    /// Whether a grant is revoked when `--cascade=orphan` has left it with no owner.
-    pub revokes_orphans: bool,
+    /// From the name of a grant to that of its root, for the grants that must not outlive their root even where the
+    /// garbage collector would spare them.
+    pub root_of_grant: fn(&str) -> Option<&str>,
     /// Called for a root whenever it changes, or anything below it in a chain of owners, or anything that its last
     /// plan followed.
     pub plan: fn(&Observed<'_>) -> Result<Plan, NoPlan>,
+}
+
+impl Controller {
+    /// The kinds of its roots.
+    pub fn root_kinds(&self) -> Vec<Kind> {
+        (self.watches)().into_iter().filter(|watch| matches!(watch, Watch::Roots(..))).map(Watch::kind).collect()
+    }
 }
 
 /// Objects of one kind that a controller keeps in its cache.

@@ -1,5 +1,6 @@
 //! Everything that a plan may depend on.
 
+use super::problem::Problem;
 use crate::{
     api::Checked,
     cache::{Cache, Key, Kind, Object},
@@ -34,13 +35,14 @@ pub enum Query {
     List(Kind, String),
 }
 
-/// The objects that the API server found for each query.
-pub type Answers = HashMap<Query, Vec<Rc<Object>>>;
+/// The objects that the API server found for each query, or why the request failed.
+pub type Answers = HashMap<Query, Result<Vec<Rc<Object>>, Problem>>;
 
 /// Why a controller has made no plan.
 #[derive(Debug)]
 pub enum NoPlan {
-    /// It needs an answer first. The engine gets that, and asks for a plan again.
+    /// It needs an answer first. The engine gets that, and asks for a plan again. If the controller
+    /// insists on a query that has failed, the reconcile fails.
     Ask(Query),
     /// The root cannot be carried out, for this reason.
     Invalid(String),
@@ -72,6 +74,16 @@ impl<'a> Observed<'a> {
         Ok(self.ask(Query::Get(key))?.first())
     }
 
+    /// Like [`get_live`](Self::get_live), but a request that fails finds nothing. This is for a read that only
+    /// explains a problem, and must not keep a plan from narrowing a grant.
+    pub fn get_live_if_possible(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
+        let query = Query::Get(key);
+        match self.answers.get(&query) {
+            Some(Err(_)) => Ok(None),
+            _ => Ok(self.ask(query)?.first()),
+        }
+    }
+
     /// The objects in the root's namespace that the label `selector` selects, as the API server has them now.
     pub fn list_live(&self, kind: Kind, selector: String) -> Result<&'a [Rc<Object>], NoPlan> {
         self.ask(Query::List(kind, selector))
@@ -79,8 +91,8 @@ impl<'a> Observed<'a> {
 
     fn ask(&self, query: Query) -> Result<&'a [Rc<Object>], NoPlan> {
         match self.answers.get(&query) {
-            Some(found) => Ok(found),
-            None => Err(NoPlan::Ask(query)),
+            Some(Ok(found)) => Ok(found),
+            Some(Err(_)) | None => Err(NoPlan::Ask(query)),
         }
     }
 }

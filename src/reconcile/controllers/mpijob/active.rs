@@ -45,17 +45,19 @@ pub fn plan(state: &JobState<'_>, launcher: Option<&Launcher<'_>>) -> Result<Pla
     let mut rechecks = Vec::from_iter(state.until_deadline());
 
     let mut objects = grant(state);
-    objects.extend([workers.host_files(0), objects::service(job)]);
-    objects.extend(files.map(|request| workers.files(request)));
-    let report = if let Some(launcher) = launcher {
-        // The roll is shortened before the StatefulSet is, or scaling down would look like a loss.
+    if let Some(launcher) = launcher {
+        // The roll grows before the host files let a launcher use a new worker, and shrinks before the workers do.
         let annotations = roll(state, &launcher.roll).annotations();
         objects.push(Wanted::named(Kind::JOB, &launcher.object.key.name, Action::Annotate(annotations)));
-        objects.push(objects::workers(job)?);
+    }
+    objects.extend([workers.host_files(0), objects::service(job)]);
+    objects.extend(files.map(|request| workers.files(request)));
+    objects.push(objects::workers(job)?);
+
+    let report = if let Some(launcher) = launcher {
         refresh.pods.extend(launcher.pods.iter().copied().cloned());
         launcher_report(state, launcher)
     } else {
-        objects.push(objects::workers(job)?);
         let waiting =
             |reason: &str, message: &str| report::in_state(State::Waiting, reason, message, &run(state, false));
         if let Some(message) = workers.waiting_for(Goal::Ready) {
@@ -133,7 +135,7 @@ fn look_for_stranger(state: &JobState<'_>) -> Result<Stranger, NoPlan> {
     let stateful_set = root.neighbour(Kind::STATEFUL_SET, &state.job.workers_name());
     let is_taken = state
         .observed
-        .get_live(key.clone())?
+        .get_live_if_possible(key.clone())?
         .is_some_and(|pod| !pod.is_deleting && !pod.owner.as_ref().is_some_and(|owner| owner.has_key(&stateful_set)));
     Ok(Stranger { problem: is_taken.then_some(Problem::NameTaken(key)), recheck: Some(STRANGER_RECHECK) })
 }

@@ -12,7 +12,10 @@ use crate::{
     launcher,
     reconcile::plan::{NoPlan, Observed},
 };
-use k8s_openapi::api::batch::v1::{JobCondition, JobStatus};
+use k8s_openapi::{
+    api::batch::v1::{JobCondition, JobStatus},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use std::{collections::HashMap, rc::Rc, time::Duration};
 
 /// How long after the launcher's Job has ended the workers' kubelets get to report a container that has ended.
@@ -98,14 +101,14 @@ impl<'a> Launcher<'a> {
         started.max(ended)
     }
 
-    /// Whether an attempt is under way.
-    pub fn is_running(&self) -> bool {
-        self.pods.iter().any(|pod| pod.live_pod().is_some_and(|pod| pod.is_running))
+    /// Whether an attempt is under way that had begun by `time`.
+    pub fn is_running_since(&self, time: &Time) -> bool {
+        self.latest_runs().any(|run| run.exit.is_none() && run.started.is_none_or(|started| started <= time.0))
     }
 
     fn lost_worker(&self, job: &MPIJob, find: impl Fn(&str) -> Option<&'a Object>) -> Option<String> {
         let hosts = job.hosts();
-        let index = self.roll.first_lost(self.attempt(), |index| find(&hosts.name(index)))?;
+        let index = self.roll.first_lost(self.attempt(), job.worker_count(), |index| find(&hosts.name(index)))?;
         Some(hosts.name(index))
     }
 

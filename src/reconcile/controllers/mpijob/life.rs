@@ -36,34 +36,43 @@ pub fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
 
 /// The next step of a job that has not finished.
 fn advance(state: &JobState<'_>) -> Result<Plan, NoPlan> {
-    // The spec can differ from the run's only if the job was suspended and resumed while nobody looked.
-    let is_outdated = state.run.revision.as_ref().is_some_and(|running| *running != state.revision());
-    let is_stopped = state.job.spec.suspend || is_outdated;
-
-    if let (Some(launcher), None) = (&state.launcher, state.standing_loss()) {
-        match launcher.verdict(state.observed, state.job)? {
-            Verdict::Ended(outcome) => return Ok(finish(state, &outcome)),
-            Verdict::Settling(wait) => return Ok(Plan { recheck: Some(wait), ..settle(state) }),
-            Verdict::Lost(worker) if !is_stopped => return Ok(record_loss(state, launcher, worker)),
-            Verdict::Lost(_) | Verdict::Going => {}
-        }
+    if let Some(plan) = judge_launcher(state)? {
+        return Ok(plan);
     }
-    if is_stopped {
+    if state.is_stopped() {
         return Ok(suspend(state));
     }
     if state.until_deadline().is_some_and(|left| left.is_zero()) {
         let message = "it was still not finished after activeDeadlineSeconds";
         return Ok(finish(state, &Outcome::failure("DeadlineExceeded", message)));
     }
-    match (&state.launcher, state.standing_loss()) {
-        (Some(launcher), Some(loss)) => after_loss(state, launcher, loss),
-        (None, _) if state.run.launch_time.is_some() => {
+    let Some(launcher) = &state.launcher else {
+        if state.expects_launcher() {
             // It may have finished before it went, and a finished job never runs again.
             let message = "the launcher's Job was deleted before its result was seen";
-            Ok(finish(state, &Outcome::failure("LauncherDeleted", message)))
+            return Ok(finish(state, &Outcome::failure("LauncherDeleted", message)));
         }
-        (launcher, _) => active::plan(state, launcher.as_ref()),
+        return active::plan(state, None);
+    };
+    match state.standing_loss() {
+        Some(loss) => after_loss(state, launcher, loss),
+        None => active::plan(state, Some(launcher)),
     }
+}
+
+/// The plan for a launcher that has just ended or lost a worker. `None` when there is no such news.
+fn judge_launcher(state: &JobState<'_>) -> Result<Option<Plan>, NoPlan> {
+    let Some(launcher) = &state.launcher else { return Ok(None) };
+    if state.standing_loss().is_some() {
+        return Ok(None);
+    }
+    Ok(match launcher.verdict(state.observed, state.job)? {
+        Verdict::Ended(outcome) => Some(finish(state, &outcome)),
+        Verdict::Settling(wait) => Some(Plan { recheck: Some(wait), ..settle(state) }),
+        // A suspension takes the workers away itself.
+        Verdict::Lost(worker) if !state.is_stopped() => Some(record_loss(state, launcher, worker)),
+        Verdict::Lost(_) | Verdict::Going => None,
+    })
 }
 
 /// Records the outcome. The clean-up comes after that.
@@ -96,12 +105,13 @@ fn record_loss(state: &JobState<'_>, launcher: &Launcher<'_>, worker: String) ->
 /// Lets the attempt end. Then the job fails, or else the launcher makes way for another.
 fn after_loss(state: &JobState<'_>, launcher: &Launcher<'_>, loss: &WorkerLoss) -> Result<Plan, NoPlan> {
     let may_retry = loss.attempts <= state.job.backoff_limit();
-    if may_retry && state.run.launch_time.is_none() {
+    if may_retry && !state.expects_launcher() {
+        // The last step below has been recorded, so the launcher can go.
         return active::plan(state, None);
     }
 
     // After the last attempt it is the Job that has to end, since only an ended Job is kept for its logs.
-    let has_ended = launcher.outcome().is_some() || (may_retry && !launcher.is_running());
+    let has_ended = launcher.outcome().is_some() || (may_retry && !launcher.is_running_since(&loss.time));
     let grace = state.time_left(Some(&loss.time), LOSS_GRACE_SECONDS);
     if !has_ended && !grace.is_zero() {
         let mut plan = active::plan(state, Some(launcher))?;
@@ -114,7 +124,6 @@ fn after_loss(state: &JobState<'_>, launcher: &Launcher<'_>, loss: &WorkerLoss) 
         let message = format!("{message}, and backoffLimit allows no further attempt");
         return Ok(finish(state, &Outcome::failure(WORKER_LOST, &message)));
     }
-    // Without a launch time, the launcher is removed, and its going is no failure.
     let run = RunStatus { launch_time: None, ..state.run.clone() };
     Ok(Plan::status_only(report::in_state(State::Waiting, WORKER_LOST, &format!("{message}; starting again"), &run)))
 }

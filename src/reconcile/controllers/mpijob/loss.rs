@@ -2,11 +2,11 @@
 //!
 //! Open MPI 5 exits with 0 when it loses a worker, so the launcher's exit status proves nothing by itself. The
 //! launcher's Job is therefore created with a [`Roll`]: which run of which pod each worker was. A worker counts as
-//! lost unless that run, or another, is shown to have lasted through the whole attempt. The roll is in the cluster, so
-//! this works as well after Rollcall has been down.
+//! lost unless one run of it is shown to have lasted through the whole attempt: the recorded run, or one that began
+//! before the attempt did. The roll is in the cluster, so this works as well after Rollcall has been down.
 
 use crate::{
-    cache::{Object, Run},
+    cache::{Exit, Object, Run},
     names::digest,
     objects::{self, StringMap},
 };
@@ -18,6 +18,8 @@ const ANNOTATION: &str = "rollcall.dev/workers";
 const MARK_LENGTH: usize = 8;
 /// Times come from several clocks, in whole seconds. One is before another only if it is so by more than this.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
+/// A container that is killed has its end recorded only once its ranks have given back their memory.
+const TEARDOWN: SignedDuration = SignedDuration::from_secs(5);
 
 /// A mark for each worker, in the order of their indices. It may be shorter than the job: for workers that have yet
 /// to start, and for a launcher that was made without one.
@@ -59,10 +61,15 @@ impl Roll {
         Self(marks)
     }
 
-    /// The index of the first worker that `attempt` has lost. `find` gives the pod that has a worker's name now.
-    pub fn first_lost<'a>(&self, attempt: Attempt, find: impl Fn(u32) -> Option<&'a Object>) -> Option<u32> {
+    /// The index of the first of the job's `workers` that `attempt` has lost. `find` gives the pod that has a worker's name now.
+    pub fn first_lost<'a>(
+        &self,
+        attempt: Attempt,
+        workers: u32,
+        find: impl Fn(u32) -> Option<&'a Object>,
+    ) -> Option<u32> {
         let is_there = |index: u32, mark: &str| find(index).is_some_and(|worker| has_lasted(worker, mark, attempt));
-        (0..).zip(&self.0).find(|(index, mark)| !is_there(*index, mark)).map(|(index, _)| index)
+        (0..workers).zip(&self.0).find(|(index, mark)| !is_there(*index, mark)).map(|(index, _)| index)
     }
 }
 
@@ -89,9 +96,15 @@ fn has_lasted(worker: &Object, recorded_mark: &str, attempt: Attempt) -> bool {
     }
     pod.runs.iter().any(|run| {
         let began_in_time = mark(worker, run) == recorded_mark || is_before(run.started, attempt.started);
-        let went_on_long_enough = run.exit.is_none_or(|exit| is_before(attempt.ended, exit.time));
+        let went_on_long_enough = run.exit.is_none_or(|exit| came_after(exit, attempt));
         began_in_time && went_on_long_enough
     })
+}
+
+/// Whether a worker's container has clearly outlived the attempt.
+fn came_after(exit: Exit, attempt: Attempt) -> bool {
+    let teardown = if exit.is_success { SignedDuration::ZERO } else { TEARDOWN };
+    is_before(attempt.ended, exit.time.and_then(|time| time.checked_sub(teardown).ok()))
 }
 
 /// Whether both times are known, and the first is clearly the earlier.

@@ -61,6 +61,18 @@ impl<'a> JobState<'a> {
         digest(&[&Value::from(self.job.fixed_fields()).to_string()])
     }
 
+    /// Whether the present run must end. Its spec can differ from the job's only if the job was suspended and resumed
+    /// while nobody looked.
+    pub fn is_stopped(&self) -> bool {
+        self.job.spec.suspend || self.run.revision.as_ref().is_some_and(|running| *running != self.revision())
+    }
+
+    /// Whether the status counts on a launcher, so that its going would be a failure. Before Rollcall removes one
+    /// itself, it clears the launch time.
+    pub fn expects_launcher(&self) -> bool {
+        self.run.launch_time.is_some()
+    }
+
     /// The recorded loss, if it is the present launcher's.
     pub fn standing_loss(&self) -> Option<&WorkerLoss> {
         let loss = self.run.worker_loss.as_ref()?;

@@ -43,6 +43,13 @@ fn only_live_pods_of_its_own_are_granted() {
 }
 
 #[test]
+fn the_grant_is_narrowed_although_a_missing_worker_cannot_be_looked_into() {
+    let scene = [job(json!({"status": {"startTime": at(0, 0)}})), workers(), worker(1)];
+    let role = wanted(&plan_with_live(&CONTROLLER, &scene, None), Kind::ROLE);
+    assert_eq!(role["rules"][1]["resourceNames"], json!(["j-worker-1"]));
+}
+
+#[test]
 fn the_launcher_starts_when_every_worker_is_ready() {
     assert!(wanted(&plan(&CONTROLLER, &[job(json!({})), workers(), worker(0)]), Kind::JOB).is_null());
     let launcher = wanted(&plan(&CONTROLLER, &[job(json!({})), workers(), worker(0), worker(1)]), Kind::JOB);
@@ -109,6 +116,10 @@ fn ended(since: String, until: String) -> Value {
     json!({"terminated": {"startedAt": since, "finishedAt": until, "exitCode": 0}})
 }
 
+fn killed(time: String, reason: &str) -> Value {
+    json!({"terminated": {"startedAt": at(0, 0), "finishedAt": time, "exitCode": 137, "reason": reason}})
+}
+
 fn with_container(pod: &Draft, restarts: u32, state: Value, last_state: Value) -> Draft {
     let status = json!({"name": "main", "restartCount": restarts, "state": state, "lastState": last_state});
     pod.with(json!({"spec": {"containers": [{"name": "main"}]}, "status": {"containerStatuses": [status]}}))
@@ -160,19 +171,20 @@ fn verdict_with(second_worker: &[Draft]) -> String {
 #[test]
 fn a_worker_that_did_not_last_through_the_attempt_is_lost() {
     let conditions = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
-    let rebooted = json!({"terminated": {"startedAt": at(0, 0), "finishedAt": at(30, 0), "reason": "Unknown"}});
     let cases = [
         ("replaced", replacement(at(15, 0))),
         ("replaced only after the end, as when a quota kept it away", replacement(at(50, 0))),
         ("replaced too close to the start to tell", replacement(at(9, 59))),
         ("restarted", restarted(at(15, 0))),
         ("restarted too close to the end to tell", restarted(at(20, 1))),
+        ("killed, and slow to be torn down", with_container(&worker(1), 0, killed(at(20, 4), "Error"), json!({}))),
+        ("out of memory at some time", with_container(&worker(1), 0, killed(at(20, 30), "OOMKilled"), json!({}))),
         ("restarted twice", with_container(&worker(1), 2, running(at(40, 0)), ended(at(15, 0), at(40, 0)))),
         ("crashed", with_container(&worker(1), 0, json!({"waiting": {}}), ended(at(0, 0), at(15, 0)))),
         ("still terminating", deleted(at(20, 30))),
         ("evicted", worker(1).with(json!({"status": {"phase": "Failed"}}))),
         ("on a silent node", original().with(json!({"status": {"conditions": conditions}}))),
-        ("found dead after a reboot", with_container(&worker(1), 1, running(at(30, 0)), rebooted)),
+        ("found dead after a reboot", with_container(&worker(1), 1, running(at(30, 0)), killed(at(30, 0), "Unknown"))),
     ];
     for (case, worker) in cases {
         assert_eq!(verdict_with(&[worker]), "j-worker-1", "{case}");
@@ -189,12 +201,15 @@ fn what_happened_before_or_after_the_attempt_is_no_loss() {
         ("replaced before", replacement(at(9, 30))),
         ("restarted before", restarted(at(9, 30))),
         ("restarted after", restarted(at(20, 10))),
+        ("killed after", with_container(&worker(1), 0, killed(at(20, 10), "Error"), json!({}))),
         ("deleted after", deleted(at(21, 10))),
     ];
     for (case, worker) in cases {
         assert_eq!(verdict_with(&[worker]), "Succeeded", "{case}");
     }
     assert_eq!(verdict(plan(&CONTROLLER, &after_launch(json!({"elastic": true}), NOW))), "Succeeded");
+    let scaled_down_before_the_roll_shows_it = after_launch(json!({"numWorkers": 1}), &at(20, 2));
+    assert_eq!(verdict(plan(&CONTROLLER, &scaled_down_before_the_roll_shows_it)), "Succeeded");
 }
 
 #[test]
@@ -204,7 +219,10 @@ fn success_waits_for_the_kubelets_and_is_confirmed_by_the_api_server() {
     assert_eq!(verdict(just_now), "Running");
 
     let scene = |worker: Draft| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
-    assert_eq!(verdict(plan_with_live(&CONTROLLER, &scene(original()), &scene(restarted(at(15, 0))))), "j-worker-1");
+    assert_eq!(
+        verdict(plan_with_live(&CONTROLLER, &scene(original()), Some(&scene(restarted(at(15, 0)))))),
+        "j-worker-1"
+    );
 }
 
 #[test]
@@ -222,4 +240,14 @@ fn a_launcher_that_hangs_after_a_loss_is_given_a_minute() {
     assert_eq!(seen_at(at(59, 10), 1).recheck, Some(Duration::from_secs(10)));
     assert_eq!(seen_at(at(59, 0), 1).report.unwrap().details["launchTime"], Value::Null);
     assert_eq!(final_reason(seen_at(at(59, 0), 0)), "WorkerLost");
+}
+
+#[test]
+fn a_launcher_that_has_restarted_in_place_since_the_loss_is_replaced_at_once() {
+    let loss = json!({"worker": "j-worker-1", "time": at(59, 50), "launcherUID": "Job j-launcher", "attempts": 1});
+    let job = job(json!({"status": {"startTime": at(0, 0), "launchTime": at(9, 0), "workerLoss": loss}}));
+    let launcher = object(Kind::JOB, "j-launcher").owned_by(&job);
+    let pod = with_container(&ready_pod("j-launcher-a").owned_by(&launcher), 1, running(at(59, 55)), json!({}));
+    let plan = plan(&CONTROLLER, &[job, workers(), worker(0), launcher, pod]);
+    assert_eq!(plan.report.unwrap().details["launchTime"], Value::Null);
 }

@@ -34,7 +34,7 @@ pub static CONTROLLER: Controller = Controller {
     watches,
     singleton: Some(NAME),
     writes_status: true,
-    revokes_orphans: false,
+    root_of_grant: |_| None,
     plan,
 };
 
