@@ -1,8 +1,12 @@
 //! One listening port, and HTTP on a connection to it.
 
-use super::{connections::Activity, tls::Certificates};
-use axum::{BoxError, Router};
-use hyper::service::{Service, service_fn};
+use super::{connections::Activity, tls::Certificates, webhook::Webhook};
+use axum::{BoxError, Router, response::Response};
+use hyper::{
+    Request,
+    body::Incoming,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::{conn::auto, graceful},
@@ -10,6 +14,7 @@ use hyper_util::{
 };
 use socket2::{Domain, Socket, Type};
 use std::{
+    convert::Infallible,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
@@ -33,12 +38,28 @@ pub struct Error {
     source: io::Error,
 }
 
+/// What a port serves.
+#[derive(Clone)]
+pub enum Routes {
+    Admission(Arc<Webhook>),
+    Admin(Router),
+}
+
+impl Routes {
+    async fn respond(self, request: Request<Incoming>) -> Result<Response, Infallible> {
+        match self {
+            Self::Admission(webhook) => Ok(webhook.respond(request).await),
+            Self::Admin(router) => TowerToHyperService::new(router).call(request).await,
+        }
+    }
+}
+
 /// A bound port, and what is served on it.
 pub struct Listener {
     /// The address as bound: where port 0 was asked for, it has the port that the kernel chose.
     pub address: SocketAddr,
     socket: TcpListener,
-    routes: Router,
+    routes: Routes,
     tls: Option<Arc<Certificates>>,
 }
 
@@ -47,7 +68,7 @@ impl Listener {
     pub fn bind(
         flag: &'static str,
         address: SocketAddr,
-        routes: Router,
+        routes: Routes,
         tls: Option<Arc<Certificates>>,
     ) -> Result<Self, Error> {
         let error = |source| Error { flag, address, source };
@@ -84,7 +105,7 @@ fn open_socket(address: SocketAddr) -> io::Result<TcpListener> {
 pub struct Accepted {
     pub peer: SocketAddr,
     stream: TcpStream,
-    routes: Router,
+    routes: Routes,
     tls: Option<Arc<Certificates>>,
 }
 
@@ -92,10 +113,9 @@ impl Accepted {
     /// Answers requests until the client closes the connection or the server shuts down.
     pub async fn serve(self, activity: Arc<Activity>, shutdown: graceful::Watcher) -> Result<(), BoxError> {
         self.stream.set_nodelay(true)?;
-        let routes = TowerToHyperService::new(self.routes);
         let service = service_fn(move |request| {
             activity.request_began();
-            routes.call(request)
+            self.routes.clone().respond(request)
         });
         let http = http_builder();
         match self.tls {

@@ -14,6 +14,7 @@ mod tls;
 mod webhook;
 
 use crate::settings::Settings;
+use listen::Routes;
 use prometheus_client::registry::Registry;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
@@ -57,9 +58,9 @@ impl Server {
         let certificates = Arc::new(certificates);
         let shutting_down = CancellationToken::new();
 
-        let routes = webhook::routes(config.settings, metrics, shutting_down.clone());
+        let routes = Routes::Admission(webhook::Webhook::new(config.settings, metrics, shutting_down.clone()).into());
         let webhook = listen::Listener::bind("--listen", config.listen, routes, Some(certificates.clone()))?;
-        let routes = admin::routes(registry, shutting_down.clone());
+        let routes = Routes::Admin(admin::routes(registry, shutting_down.clone()));
         let admin = listen::Listener::bind("--admin-listen", config.admin_listen, routes, None)?;
         tracing::info!(
             webhook = %webhook.address, admin = %admin.address, version = env!("CARGO_PKG_VERSION"), "listening"

@@ -11,16 +11,14 @@ use crate::{
     settings::Settings,
 };
 use axum::{
-    Router,
     body::{Body, Bytes},
-    extract::Request,
     http::{
-        HeaderMap, HeaderValue, StatusCode, Version,
-        header::{CONNECTION, CONTENT_TYPE},
+        HeaderMap, HeaderValue, Method, StatusCode, Version,
+        header::{ALLOW, CONNECTION, CONTENT_TYPE},
     },
     response::{IntoResponse, Response},
-    routing::post,
 };
+use hyper::body::Incoming;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -31,6 +29,8 @@ use tracing::Span;
 /// connections bounds the memory of such reviews.
 const SMALL_REVIEW_BYTES: usize = 128 << 10;
 const JSON: &str = "application/json";
+
+type Request = hyper::Request<Incoming>;
 
 /// Why a request gets no review in reply.
 #[derive(Debug, thiserror::Error)]
@@ -67,26 +67,42 @@ struct Shared {
 struct Endpoint {
     route: &'static Route,
     metrics: RouteMetrics,
-    /// Entered for each review. It is made once, because making it costs nearly a tenth of what a review does.
+    /// Entered for each review. It is made once, which spares each review the formatting of its fields.
     span: Span,
     shared: Arc<Shared>,
 }
 
-/// The routes of the admission port: a POST for each of [`admission::routes`].
-pub fn routes(settings: Settings, metrics: Metrics, shutting_down: CancellationToken) -> Router {
-    let shared = Arc::new(Shared { settings, budget: Budget::new(), large_review_lock: Arc::default(), shutting_down });
-    let mut router = Router::new();
-    for route in admission::routes() {
-        let span = tracing::info_span!("review", route = route.path);
-        let endpoint = Arc::new(Endpoint { route, metrics: metrics.for_route(route), span, shared: shared.clone() });
-        router = router.route(route.path, post(move |request: Request| endpoint.handle(request)));
+/// What the admission port serves: a POST for each of [`admission::routes`].
+///
+/// The paths are few and fixed, so they are compared one by one. That costs a review less than a router does.
+pub struct Webhook(Vec<Arc<Endpoint>>);
+
+impl Webhook {
+    /// Makes an endpoint, with its metrics, for each route.
+    pub fn new(settings: Settings, metrics: Metrics, shutting_down: CancellationToken) -> Self {
+        let large_review_lock = Arc::default();
+        let shared = Arc::new(Shared { settings, budget: Budget::new(), large_review_lock, shutting_down });
+        let endpoint = |route: &'static Route| Endpoint {
+            route,
+            metrics: metrics.for_route(route),
+            span: tracing::info_span!("review", route = route.path),
+            shared: shared.clone(),
+        };
+        Self(admission::routes().map(endpoint).map(Arc::new).collect())
     }
-    // With its state given, axum builds each route once and not for every request.
-    router.fallback((StatusCode::NOT_FOUND, "no webhook has this path\n")).with_state(())
+
+    /// Answers any request.
+    pub async fn respond(&self, request: Request) -> Response {
+        match self.0.iter().find(|endpoint| endpoint.route.path == request.uri().path()) {
+            Some(endpoint) if request.method() == Method::POST => endpoint.handle(request).await,
+            Some(_) => (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response(),
+            None => (StatusCode::NOT_FOUND, "no webhook has this path\n").into_response(),
+        }
+    }
 }
 
 impl Endpoint {
-    async fn handle(self: Arc<Self>, request: Request) -> Response {
+    async fn handle(self: &Arc<Self>, request: Request) -> Response {
         let mut in_flight = self.metrics.begin();
         let is_http1 = request.version() < Version::HTTP_2;
         let allowance = if is_http1 { SMALL_REVIEW_BYTES } else { 0 };

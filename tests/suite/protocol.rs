@@ -112,3 +112,12 @@ fn a_denial_is_logged_in_the_span_of_its_review() {
     let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("denied")).unwrap()).unwrap();
     assert_eq!(line["span"], json!({"name": "review", "route": PATH}));
 }
+
+#[test]
+fn a_route_takes_only_post() {
+    let server = Rollcall::shared();
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--include", "--http1.1", "--max-time", "60", "--noproxy", "*", "--cacert"]);
+    curl.arg(server.certs.file("ca.crt")).arg(format!("https://{}{PATH}", server.address));
+    assert_has(&Output::of(&mut curl, "").success(), &["405 Method Not Allowed", "allow: POST"]);
+}

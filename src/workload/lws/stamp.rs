@@ -93,7 +93,7 @@ impl<'a> Stamp<'a> {
         let hosts = member::hosts(leader.into(), member.group.hosts.subdomain, self.meta.namespace);
         [
             var("LWS_LEADER_ADDRESS", hosts.address(0)),
-            var("LWS_GROUP_SIZE", member.group.layout.size.to_string()),
+            var("LWS_GROUP_SIZE", member.group.layout.size.get().to_string()),
             var("LWS_WORKER_INDEX", member.index.to_string()),
         ]
     }
