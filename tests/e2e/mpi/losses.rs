@@ -179,3 +179,31 @@ fn a_launcher_that_restarts_in_place_does_not_run_on_the_workers_that_are_left()
     ns.release("j", 3);
     ns.assert_whole_success("j", 3);
 }
+
+/// A leader whose container restarts does not run its init container again, so only the hostfile can stop it.
+#[test]
+fn a_leader_that_launches_again_does_not_run_on_the_workers_that_are_left() {
+    let ns = Sandbox::restricted("set-quota");
+    for mpi in TESTED {
+        ns.create_leaders(mpi, 1, 3, template(&image(mpi), SLEEP, json!({"rollcall.dev/frameworks": "mpi"})));
+        ns.create_workers(&format!("{mpi}-0"), template(&image(mpi), SLEEP, json!({})));
+    }
+    let launch = |mpi: &str| ns.exec(&format!("{mpi}-0"), &["timeout", "60", "mpirun", "allreduce"], "");
+    for mpi in TESTED {
+        ns.running(&format!("{mpi}-0"));
+        assert_has(&launch(mpi).success(), &["sum 6"]);
+    }
+
+    ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}}));
+    ns.wait_for("ResourceQuota", "full", |quota| quota["status"]["hard"].is_object());
+    for mpi in TESTED {
+        ns.delete("Pod", &format!("{mpi}-0-2"));
+    }
+    for mpi in TESTED {
+        let mounted_reason = || ns.exec(&format!("{mpi}-0"), &["cat", "/etc/mpi/waiting"], "").stdout;
+        until("the leader's files to show the loss", mounted_reason, |reason| reason.contains("-0-2 does not exist"));
+        let output = launch(mpi);
+        assert!(output.code != Some(0) && !output.stdout.contains("sum"), "{mpi}: {output:?}");
+        assert_has(&output.stderr, &[&format!("cannot exec in pod {mpi}-0-2")]);
+    }
+}
