@@ -116,8 +116,7 @@ fn a_denial_is_logged_in_the_span_of_its_review() {
 #[test]
 fn a_route_takes_only_post() {
     let server = Rollcall::shared();
-    let mut curl = Command::new("curl");
-    curl.args(["--silent", "--include", "--http1.1", "--max-time", "60", "--noproxy", "*", "--cacert"]);
-    curl.arg(server.certs.file("ca.crt")).arg(format!("https://{}{PATH}", server.address));
+    let mut curl = server.curl();
+    curl.args(["--include", "--http1.1", &format!("https://{}{PATH}", server.address)]);
     assert_has(&Output::of(&mut curl, "").success(), &["405 Method Not Allowed", "allow: POST"]);
 }
