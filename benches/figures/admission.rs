@@ -181,14 +181,22 @@ pub fn flood() {
     let server = quiet_server();
     let containers = |pod: Value, all: Vec<Value>| merged(pod, json!({"spec": {"containers": all}}));
     let tpu = json!({"resources": {"limits": {"google.com/tpu": "4"}}});
+    let creation = |pod: Value| ("/mutate--v1-pod", review(&pod, None));
+    let widest = containers(pod(1, 2, json!({})), vec![json!({}); 249_000]);
+    let nested = (0..50).fold(json!({}), |inner, _| json!({"a": inner}));
+    let bookkeeping = json!({"metadata": {"managedFields": [{"fieldsV1": {"a": vec![nested; 3_400]}}]}});
+    let job = review(&merged(jobs::mpijob("j", 1), bookkeeping), None);
     let floods = [
-        ("7 MiB", 400, pod(1, 2, json!({"example.com/large": "x".repeat((7 << 20) - 4096)}))),
-        ("249,000 empty containers", 100, containers(pod(1, 2, json!({})), vec![json!({}); 249_000])),
-        ("a patch of nearly 1 MiB", 400, containers(pod(1, 900, json!({})), vec![tpu; 5])),
+        ("7 MiB", 400, creation(pod(1, 2, json!({"example.com/large": "x".repeat((7 << 20) - 4096)})))),
+        ("249,000 empty containers", 100, creation(widest.clone())),
+        ("an update of as many", 100, ("/validate--v1-pod", review(&widest, Some(&widest)))),
+        ("an MPIJob with 170,000 maps in its metadata", 100, ("/validate-rollcall-dev-v1alpha1-mpijob", job)),
+        ("a patch of nearly 1 MiB", 400, creation(containers(pod(1, 900, json!({})), vec![tpu; 5]))),
     ];
-    for (name, clients, pod) in floods {
-        let body = saved(review(&pod, None).to_string());
-        let answers = Target::of(&server).send(body.path(), &format!("--clients {clients} --requests {clients}"));
+    for (name, clients, (path, review)) in floods {
+        let body = saved(review.to_string());
+        let target = Target { url: format!("https://{}{path}", server.address), ..Target::of(&server) };
+        let answers = target.send(body.path(), &format!("--clients {clients} --requests {clients}"));
         let answered = answers.iter().filter(|reply| reply.status == 200).count();
         let peak = Process::memory_of(server.process.id(), "VmHWM");
         println!("{name}: {answered} of {clients} answered; peak so far {peak:.0} MiB");
