@@ -177,8 +177,8 @@ fn measure_jobs(jobs: usize) -> Totals {
     watch_for_a_while();
     let at_rest = bench.requests().len() as f64 - requests;
     let restarted = Bench::serve(&plane.api);
-    let passes = || restarted.metric(&["rollcall_reconciles_total"]);
-    until("a pass over every job", passes, |passes| *passes >= jobs as f64);
+    let reconciles = || restarted.metric(&["rollcall_reconciles_total"]);
+    until("a reconcile of every job", reconciles, |reconciles| *reconciles >= jobs as f64);
     let writes = restarted.metric(&["rollcall_api_writes_total"]);
     let memory = Process::memory_of(restarted.process.id(), "VmHWM");
     let afterwards = format!(
@@ -195,10 +195,10 @@ pub fn strangers() {
     let report = |when: &str| {
         let fresh = Bench::serve(&plane.api);
         let [memory, fresh] = [server, &fresh].map(|server| Process::memory_of(server.process.id(), "VmRSS"));
-        let passes = server.metric(&["rollcall_reconciles_total"]);
-        println!("| {when} | {passes} | {:.2} | {memory:.1} | {fresh:.1} |", controllers_cpu(server));
+        let reconciles = server.metric(&["rollcall_reconciles_total"]);
+        println!("| {when} | {reconciles} | {:.2} | {memory:.1} | {fresh:.1} |", controllers_cpu(server));
     };
-    println!("| with 100 jobs | passes | CPU s | MiB | MiB of a new process |\n|---|--:|--:|--:|--:|");
+    println!("| with 100 jobs | reconciles | CPU s | MiB | MiB of a new process |\n|---|--:|--:|--:|--:|");
     report("alone");
     let ns = plane.api.within("team-0");
     in_parallel(STRANGERS, |at| {

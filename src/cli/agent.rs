@@ -10,7 +10,7 @@ const SHELL_FAILED: u8 = 255;
 /// What a process that SIGTERM has ended exits with.
 const TERMINATED: u8 = 128 + 15;
 
-/// What the agent is asked to do. Launchers outlive an upgrade, so the arguments of `install` and `shell` cannot change.
+/// What the agent is asked to do. Launchers outlive an upgrade, so `install` and `shell` keep their arguments.
 #[derive(clap::Subcommand)]
 pub enum Task {
     /// Copy this binary into the launcher's volume

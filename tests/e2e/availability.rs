@@ -15,7 +15,8 @@ fn under_load(ns: &Namespace, work: impl FnOnce()) {
             self.0.store(true, Relaxed);
         }
     }
-    let (done, created) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let done = AtomicBool::new(false);
+    let created = AtomicUsize::new(0);
     std::thread::scope(|scope| {
         for _ in 0..2 {
             scope.spawn(|| {

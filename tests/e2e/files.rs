@@ -37,7 +37,8 @@ fn time_until_all_have(pods: &[Value], contents: &str) -> Duration {
 fn an_edit_or_a_new_ip_reaches_every_pod_with_no_restart() {
     let ns = Sandbox::restricted("files");
     let mut pods = start_group(&ns, 3, IPS);
-    let (mut edits, mut moves) = (Vec::new(), Vec::new());
+    let mut edits = Vec::new();
+    let mut moves = Vec::new();
     for round in 0..20 {
         ns.patch("ConfigMap", "t", json!({"data": {"file": format!("{round}{IPS}")}}));
         edits.push(time_until_all_have(&pods, &format!("{round}{}", ips(&pods))));

@@ -18,7 +18,8 @@ conf = pyspark.SparkConf().set('spark.eventLog.enabled', 'true').set('spark.even
 pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled', 'false')).stop()"
         chown -R 185:185 events"#,
     );
-    let (modes, size) = (["ReadWriteOnce"], json!({"storage": "1Gi"}));
+    let modes = ["ReadWriteOnce"];
+    let size = json!({"storage": "1Gi"});
     let volume = json!({"accessModes": modes, "capacity": size, "hostPath": {"path": state("events")}});
     API.cluster().create(&json!({"kind": "PersistentVolume", "metadata": {"generateName": "events-"}, "spec": volume}));
     ns.create(&json!({

@@ -136,7 +136,7 @@ fn killed_at_random_points() {
     let mut controller = Some(ns.controller("mpijob"));
     scenario(&ns, |_| {
         for _ in 0..2 {
-            // In the middle of a pass: after a random number of writes, or when there are no more to come.
+            // In the middle of a reconcile: after a random number of writes, or when there are no more to come.
             let running = controller.take().unwrap();
             let writes = f64::from(random.next_u32() % 5);
             for _ in 0..100 {
@@ -219,9 +219,9 @@ fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
     let before = creations();
     ns.delete("MPIJob", "j");
     until_eq(|| ns.made(), [""; 0]);
-    let passes = || controller.metric(&["rollcall_reconciles_total"]);
-    let so_far = passes();
-    until("another pass", passes, |now| *now > so_far);
+    let reconciles = || controller.metric(&["rollcall_reconciles_total"]);
+    let so_far = reconciles();
+    until("another reconcile", reconciles, |now| *now > so_far);
     assert_eq!(creations(), before);
 }
 
@@ -269,8 +269,8 @@ fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
 
     ns.create(&mpijob("j", 1));
     ns.wait_event("j", &["Warning Refused", "attempt"]);
-    let passes = || controller.metric(&["rollcall_reconciles_total"]);
-    until_steady("the pauses to grow", Duration::from_secs(3), passes);
+    let reconciles = || controller.metric(&["rollcall_reconciles_total"]);
+    until_steady("the pauses to grow", Duration::from_secs(3), reconciles);
     ns.kubectl(&["delete", "--filename", "-"], &binding.to_string()).success();
     ns.wait_state("MPIJob", "j", "Waiting");
 }
@@ -278,7 +278,8 @@ fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
 #[test]
 fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
     let api = &ControlPlane::shared().api;
-    let (ns, doomed) = (api.namespace("survives"), api.namespace("doomed"));
+    let ns = api.namespace("survives");
+    let doomed = api.namespace("doomed");
     ns.authorize("mpijob");
     // Cluster-wide, since a binding in the namespace would go with it.
     api.cluster().create(&json!({"kind": "ClusterRoleBinding", "metadata": {"name": "survives"},

@@ -21,7 +21,7 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
         serve_with(&ns.kubeconfig(url), &["--controllers=mpijob", "--leader-elect", "--watch-namespace=leaders"])
     };
     let leads = |replica: &Rollcall| replica.metric(&["rollcall_leader"]) == 1.0;
-    let passes = |replica: &Rollcall| replica.metric(&["rollcall_reconciles_total"]);
+    let reconciles = |replica: &Rollcall| replica.metric(&["rollcall_reconciles_total"]);
     let assert_some_replica_reconciles = |job: &str| {
         ns.create(&mpijob(job, 1));
         ns.wait_state("MPIJob", job, "Waiting");
@@ -33,7 +33,7 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
     let second = replica(&ns.api.url);
     assert_some_replica_reconciles("a");
     assert!(!leads(&second));
-    assert_eq!(passes(&second), 0.0);
+    assert_eq!(reconciles(&second), 0.0);
 
     // The leader is cut off from the API server.
     relay.cut();
@@ -41,9 +41,9 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
     assert!(!leads(&first), "it must stop before the other starts");
     assert_admits(&first);
     relay.mend();
-    let before = passes(&first);
+    let before = reconciles(&first);
     assert_some_replica_reconciles("b");
-    assert_eq!(passes(&first), before);
+    assert_eq!(reconciles(&first), before);
 
     // The leader is killed.
     drop(second);

@@ -207,22 +207,24 @@ impl Namespace {
 }
 
 impl Rollcall {
-    /// Shows that what has settled causes no writes, by prodding it into a pass that must find nothing to do.
+    /// Shows that what has settled causes no writes, by prodding it into a reconcile that must find nothing to do.
     #[track_caller]
     pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
-        let passes = || self.metric(&["rollcall_reconciles_total"]);
+        let reconciles = || self.metric(&["rollcall_reconciles_total"]);
         let writes = || self.metric(&["rollcall_api_writes_total"]);
-        // Causes a pass, and returns the count of writes after it.
+        // Causes a reconcile, and returns the count of writes after it.
         let prod = |round: usize| {
-            let before = passes();
+            let before = reconciles();
             let new_value = format!("{}-{round}", self.process.id());
             ns.patch(kind, object, json!({"metadata": {"annotations": {"example.com/prod": new_value}}}));
-            until("a pass", passes, |now| *now > before);
+            until("a reconcile", reconciles, |now| *now > before);
             writes()
         };
-        // The last writes of settling may still be to come. Writes without end would never give five quiet passes.
+        // The last writes of settling may still be to come. Writes without end would never give five quiet reconciles.
         let mut rounds = 0..;
-        let five_passes = || rounds.by_ref().take(6).map(prod).collect::<Vec<_>>();
-        until("five passes with no write", five_passes, |writes| writes.iter().all(|count| *count == writes[0]));
+        let five_reconciles = || rounds.by_ref().take(6).map(prod).collect::<Vec<_>>();
+        until("five reconciles with no write", five_reconciles, |writes| {
+            writes.iter().all(|count| *count == writes[0])
+        });
     }
 }

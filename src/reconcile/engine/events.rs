@@ -60,7 +60,8 @@ impl Notice {
         // Kubernetes keeps the events of cluster-wide objects in `default`.
         let namespace = if key.namespace.is_empty() { "default" } else { &key.namespace };
         if let Err(error) = writer.create(Kind::EVENT, namespace, &event).await {
-            tracing::info!(code = error.code(), namespace, object = %key, reason = self.reason, "cannot record an event");
+            let reason = self.reason;
+            tracing::info!(code = error.code(), namespace, object = %key, reason, "cannot record an event");
         }
     }
 }

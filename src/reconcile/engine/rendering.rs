@@ -17,7 +17,8 @@ use tokio::{sync::Semaphore, task::JoinHandle, time::timeout};
 
 /// One renderer at a time, because its memory counts against the pod's.
 static RENDERER: Semaphore = Semaphore::const_new(1);
-/// How long a reconcile waits for the renderer before it goes on with the files that it has, and how soon it looks again.
+/// How long a reconcile waits for the renderer before it goes on with the files that it has.
+/// It then looks again after as long.
 const POLL: Duration = Duration::from_millis(200);
 
 /// What is remembered of one job's files.

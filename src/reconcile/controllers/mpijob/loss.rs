@@ -61,7 +61,8 @@ impl Roll {
         Self(marks)
     }
 
-    /// The index of the first of the job's `workers` that `attempt` has lost. `find` gives the pod that has a worker's name now.
+    /// The index of the first of the job's `workers` that `attempt` has lost. `find` gives the pod that has a
+    /// worker's name now.
     pub fn first_lost<'a>(
         &self,
         attempt: Attempt,
