@@ -5,7 +5,12 @@
 
 use super::script::quote;
 use crate::launcher::VARIABLES;
-use std::{env, ffi::OsString, fs, os::unix::ffi::OsStrExt};
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    fs,
+    os::unix::ffi::OsStrExt,
+};
 
 /// The variable that tells MPICH what to pass.
 const POLICY: &str = "HYDRA_ENV";
@@ -19,7 +24,7 @@ pub fn for_mpich() -> Vec<u8> {
     if has_own_policy() || has_limiting_option() {
         return Vec::new();
     }
-    exports(env::vars_os())
+    exports(env::vars_os().chain(dropped_variables()))
 }
 
 fn has_own_policy() -> bool {
@@ -27,9 +32,23 @@ fn has_own_policy() -> bool {
     env::var(POLICY).ok().as_deref() != injected
 }
 
-/// `kubexec.sh` replaces itself with this process, so the parent is `mpirun`.
+/// Reads a file of `mpirun` in `/proc`. `kubexec.sh` replaces itself with this process, so `mpirun` is the parent.
+fn read_of_mpirun(file: &str) -> Vec<u8> {
+    fs::read(format!("/proc/{}/{file}", std::os::unix::process::parent_id())).unwrap_or_default()
+}
+
+/// The variables of `mpirun` that did not get through `kubexec.sh`: most shells drop a name such as `a.b`.
+fn dropped_variables() -> Vec<(OsString, OsString)> {
+    let environment = read_of_mpirun("environ");
+    let variables = environment.split(|&byte| byte == 0).filter_map(|entry| {
+        let mut parts = entry.splitn(2, |&byte| byte == b'=').map(|part| OsStr::from_bytes(part).to_owned());
+        parts.next().zip(parts.next())
+    });
+    variables.filter(|(name, _)| !name.to_str().is_some_and(is_shell_name) && env::var_os(name).is_none()).collect()
+}
+
 fn has_limiting_option() -> bool {
-    let command_line = fs::read(format!("/proc/{}/cmdline", std::os::unix::process::parent_id())).unwrap_or_default();
+    let command_line = read_of_mpirun("cmdline");
     let mut args = command_line.split(|&byte| byte == 0);
     // An option may also have two dashes.
     args.any(|arg| LIMITING_OPTIONS.iter().any(|&option| arg == option || arg.strip_prefix(b"-") == Some(option)))

@@ -10,10 +10,10 @@ echo "index=$LWS_WORKER_INDEX host=$HOSTNAME gpus=$NVIDIA_VISIBLE_DEVICES only=$
   "first=${PATH%%:*} $dotted"
 "#;
 
-/// `$0` is [`RANK`], and the other arguments are options for `mpirun`.
+/// `$0` is [`RANK`], and the other arguments are options for `mpirun`. The shell would drop `a.b`, so `env` sets it.
 const LEADER: &str = r#"
 export PATH="/tools:$PATH" TEXT="$(printf 'a "b" \047c\047 $HOME \\n\n\377\303')"
-mpirun "$@" sh -c "$0"
+env a.b=secret mpirun "$@" sh -c "$0"
 echo "mpirun ended with $?"
 exec sleep infinity
 "#;
@@ -39,8 +39,7 @@ fn start_group(ns: &Sandbox, set: &str, mpi: &str, options: &str) {
     let command = [vec!["sh", "-c", LEADER, RANK], options.split(' ').collect()].concat();
     let leader = template(&image(mpi), &command, json!({"rollcall.dev/frameworks": "mpi"}));
     // Open MPI puts a variable like the last on its daemon's command line.
-    let own =
-        [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("a.b", "secret"), ("OMPI_MCA_unknown", "secret")];
+    let own = [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("OMPI_MCA_unknown", "secret")];
     ns.create_leaders(set, 1, 3, with_variables(leader, &own));
     let worker = template(&image(mpi), SLEEP, json!({}));
     let own = [("NVIDIA_VISIBLE_DEVICES", "workers"), ("CHOSEN", "workers")];
@@ -63,9 +62,11 @@ fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
 
     for mpi in MPIS {
         let log = finished_log(&ns, mpi);
+        // Intel's `mpirun` is itself a shell script, which drops the name before any rank starts.
+        let dotted = if mpi == "intel" { "" } else { "a.b=secret" };
         for (index, suffix, gpus) in [(0, "", "leaders"), (1, "-1", "workers"), (2, "-2", "workers")] {
             let own = format!("index={index} host={mpi}-0{suffix} gpus={gpus}");
-            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=/tools a.b=secret\n")]);
+            assert_has(&log, &[&format!("{own} only=secret text={TEXT} chosen=explicit first=/tools {dotted}\n")]);
         }
     }
     assert_has(&finished_log(&ns, "limited"), &["index=1 host=limited-0-1 gpus=workers only= text= chosen=workers"]);
