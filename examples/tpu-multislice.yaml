@@ -1,22 +1,29 @@
-# JAX on four TPU slices of 64 hosts, each slice in a node pool of its own.
-apiVersion: leaderworkerset.x-k8s.io/v1
-kind: LeaderWorkerSet
+# JAX on four TPU slices of 64 hosts. Each slice is a Job, in a node pool of its own.
+apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
 metadata:
   name: train
   annotations:
-    leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology: cloud.google.com/gke-nodepool
+    alpha.jobset.sigs.k8s.io/exclusive-topology: cloud.google.com/gke-nodepool
 spec:
-  leaderWorkerTemplate:
-    size: 256
-    subGroupPolicy:
-      subGroupSize: 64
-    workerTemplate:
-      metadata:
-        annotations:
-          rollcall.dev/frameworks: jax,multislice
-      spec:
-        containers:
-          - name: trainer
-            image: example.com/jax-trainer:1
-            resources:
-              limits: {google.com/tpu: 4}
+  failurePolicy: {maxRestarts: 3}
+  replicatedJobs:
+    - name: slice
+      replicas: 4
+      template:
+        spec:
+          completionMode: Indexed
+          completions: 64
+          parallelism: 64
+          backoffLimit: 0
+          template:
+            metadata:
+              annotations:
+                rollcall.dev/frameworks: jax,multislice
+            spec:
+              restartPolicy: Never
+              containers:
+                - name: trainer
+                  image: example.com/jax-trainer:1
+                  resources:
+                    limits: {google.com/tpu: 4}

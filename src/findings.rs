@@ -73,6 +73,20 @@ impl Findings {
         }
     }
 
+    /// Takes over what was found in a pod of the parent's `template`. `source_of` gives the parent's field for one of
+    /// the pod's. Pods of one template repeat each other's faults, so each cause is kept once.
+    pub fn add_of_pod(&mut self, of_pod: Self, template: impl Display, source_of: impl Fn(&str) -> String) {
+        for fault in of_pod.faults {
+            let fault = Fault { field: source_of(&fault.field), ..fault };
+            if !self.faults.iter().any(|known| known.same_cause(&fault)) {
+                self.add(fault);
+            }
+        }
+        for warning in of_pod.warnings {
+            self.warn(format_args!("{template}: {warning}"));
+        }
+    }
+
     /// Applies `rules` to an object. A fault that its `old` version had too is only a warning, so
     /// that what was stored before a rule existed can still be edited.
     pub fn add_new<T>(&mut self, object: &T, old: Option<&T>, rules: impl Fn(&T, &mut Self)) {

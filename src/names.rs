@@ -25,6 +25,11 @@ fn has_dns_label_syntax(text: &str) -> bool {
     is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
 }
 
+/// Whether `text` is a DNS label, as a host name must be.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= LABEL_LENGTH && has_dns_label_syntax(text)
+}
+
 /// Whether `text` is a DNS subdomain, as the names of most kinds of object must be.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= SUBDOMAIN_LENGTH && text.split('.').all(has_dns_label_syntax)

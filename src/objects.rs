@@ -4,7 +4,7 @@ use k8s_openapi::{
     api::{
         core::v1::{
             Capabilities, ConfigMap, ConfigMapVolumeSource, EnvVar, EnvVarSource, SeccompProfile, SecurityContext,
-            Volume,
+            Service, ServiceSpec, Volume,
         },
         rbac::v1::{RoleBinding, RoleRef, Subject},
     },
@@ -49,6 +49,17 @@ pub fn named(name: &str) -> ObjectMeta {
 /// A selector for the pods that have all these labels.
 pub fn selector(labels: StringMap) -> LabelSelector {
     LabelSelector { match_labels: Some(labels), match_expressions: None }
+}
+
+/// The Service that gives each pod with these labels an address, ready or not.
+pub fn headless_service(name: &str, selector: StringMap) -> Service {
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".to_owned()),
+        publish_not_ready_addresses: Some(true),
+        selector: Some(selector),
+        ..ServiceSpec::default()
+    };
+    Service { metadata: named(name), spec: Some(spec), status: None }
 }
 
 /// A ConfigMap that holds `data`.

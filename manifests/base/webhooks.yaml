@@ -1,7 +1,9 @@
 # The API server calls mutating webhooks in the order of their configurations' names, and whichever runs first
 # decides the TPU variables. This name sorts before upstream's, which starts with "lws-".
 #
-# Objects that are being deleted are left out, so that an outage cannot hold up their finalizers.
+# Objects that are being deleted are left out, so that an outage cannot hold up their finalizers. So are Jobs and
+# JobSets with no rollcall.dev/ annotation on a pod template. Each step of those conditions allows for a missing field,
+# because one that fails to evaluate refuses the object.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -30,6 +32,62 @@ webhooks:
       - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [CREATE, UPDATE]}
     matchConditions:
       - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: job-pods.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /mutate--v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: rollcall.dev/kind, operator: Exists}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [rollcall-system]}
+    reinvocationPolicy: IfNeeded
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: jobs.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /mutate-batch-v1-job}
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}
+    # An MPIJob's launcher is left alone.
+    objectSelector:
+      matchExpressions:
+        - {key: rollcall.dev/controller, operator: DoesNotExist}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+      - name: asks
+        expression: >-
+          object.?spec.template.metadata.annotations.orValue({}).exists(key, key.startsWith('rollcall.dev/'))
+      # So that a job can be suspended, resumed and labelled while Rollcall is down.
+      - name: pods-change
+        expression: >-
+          oldObject == null || object.spec.template != oldObject.spec.template
+          || object.spec.?parallelism != oldObject.spec.?parallelism
+          || object.spec.?completions != oldObject.spec.?completions
+    reinvocationPolicy: IfNeeded
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: jobsets.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /mutate-jobset-x-k8s-io-v1alpha2-jobset}
+    rules:
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+      - name: asks
+        expression: >-
+          object.?spec.replicatedJobs.orValue([]).exists(job,
+          job.?template.spec.template.metadata.annotations.orValue({}).exists(key, key.startsWith('rollcall.dev/')))
+      - name: pods-change
+        expression: oldObject == null || object.?spec.replicatedJobs != oldObject.?spec.replicatedJobs
+    reinvocationPolicy: IfNeeded
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
@@ -86,6 +144,57 @@ webhooks:
       - {apiGroups: [disaggregatedset.x-k8s.io], apiVersions: [v1], resources: [disaggregatedsets], operations: [CREATE, UPDATE]}
     matchConditions:
       - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: job-pods.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate--v1-pod}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: rollcall.dev/kind, operator: Exists}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [rollcall-system]}
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: jobs.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate-batch-v1-job}
+    rules:
+      - {apiGroups: [batch], apiVersions: [v1], resources: [jobs], operations: [CREATE, UPDATE]}
+    objectSelector:
+      matchExpressions:
+        - {key: rollcall.dev/controller, operator: DoesNotExist}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+      - name: asks
+        expression: >-
+          object.?spec.template.metadata.annotations.orValue({}).exists(key, key.startsWith('rollcall.dev/'))
+      - name: pods-change
+        expression: >-
+          oldObject == null || object.spec.template != oldObject.spec.template
+          || object.spec.?parallelism != oldObject.spec.?parallelism
+          || object.spec.?completions != oldObject.spec.?completions
+    failurePolicy: Fail
+    sideEffects: None
+    admissionReviewVersions: [v1]
+  - name: jobsets.rollcall.dev
+    clientConfig:
+      service: {name: rollcall, namespace: rollcall-system, path: /validate-jobset-x-k8s-io-v1alpha2-jobset}
+    rules:
+      - {apiGroups: [jobset.x-k8s.io], apiVersions: [v1alpha2], resources: [jobsets], operations: [CREATE, UPDATE]}
+    matchConditions:
+      - {name: not-being-deleted, expression: "!has(object.metadata.deletionTimestamp)"}
+      - name: asks
+        expression: >-
+          object.?spec.replicatedJobs.orValue([]).exists(job,
+          job.?template.spec.template.metadata.annotations.orValue({}).exists(key, key.startsWith('rollcall.dev/')))
+      - name: pods-change
+        expression: oldObject == null || object.?spec.replicatedJobs != oldObject.?spec.replicatedJobs
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]

@@ -139,8 +139,9 @@ impl Object {
 
     /// What a pod's place in its group is worked out from.
     pub fn pod_meta(&self) -> Option<PodMeta<'_>> {
-        let PodSummary { labels, annotations, subdomain, .. } = self.pod()?;
-        Some(PodMeta { name: &self.key.name, namespace: &self.key.namespace, subdomain, labels, annotations })
+        let PodSummary { labels, annotations, hostname, subdomain, .. } = self.pod()?;
+        let Key { name, namespace, .. } = &self.key;
+        Some(PodMeta { name, namespace, hostname, subdomain, labels, annotations })
     }
 
     /// Whether `owner` is this object's controller, by API group, kind and UID.

@@ -18,6 +18,7 @@ pub struct PodSummary {
     pub created: Option<Time>,
     /// When it was told to go, if it has been.
     pub deletion_requested: Option<Timestamp>,
+    pub hostname: String,
     pub subdomain: String,
     /// The ServiceAccount as which it runs.
     pub account: String,
@@ -54,6 +55,7 @@ impl PodSummary {
             created: found.metadata.creation_timestamp,
             slots: pod.slots(),
             config_maps: spec.config_maps(),
+            hostname: spec.hostname,
             subdomain: spec.subdomain,
             account: spec.service_account_name,
             node: spec.node_name,
@@ -85,6 +87,7 @@ struct StoredPod {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
+    hostname: String,
     subdomain: String,
     service_account_name: String,
     node_name: Option<String>,

@@ -20,7 +20,7 @@ pub enum Task {
         await_uid: String,
     },
     /// Run a command in a worker, with ssh's arguments
-    Shell { job: String, args: Vec<OsString> },
+    Shell { local_host: String, args: Vec<OsString> },
     /// Render the templates on standard input
     Render,
 }
@@ -30,7 +30,7 @@ impl Task {
     pub fn run(self) -> Result<ExitCode, Failure> {
         match self {
             Self::Install { await_uid } => block_on(install(&await_uid)),
-            Self::Shell { job, args } => block_on(shell(&job, &args)),
+            Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
             Self::Render => Ok(files::serve_request().map(|()| ExitCode::SUCCESS)?),
         }
     }
@@ -45,8 +45,8 @@ async fn install(uid: &str) -> Result<u8, Failure> {
     }
 }
 
-async fn shell(job: &str, args: &[OsString]) -> Result<u8, Failure> {
-    agent::shell::run(job, args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
+async fn shell(local_host: &str, args: &[OsString]) -> Result<u8, Failure> {
+    agent::shell::run(local_host, args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
 }
 
 fn block_on(task: impl Future<Output = Result<u8, Failure>>) -> Result<ExitCode, Failure> {

@@ -1,5 +1,6 @@
 //! The one place that turns an index into a host name or an address.
 
+use super::{Parts, parts::Block};
 use std::{borrow::Cow, ops::Range};
 
 /// What an index and the dots add to an address, at most.
@@ -19,12 +20,14 @@ pub struct Hosts<'a> {
 }
 
 /// How an index is added to the prefix.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Numbering {
     /// `p-0`, `p-1`, `p-2`
     FromZero,
     /// `p`, `p-1`, `p-2`
     BareLeader,
+    /// `p-<part>-<replica>-<position>`
+    ByPart(Parts),
 }
 
 impl Hosts<'_> {
@@ -53,45 +56,80 @@ impl Hosts<'_> {
 
     /// The length of the short addresses of `indices` together, in a time that does not depend on their number.
     pub fn short_addresses_length(&self, indices: &Range<u32>) -> u64 {
-        let count_from = |lowest: u32| u64::from(indices.end.saturating_sub(lowest.max(indices.start)));
-        // A numbered name has a dash, a first digit, and another digit for each power of ten that its index reaches.
-        let dashes_and_first_digits = 2 * count_from(self.first_numbered());
-        let other_digits: u64 = (1..10).map(|power| count_from(10_u32.pow(power))).sum();
+        let suffixes = match &self.numbering {
+            Numbering::FromZero => numbers_length(indices),
+            Numbering::BareLeader => numbers_length(&without_leader(indices)),
+            Numbering::ByPart(parts) => parts.blocks(indices).map(|block| suffixes_length(&block)).sum(),
+        };
         let shared_part = (self.prefix.len() + ".".len() + self.subdomain.len()) as u64;
-        count_from(0).saturating_mul(shared_part).saturating_add(dashes_and_first_digits + other_digits)
+        (indices.len() as u64).saturating_mul(shared_part).saturating_add(suffixes)
     }
 
     /// The names of `indices` in short, such as `chat-0, chat-0-[1-7]`. It is empty when they are.
     pub fn summary(&self, indices: Range<u32>) -> String {
-        let numbered = indices.start.max(self.first_numbered())..indices.end;
-        let mut parts: Vec<String> = (indices.start..numbered.start.min(indices.end)).map(|at| self.name(at)).collect();
-        match numbered.len() {
-            0 => {}
-            1 => parts.push(self.name(numbered.start)),
-            _ => parts.push(format!("{}-[{}-{}]", self.prefix, numbered.start, numbered.end - 1)),
-        }
-        parts.join(", ")
+        let prefix = &self.prefix;
+        let numbered = |numbers: Range<u32>| (!numbers.is_empty()).then(|| format!("{prefix}-{}", fold(&numbers)));
+        let of_block = |Block { part, replicas, positions }: Block<'_>| {
+            format!("{prefix}-{}-{}-{}", part.name, fold(&replicas), fold(&positions))
+        };
+        let names: Vec<String> = match &self.numbering {
+            Numbering::FromZero => Vec::from_iter(numbered(indices)),
+            Numbering::BareLeader => {
+                let leader = indices.contains(&0).then(|| self.name(0));
+                leader.into_iter().chain(numbered(without_leader(&indices))).collect()
+            }
+            Numbering::ByPart(parts) => parts.blocks(&indices).map(of_block).collect(),
+        };
+        names.join(", ")
     }
 
     fn push_name(&self, index: u32, text: &mut String) {
         text.push_str(&self.prefix);
-        if index >= self.first_numbered() {
-            text.push('-');
-            text.push_str(itoa::Buffer::new().format(index));
-        }
-    }
-
-    fn first_numbered(&self) -> u32 {
-        match self.numbering {
-            Numbering::FromZero => 0,
-            Numbering::BareLeader => 1,
+        let mut push_number = |before: &[&str], number: u32| {
+            text.extend(before.iter().copied());
+            text.push_str(itoa::Buffer::new().format(number));
+        };
+        match &self.numbering {
+            Numbering::BareLeader if index == 0 => {}
+            Numbering::ByPart(parts) if let Some(place) = parts.place(index) => {
+                push_number(&["-", &place.part.name, "-"], place.replica);
+                push_number(&["-"], place.position);
+            }
+            _ => push_number(&["-"], index),
         }
     }
 }
 
+fn without_leader(indices: &Range<u32>) -> Range<u32> {
+    indices.start.max(1)..indices.end
+}
+
+/// `3` for one number, and `[3-7]` for several.
+fn fold(numbers: &Range<u32>) -> String {
+    match numbers.len() {
+        0 | 1 => numbers.start.to_string(),
+        _ => format!("[{}-{}]", numbers.start, numbers.end - 1),
+    }
+}
+
+/// The length of `-N` for all `numbers` together.
+fn numbers_length(numbers: &Range<u32>) -> u64 {
+    let count_from = |lowest: u32| u64::from(numbers.end.saturating_sub(lowest.max(numbers.start)));
+    // Each has a dash, a first digit, and another digit for each power of ten that it reaches.
+    2 * count_from(0) + (1..10).map(|power| count_from(10_u32.pow(power))).sum::<u64>()
+}
+
+/// The length of `-<part>-<replica>-<position>` for all members of `block` together.
+fn suffixes_length(block: &Block<'_>) -> u64 {
+    let replicas = block.replicas.len() as u64;
+    let positions = block.positions.len() as u64;
+    let names = replicas * positions * ("-".len() + block.part.name.len()) as u64;
+    names + numbers_length(&block.replicas) * positions + numbers_length(&block.positions) * replicas
+}
+
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::parts::tests::parts, *};
 
     fn hosts(numbering: Numbering) -> Hosts<'static> {
         Hosts { prefix: "p".into(), numbering, subdomain: "s", namespace: "n" }
@@ -110,9 +148,21 @@ mod tests {
         assert_eq!(hosts(Numbering::FromZero).summary(0..8), "p-[0-7]");
     }
 
+    fn by_part() -> Numbering {
+        Numbering::ByPart(parts(&[("head", 1, 1, false), ("w", 100_000_001, 11, false)]).unwrap())
+    }
+
+    #[test]
+    fn a_name_by_part_has_the_part_the_replica_and_the_position() {
+        let hosts = hosts(by_part());
+        assert_eq!([0, 1, 11, 12].map(|index| hosts.name(index)), ["p-head-0-0", "p-w-0-0", "p-w-0-10", "p-w-1-0"]);
+        assert_eq!(hosts.summary(0..34), "p-head-0-0, p-w-[0-2]-[0-10]");
+        assert_eq!(hosts.summary(2..25), "p-w-0-[1-10], p-w-1-[0-10], p-w-2-[0-1]");
+    }
+
     #[test]
     fn the_predicted_length_is_the_real_one() {
-        for hosts in [Numbering::FromZero, Numbering::BareLeader].map(hosts) {
+        for hosts in [Numbering::FromZero, Numbering::BareLeader, by_part()].map(hosts) {
             for indices in [0..0, 0..1, 0..1001, 9..11, 999_999_990..1_000_000_010] {
                 let mut all = String::new();
                 indices.clone().for_each(|index| hosts.push_short_address(index, &mut all));

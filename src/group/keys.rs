@@ -8,5 +8,17 @@ pub const RANKS: &str = "rollcall.dev/ranks";
 pub const SLOTS: &str = "rollcall.dev/slots";
 pub const COLOCATE_TOPOLOGY: &str = "rollcall.dev/colocate-topology";
 pub const FILES: &str = "rollcall.dev/files";
-/// Written by Rollcall, and not by users: a hash of the ConfigMaps that a pod mounts.
+/// Those that users write.
+pub const OPTIONS: [&str; 5] = [FRAMEWORKS, RANKS, SLOTS, COLOCATE_TOPOLOGY, FILES];
+
+/// A hash of the ConfigMaps that a pod mounts.
 pub const CONFIG_HASH: &str = "rollcall.dev/config-hash";
+/// The parts of a group whose pods would not otherwise know its size.
+pub const LAYOUT: &str = "rollcall.dev/layout";
+/// Those that Rollcall writes.
+pub const RECORDS: [&str; 2] = [CONFIG_HASH, LAYOUT];
+
+/// Whether a template with the annotation `key` asks for Rollcall. A misspelt one does, so that it gets its warning.
+pub fn asks(key: &str) -> bool {
+    key.starts_with(PREFIX) && !RECORDS.contains(&key)
+}

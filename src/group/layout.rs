@@ -1,15 +1,26 @@
 //! The arithmetic of a group. Sizes and indices stay below 2³¹, so no sum of two overflows.
 
+use super::{Part, Parts};
 use std::{num::NonZeroU32, ops::Range};
 
 /// How a group's pods are divided. The leader has index 0, the workers `1..size`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Layout {
     pub size: NonZeroU32,
-    pub subgroups: Option<Subgroups>,
+    pub division: Division,
 }
 
-/// A division into runs of consecutive indices. With TPUs, each is a slice.
+/// The subgroups of a group, which are runs of consecutive indices. With TPUs, each is a slice.
+#[derive(Clone, Debug)]
+pub enum Division {
+    /// It has none.
+    Whole,
+    Even(Subgroups),
+    /// Each part has its own.
+    ByPart(Parts),
+}
+
+/// Subgroups that all have one width.
 #[derive(Clone, Copy, Debug)]
 pub struct Subgroups {
     /// How many pods a subgroup has.
@@ -28,6 +39,21 @@ pub struct Multislice {
 }
 
 impl Layout {
+    /// A group of `size` pods, in `subgroups` if there are any.
+    pub fn new(size: NonZeroU32, subgroups: Option<Subgroups>) -> Self {
+        Self { size, division: subgroups.map_or(Division::Whole, Division::Even) }
+    }
+
+    /// A group that is made of `parts`.
+    pub fn of_parts(parts: Parts) -> Self {
+        Self { size: parts.size(), division: Division::ByPart(parts) }
+    }
+
+    /// The subgroups, if they all have one width.
+    pub fn subgroups(&self) -> Option<Subgroups> {
+        if let Division::Even(subgroups) = self.division { Some(subgroups) } else { None }
+    }
+
     /// The highest index, which is also the number of workers.
     pub fn last_index(&self) -> u32 {
         self.size.get() - 1
@@ -35,20 +61,29 @@ impl Layout {
 
     /// The subgroup of the pod `index`, unless it is in none.
     pub fn subgroup(&self, index: u32) -> Option<u32> {
-        if self.is_excluded(index) {
-            return None;
+        match &self.division {
+            Division::Whole => None,
+            Division::Even(_) if self.is_excluded(index) => None,
+            Division::Even(Subgroups { width, .. }) => Some(index.saturating_sub(self.offset(*width)) / *width),
+            Division::ByPart(parts) => {
+                let place = parts.place(index)?;
+                Some(count_subgroups(place.earlier.iter()) + place.replica)
+            }
         }
-        let width = self.subgroups?.width;
-        Some(index.saturating_sub(self.offset(width)) / width)
     }
 
     /// The hosts that share a TPU slice with the pod `index`. A leader without TPUs is in no slice.
     pub fn slice(&self, index: u32, leader_has_tpus: bool) -> Range<u32> {
+        if let Division::ByPart(parts) = &self.division {
+            let Some(place) = parts.place(index) else { return index..index };
+            let first = index - place.position;
+            return first..first + place.part.width.get();
+        }
         if self.is_excluded(index) {
             return 0..1;
         }
         let first_host = self.first_tpu_host(leader_has_tpus);
-        let (Some(Subgroups { width, .. }), Some(subgroup)) = (self.subgroups, self.subgroup(index)) else {
+        let (Some(Subgroups { width, .. }), Some(subgroup)) = (self.subgroups(), self.subgroup(index)) else {
             return first_host..self.size.get();
         };
         let start = subgroup * width.get() + self.offset(width);
@@ -63,6 +98,9 @@ impl Layout {
 
     /// The place of the slice of the pod `index` among all slices. An excluded leader has none.
     pub fn multislice(&self, index: u32, leader_has_tpus: bool) -> Option<Multislice> {
+        if let Division::ByPart(parts) = &self.division {
+            return multislice_by_part(parts, index);
+        }
         if self.is_excluded(index) {
             return None;
         }
@@ -79,17 +117,33 @@ impl Layout {
     }
 
     fn is_excluded(&self, index: u32) -> bool {
-        index == 0 && self.subgroups.is_some_and(|subgroups| subgroups.leader_excluded)
+        index == 0 && self.subgroups().is_some_and(|subgroups| subgroups.leader_excluded)
     }
+}
+
+/// Only the parts with TPUs count.
+fn multislice_by_part(parts: &Parts, index: u32) -> Option<Multislice> {
+    let count_slices = |parts: &[Part]| count_subgroups(parts.iter().filter(|part| part.tpus));
+    let place = parts.place(index).filter(|place| place.part.tpus)?;
+    let (_, first_with_tpus) = parts.with_indices().find(|(part, _)| part.tpus)?;
+    Some(Multislice {
+        id: count_slices(place.earlier) + place.replica,
+        count: count_slices(parts.list()),
+        coordinator: first_with_tpus.start,
+    })
+}
+
+fn count_subgroups<'a>(parts: impl Iterator<Item = &'a Part>) -> u32 {
+    parts.map(|part| part.replicas.get()).sum()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::parts::tests::parts, *};
 
     fn layout(size: u32, width: u32, leader_excluded: bool) -> Layout {
         let subgroups = NonZeroU32::new(width).map(|width| Subgroups { width, leader_excluded });
-        Layout { size: size.try_into().unwrap(), subgroups }
+        Layout::new(size.try_into().unwrap(), subgroups)
     }
 
     #[test]
@@ -105,6 +159,17 @@ mod tests {
         assert_eq!(singles.multislice(0, true), None);
         assert_eq!(singles.multislice(1, true), Some(Multislice { id: 0, count: 2, coordinator: 1 }));
         assert_eq!(singles.multislice(2, true), Some(Multislice { id: 1, count: 2, coordinator: 1 }));
+    }
+
+    #[test]
+    fn parts_without_tpus_are_subgroups_and_no_slices() {
+        let list = [("head", 1, 1, false), ("a", 2, 2, true), ("data", 1, 3, false), ("b", 1, 4, true)];
+        let layout = Layout::of_parts(parts(&list).unwrap());
+        assert_eq!([0, 2, 3, 7, 8].map(|index| layout.subgroup(index).unwrap()), [0, 1, 2, 3, 4]);
+        assert_eq!([2, 3, 11].map(|index| layout.slice(index, true)), [1..3, 3..5, 8..12]);
+        let ids = [0, 2, 3, 7, 8].map(|index| layout.multislice(index, true).map(|slice| slice.id));
+        assert_eq!(ids, [None, Some(0), Some(1), None, Some(2)]);
+        assert_eq!(layout.multislice(11, true), Some(Multislice { id: 2, count: 3, coordinator: 1 }));
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! A group, and one pod's place in it.
 
-use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, Ranks, keys};
+use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, keys};
 use crate::{findings::Findings, tags};
 use std::ops::Range;
 
 /// The pods that work together.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Group<'a> {
     /// The prefix of the objects that are made for the group, which the manual calls `J`.
     pub name: &'a str,
@@ -16,7 +16,7 @@ pub struct Group<'a> {
 }
 
 /// One pod of a group: where it stands, and what it asks for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Member<'a> {
     pub group: Group<'a>,
     /// The pod's place in its group, from 0. The leader has index 0.
@@ -70,11 +70,7 @@ impl Member<'_> {
 
     /// The indices of the pods that have a rank.
     pub fn ranks(&self) -> Range<u32> {
-        let first = match self.options.ranks {
-            Ranks::All => 0,
-            Ranks::Workers => 1,
-        };
-        first..self.group.layout.size.get()
+        self.options.ranks.head()..self.group.layout.size.get()
     }
 
     /// The pod's place among those that compute, unless it is not one of them.

@@ -30,6 +30,11 @@ pub enum Framework {
     Mpi,
 }
 
+impl Framework {
+    /// Those whose processes meet at the head, and wait there until every rank has come.
+    pub const WITH_RENDEZVOUS: [Self; 2] = [Self::Torch, Self::Jax];
+}
+
 /// Each framework by the name that users write.
 const FRAMEWORKS: [(&str, Framework); 4] = [
     ("torch", Framework::Torch),
@@ -46,11 +51,21 @@ pub enum Ranks {
     Workers,
 }
 
+impl Ranks {
+    /// The index of the head, which is the pod with rank 0.
+    pub fn head(self) -> u32 {
+        match self {
+            Self::All => 0,
+            Self::Workers => 1,
+        }
+    }
+}
+
 impl<'a> Options<'a> {
     /// Reads the annotations, and reports each that is wrong or unknown.
     pub fn parse(annotations: &'a Tags<'_>, findings: &mut Findings) -> Self {
         let mut options = Self::default();
-        for (key, value) in annotations.iter().filter(|(key, _)| key.starts_with(keys::PREFIX)) {
+        for (key, value) in annotations.iter().filter(|(key, _)| keys::asks(key)) {
             let field = tags::annotation(key);
             match (key, value) {
                 (keys::FRAMEWORKS, _) => options.add_frameworks(value, findings),
@@ -66,7 +81,6 @@ impl<'a> Options<'a> {
                     names::check_object_name(field, value, "ConfigMap", findings);
                     options.files = Some(value);
                 }
-                (keys::CONFIG_HASH, _) => {}
                 _ => findings.warn(format_args!(
                     "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology and \
                      files"
@@ -84,6 +98,20 @@ impl<'a> Options<'a> {
     /// Whether `framework` is among those that are asked for.
     pub fn uses(&self, framework: Framework) -> bool {
         self.frameworks.contains(&framework)
+    }
+
+    /// Whether the pod's variables depend on which pods have a rank.
+    pub fn reads_ranks(&self) -> bool {
+        Framework::WITH_RENDEZVOUS.into_iter().any(|framework| self.uses(framework))
+    }
+
+    /// Reports `colocate-topology` beside `exclusive`, a kind's own annotation for placement. One pod would have to
+    /// match the terms of both.
+    pub fn check_not_placed_by(&self, exclusive: &str, findings: &mut Findings) {
+        if let Some(topology) = self.colocate_topology {
+            let problem = format_args!("cannot be combined with {exclusive}: remove one of them");
+            findings.invalid(tags::annotation(keys::COLOCATE_TOPOLOGY), topology, problem);
+        }
     }
 
     /// Whether the pod mounts a ConfigMap that only the group controller makes.

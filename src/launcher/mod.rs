@@ -17,6 +17,9 @@ pub const CONFIG_DIR: &str = "/etc/mpi";
 pub const READY_KEY: &str = "ready";
 /// The host file that exists until then. It says what the launcher is waiting for.
 pub const WAITING_KEY: &str = "waiting";
+/// The host file with a line `HOST POD` for each host, or just `HOST` while it has no pod. It exists only where a pod's
+/// name is not its host name.
+pub const PODS_KEY: &str = "pods";
 const SUFFIX: &str = "-launcher";
 
 /// The name of a job's ServiceAccount, Role and RoleBinding, and of an MPIJob's Job.

@@ -1,6 +1,6 @@
 //! The launcher's permission to reach its workers, and the files that list them.
 
-use super::{AGENT_DIR, READY_KEY, WAITING_KEY, config_name, name};
+use super::{AGENT_DIR, PODS_KEY, READY_KEY, WAITING_KEY, config_name, name};
 use crate::objects::{self, RoleKind};
 use k8s_openapi::api::{
     core::v1::ConfigMap,
@@ -10,6 +10,8 @@ use k8s_openapi::api::{
 /// A host on which ranks can run.
 pub struct Host<'a> {
     pub name: &'a str,
+    /// The name of its live pod.
+    pub pod: Option<&'a str>,
     pub slots: u32,
     pub is_running: bool,
 }
@@ -49,8 +51,8 @@ pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
     objects::binding(&name(job), RoleKind::Role, &name(job), objects::account_subject(namespace, account))
 }
 
-/// The ConfigMap that is mounted at `/etc/mpi`.
-pub fn host_files(job: &str, hosts: &[Host<'_>], gate: Gate<'_>) -> ConfigMap {
+/// The ConfigMap that is mounted at `/etc/mpi` in the launcher, whose own host name is `local`.
+pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: Gate<'_>) -> ConfigMap {
     let open_mpi = hosts.iter().map(|host| format!("{} slots={}\n", host.name, host.slots));
     let hydra = hosts.iter().map(|host| format!("{}:{}\n", host.name, host.slots));
     // The names of hosts and jobs hold only letters, digits, dots and dashes, so they are safe in the scripts.
@@ -59,12 +61,27 @@ pub fn host_files(job: &str, hosts: &[Host<'_>], gate: Gate<'_>) -> ConfigMap {
     let files = [
         ("hostfile", open_mpi.collect()),
         ("hostfile.hydra", hydra.collect()),
-        ("kubexec.sh", format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {job} -- \"$@\"\n")),
+        ("kubexec.sh", format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {local} -- \"$@\"\n")),
         ("discover_hosts.sh", format!("#!/bin/sh\n{running}")),
         match gate {
             Gate::Open { uid } => (READY_KEY, uid.to_owned()),
             Gate::Closed { reason } => (WAITING_KEY, reason.to_owned()),
         },
     ];
-    objects::config_map(&config_name(job), objects::map(files))
+    let mut files = objects::map(files);
+    if hosts.iter().any(|host| host.pod.is_some_and(|pod| pod != host.name)) {
+        let line = |host: &Host<'_>| match host.pod {
+            Some(pod) => format!("{} {pod}\n", host.name),
+            None => format!("{}\n", host.name),
+        };
+        files.insert(PODS_KEY.to_owned(), hosts.iter().map(line).collect());
+    }
+    objects::config_map(&config_name(job), files)
+}
+
+/// How many hosts those files have room for when [`PODS_KEY`] is among them, and no name is longer than this.
+pub fn most_hosts_with_own_pod_names(longest_host: usize) -> usize {
+    // A host is in four files, and its pod's name is about as long. The rest is slots, punctuation and `echo`.
+    const CONFIG_MAP_BYTES: usize = 1 << 20;
+    CONFIG_MAP_BYTES / longest_host.saturating_mul(5).saturating_add(40)
 }

@@ -37,7 +37,11 @@ pub fn inject<'v>(
     let list = container.path.pointer("env");
     let own = container.variables();
     if own.is_empty() {
-        return patch.add(list, injected.collect::<Vec<_>>());
+        let injected: Vec<_> = injected.collect();
+        if !injected.is_empty() {
+            patch.add(list, injected);
+        }
+        return;
     }
 
     // An earlier admission may have put the forced variables at the front already.

@@ -44,6 +44,14 @@ impl PatchBuilder {
         self.add(map.with_trailing_token(key), value);
     }
 
+    /// Sets `key` in the existing `map`, or with no `value` removes the key, which must then be there.
+    pub fn set_or_remove(&mut self, map: &Pointer, key: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.set(map, key, value),
+            None => self.remove(map.with_trailing_token(key)),
+        }
+    }
+
     /// Makes an empty map at `path`, unless one `exists` in the object or this patch has made it.
     pub fn ensure_map(&mut self, path: &Pointer, exists: bool) {
         if self.must_create(path, exists) {

@@ -37,6 +37,7 @@ pub struct Spec<'a> {
     pub init_containers: Option<Vec<Container<'a>>>,
     pub volumes: Option<Vec<Volume<'a>>>,
     pub affinity: Option<Affinity<'a>>,
+    pub hostname: Option<Text<'a>>,
     pub subdomain: Option<Text<'a>>,
     pub service_account_name: Option<Text<'a>>,
     /// The old spelling, which the API server keeps in step.
@@ -61,8 +62,10 @@ pub struct SecurityContext {
 /// All that a pod's place in its group is worked out from, whether the pod is under review, cached or only predicted.
 #[derive(Clone, Copy)]
 pub struct PodMeta<'a> {
+    /// Empty at admission if the API server is to generate it.
     pub name: &'a str,
     pub namespace: &'a str,
+    pub hostname: &'a str,
     pub subdomain: &'a str,
     pub labels: &'a Tags<'a>,
     pub annotations: &'a Tags<'a>,
@@ -77,6 +80,11 @@ impl<'a> Metadata<'a> {
     /// The object's labels.
     pub fn labels(&self) -> &Tags<'a> {
         self.labels.as_ref().unwrap_or(Tags::EMPTY)
+    }
+
+    /// Whether the object has a map of labels, if only an empty one.
+    pub fn has_labels(&self) -> bool {
+        self.labels.is_some()
     }
 
     /// The object's annotations.
@@ -117,6 +125,7 @@ impl<'a> Pod<'a> {
         PodMeta {
             name: self.metadata.as_ref().map_or("", Metadata::name),
             namespace: if namespace.is_empty() { default_namespace } else { namespace },
+            hostname: self.spec.as_ref().map_or("", |spec| Text::or_empty(&spec.hostname)),
             subdomain: self.spec.as_ref().map_or("", |spec| Text::or_empty(&spec.subdomain)),
             labels: self.labels(),
             annotations: self.annotations(),

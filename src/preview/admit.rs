@@ -71,7 +71,7 @@ impl Request {
     }
 
     /// The object that the request is about. A DELETE has only the old one.
-    fn subject(&self) -> &Value {
+    pub fn subject(&self) -> &Value {
         if self.0["object"].is_null() { &self.0["oldObject"] } else { &self.0["object"] }
     }
 }
@@ -83,7 +83,7 @@ pub fn is_review(document: &Document) -> bool {
 /// The routes for a kind. There are none when it is not Rollcall's to judge, and an error when it looks like a typo:
 /// skipping that would look like success.
 pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, Unreadable> {
-    let routes: Vec<_> = admission::routes().filter(|route| route.resource.kind.eq_ignore_ascii_case(kind)).collect();
+    let routes: Vec<_> = admission::routes().filter(|route| route.resource.is(kind)).collect();
     let Some(ours) = routes.first().map(|route| &route.resource) else { return Ok(routes) };
     let typo = |field: &str, meant: &str| Unreadable {
         path: format!("request.object.{field}"),

@@ -15,7 +15,7 @@ use crate::{
     review::Unreadable,
     settings::Settings,
     text::count,
-    workload::{self, PlannedGroup, WORKLOADS, Workload},
+    workload::{self, PlannedGroup},
 };
 use kube::ResourceExt;
 use serde::Deserialize;
@@ -35,7 +35,7 @@ pub struct Groups<'a> {
 
 impl Groups<'_> {
     pub fn of(mut self, kind: &str, object: Value) -> Result<Vec<GroupReport>, Unreadable> {
-        if let Some(workload) = workload_of_parent(kind) {
+        if let Some(workload) = workload::of_parent(kind) {
             let planned = workload.planned_groups(kind, &object, self.namespace).map_err(unexpected)?;
             return planned.iter().map(|group| self.planned_group(group.as_ref())).collect();
         }
@@ -68,7 +68,7 @@ impl Groups<'_> {
 
     /// Admits each pod that is to be shown, until one is denied.
     fn rows(&mut self, group: &dyn PlannedGroup, mpi_ranks: Option<Ranks>) -> Result<Vec<Row>, Unreadable> {
-        let indices = group.layout().into_iter().flat_map(|layout| self.rows.indices(layout));
+        let indices = group.layout().into_iter().flat_map(|layout| self.rows.indices(&layout));
         let indices: Vec<u32> = indices.take(MOST_PODS + 1).collect();
         if indices.len() > MOST_PODS {
             return Err(Unreadable {
@@ -118,8 +118,4 @@ impl Groups<'_> {
             }
         }
     }
-}
-
-fn workload_of_parent(kind: &str) -> Option<&'static dyn Workload> {
-    WORKLOADS.iter().copied().find(|workload| workload.routes().iter().any(|route| route.resource.kind == kind))
 }

@@ -3,6 +3,7 @@
 mod admit;
 mod files;
 mod groups;
+mod ignored;
 mod input;
 mod report;
 mod rows;
@@ -10,7 +11,7 @@ mod rows;
 pub use input::{Error, Input};
 pub use rows::Rows;
 
-use crate::{review::Unreadable, settings::Settings};
+use crate::{review::Unreadable, settings::Settings, workload};
 use admit::{Request, routes_for};
 use groups::Groups;
 use input::Document;
@@ -24,7 +25,7 @@ pub struct Preview<'a> {
 }
 
 impl Preview<'_> {
-    /// A report for each object that Rollcall admits. Other kinds are skipped.
+    /// A report for each object that Rollcall admits. Any other has one only if its annotations would go unread.
     pub fn run(&self) -> Result<Vec<Report>, Error> {
         let mut reports = Vec::new();
         for document in &self.input.documents {
@@ -37,12 +38,16 @@ impl Preview<'_> {
         let request = Request::of(document);
         let kind = request.kind().to_owned();
         let namespace = request.namespace().to_owned();
-        let routes = routes_for(&kind, request.api_version())?;
+        let mut verdict = Verdict::new(&kind, &namespace, request.name());
+        let is_skipped = workload::of_parent(&kind).is_some_and(|workload| workload.is_skipped(request.subject()));
+        let routes = if is_skipped { Vec::new() } else { routes_for(&kind, request.api_version())? };
         if routes.is_empty() {
-            return Ok(None);
+            verdict.is_ignored = true;
+            ignored::explain(request.subject(), is_skipped, &mut verdict);
+            let has_warnings = !verdict.findings.warnings.is_empty();
+            return Ok(has_warnings.then_some(Report { verdict, groups: Vec::new() }));
         }
 
-        let mut verdict = Verdict::new(&kind, &namespace, request.name());
         let groups = match request.admit(&routes, &self.settings, &mut verdict)? {
             Some(object) => {
                 let Self { input, settings, rows } = self;

@@ -15,6 +15,8 @@ pub struct Report {
 pub struct Verdict {
     /// The object's kind, namespace and name.
     subject: String,
+    /// Whether the object never reaches Rollcall.
+    pub is_ignored: bool,
     /// Why the object is denied.
     pub reasons: Vec<String>,
     /// Why its files cannot be rendered.
@@ -43,6 +45,7 @@ impl Verdict {
         let separator = if namespace.is_empty() { "" } else { "/" };
         Self {
             subject: format!("{kind} {namespace}{separator}{name}"),
+            is_ignored: false,
             reasons: Vec::new(),
             template_problems: Vec::new(),
             findings: Findings::default(),
@@ -64,7 +67,12 @@ impl Display for Report {
 
 impl Display for Verdict {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}: {}", self.subject, if self.reasons.is_empty() { "admitted" } else { "denied" })?;
+        let outcome = match self.reasons.as_slice() {
+            _ if self.is_ignored => "ignored",
+            [] => "admitted",
+            _ => "denied",
+        };
+        writeln!(f, "{}: {outcome}", self.subject)?;
         for error in self.reasons.iter().chain(&self.template_problems) {
             writeln!(f, "  error: {error}")?;
         }

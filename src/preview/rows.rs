@@ -23,7 +23,7 @@ pub enum Rows {
 
 impl Rows {
     /// The indices to list, in order.
-    pub fn indices(self, layout: Layout) -> Box<dyn Iterator<Item = u32>> {
+    pub fn indices(self, layout: &Layout) -> Box<dyn Iterator<Item = u32>> {
         let last = layout.last_index();
         if self == Self::All || layout.size.get() <= SMALL {
             return Box::new(0..=last);

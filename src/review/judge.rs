@@ -31,6 +31,13 @@ pub struct Resource {
     pub limits: Limits,
 }
 
+impl Resource {
+    /// Whether `kind` is this one's, or differs only in its capitals.
+    pub fn is(&self, kind: &str) -> bool {
+        self.kind.eq_ignore_ascii_case(kind)
+    }
+}
+
 /// A CREATE or an UPDATE, as a mutator or validator sees it.
 pub struct Change<'a, O> {
     pub object: &'a O,

@@ -1,9 +1,10 @@
 //! What the rest of Rollcall asks of a kind of workload.
 
 use crate::{
-    cache::{Cache, Kind, Object},
+    cache::{Cache, Key, Kind, Object},
     findings::Findings,
-    group::{Layout, Member},
+    group::{Group, Layout, Member},
+    objects::StringMap,
     pod::{PodMeta, Spec},
     review::Route,
     settings::Settings,
@@ -14,11 +15,11 @@ use std::rc::Rc;
 
 /// A kind of object that makes groups of pods. That object is the pods' *parent*.
 pub trait Workload: Sync {
-    /// The parent's kind, as messages name it.
-    fn name(&self) -> &'static str;
-
     /// The label that every pod of this kind has, and no other pod.
     fn pod_label(&self) -> &'static str;
+
+    /// The parent's kind as messages name it, if the label `key` is only for this kind's pods.
+    fn claims_label(&self, key: &str) -> Option<&'static str>;
 
     /// The labels that say who a pod is. An UPDATE must not change their values.
     fn identity_labels(&self) -> &'static [&'static str];
@@ -38,6 +39,9 @@ pub trait Workload: Sync {
     /// The mutators and validators of the parents.
     fn routes(&self) -> &'static [Route];
 
+    /// For preview: whether the webhooks' conditions keep this parent from ever reaching those routes.
+    fn is_skipped(&self, parent: &Value) -> bool;
+
     /// For preview: the groups to show for `parent`, an admitted object of the `kind` that one of the routes takes.
     fn planned_groups<'a>(
         &self,
@@ -51,9 +55,9 @@ pub trait Workload: Sync {
     fn watched_kinds(&self) -> &'static [Kind];
 
     /// The group whose grant and ConfigMaps `root` should own, if it is the owner for one.
-    fn live_group<'a>(&self, root: &'a Rc<Object>, cache: &'a Cache) -> Option<LiveGroup<'a>>;
+    fn live_group<'a>(&self, root: &'a Rc<Object>, cache: &'a Cache) -> Option<Box<dyn LiveGroup + 'a>>;
 
-    /// The name of the launchers' ServiceAccount, if `root` should own one.
+    /// The name of a ServiceAccount for the launchers of several groups, if `root` should own one.
     fn account_to_own(&self, root: &Object, cache: &Cache) -> Option<String>;
 }
 
@@ -75,23 +79,46 @@ pub trait PlannedGroup {
     fn slots(&self, index: u32) -> u32;
 }
 
-/// A group in the cluster, as the cache shows it.
-pub struct LiveGroup<'a> {
-    pub leader: Member<'a>,
-    /// The ServiceAccount as which the leader runs.
-    pub account: &'a str,
-    /// Present if admission chose that account, and not the user.
-    pub shared_account: Option<SharedAccount<'a>>,
-    /// The slots of a worker whose pod does not exist yet.
-    pub worker_slots: u32,
-    pub workers_want_files: bool,
-    /// Finds the pod with an index. A name or a label proves nothing, since anyone can choose those: a pod must be
-    /// the root, or lead to it through its chain of controllers, each by UID.
-    pub pod: Box<dyn Fn(u32) -> Option<&'a Rc<Object>> + 'a>,
+/// A group in the cluster, as the cache shows it. It is found from its *root*, the object that owns what is made for it.
+pub trait LiveGroup {
+    /// The leader's place and options, whether or not its pod exists.
+    fn leader(&self) -> Option<Member<'_>>;
+
+    /// The pod with this index. A name or a label proves nothing, since anyone can choose those: a pod must be tied to
+    /// the root by its chain of controllers, each by UID.
+    fn pod(&self, index: u32) -> Option<&Rc<Object>>;
+
+    /// The slots of a member whose pod does not exist. `group` is the leader's.
+    fn slots(&self, group: &Group<'_>, index: u32) -> u32;
+
+    /// Whether any worker mounts the group's files.
+    fn workers_want_files(&self) -> bool;
+
+    /// The ServiceAccount as which the leader runs if it is a launcher.
+    fn account(&self) -> Account<'_>;
+
+    /// What the group's headless Service selects, if it is Rollcall's to make.
+    fn service_selector(&self) -> Option<StringMap> {
+        None
+    }
+
+    /// The owners of members that the root does not own itself, whether or not they exist.
+    fn siblings(&self) -> &[Key] {
+        &[]
+    }
+
+    /// Whether the group has no pod and is about to get none, so that it needs no objects.
+    fn is_idle(&self) -> bool {
+        false
+    }
 }
 
-/// A ServiceAccount that Rollcall makes for the launchers of all groups of one parent.
-pub struct SharedAccount<'a> {
-    /// The object that should own it, unless the cache does not show that yet.
-    pub owner: Option<&'a Object>,
+/// Whose a launcher's ServiceAccount is.
+pub enum Account<'a> {
+    /// The user has named it.
+    Users(&'a str),
+    /// Rollcall makes it for this group, and the root owns it.
+    Own,
+    /// Rollcall makes it for all groups of one parent. `owner` should own it, unless the cache does not show that yet.
+    Shared { name: &'a str, owner: Option<&'a Object> },
 }

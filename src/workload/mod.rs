@@ -1,25 +1,32 @@
 //! The kinds of object that make groups of pods. Each has a folder here, and a line in [`WORKLOADS`].
 
+mod batch;
 mod interface;
 mod lws;
+mod planned_pod;
 
-pub use interface::{LiveGroup, PlannedGroup, SharedAccount, Workload};
+pub use interface::{Account, LiveGroup, PlannedGroup, Workload};
+use planned_pod::PlannedPod;
 
 use crate::{findings::Findings, group::Member, pod::PodMeta, tags::Tags};
 
 /// Every kind of workload that Rollcall knows.
-pub static WORKLOADS: &[&dyn Workload] = &[&lws::Lws];
+pub static WORKLOADS: &[&dyn Workload] = &[&lws::Lws, &batch::Batch];
 
 /// The kind of workload to which a pod with these labels belongs.
 pub fn of_pod(labels: &Tags<'_>) -> Option<&'static dyn Workload> {
     WORKLOADS.iter().copied().find(|workload| labels.has(workload.pod_label()))
 }
 
-/// The kind of workload that gives this label its meaning: the one whose pod label is in the same domain.
-pub fn of_label(key: &str) -> Option<&'static dyn Workload> {
-    let (domain, _) = key.split_once('/')?;
-    let has_domain = |label: &str| label.split_once('/').is_some_and(|(own, _)| own == domain);
-    WORKLOADS.iter().copied().find(|workload| has_domain(workload.pod_label()))
+/// The kind of workload that has parents of this `kind`.
+pub fn of_parent(kind: &str) -> Option<&'static dyn Workload> {
+    let has_route = |workload: &&dyn Workload| workload.routes().iter().any(|route| route.resource.is(kind));
+    WORKLOADS.iter().copied().find(has_route)
+}
+
+/// The kind of parent for whose pods alone the label `key` is, as messages name it.
+pub fn claiming_label(key: &str) -> Option<&'static str> {
+    WORKLOADS.iter().find_map(|workload| workload.claims_label(key))
 }
 
 /// The place in its group of a pod that has been admitted, and whose faults are therefore of no interest.

@@ -103,6 +103,10 @@ fn with_every_replica_gone_other_pods_are_created_and_a_groups_can_be_deleted() 
     assert_has(&ns.try_create(&member(2)).unwrap_err(), &["failed calling webhook"]);
     ns.create(&merged(restricted.clone(), json!({"kind": "Pod", "metadata": {"name": "ordinary"}})));
     ns.running("ordinary");
+    let job = |annotations: Value| batch::job("job", 2, template(IMAGE, &["true"], annotations));
+    assert_has(&ns.try_create(&job(json!({"rollcall.dev/slots": "1"}))).unwrap_err(), &["failed calling webhook"]);
+    ns.create(&merged(job(json!({})), json!({"spec": {"template": {"metadata": null}}})));
+    assert!(ns.job_outcome("job"));
     ns.delete("Pod", "chat-0-1");
     ns.patch("Pod", "chat-0-1", json!({"metadata": {"finalizers": null}}));
     ns.wait_gone("Pod", "chat-0-1");

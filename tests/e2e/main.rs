@@ -8,6 +8,7 @@ mod files;
 mod mpi;
 mod sandbox;
 mod spark;
+mod torch;
 
 use sandbox::{SLEEP, Sandbox, template};
 use serde_json::{Value, json};

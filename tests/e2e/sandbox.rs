@@ -40,6 +40,18 @@ impl Sandbox {
         })
     }
 
+    /// Waits for the end of a Job, and returns whether it has succeeded.
+    #[track_caller]
+    pub fn job_outcome(&self, job: &str) -> bool {
+        let holds = |job: &Value, condition: &str| jobs::condition(job, condition)["status"] == "True";
+        holds(&self.wait_for("Job", job, |job| holds(job, "Complete") || holds(job, "Failed")), "Complete")
+    }
+
+    /// The logs of all pods of a Job.
+    pub fn job_logs(&self, job: &str) -> String {
+        self.names("Pod", &format!("job-name%3D{job}")).iter().map(|pod| self.logs(pod, "main")).collect()
+    }
+
     /// Runs a command in the pod's container `main`.
     pub fn exec(&self, pod: &str, command: &[&str], stdin: &str) -> Output {
         self.kubectl(&[&["exec", "--stdin", "--container=main", pod, "--"], command].concat(), stdin)

@@ -5,6 +5,9 @@ mod support;
 
 mod accounts;
 mod add_ons;
+mod batch_admission;
+mod batch_groups;
+mod batch_properties;
 mod cluster_admission;
 mod commands;
 mod conformance;

@@ -4,6 +4,8 @@ use crate::support::{objects::*, *};
 use serde_json::{Value, json};
 use std::fs;
 
+const TORCH_SET: &str = "tests/fixtures/sets/torch.yaml";
+
 /// Runs `rollcall preview` in the project's folder.
 fn preview(args: &[&str], stdin: impl AsRef<[u8]>) -> Output {
     Output::of(rollcall().current_dir(project("")).arg("preview").args(args), stdin)
@@ -27,14 +29,49 @@ fn every_example_is_admitted_without_a_warning() {
 #[test]
 fn the_readme_shows_what_preview_prints() {
     let shown = preview(&["examples/tpu-multislice.yaml"], "").success();
-    assert_has(&shown, &["train-0-64      64         1    64       0  train-0-[64-127]", "... 60 more"]);
+    assert_has(&shown, &["train-slice-1-0      64         1    64       0  train-slice-1-[0-63]"]);
     assert_has(&fs::read_to_string(project("README.md")).unwrap(), &[&shown]);
-    assert_eq!(preview(&["--all", "examples/tpu-multislice.yaml"], "").success().lines().count(), 4 + 256);
+}
+
+#[test]
+fn a_large_group_shows_its_edges_unless_all_are_asked_for() {
+    let shown = preview(&["tests/fixtures/sets/multislice.yaml"], "").success();
+    assert_has(&shown, &["train-0-64      64         1    64       0  train-0-[64-127]", "... 60 more"]);
+    for file in ["tests/fixtures/sets/multislice.yaml", "examples/tpu-multislice.yaml"] {
+        assert_eq!(preview(&["--all", file], "").success().lines().count(), 4 + 256);
+    }
+}
+
+#[test]
+fn a_jobs_pods_are_shown_with_their_host_names() {
+    let shown = preview(&["examples/torchrun.yaml", "examples/mpi-jobset.yaml"], "").success();
+    assert_has(&shown, &["Job default/tune: admitted", "tune-3      3         -     3       -  tune-[0-3]"]);
+    assert_has(&shown, &["1 group of 3 pods, in 3 Jobs", "2     1       -  allreduce-worker-[0-1]-0"]);
+
+    let pods = yaml(&preview(&["-o", "yaml", "examples/torchrun.yaml"], "").success()).remove(0);
+    let variables = ["PET_NODE_RANK", "PET_NPROC_PER_NODE", "MASTER_ADDR"]
+        .map(|key| env(&pods["items"][3]["spec"]["containers"][0], key).unwrap());
+    assert_eq!(variables, ["3", "8", "tune-0.tune.default"]);
+}
+
+#[test]
+fn annotations_that_nothing_reads_are_pointed_out_and_other_jobs_skipped() {
+    let torch = json!({"rollcall.dev/frameworks": "torch"});
+    let plain = merged(batch::job("plain", 2, template(json!({}))), json!({"spec": {"parallelism": "${SIZE}"}}));
+    assert_eq!(preview(&["-"], plain.to_string()).success(), "");
+
+    let on_the_job = merged(plain.clone(), json!({"metadata": {"annotations": torch}}));
+    assert_has(&preview(&["-"], on_the_job.to_string()).success(), &["plain: ignored", "move it to the pod template"]);
+    for kind in ["StatefulSet", "Deployment"] {
+        let other = json!({"apiVersion": "apps/v1", "kind": kind, "spec": {"template": template(torch.clone())}});
+        let shown = preview(&["-"], merged(plain.clone(), other).to_string()).success();
+        assert_has(&shown, &[&format!("{kind} default/plain: ignored"), "whose pods get nothing"]);
+    }
 }
 
 #[test]
 fn the_pods_are_printed_as_a_list() {
-    let printed = preview(&["-o", "json", "-n", "ml", "examples/torchrun.yaml"], "");
+    let printed = preview(&["-o", "json", "-n", "ml", TORCH_SET], "");
     assert_eq!(printed.stderr, "LeaderWorkerSet ml/tune: admitted\n");
     let pods: Value = serde_json::from_str(&printed.stdout).unwrap();
     assert_eq!(
@@ -45,7 +82,7 @@ fn the_pods_are_printed_as_a_list() {
         .map(|key| env(&pods["items"][3]["spec"]["containers"][0], key).unwrap());
     assert_eq!(variables, ["3", "8", "tune-0.tune.ml"]);
 
-    let as_yaml = preview(&["-o", "yaml", "-n", "ml", "examples/torchrun.yaml"], "").success();
+    let as_yaml = preview(&["-o", "yaml", "-n", "ml", TORCH_SET], "").success();
     assert_eq!(yaml(&as_yaml), [pods]);
     assert_eq!(preview(&["-o", "yaml", "-"], &as_yaml).success(), as_yaml);
 }
@@ -119,10 +156,11 @@ fn other_projects_kinds_of_the_same_name_are_skipped() {
 
 #[test]
 fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
-    let broken = example("torchrun.yaml")
+    let broken = fs::read_to_string(project(TORCH_SET))
+        .unwrap()
         .replace("frameworks: torch", "frameworks: pytorch")
         .replace("name: tune", "name: Tune");
-    let output = preview(&["-", "examples/torchrun.yaml"], broken);
+    let output = preview(&["-", TORCH_SET], broken);
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stdout,
@@ -136,7 +174,7 @@ fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
 
 #[test]
 fn unreadable_input_exits_with_two_and_gives_file_and_line() {
-    let torchrun = example("torchrun.yaml");
+    let torchrun = fs::read_to_string(project(TORCH_SET)).unwrap();
     let cases = [
         (torchrun.replace("size: 4", "size: four"), "standard input:8: spec.leaderWorkerTemplate.size: invalid type"),
         (

@@ -85,12 +85,12 @@ fn group() -> impl Strategy<Value = Vec<Value>> {
     })
 }
 
-/// Checks a property on 150 groups, and on failure shows the smallest group that breaks it.
+/// Checks a property on 150 cases, and on failure shows the smallest that breaks it.
 #[track_caller]
-fn for_any_group(property: impl Fn(Vec<Value>) -> TestCaseResult) {
+pub fn for_any<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResult) {
     let config =
         ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() };
-    if let Err(failure) = TestRunner::new(config).run(&group(), property) {
+    if let Err(failure) = TestRunner::new(config).run(&cases, property) {
         panic!("{failure}");
     }
 }
@@ -101,7 +101,7 @@ fn all_containers(pod: &Value) -> impl Iterator<Item = &Value> {
 
 #[test]
 fn a_patch_applies_keeps_the_users_variables_and_is_the_last() {
-    for_any_group(|pods| {
+    for_any(group(), |pods| {
         for pod in pods {
             let admitted = Rollcall::shared().mutate(&pod).accepts();
             for (before, after) in all_containers(&pod).zip(all_containers(&admitted)) {
@@ -176,7 +176,7 @@ fn check_numbering(slices: &[Vec<TpuProcess<'_>>]) -> TestCaseResult {
 
 #[test]
 fn a_slice_agrees_on_its_hosts_and_each_id_points_at_itself() {
-    for_any_group(|pods| {
+    for_any(group(), |pods| {
         let pods: Vec<_> = pods.iter().map(|pod| Rollcall::shared().mutate(pod).accepts()).collect();
         let slices = slices(&pods);
         for slice in &slices {

@@ -30,13 +30,18 @@ impl Namespace {
 
     /// Waits for an MPIJob's launcher, and reports that it has ended in `phase`: `Succeeded` or `Failed`.
     pub fn end_launcher(&self, job: &str, phase: &str) {
+        self.end_pod(name(&self.launcher_pod(job)), phase);
+    }
+
+    /// Reports that a pod has ended in `phase`: `Succeeded` or `Failed`.
+    pub fn end_pod(&self, pod: &str, phase: &str) {
         let exit_code = match phase {
             "Succeeded" => 0,
             "Failed" => 1,
             _ => panic!("a pod does not end in the phase {phase}"),
         };
         let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]});
-        self.report(&self.launcher_pod(job), status, |started_at| terminated(exit_code, started_at)).unwrap();
+        self.report(&self.get("Pod", pod), status, |started_at| terminated(exit_code, started_at)).unwrap();
     }
 
     /// Writes `status` with an entry for each container. `state` turns a container's start time into its state.

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+pub mod batch;
 mod control_plane;
 pub mod jobs;
 mod kubelet;

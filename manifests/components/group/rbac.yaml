@@ -4,7 +4,10 @@ metadata:
   name: rollcall-group-controller
 rules:
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+  - apiGroups: [""]
+    resources: [configmaps, serviceaccounts, services]
+    verbs: [get, list, watch, create, patch, delete]
   # `patch` sets the annotation that makes the kubelet refresh mounted files.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   # Rollcall never execs, but Kubernetes lets it grant only what it holds.

@@ -7,7 +7,7 @@ const OPTIONS_WITH_VALUE: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
 
 /// What is to run where.
 pub struct Arguments<'a> {
-    pub pod: &'a str,
+    pub host: &'a str,
     /// The command. As with ssh, these are pieces of one shell script, and may hold any bytes.
     pub words: Vec<&'a [u8]>,
 }
@@ -27,7 +27,7 @@ impl<'a> Arguments<'a> {
         if words.is_empty() {
             return None;
         }
-        Some(Self { pod: pod_name(str::from_utf8(host).ok()?), words })
+        Some(Self { host: host_name(str::from_utf8(host).ok()?), words })
     }
 }
 
@@ -38,10 +38,10 @@ fn value_follows(letters: &[u8]) -> bool {
     has_value(last) && !others.iter().any(has_value)
 }
 
-/// The `pod` of `user@pod.domain`.
-fn pod_name(host: &str) -> &str {
+/// The `host` of `user@host.domain`.
+fn host_name(host: &str) -> &str {
     let address = host.rsplit_once('@').map_or(host, |(_user, address)| address);
-    address.split_once('.').map_or(address, |(pod, _domain)| pod)
+    address.split_once('.').map_or(address, |(name, _domain)| name)
 }
 
 #[cfg(test)]
@@ -50,8 +50,8 @@ mod tests {
 
     fn parsed(line: &str) -> Option<String> {
         let args: Vec<_> = line.split(' ').map(OsString::from).collect();
-        let Arguments { pod, words } = Arguments::parse(&args)?;
-        Some(format!("{pod}: {}", words.join(&b' ').escape_ascii()))
+        let Arguments { host, words } = Arguments::parse(&args)?;
+        Some(format!("{host}: {}", words.join(&b' ').escape_ascii()))
     }
 
     #[test]

@@ -12,11 +12,14 @@ mod report;
 mod script;
 mod worker;
 
+use crate::launcher::{CONFIG_DIR, PODS_KEY};
 use arguments::Arguments;
 use implementation::Implementation;
 use std::{
     ffi::{OsStr, OsString},
+    fs,
     os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::Path,
     process::Command,
 };
 use worker::Worker;
@@ -28,6 +31,8 @@ pub enum Error {
     Usage,
     #[error("cannot run sh: {0}")]
     Local(std::io::Error),
+    #[error("host {0} has no pod")]
+    NoPod(String),
     #[error("cannot find the API server from this pod: {0}")]
     Config(#[from] kube::config::InClusterError),
     #[error("cannot exec in pod {pod}: {source}")]
@@ -36,17 +41,28 @@ pub enum Error {
     Lost { pod: String, reason: String },
 }
 
-/// Runs the command in `args`, which are as for ssh, and returns its exit status. `job` names the MPIJob or the leader.
-pub async fn run(job: &str, args: &[OsString]) -> Result<u8, Error> {
-    let Arguments { pod, words } = Arguments::parse(args).ok_or(Error::Usage)?;
+/// Runs the command in `args`, which are as for ssh, and returns its exit status. `local` is this pod's host name.
+pub async fn run(local: &str, args: &[OsString]) -> Result<u8, Error> {
+    let Arguments { host, words } = Arguments::parse(args).ok_or(Error::Usage)?;
     // A leader with a rank is among its own hosts, and needs no grant to reach itself.
-    if pod == job {
+    if host == local {
         let error = Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script::join(&words))).exec();
         return Err(Error::Local(error));
     }
-    let worker = Worker::find(pod).await?;
+    let worker = Worker::find(&pod_of(host)?).await?;
     match Implementation::of_daemon(&words) {
         Some(implementation) => daemon::run(&worker, &implementation.daemon_script(&words)).await,
         None => command::run(&worker, &script::join(&words)).await,
+    }
+}
+
+/// The name of the pod that is `host` now. A name that the host files do not translate is taken for a pod's.
+fn pod_of(host: &str) -> Result<String, Error> {
+    let listed = fs::read_to_string(Path::new(CONFIG_DIR).join(PODS_KEY)).unwrap_or_default();
+    let mut lines = listed.lines().map(|line| line.split_once(' ').unwrap_or((line, "")));
+    match lines.find(|(name, _)| *name == host) {
+        Some((_, "")) => Err(Error::NoPod(host.to_owned())),
+        Some((_, pod)) => Ok(pod.to_owned()),
+        None => Ok(host.to_owned()),
     }
 }

@@ -30,8 +30,8 @@ impl Checked for MPIJob {
         self.check_numbers(findings);
         if self.labels().contains_key(KUEUE_QUEUE) {
             findings.warn(format_args!(
-                "{}: Kueue does not know this kind, so the job will not be queued: remove the label, or run mpirun in \
-                 a JobSet, which would be",
+                "{}: Kueue does not know this kind, so the job will not be queued: remove the label, or use a JobSet \
+                 with mpi, which would be",
                 tags::label(KUEUE_QUEUE)
             ));
         }
@@ -178,8 +178,8 @@ fn check_restart_policy(role: Role, spec: &PodSpec, findings: &mut Findings) {
 /// With another kind's labels, the pods would be admitted as that kind's.
 fn check_labels(pod: &Pod<'_>, findings: &mut Findings) {
     for (key, value) in pod.labels().iter() {
-        if let Some(workload) = workload::of_label(key) {
-            let problem = format_args!("belongs to the pods of a {}: remove it", workload.name());
+        if let Some(kind) = workload::claiming_label(key) {
+            let problem = format_args!("belongs to the pods of a {kind}: remove it");
             findings.invalid(tags::label(key), value, problem);
         }
     }

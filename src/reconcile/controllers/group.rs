@@ -1,4 +1,4 @@
-//! `mpi` and `files` for the groups of every kind of workload.
+//! The objects for the groups of every kind of workload: those of `mpi` and `files`, and a Service where none is.
 
 use super::{
     account::{DEFAULT_ACCOUNTS, launcher_account},
@@ -7,11 +7,11 @@ use super::{
 use crate::{
     cache::Kind,
     files::{self, RosterEntry},
-    group::MOST_HOSTS,
+    group::{Group, MOST_HOSTS, Member},
     launcher, objects,
     reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Wanted, Watch},
     settings::ControllerName,
-    workload::{LiveGroup, WORKLOADS},
+    workload::{Account, LiveGroup, WORKLOADS},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 
@@ -20,7 +20,7 @@ pub static CONTROLLER: Controller = Controller {
     watches,
     singleton: None,
     writes_status: false,
-    root_of_grant: launcher::job_of,
+    job_of_grant: launcher::job_of,
     plan,
 };
 
@@ -29,7 +29,8 @@ fn watches() -> Vec<Watch> {
     for workload in WORKLOADS {
         watches.extend(workload.watched_kinds().iter().map(|kind| Watch::Roots(*kind, workload.pod_label())));
     }
-    watches.extend([Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING, Kind::CONFIG_MAP].map(Watch::Owned));
+    let owned = [Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING, Kind::CONFIG_MAP, Kind::SERVICE];
+    watches.extend(owned.map(Watch::Owned));
     watches.extend([TEMPLATES, DEFAULT_ACCOUNTS]);
     watches
 }
@@ -38,7 +39,7 @@ fn watches() -> Vec<Watch> {
 fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     for workload in WORKLOADS {
         if let Some(group) = workload.live_group(observed.root, observed.cache) {
-            return plan_group(observed, &group);
+            return plan_group(observed, group.as_ref());
         }
         if let Some(name) = workload.account_to_own(observed.root, observed.cache) {
             return Ok(Plan::of(Objects::Exactly(vec![launcher_account(observed, &name)])));
@@ -47,28 +48,36 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     Ok(Plan::default())
 }
 
-fn plan_group<'a>(observed: &'a Observed<'a>, group: &LiveGroup<'a>) -> Result<Plan, NoPlan> {
-    let leader = &group.leader;
-    let needs_objects = leader.options.needs_controller() || group.workers_want_files;
-    if !needs_objects || leader.group.layout.size.get() > MOST_HOSTS {
+fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, NoPlan> {
+    for sibling in group.siblings() {
+        observed.follow(sibling.clone());
+    }
+    let Some(leader) = group.leader() else { return Ok(Plan::default()) };
+    if group.is_idle() {
         return Ok(Plan::default());
     }
-    let members = members(observed, group);
+    let service = group.service_selector().map(|pods| Wanted::new(objects::headless_service(leader.group.name, pods)));
+    let needs_members = leader.options.needs_controller() || group.workers_want_files();
+    if !needs_members || leader.group.layout.size.get() > MOST_HOSTS {
+        return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service))));
+    }
+    let members = members(observed, group, &leader.group);
 
     let mut objects = Vec::new();
     if leader.is_launcher() {
-        if let Some(problem) = account_problem(observed, group)? {
+        let account = group.account();
+        if let Some(problem) = account_problem(observed, &account)? {
             return Ok(Plan::of(Objects::Halted(problem)));
         }
-        let first_rank = leader.ranks().start as usize;
-        objects.extend([members.role(), members.binding(group.account), members.host_files(first_rank)]);
+        objects.extend(launcher_objects(&members, &leader, &account));
     }
+    objects.extend(service);
 
     let files = leader.options.files.map(|source| members.files_request(source));
     let refresh = members.refresh(files.as_ref());
     if let Some(request) = files {
         objects.push(members.files(request));
-    } else if group.workers_want_files {
+    } else if group.workers_want_files() {
         // The leader names the templates. Without any the workers get no files, but they must be able to start.
         let metadata = objects::named(&files::config_name(members.job));
         objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
@@ -76,27 +85,43 @@ fn plan_group<'a>(observed: &'a Observed<'a>, group: &LiveGroup<'a>) -> Result<P
     Ok(Plan { refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) })
 }
 
-fn members<'a>(observed: &'a Observed<'a>, live: &LiveGroup<'a>) -> Members<'a> {
-    let group = &live.leader.group;
+fn members<'a>(observed: &'a Observed<'a>, live: &'a dyn LiveGroup, group: &Group<'a>) -> Members<'a> {
     let member = |index: u32| {
-        let found = (live.pod)(index);
-        let slots = found.and_then(|found| found.live_pod()).map_or(live.worker_slots, |pod| pod.slots);
+        let found = live.pod(index);
+        let slots = found.and_then(|found| found.live_pod()).map_or_else(|| live.slots(group, index), |pod| pod.slots);
         LiveMember::new(RosterEntry::in_group(group, index, slots), found)
     };
     Members { observed, job: group.name, all: (0..group.layout.size.get()).map(member).collect(), first_worker: 1 }
 }
 
+/// The account must exist before the launcher's pod can. The grant lasts only as long as that pod.
+fn launcher_objects(members: &Members<'_>, leader: &Member<'_>, account: &Account<'_>) -> Vec<Wanted> {
+    let pod = members.leader().and_then(LiveMember::object);
+    let own_name = launcher::name(members.job);
+    let mut objects = Vec::from_iter(pod.map(|_| members.role()));
+    let name = match account {
+        Account::Users(name) | Account::Shared { name, .. } => *name,
+        Account::Own => {
+            objects.push(launcher_account(members.observed, &own_name));
+            &own_name
+        }
+    };
+    objects.extend(pod.map(|_| members.binding(name)));
+    objects.push(members.host_files(leader.ranks().start as usize, pod.map(|pod| pod.uid.as_str())));
+    objects
+}
+
 /// Why the leader's account must not be granted anything.
-fn account_problem(observed: &Observed<'_>, group: &LiveGroup<'_>) -> Result<Option<Problem>, NoPlan> {
-    if group.account == "default" {
+fn account_problem(observed: &Observed<'_>, account: &Account<'_>) -> Result<Option<Problem>, NoPlan> {
+    if let Account::Users("default") = account {
         let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: \
             delete the pod";
         return Ok(Some(Problem::Invalid(reason.to_owned())));
     }
     // Admission chose a shared account's name without being able to look, so that account may be a stranger's.
-    let Some(shared) = &group.shared_account else { return Ok(None) };
-    let key = observed.root.key.neighbour(Kind::SERVICE_ACCOUNT, group.account);
-    if let (Some(account), Some(owner)) = (observed.follow(key.clone()), shared.owner)
+    let Account::Shared { name, owner } = *account else { return Ok(None) };
+    let key = observed.root.key.neighbour(Kind::SERVICE_ACCOUNT, name);
+    if let (Some(account), Some(owner)) = (observed.follow(key.clone()), owner)
         && account.is_owned_by(owner)
     {
         return Ok(None);

@@ -45,7 +45,8 @@ impl<'a> LiveMember<'a> {
     }
 
     fn host(&self) -> Host<'_> {
-        Host { name: &self.entry.name, slots: self.entry.slots, is_running: self.is_running() }
+        let pod = self.object.map(|object| object.key.name.as_str());
+        Host { name: &self.entry.name, pod, slots: self.entry.slots, is_running: self.is_running() }
     }
 
     fn is_running(&self) -> bool {
@@ -95,16 +96,19 @@ impl<'a> Members<'a> {
     }
 
     /// The host files, for the members from the index `first_rank` on. They list those that have no pod too: with a
-    /// host left out, `mpirun` would run on the rest and report success.
-    pub fn host_files(&self, first_rank: usize) -> Wanted {
+    /// host left out, `mpirun` would run on the rest and report success. `launcher` is the UID that the launcher waits
+    /// to read there, unless it has no pod.
+    pub fn host_files(&self, first_rank: usize, launcher: Option<&str>) -> Wanted {
         let hosts: Vec<Host<'_>> = self.all.iter().skip(first_rank).map(LiveMember::host).collect();
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
         let waiting = self.waiting_for(Goal::Running);
-        let gate = match &waiting {
-            Some(reason) => Gate::Closed { reason },
-            None => Gate::Open { uid: &self.observed.root.uid },
+        let gate = match (&waiting, launcher) {
+            (Some(reason), _) => Gate::Closed { reason },
+            (None, Some(uid)) => Gate::Open { uid },
+            (None, None) => Gate::Closed { reason: "waiting for Rollcall's controller to see this pod" },
         };
-        Wanted::new(launcher::objects::host_files(self.job, &hosts, gate))
+        let local = self.leader().map_or(self.job, |leader| &leader.entry.name);
+        Wanted::new(launcher::objects::host_files(self.job, local, &hosts, gate))
     }
 
     /// The templates in the ConfigMap `source`, and the roster to render them with.
@@ -124,18 +128,24 @@ impl<'a> Members<'a> {
         Wanted::named(Kind::CONFIG_MAP, &files::config_name(self.job), Action::Render(request))
     }
 
-    /// The members' pods, and what they should hear of at once: new templates, a new size, a new IP in a complete
-    /// job, and the job's becoming or ceasing to be complete, all running or all ready.
+    /// The members' pods, and what they should hear of at once: new templates, a new size, a new pod or IP in a
+    /// complete job, and the job's becoming or ceasing to be complete, all running or all ready.
     pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
         let templates = files.map(|files| (&files.source, &files.templates));
-        let ips_if_complete: Option<Vec<&String>> = self.all.iter().map(|member| member.entry.ip.as_ref()).collect();
+        let pod_and_ip = |member: &LiveMember<'a>| Some((&member.object?.uid, member.pod()?.ip.as_ref()?));
+        let pods_if_complete: Option<Vec<(&String, &String)>> = self.all.iter().map(pod_and_ip).collect();
         let all_running = self.workers().iter().all(LiveMember::is_running);
         let all_ready = self.all.iter().all(|member| member.entry.ready);
-        let milestone = json!([templates, self.all.len(), ips_if_complete, all_running, all_ready]);
+        let milestone = json!([templates, self.all.len(), pods_if_complete, all_running, all_ready]);
         Refresh {
             pods: self.all.iter().filter_map(|member| member.object.cloned()).collect(),
             milestone: digest(&[&milestone.to_string()]),
         }
+    }
+
+    /// The leader of a group. An MPIJob has none.
+    pub fn leader(&self) -> Option<&LiveMember<'a>> {
+        self.all.get(..self.first_worker)?.first()
     }
 
     fn workers(&self) -> &[LiveMember<'a>] {

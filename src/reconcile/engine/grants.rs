@@ -52,14 +52,13 @@ pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<
 /// help when the root was deleted with `--cascade=orphan`, or lives on without the label by which it was watched.
 pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> bool {
     // The labels alone do not make a grant ours: an administrator may have copied one under another name.
-    let Some(root) = (controller.root_of_grant)(&object.key.name) else { return false };
+    let Some(job) = (controller.job_of_grant)(&object.key.name) else { return false };
     if !is_in_force(object) || cache.owner(object).is_some() {
         return false;
     }
-    object
-        .owner
-        .as_ref()
-        .is_none_or(|owner| owner.name == root && controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind)))
+    let Some(owner) = &object.owner else { return true };
+    let has_roots_name = owner.name.strip_prefix(job).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'));
+    has_roots_name && controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind))
 }
 
 fn is_in_force(object: &Object) -> bool {
@@ -110,7 +109,7 @@ mod tests {
             watches: || vec![Watch::Roots(Kind::POD, "")],
             singleton: None,
             writes_status: false,
-            root_of_grant: |name| name.strip_suffix("-grant"),
+            job_of_grant: |name| name.strip_suffix("-grant"),
             plan: |_| Ok(Plan::default()),
         };
         is_abandoned(&cache(others), &grant.cached(), &controller)
@@ -154,6 +153,7 @@ mod tests {
         assert!(!abandoned(&grant, &[pod("root")]));
         assert!(abandoned(&grant, &[successor]));
         assert!(abandoned(&grant, &[]));
+        assert!(abandoned(&grant.owned_by(&pod("root-first-0")), &[]));
     }
 
     #[test]
@@ -168,6 +168,7 @@ mod tests {
         let lookalike = pod("root").with(json!({"apiVersion": "example.com/v1"}));
         assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&lookalike), &[]));
         assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("other")), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("roots")), &[]));
         assert!(!abandoned(&object(Kind::ROLE, "a-copy"), &[]));
         assert!(!abandoned(&object(Kind::CONFIG_MAP, "root-grant"), &[]));
     }

@@ -20,8 +20,13 @@ pub fn everything(context: &Context<'_>) -> Vec<Key> {
 pub fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
     let cache = context.cache.borrow();
     let chain = std::iter::successors(Some(object), |object| cache.owner(object)).take(LONGEST_CHAIN);
-    let mut keys: Vec<Key> = chain.map(|object| &object.key).filter(|key| context.is_root(key)).cloned().collect();
-    keys.extend(context.followers.borrow().of(&object.key).cloned());
+    let mut keys = Vec::new();
+    for key in chain.map(|object| &object.key) {
+        if context.is_root(key) {
+            keys.push(key.clone());
+        }
+        keys.extend(context.followers.borrow().of(key).cloned());
+    }
     keys.extend(waiting_successor(context, &cache, object));
 
     let has_gone = cache.get(&object.key).is_none_or(|current| current.uid != object.uid);

@@ -62,7 +62,8 @@ impl<'a> Observed<'a> {
         if faults.is_empty() { Ok(()) } else { Err(NoPlan::Invalid(faults.join("; "))) }
     }
 
-    /// A cached object that the root does not own. The root is reconciled again when it comes, changes or goes.
+    /// A cached object that the root does not own. The root is reconciled again when that comes, changes or goes,
+    /// or anything below it in a chain of owners does.
     pub fn follow(&self, key: Key) -> Option<&'a Rc<Object>> {
         let found = self.cache.get(&key);
         self.followed.borrow_mut().push(key);

@@ -3,7 +3,7 @@
 use super::keys;
 use crate::{
     findings::Findings,
-    group::{self, Group, Hosts, Layout, Member, Numbering, Options, Subgroups, parse_count},
+    group::{Group, Hosts, Layout, Member, Numbering, Options, Subgroups, parse_count},
     names::{self, digest},
     pod::PodMeta,
     tags::{self, Tags},
@@ -54,7 +54,9 @@ impl<'a> SetMember<'a> {
             leader_has_tpus: is_leader || annotations.get(keys::LEADER_REQUESTS_TPUS) == Some("true"),
         };
         member.check(findings);
-        check_one_kind_of_placement(&member.options, annotations, findings);
+        for exclusive in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
+            member.options.check_not_placed_by(exclusive, findings);
+        }
         Some(Self { member, set, group_index })
     }
 }
@@ -94,7 +96,7 @@ fn parse_layout(annotations: &Tags<'_>, findings: &mut Findings) -> Option<Layou
         }),
         None => None,
     };
-    Some(Layout { size: size?, subgroups })
+    Some(Layout::new(size?, subgroups))
 }
 
 /// The name of the pod's StatefulSet, and the pod's ordinal in it.
@@ -120,13 +122,5 @@ fn parse_group_index<'a>(labels: &'a Tags<'_>, ordinal: Option<u32>, findings: &
             None
         }
         Some(index) => Some(index.into()),
-    }
-}
-
-fn check_one_kind_of_placement(options: &Options<'_>, annotations: &Tags<'_>, findings: &mut Findings) {
-    let Some(topology) = options.colocate_topology else { return };
-    for exclusive in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
-        let problem = format_args!("cannot be combined with {exclusive}: remove one of them");
-        findings.invalid(tags::annotation(group::keys::COLOCATE_TOPOLOGY), topology, problem);
     }
 }

@@ -28,8 +28,8 @@ use std::rc::Rc;
 pub struct Lws;
 
 impl Workload for Lws {
-    fn name(&self) -> &'static str {
-        set::SET_KIND
+    fn claims_label(&self, key: &str) -> Option<&'static str> {
+        key.starts_with(keys::PREFIX).then_some(set::SET_KIND)
     }
 
     fn pod_label(&self) -> &'static str {
@@ -58,6 +58,10 @@ impl Workload for Lws {
         set::ROUTES
     }
 
+    fn is_skipped(&self, _parent: &Value) -> bool {
+        false
+    }
+
     fn planned_groups<'a>(
         &self,
         kind: &str,
@@ -71,8 +75,8 @@ impl Workload for Lws {
         &[Kind::POD, Kind::STATEFUL_SET]
     }
 
-    fn live_group<'a>(&self, root: &'a Rc<Object>, cache: &'a Cache) -> Option<LiveGroup<'a>> {
-        owners::live_group(root, cache)
+    fn live_group<'a>(&self, root: &'a Rc<Object>, cache: &'a Cache) -> Option<Box<dyn LiveGroup + 'a>> {
+        Some(Box::new(owners::SetGroup::led_by(root, cache)?))
     }
 
     fn account_to_own(&self, root: &Object, cache: &Cache) -> Option<String> {

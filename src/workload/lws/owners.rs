@@ -11,46 +11,78 @@ use super::{
 use crate::{
     cache::{Cache, Kind, Object, StatefulSetView},
     findings::Findings,
-    group::{self, Framework, Options},
+    group::{self, Framework, Group, Member, Options},
     launcher,
     pod::Spec,
-    workload::{LiveGroup, SharedAccount},
+    workload::{Account, LiveGroup},
 };
 use std::rc::Rc;
 
-/// The group that `root` leads, if it is a live leader.
-pub fn live_group<'a>(root: &'a Rc<Object>, cache: &'a Cache) -> Option<LiveGroup<'a>> {
-    let pod = root.live_pod()?;
-    let meta = root.pod_meta().filter(|meta| is_leader(meta.labels))?;
-    let SetMember { member: leader, set, .. } = SetMember::parse(meta, &mut Findings::default())?;
-
-    let workers = cache.child(root, Kind::STATEFUL_SET, leader.group.name);
-    let workers_view: StatefulSetView<'_> = workers.and_then(|workers| workers.view()).unwrap_or_default();
-    let worker_template = &workers_view.spec.template;
-
-    let hosts = leader.group.hosts.clone();
-    Some(LiveGroup {
-        leader,
-        account: &pod.account,
-        shared_account: shared_account(root, set, &pod.account, cache),
-        worker_slots: worker_template.slots(),
-        workers_want_files: worker_template.annotations().has(group::keys::FILES),
-        pod: Box::new(move |index| match index {
-            0 => Some(root),
-            _ => cache.stateful_pod(workers?, &hosts.name(index)),
-        }),
-    })
+/// One group of a set.
+pub struct SetGroup<'a> {
+    cache: &'a Cache,
+    root: &'a Rc<Object>,
+    leader: SetMember<'a>,
+    /// The ServiceAccount as which the leader runs.
+    account: &'a str,
+    workers: Option<&'a Rc<Object>>,
+    worker_slots: u32,
+    workers_want_files: bool,
 }
 
-/// Admission chose the leader's `account` if it has the set's name, unless the leaders' template asks for that name.
-fn shared_account<'a>(leader: &Object, set: &str, account: &str, cache: &'a Cache) -> Option<SharedAccount<'a>> {
-    if account != launcher::name(set) {
-        return None;
+impl<'a> SetGroup<'a> {
+    /// The group that `root` leads, if it is a live leader.
+    pub fn led_by(root: &'a Rc<Object>, cache: &'a Cache) -> Option<Self> {
+        let pod = root.live_pod()?;
+        let meta = root.pod_meta().filter(|meta| is_leader(meta.labels))?;
+        let leader = SetMember::parse(meta, &mut Findings::default())?;
+
+        let workers = cache.child(root, Kind::STATEFUL_SET, leader.member.group.name);
+        let workers_view: StatefulSetView<'_> = workers.and_then(|workers| workers.view()).unwrap_or_default();
+        let worker_template = &workers_view.spec.template;
+        Some(Self {
+            cache,
+            root,
+            leader,
+            account: &pod.account,
+            workers,
+            worker_slots: worker_template.slots(),
+            workers_want_files: worker_template.annotations().has(group::keys::FILES),
+        })
     }
-    let leaders = cache.owner(leader).map(Rc::as_ref);
-    let leaders_view: StatefulSetView<'_> = leaders.and_then(Object::view).unwrap_or_default();
-    let is_users_choice = leaders_view.spec.template.spec.as_ref().and_then(Spec::own_account) == Some(account);
-    if is_users_choice { None } else { Some(SharedAccount { owner: leaders }) }
+}
+
+impl LiveGroup for SetGroup<'_> {
+    fn leader(&self) -> Option<Member<'_>> {
+        Some(self.leader.member.clone())
+    }
+
+    fn pod(&self, index: u32) -> Option<&Rc<Object>> {
+        match index {
+            0 => Some(self.root),
+            _ => self.cache.stateful_pod(self.workers?, &self.leader.member.group.hosts.name(index)),
+        }
+    }
+
+    fn slots(&self, _group: &Group<'_>, _index: u32) -> u32 {
+        self.worker_slots
+    }
+
+    fn workers_want_files(&self) -> bool {
+        self.workers_want_files
+    }
+
+    /// Admission chose the leader's account if it has the set's name, unless the leaders' template asks for that name.
+    fn account(&self) -> Account<'_> {
+        let name = self.account;
+        if name != launcher::name(self.leader.set) {
+            return Account::Users(name);
+        }
+        let leaders = self.cache.owner(self.root).map(Rc::as_ref);
+        let leaders_view: StatefulSetView<'_> = leaders.and_then(Object::view).unwrap_or_default();
+        let is_users_choice = leaders_view.spec.template.spec.as_ref().and_then(Spec::own_account) == Some(name);
+        if is_users_choice { Account::Users(name) } else { Account::Shared { name, owner: leaders } }
+    }
 }
 
 /// The launchers' account, if `root` is the leaders' StatefulSet and a leader needs it.

@@ -1,9 +1,9 @@
 //! For preview: the first group of a set, or of each role of a DisaggregatedSet.
 
 use super::set::{self, Blueprint, LeaderWorkerSet, SET_KIND};
-use crate::{group::Layout, tags::Tags, text::count, workload::PlannedGroup};
+use crate::{group::Layout, text::count, workload::PlannedGroup};
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 pub fn groups<'a>(
     kind: &str,
@@ -64,7 +64,7 @@ impl PlannedGroup for FirstGroup<'_> {
         if let Some(role) = &self.role {
             title = format!("role {}: {title}", role.name);
         }
-        if let Some(subgroups) = set.layout().and_then(|layout| layout.subgroups) {
+        if let Some(subgroups) = set.layout().and_then(|layout| layout.subgroups()) {
             title = format!("{title}, in subgroups of {}", subgroups.width);
         }
         title
@@ -79,33 +79,12 @@ impl PlannedGroup for FirstGroup<'_> {
     }
 
     fn pod(&self, index: u32) -> Option<Value> {
-        let pod = self.blueprint().pod(0, index)?;
-        let meta = pod.meta();
-        // The view holds only the fields that Rollcall reads, so the rest comes from the template's JSON.
-        let template = &self.json["spec"]["leaderWorkerTemplate"][pod.template_field];
-        let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
-        spec.insert("hostname".to_owned(), meta.name.into());
-        spec.insert("subdomain".to_owned(), meta.subdomain.into());
-        Some(json!({
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {
-                "name": meta.name,
-                "namespace": meta.namespace,
-                "labels": with_tags(&template["metadata"]["labels"], meta.labels),
-                "annotations": with_tags(&template["metadata"]["annotations"], meta.annotations),
-            },
-            "spec": spec,
-        }))
+        let set = self.blueprint();
+        let template = &self.json["spec"]["leaderWorkerTemplate"][set.template(index)?.field];
+        Some(set.pod(0, index)?.to_json(template))
     }
 
     fn slots(&self, index: u32) -> u32 {
         self.blueprint().template(index).map_or(1, |template| template.pod.slots())
     }
-}
-
-fn with_tags(map: &Value, tags: &Tags<'_>) -> Map<String, Value> {
-    let mut all = map.as_object().cloned().unwrap_or_default();
-    all.extend(tags.iter().map(|(key, value)| (key.to_owned(), value.into())));
-    all
 }

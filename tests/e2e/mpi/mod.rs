@@ -2,6 +2,7 @@
 
 mod basics;
 mod examples;
+mod job_sets;
 mod losses;
 mod streams;
 mod variables;

@@ -50,7 +50,7 @@ pub fn plan(state: &JobState<'_>, launcher: Option<&Launcher<'_>>) -> Result<Pla
         let annotations = roll(state, &launcher.roll).annotations();
         objects.push(Wanted::named(Kind::JOB, &launcher.object.key.name, Action::Annotate(annotations)));
     }
-    objects.extend([workers.host_files(0), objects::service(job)]);
+    objects.extend([workers.host_files(0, Some(&observed.root.uid)), objects::service(job)]);
     objects.extend(files.map(|request| workers.files(request)));
     objects.push(objects::workers(job)?);
 

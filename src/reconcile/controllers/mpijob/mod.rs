@@ -26,7 +26,7 @@ pub static CONTROLLER: Controller = Controller {
     watches,
     singleton: None,
     writes_status: true,
-    root_of_grant: crate::launcher::job_of,
+    job_of_grant: crate::launcher::job_of,
     plan: life::plan,
 };
 

@@ -13,7 +13,6 @@ use crate::{
 use k8s_openapi::api::{
     apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy},
     batch::v1::{Job, JobSpec},
-    core::v1::{Service, ServiceSpec},
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -35,13 +34,7 @@ pub fn pod_selector(job: &MPIJob) -> String {
 
 /// The headless Service that gives the workers their addresses.
 pub fn service(job: &MPIJob) -> Wanted {
-    let spec = ServiceSpec {
-        cluster_ip: Some("None".to_owned()),
-        publish_not_ready_addresses: Some(true),
-        selector: Some(labels(job, Role::Worker)),
-        ..ServiceSpec::default()
-    };
-    Wanted::new(Service { metadata: objects::named(&job.name_any()), spec: Some(spec), status: None })
+    Wanted::new(objects::headless_service(&job.name_any(), labels(job, Role::Worker)))
 }
 
 /// The workers' StatefulSet.

@@ -34,7 +34,7 @@ pub static CONTROLLER: Controller = Controller {
     watches,
     singleton: Some(NAME),
     writes_status: true,
-    root_of_grant: |_| None,
+    job_of_grant: |_| None,
     plan,
 };
 

@@ -3,10 +3,13 @@
 use super::view::{GroupTemplate, LeaderWorkerSet, Network, RollingUpdate, Rollout, SetSpec, SubgroupPolicy};
 use crate::{
     group::{Layout, Subgroups},
-    pod::{Metadata, Pod, PodMeta, Spec},
+    pod::{Metadata, Pod, Spec},
     tags::Tags,
     text::Text,
-    workload::lws::{keys, member},
+    workload::{
+        PlannedPod,
+        lws::{keys, member},
+    },
 };
 use std::{fmt::Display, num::NonZeroU32};
 
@@ -36,25 +39,6 @@ pub struct Template<'a> {
     /// `leaderTemplate` or `workerTemplate`.
     pub field: &'static str,
     pub pod: &'a Pod<'a>,
-}
-
-/// A pod on its way to admission: a template, and what upstream's and Kubernetes' controllers add to it.
-pub struct PlannedPod<'a> {
-    name: String,
-    namespace: &'a str,
-    subdomain: String,
-    labels: Tags<'a>,
-    annotations: Tags<'a>,
-    pub spec: Option<&'a Spec<'a>>,
-    /// `leaderTemplate` or `workerTemplate`.
-    pub template_field: &'static str,
-}
-
-impl PlannedPod<'_> {
-    pub fn meta(&self) -> PodMeta<'_> {
-        let Self { name, namespace, subdomain, labels, annotations, .. } = self;
-        PodMeta { name, namespace, subdomain, labels, annotations }
-    }
 }
 
 impl<'a> Blueprint<'a> {
@@ -134,7 +118,7 @@ impl<'a> Blueprint<'a> {
             }
             None => None,
         };
-        Some(Layout { size: positive(self.size())?, subgroups })
+        Some(Layout::new(positive(self.size())?, subgroups))
     }
 
     /// The template of the pod `index`. The workers' serves a leader that has none.
@@ -155,16 +139,10 @@ impl<'a> Blueprint<'a> {
         let layout = self.layout()?;
         let template = self.template(index)?;
         let leader = member::leader_name(&self.name, &group.to_string());
-        let mut pod = PlannedPod {
-            name: member::hosts(leader.as_str().into(), &self.name, self.namespace).name(index),
-            namespace: self.namespace,
-            subdomain: self.name.clone(),
-            labels: template.pod.labels().clone(),
-            annotations: template.pod.annotations().clone(),
-            spec: template.pod.spec.as_ref(),
-            template_field: template.field,
-        };
-        self.tag_any_pod(&mut pod, layout);
+        let name = member::hosts(leader.as_str().into(), &self.name, self.namespace).name(index);
+        let mut pod = PlannedPod::of(template.pod, self.namespace, name.clone(), name);
+        pod.subdomain.clone_from(&self.name);
+        self.tag_any_pod(&mut pod, &layout);
         if index == 0 {
             self.tag_leader(&mut pod);
         } else {
@@ -173,12 +151,12 @@ impl<'a> Blueprint<'a> {
         Some(pod)
     }
 
-    fn tag_any_pod(&self, pod: &mut PlannedPod<'a>, layout: Layout) {
+    fn tag_any_pod(&self, pod: &mut PlannedPod<'a>, layout: &Layout) {
         pod.labels.set(keys::SET_NAME, self.name.clone());
         pod.labels.set(keys::REVISION, "0000000000");
         pod.annotations.set(keys::SIZE, layout.size.to_string());
         self.pass_on(keys::EXCLUSIVE_TOPOLOGY, pod);
-        if let Some(subgroups) = layout.subgroups {
+        if let Some(subgroups) = layout.subgroups() {
             let policy = if subgroups.leader_excluded { keys::LEADER_EXCLUDED } else { "LeaderWorker" };
             pod.annotations.set(keys::SUBGROUP_SIZE, subgroups.width.to_string());
             pod.annotations.set(keys::SUBGROUP_POLICY, policy);

@@ -1,12 +1,12 @@
 //! The rules that upstream lacks: for a set that it would store, and that would then hang.
 
 use super::{
-    blueprint::{Blueprint, PlannedPod, SIZE, SUBGROUP_SIZE},
+    blueprint::{Blueprint, SIZE, SUBGROUP_SIZE, Template},
     rollout::highest_group_index,
 };
 use crate::{
-    findings::{Fault, Findings},
-    group::{self, Framework, Layout, Options, Ranks},
+    findings::Findings,
+    group::{self, Framework, Layout, Options, agreement},
     names::{self, STATEFUL_SET_LENGTH},
     settings::Settings,
     tags,
@@ -22,13 +22,11 @@ pub fn check(set: &Blueprint<'_>, settings: &Settings, findings: &mut Findings) 
     let Some(layout) = set.layout() else { return };
     // The first and the last subgroup have the longest host lists, and the last group the longest names.
     for index in [0, layout.last_index().min(1), layout.last_index()] {
-        if let Some(pod) = set.pod(highest_group_index(set), index) {
-            check_pod(set, &pod, settings, findings);
-        }
+        check_pod(set, index, settings, findings);
     }
     if layout.last_index() > 0 {
         check_templates_together(set, findings);
-        check_slices(set, layout, findings);
+        check_slices(set, &layout, findings);
     }
 }
 
@@ -72,30 +70,23 @@ fn check_required_fields(set: &Blueprint<'_>, findings: &mut Findings) {
     }
 }
 
-/// Admits the pod as the webhook would, and blames the fields of the set from which its own come.
-fn check_pod(set: &Blueprint<'_>, pod: &PlannedPod<'_>, settings: &Settings, findings: &mut Findings) {
+/// Admits the pod `index` as the webhook would, and blames the fields of the set from which its own come.
+fn check_pod(set: &Blueprint<'_>, index: u32, settings: &Settings, findings: &mut Findings) {
+    let (Some(pod), Some(template)) = (set.pod(highest_group_index(set), index), set.template(index)) else { return };
     let mut of_pod = Findings::default();
-    stamp::admit(pod.meta(), pod.spec, settings, &mut of_pod);
-    for fault in of_pod.faults {
-        let fault = Fault { field: source_of(&fault.field, set, pod), ..fault };
-        if !findings.faults.iter().any(|known| known.same_cause(&fault)) {
-            findings.add(fault);
-        }
-    }
-    for warning in of_pod.warnings {
-        findings.warn(format_args!("{}: {warning}", set.field(pod.template_field)));
-    }
+    stamp::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut of_pod);
+    findings.add_of_pod(of_pod, set.field(template.field), |field| source_of(field, set, template));
 }
 
 /// The field of the set from which a pod's `field` comes.
-fn source_of(field: &str, set: &Blueprint<'_>, pod: &PlannedPod<'_>) -> String {
+fn source_of(field: &str, set: &Blueprint<'_>, template: Template<'_>) -> String {
     let is_annotation = |key: &str| field == tags::annotation(key).to_string();
     if is_annotation(keys::SIZE) {
         set.field(SIZE)
     } else if keys::EXCLUSIVE_TOPOLOGIES.iter().any(|key| is_annotation(key) && set.annotations.has(key)) {
         set.field(field)
     } else {
-        set.field(format_args!("spec.leaderWorkerTemplate.{}.{field}", pod.template_field))
+        set.field(format_args!("spec.leaderWorkerTemplate.{}.{field}", template.field))
     }
 }
 
@@ -112,43 +103,14 @@ fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
     }
 
     let share_a_slice = set.wants_tpus(0) && set.wants_tpus(1) && !set.leader_excluded();
-    for key in disagreements(&leader, &worker, share_a_slice) {
+    for key in agreement::of_leader_and_worker(&leader, &worker, share_a_slice) {
         let templates = set.field("leaderTemplate and workerTemplate");
         findings.warn(format_args!("{templates} disagree on {key}: give both the same value"));
     }
 }
 
-/// The annotations in which the two templates differ, where that would break the group.
-fn disagreements(leader: &Options<'_>, worker: &Options<'_>, share_a_slice: bool) -> Vec<&'static str> {
-    let differ_on = |framework: Framework| leader.uses(framework) != worker.uses(framework);
-    let leader_reads_ranks = leader.uses(Framework::Torch) || leader.uses(Framework::Jax);
-    let leader_has_rank = worker.ranks == Ranks::All || (leader_reads_ranks && leader.ranks == Ranks::All);
-    let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
-
-    let mut annotations = Vec::new();
-    if (leader_has_rank && (differ_on(Framework::Torch) || differ_on(Framework::Jax)))
-        || (share_a_slice && differ_on(Framework::Multislice))
-        || (worker.uses(Framework::Mpi) && !leader.uses(Framework::Mpi))
-    {
-        annotations.push(group::keys::FRAMEWORKS);
-    }
-    if leader.ranks != worker.ranks && (leader_reads_ranks || hostfile_has_wrong_ranks) {
-        annotations.push(group::keys::RANKS);
-    }
-    if leader.slots != worker.slots && leader.uses(Framework::Torch) && leader_has_rank {
-        annotations.push(group::keys::SLOTS);
-    }
-    if leader.colocate_topology != worker.colocate_topology {
-        annotations.push(group::keys::COLOCATE_TOPOLOGY);
-    }
-    if leader.files != worker.files && worker.files.is_some() {
-        annotations.push(group::keys::FILES);
-    }
-    annotations
-}
-
 /// Warns of a TPU slice that lists hosts with no TPUs, or that is not as large as the others.
-fn check_slices(set: &Blueprint<'_>, layout: Layout, findings: &mut Findings) {
+fn check_slices(set: &Blueprint<'_>, layout: &Layout, findings: &mut Findings) {
     let leader_has_tpus = set.wants_tpus(0);
     if !set.wants_tpus(1) {
         if leader_has_tpus && layout.slice(0, true).len() > 1 {
@@ -160,7 +122,7 @@ fn check_slices(set: &Blueprint<'_>, layout: Layout, findings: &mut Findings) {
         }
         return;
     }
-    let Some(subgroups) = layout.subgroups else { return };
+    let Some(subgroups) = layout.subgroups() else { return };
     let hosts = layout.slice(layout.first_tpu_host(leader_has_tpus), leader_has_tpus).len();
     if hosts != subgroups.width.get() as usize {
         findings.warn(format_args!(

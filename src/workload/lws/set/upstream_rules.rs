@@ -28,7 +28,7 @@ pub fn check_spec(set: &Blueprint<'_>, findings: &mut Findings) {
         findings.invalid(field, topology, "needs subgroups: set subGroupPolicy.subGroupSize, or remove the annotation");
     }
     if let Some(layout) = set.layout() {
-        check_subgroup_size(set, layout, findings);
+        check_subgroup_size(set, &layout, findings);
     }
 }
 
@@ -46,8 +46,8 @@ fn check_counts(set: &Blueprint<'_>, findings: &mut Findings) {
     }
 }
 
-fn check_subgroup_size(set: &Blueprint<'_>, layout: Layout, findings: &mut Findings) {
-    let Some(subgroups) = layout.subgroups else { return };
+fn check_subgroup_size(set: &Blueprint<'_>, layout: &Layout, findings: &mut Findings) {
+    let Some(subgroups) = layout.subgroups() else { return };
     let size = layout.size.get();
     let workers = layout.last_index();
     let divides = |count: u32| count % subgroups.width == 0;

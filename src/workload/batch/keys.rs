@@ -1,0 +1,20 @@
+//! The labels and annotations on the pods of Jobs and JobSets.
+
+/// On the templates that have a layout, and on their Jobs: `Job` or `JobSet`. Webhooks and watches select by it.
+pub const KIND: &str = "rollcall.dev/kind";
+/// On a pod: the name of its Job or JobSet. A template cannot have it, since that name may be generated later.
+pub const GROUP: &str = "rollcall.dev/group";
+
+// JobSet's controller puts these labels on its Jobs' templates.
+pub const SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
+pub const REPLICATED_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
+pub const JOB_INDEX: &str = "jobset.sigs.k8s.io/job-index";
+pub const RESTART_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
+
+/// JobSet's annotation that gives each Job a domain to itself.
+pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+/// With this annotation, JobSet does so by node selectors and not by pod affinity.
+pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";
+
+/// With this annotation, Kueue may lower a Job's `parallelism`.
+pub const KUEUE_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";

@@ -1,0 +1,161 @@
+//! A group in the cluster, found through its Jobs and pods alone. So no JobSet is watched, and none need be installed.
+//!
+//! The root is the leader's Job. In a JobSet the other Jobs are its *siblings*: they have the same controller, by UID,
+//! and were made for the same restart of it. A restart replaces the root, and so all that was made for the group.
+
+use super::{
+    job, keys, member,
+    parent::{ParentKind, pod_of_job},
+    view::Job,
+};
+use crate::{
+    cache::{Cache, Key, Kind, Object},
+    findings::Findings,
+    group::{self, Division, Group, MOST_HOSTS, Member},
+    names,
+    objects::StringMap,
+    pod::{Pod, Spec},
+    workload::{Account, LiveGroup, PlannedPod},
+};
+use std::{cmp::Reverse, collections::HashMap, rc::Rc};
+
+/// The group of one Job, or of one restart of a JobSet.
+pub struct JobGroup<'a> {
+    root: Job<'a>,
+    leader: PlannedPod<'a>,
+    siblings: Vec<Key>,
+    members: Members<'a>,
+}
+
+/// What the group's Jobs show.
+#[derive(Default)]
+struct Members<'a> {
+    /// By their index.
+    pods: HashMap<u32, &'a Rc<Object>>,
+    /// The slots of the pods of each Job that exists, by its subgroup.
+    slots: HashMap<Option<u32>, u32>,
+    want_files: bool,
+    /// Whether any Job has a pod that has not ended, or is to get one.
+    are_active: bool,
+}
+
+impl<'a> JobGroup<'a> {
+    /// The group whose leader is the first pod of `root`, if there is one.
+    pub fn led_by(root: &'a Rc<Object>, cache: &'a Cache) -> Option<Self> {
+        if root.key.kind != Kind::JOB {
+            return None;
+        }
+        let view: Job<'a> = root.view()?;
+        let template = view.template()?;
+        let leader = pod_of_job(&root.key.name, template, &root.key.namespace, 0);
+        let group = member::parse(leader.meta(), &mut Findings::default()).filter(Member::is_leader)?.group;
+        let jobs = job_keys(&group, &root.key);
+        if jobs.first()?.0 != root.key {
+            return None;
+        }
+
+        let mut members = Members::default();
+        for (key, first_index) in &jobs {
+            let Some(job) = cache.get(key).filter(|job| is_same_or_sibling(job, root)) else { continue };
+            let Some(view) = job.view::<Job<'_>>() else { continue };
+            if view.template().is_some_and(|found| incarnation(found) == incarnation(template)) {
+                members.add(job, &view, &group, *first_index, cache);
+            }
+        }
+        let siblings = jobs.into_iter().skip(1).map(|(key, _)| key).collect();
+        Some(Self { root: view, leader, siblings, members })
+    }
+}
+
+/// Where the group's Jobs are, and the index of each one's first pod. Past the size that Rollcall makes files for,
+/// only the first matters.
+fn job_keys(group: &Group<'_>, root: &Key) -> Vec<(Key, u32)> {
+    let Division::ByPart(parts) = &group.layout.division else { return vec![(root.clone(), 0)] };
+    let all = parts.with_indices().flat_map(|(part, indices)| {
+        (0..part.replicas.get()).map(move |replica| {
+            let name = ParentKind::JobSet.job_name(group.name, &part.name, replica);
+            (root.neighbour(Kind::JOB, &name), indices.start + replica * part.width.get())
+        })
+    });
+    all.take(if parts.size().get() > MOST_HOSTS { 1 } else { usize::MAX }).collect()
+}
+
+/// One that is being deleted vouches for no pod.
+fn is_same_or_sibling(job: &Object, root: &Object) -> bool {
+    !job.is_deleting && (job.uid == root.uid || (root.owner.is_some() && job.owner == root.owner))
+}
+
+/// What the pod templates of all Jobs of one group have in common.
+fn incarnation<'a>(template: &'a Pod<'_>) -> [Option<&'a str>; 3] {
+    let labels = template.labels();
+    [labels.get(keys::SET_NAME), labels.get(keys::RESTART_ATTEMPT), template.annotations().get(group::keys::LAYOUT)]
+}
+
+impl<'a> Members<'a> {
+    /// Adds one `job` of the `group`, whose pods have the indices from `first_index` on.
+    fn add(&mut self, job: &'a Object, view: &Job<'_>, group: &Group<'_>, first_index: u32, cache: &'a Cache) {
+        let Some(template) = view.template() else { return };
+        self.slots.insert(group.layout.subgroup(first_index), template.slots());
+        self.want_files |= template.annotations().has(group::keys::FILES);
+        self.are_active |= view.wants_pods();
+
+        let indices = group.layout.slice(first_index, true);
+        for object in cache.children(job) {
+            let Some(pod) = object.pod().filter(|pod| !pod.has_ended) else { continue };
+            self.are_active = true;
+            let Some((_, completion_index)) = names::split_ordinal(&pod.hostname) else { continue };
+            let index = first_index + completion_index;
+            if indices.contains(&index) {
+                let chosen = self.pods.entry(index).or_insert(object);
+                *chosen = std::cmp::max_by_key(*chosen, object, |object| precedence(object));
+            }
+        }
+    }
+}
+
+/// An index has several pods while one is being replaced. The one that stays is alive, and otherwise the furthest on.
+fn precedence(object: &Object) -> impl Ord + use<> {
+    object.live_pod().map(|pod| (pod.is_running, Reverse(pod.created.clone())))
+}
+
+impl LiveGroup for JobGroup<'_> {
+    fn leader(&self) -> Option<Member<'_>> {
+        member::parse(self.leader.meta(), &mut Findings::default())
+    }
+
+    fn pod(&self, index: u32) -> Option<&Rc<Object>> {
+        self.members.pods.get(&index).copied()
+    }
+
+    fn slots(&self, group: &Group<'_>, index: u32) -> u32 {
+        self.members.slots.get(&group.layout.subgroup(index)).copied().unwrap_or(1)
+    }
+
+    fn workers_want_files(&self) -> bool {
+        self.members.want_files
+    }
+
+    fn account(&self) -> Account<'_> {
+        let spec = self.root.template().and_then(|template| template.spec.as_ref());
+        spec.and_then(Spec::own_account).map_or(Account::Own, Account::Users)
+    }
+
+    /// The Job's own selector has its UID, so the pods of an earlier Job of this name get no address.
+    fn service_selector(&self) -> Option<StringMap> {
+        if !job::needs_service(&self.root) {
+            return None;
+        }
+        let of_job = self.root.spec.as_ref()?.selector.as_ref().and_then(|selector| selector.match_labels.clone());
+        let mut selector = of_job.unwrap_or_default();
+        selector.insert(keys::GROUP.to_owned(), self.leader()?.group.name.to_owned());
+        Some(selector)
+    }
+
+    fn siblings(&self) -> &[Key] {
+        &self.siblings
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.members.are_active
+    }
+}

@@ -1,0 +1,150 @@
+//! What the group controller makes for Indexed Jobs and JobSets, under Kubernetes' own Job controller.
+
+use crate::support::{batch::*, jobs::*, objects::*, *};
+use serde_json::{Value, json};
+
+fn start(namespace: &str) -> (Namespace, Rollcall) {
+    let ns = ControlPlane::shared().api.namespace(namespace);
+    let controller = ns.controller("group");
+    (ns, controller)
+}
+
+/// A launcher with no rank, and two Jobs of one worker with two slots.
+fn mpi_set(name: &str) -> Value {
+    let launcher = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
+    let worker = template(json!({"rollcall.dev/slots": "2"}));
+    job_set(name, &[replicated("l", 1, 1, launcher), replicated("w", 2, 1, worker)])
+}
+
+#[test]
+fn a_job_has_a_service_for_as_long_as_it_has_pods() {
+    let (ns, controller) = start("job-service");
+    let torch = template(json!({"rollcall.dev/frameworks": "torch"}));
+    ns.create(&job("own", 1, merged(torch.clone(), json!({"spec": {"subdomain": "users"}}))));
+    let stored = ns.create(&job("j", 2, torch));
+    let service = ns.wait("Service", "j");
+    assert_eq!(service["spec"]["clusterIP"], "None");
+    assert_eq!(service["metadata"]["ownerReferences"][0]["uid"], uid(&stored));
+
+    let pods = [ns.run_host("j-0", "10.0.0.1"), ns.run_host("j-1", "10.0.0.2")];
+    let hostnames = || {
+        let addresses = ns.get("Endpoint", "j")["subsets"][0]["addresses"].clone();
+        list(&addresses).iter().map(|address| text(&address["hostname"]).to_owned()).collect::<Vec<_>>()
+    };
+    until("both host names", hostnames, |names| names.len() == 2 && names.contains(&"j-1".to_owned()));
+    controller.assert_at_rest(&ns, "Job", "j");
+    assert_eq!(ns.made(), ["Service j"]);
+
+    for pod in pods {
+        ns.end_pod(&pod, "Succeeded");
+    }
+    ns.wait_gone("Service", "j");
+}
+
+#[test]
+fn a_strangers_service_is_reported_and_left_alone() {
+    let (ns, _controller) = start("job-service-taken");
+    let theirs = ns.create(&json!({"kind": "Service", "metadata": {"name": "j"}, "spec": {"ports": [{"port": 80}]}}));
+    ns.create(&job("j", 2, template(json!({"rollcall.dev/frameworks": "torch"}))));
+    ns.wait_event("j", &["NameTaken", "Service j"]);
+    assert_eq!(ns.get("Service", "j"), theirs);
+}
+
+#[test]
+fn mpi_and_files_in_a_job_need_no_job_set_crd() {
+    let plane = ControlPlane::start();
+    plane.api.cluster().delete("CustomResourceDefinition", "jobsets.jobset.x-k8s.io");
+    plane.api.cluster().wait_gone("CustomResourceDefinition", "jobsets.jobset.x-k8s.io");
+    let ns = plane.api.namespace("jobs-only");
+    let controller = ns.controller("group");
+
+    ns.create(&template_map("t", json!({"ips": "{% for m in members %}{{ m.address }}={{ m.ip }} {% endfor %}"})));
+    ns.create(&job("j", 2, template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/files": "t"}))));
+    let leader = ns.run_host("j-0", "10.0.0.1");
+    let worker = ns.run_host("j-1", "10.0.0.2");
+    ns.wait_grant("j-launcher", &[&worker]);
+    until_eq(|| ns.file("j-config", "ready"), uid(&ns.get("Pod", &leader)));
+    assert_eq!(ns.file("j-config", "hostfile"), "j-0 slots=1\nj-1 slots=1\n");
+    assert_has(&ns.file("j-config", "kubexec.sh"), &["shell j-0 "]);
+    until_eq(|| ns.file("j-files", "ips"), "j-0.j.jobs-only=10.0.0.1 j-1.j.jobs-only=10.0.0.2 ");
+    assert_eq!(controller.metric(&["rollcall_watch_errors_total"]), 0.0);
+
+    // The grant ends with the launcher, and all else with the last pod.
+    ns.end_pod(&leader, "Succeeded");
+    ns.wait_grant("j-launcher", &[]);
+    ns.patch("Job", "j", json!({"spec": {"suspend": true}}));
+    until_eq(|| ns.made(), [""; 0]);
+}
+
+#[test]
+fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
+    let (ns, controller) = start("set-grant");
+    ns.start_job_set(&mpi_set("s"));
+    let launcher = ns.pod_at("s-l-0-0");
+    assert_eq!(launcher["spec"]["serviceAccountName"], "s-launcher");
+    let first = ns.run_host("s-w-0-0", "10.0.0.1");
+    until("the reason", || ns.file("s-config", "waiting"), |reason| reason.contains("1 of 2 workers to be running; s-w-1-0"));
+    let old = ns.run_host("s-w-1-0", "10.0.0.2");
+    ns.wait_grant("s-launcher", &[&first, &old]);
+    until_eq(|| ns.file("s-config", "ready"), uid(&launcher));
+    assert_eq!(ns.file("s-config", "hostfile"), "s-w-0-0 slots=2\ns-w-1-0 slots=2\n");
+    controller.assert_at_rest(&ns, "Job", "s-l-0");
+
+    // Suspending removes the pod, and spares the pause that follows a failure.
+    ns.patch("Job", "s-w-1", json!({"spec": {"suspend": true}}));
+    ns.wait_grant("s-launcher", &[&first]);
+    until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0\n"));
+    assert_eq!(ns.file("s-config", "hostfile"), "s-w-0-0 slots=2\ns-w-1-0 slots=2\n");
+    ns.patch("Job", "s-w-1", json!({"spec": {"suspend": false}}));
+    let new = ns.run_host("s-w-1-0", "10.0.0.3");
+    ns.wait_grant("s-launcher", &[&first, &new]);
+    until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0 {new}\n"));
+
+    // No watch shows the launcher's Job any more, so nothing would keep the grant narrow.
+    ns.patch("Job", "s-l-0", json!({"metadata": {"labels": {"rollcall.dev/kind": null}}}));
+    ns.wait_grant("s-launcher", &[]);
+}
+
+#[test]
+fn a_job_of_another_restart_or_another_owner_is_no_member() {
+    let (ns, _controller) = start("set-restart");
+    let set = ns.create(&mpi_set("s"));
+    let other = ns.create(&job_set("other", &[]));
+    let earlier = jobs_of(&set, 0).remove(1);
+    let mut foreign = jobs_of(&set, 1).remove(2);
+    foreign["metadata"]["ownerReferences"][0]["name"] = "other".into();
+    foreign["metadata"]["ownerReferences"][0]["uid"] = uid(&other).into();
+    for job in [earlier, foreign] {
+        ns.create(&job);
+        ns.run_host(&format!("{}-0", name(&job)), "10.0.0.9");
+    }
+    ns.create(&jobs_of(&set, 1)[0]);
+    ns.wait("RoleBinding", "s-launcher");
+    until("the reason", || ns.file("s-config", "waiting"), |reason| reason.contains("2 of 2 workers"));
+    ns.wait_grant("s-launcher", &[]);
+
+    ns.delete("Job", "s-w-0");
+    until_eq(|| ns.names("Pod", "job-name%3Ds-w-0").len(), 0);
+    ns.create(&jobs_of(&set, 1)[1]);
+    let current = ns.run_host("s-w-0-0", "10.0.0.1");
+    ns.wait_grant("s-launcher", &[&current]);
+}
+
+#[test]
+fn only_the_jobs_and_pods_that_ask_are_watched() {
+    let (ns, _controller) = start("job-watches");
+    let is_listing = |request: &Value| {
+        request["objectRef"]["namespace"] == ns.name
+            && ["list", "watch"].contains(&text(&request["verb"]))
+            && ["jobs", "pods"].contains(&text(&request["objectRef"]["resource"]))
+    };
+    let uris = || ns.api.requests().into_iter().filter(is_listing).map(|request| request["requestURI"].to_string());
+    let uris = until("the lists", || uris().collect::<Vec<_>>(), |uris| uris.len() >= 3);
+    for uri in uris {
+        let selectors = ["labelSelector=rollcall.dev%2Fkind", "labelSelector=leaderworkerset"];
+        assert!(selectors.iter().any(|selector| uri.contains(selector)), "{uri}");
+    }
+    for (verb, resource) in [("patch", "jobs.batch"), ("create", "jobs.batch"), ("list", "jobsets.jobset.x-k8s.io")] {
+        assert!(!ns.allows("rollcall", verb, resource, ""), "{verb} {resource}");
+    }
+}

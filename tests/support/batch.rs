@@ -1,0 +1,109 @@
+//! Indexed Jobs and JobSets, and a stand-in for JobSet's controller.
+
+use super::{Namespace, Rollcall, eventually, list, merged, name, text};
+use serde_json::{Value, json};
+
+/// An Indexed Job of `size` pods, which go at once when they are deleted.
+pub fn job(name: &str, size: u32, template: Value) -> Value {
+    let defaults = json!({"spec": {"restartPolicy": "Never", "terminationGracePeriodSeconds": 0}});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {
+        "completionMode": "Indexed", "completions": size, "parallelism": size, "template": merged(defaults, template),
+    }})
+}
+
+/// A replicated job: `replicas` Jobs of `width` pods.
+pub fn replicated(name: &str, replicas: u32, width: u32, template: Value) -> Value {
+    json!({"name": name, "replicas": replicas, "template": {"spec": job("", width, template)["spec"]}})
+}
+
+pub fn job_set(name: &str, replicated_jobs: &[Value]) -> Value {
+    json!({
+        "apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "metadata": {"name": name},
+        "spec": {"replicatedJobs": replicated_jobs},
+    })
+}
+
+/// The Jobs that JobSet's controller makes of an admitted `set` after this many restarts.
+pub fn jobs_of(set: &Value, restarts: u32) -> Vec<Value> {
+    let owner = json!({
+        "apiVersion": set["apiVersion"], "kind": "JobSet", "name": name(set), "uid": set["metadata"]["uid"],
+        "controller": true,
+    });
+    let subdomain = set["spec"]["network"]["subdomain"].as_str().unwrap_or(name(set));
+    let job = |replicated: &Value, index: u64| {
+        let labels = json!({
+            "jobset.sigs.k8s.io/jobset-name": name(set),
+            "jobset.sigs.k8s.io/replicatedjob-name": replicated["name"],
+            "jobset.sigs.k8s.io/job-index": index.to_string(),
+            "jobset.sigs.k8s.io/restart-attempt": restarts.to_string(),
+        });
+        let job_name = format!("{}-{}-{index}", name(set), text(&replicated["name"]));
+        let added = json!({
+            "apiVersion": "batch/v1", "kind": "Job",
+            "metadata": {"name": job_name, "labels": labels, "ownerReferences": [owner]},
+            "spec": {"template": {"metadata": {"labels": labels}, "spec": {"subdomain": subdomain}}},
+        });
+        merged(replicated["template"].clone(), added)
+    };
+    let mut jobs = Vec::new();
+    for replicated in list(&set["spec"]["replicatedJobs"]) {
+        jobs.extend((0..replicated["replicas"].as_u64().unwrap_or(1)).map(|index| job(replicated, index)));
+    }
+    jobs
+}
+
+/// The pods that Kubernetes makes of an admitted Indexed Job, on their way to admission.
+pub fn pods_of(job: &Value) -> Vec<Value> {
+    let pod = |index: u64| {
+        let host = format!("{}-{index}", name(job));
+        let added = json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": format!("{host}-")},
+            "spec": {"hostname": host},
+        });
+        merged(job["spec"]["template"].clone(), added)
+    };
+    (0..job["spec"]["completions"].as_u64().unwrap_or(1)).map(pod).collect()
+}
+
+impl Rollcall {
+    /// Sends an object through the mutator and the validator, as the API server does.
+    #[track_caller]
+    pub fn admit(&self, object: &Value) -> super::Answer {
+        self.validate(&self.mutate(object).accepts())
+    }
+}
+
+impl Namespace {
+    /// Creates the JobSet, and then what its controller would. Returns the JobSet as it is stored.
+    pub fn start_job_set(&self, set: &Value) -> Value {
+        let set = self.create(set);
+        let selector = json!({"jobset.sigs.k8s.io/jobset-name": name(&set)});
+        let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector});
+        self.create(&json!({"kind": "Service", "metadata": {"name": name(&set)}, "spec": spec}));
+        for job in jobs_of(&set, 0) {
+            self.create(&job);
+        }
+        set
+    }
+
+    /// Waits for the pod that has this host name and has neither ended nor been deleted, and returns it.
+    #[track_caller]
+    pub fn pod_at(&self, host: &str) -> Value {
+        let is_live = |pod: &Value| {
+            pod["metadata"]["deletionTimestamp"].is_null()
+                && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
+        };
+        eventually(&format!("a pod for {host}"), || {
+            let mut pods = self.list("Pod", "").into_iter();
+            pods.find(|pod| pod["spec"]["hostname"] == host && is_live(pod)).ok_or_else(|| self.names("Pod", ""))
+        })
+    }
+
+    /// Reports the pod with this host name as running, and returns the pod's own name.
+    #[track_caller]
+    pub fn run_host(&self, host: &str, ip: &str) -> String {
+        let pod = name(&self.pod_at(host)).to_owned();
+        self.run_pod(&pod, ip);
+        pod
+    }
+}
