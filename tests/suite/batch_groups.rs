@@ -27,11 +27,9 @@ fn a_job_has_a_service_for_as_long_as_it_has_pods() {
     assert_eq!(service["metadata"]["ownerReferences"][0]["uid"], uid(&stored));
 
     let pods = [ns.run_host("j-0", "10.0.0.1"), ns.run_host("j-1", "10.0.0.2")];
-    let hostnames = || {
-        let addresses = ns.get("Endpoint", "j")["subsets"][0]["addresses"].clone();
-        list(&addresses).iter().map(|address| text(&address["hostname"]).to_owned()).collect::<Vec<_>>()
-    };
-    until("both host names", hostnames, |names| names.len() == 2 && names.contains(&"j-1".to_owned()));
+    let selector = service["spec"]["selector"].as_object().unwrap();
+    let selector: Vec<_> = selector.iter().map(|(key, value)| format!("{key}%3D{}", text(value))).collect();
+    assert_eq!(ns.names("Pod", &selector.join(",")), pods);
     controller.assert_at_rest(&ns, "Job", "j");
     assert_eq!(ns.made(), ["Service j"]);
 
