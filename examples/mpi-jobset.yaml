@@ -37,6 +37,7 @@ spec:
             metadata:
               annotations:
                 rollcall.dev/frameworks: mpi
+                rollcall.dev/ranks: workers
                 rollcall.dev/slots: "2"
             spec:
               restartPolicy: Never

@@ -3,8 +3,8 @@
 use k8s_openapi::{
     api::{
         core::v1::{
-            Capabilities, ConfigMap, ConfigMapVolumeSource, EnvVar, EnvVarSource, SeccompProfile, SecurityContext,
-            Service, ServiceSpec, Volume,
+            Capabilities, ConfigMap, ConfigMapVolumeSource, EnvVar, EnvVarSource, ObjectFieldSelector, SeccompProfile,
+            SecurityContext, Service, ServiceSpec, Volume,
         },
         rbac::v1::{RoleBinding, RoleRef, Subject},
     },
@@ -81,6 +81,12 @@ pub fn variable(name: &str, value: &str) -> EnvVar {
 /// A variable whose value the kubelet looks up.
 pub fn variable_from(name: &str, source: EnvVarSource) -> EnvVar {
     EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
+}
+
+/// A variable with the value of the pod's own field at `path`.
+pub fn field_variable(name: &str, path: &str) -> EnvVar {
+    let field = ObjectFieldSelector { field_path: path.to_owned(), api_version: None };
+    variable_from(name, EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() })
 }
 
 /// What the `restricted` Pod Security level demands of each container.

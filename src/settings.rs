@@ -4,7 +4,7 @@
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub scheduler_provider: Option<SchedulerProvider>,
-    /// The image that delivers the agent to MPI launchers.
+    /// The image that delivers the agent to MPI launchers and to pods that wait.
     pub agent_image: Option<String>,
     /// The controllers that are switched on.
     pub controllers: Vec<ControllerName>,

@@ -1,4 +1,5 @@
-//! What runs inside a launcher pod: [`install`] in its init container, and [`shell`] under `mpirun`.
+//! What runs inside a user's pod: [`install`] and [`wait`] in its init containers, and [`shell`] under `mpirun`.
 
 pub mod install;
 pub mod shell;
+pub mod wait;

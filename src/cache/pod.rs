@@ -1,8 +1,9 @@
 //! The little that is kept of each pod.
 
 use super::runs::{ContainerStatus, Exit, Run};
-use crate::{pod::Pod, tags::Tags};
+use crate::{gate, pod::Pod, tags::Tags};
 use k8s_openapi::{
+    api::core::v1::PodIP,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
     jiff::{SignedDuration, Timestamp},
 };
@@ -23,12 +24,16 @@ pub struct PodSummary {
     /// The ServiceAccount as which it runs.
     pub account: String,
     pub slots: u32,
-    /// The ConfigMaps that it mounts.
+    /// The ConfigMaps that it mounts and may still read.
     pub config_maps: Vec<String>,
     pub node: Option<String>,
-    pub ip: Option<String>,
+    /// Its IPs, the primary one first.
+    pub ips: Vec<String>,
     /// Whether its phase is final.
     pub has_ended: bool,
+    pub has_succeeded: bool,
+    /// How far it is with waiting.
+    pub agent: AgentState,
     /// Whether its main container is running. That is the one that `kubectl exec` chooses, and in which ranks run.
     pub is_running: bool,
     /// The latest run of its main container, and the one before, as far as there have been any.
@@ -40,7 +45,29 @@ pub struct PodSummary {
     pub obstacle: Option<String>,
 }
 
+/// The state of the init container that holds a pod back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AgentState {
+    /// It has not started, or the pod has none.
+    NotStarted,
+    /// It runs, and has since this time by its node's clock.
+    Waiting(Option<Timestamp>),
+    Passed,
+}
+
+impl AgentState {
+    /// Since when the pod has been waiting, if it is.
+    pub fn waiting_since(self) -> Option<Timestamp> {
+        if let Self::Waiting(since) = self { since } else { None }
+    }
+}
+
 impl PodSummary {
+    /// Whether the pod has come as far as it can without the others: to its agent or, with none, to its main container.
+    pub fn is_present(&self) -> bool {
+        !self.ips.is_empty() && (self.agent != AgentState::NotStarted || !self.runs.is_empty())
+    }
+
     pub(super) fn of(found: DynamicObject) -> Self {
         let mut json = found.data;
         json["metadata"] = json!(found.metadata);
@@ -48,24 +75,27 @@ impl PodSummary {
         let StoredPod { spec, status } = StoredPod::deserialize(&json).unwrap_or_default();
         let main = pod.default_container().and_then(|main| status.containers().find(|found| found.name == main.name()));
         let runs = main.map_or_else(|| status.runs_by_phase(), ContainerStatus::runs);
+        let agent = status.agent();
         Self {
             labels: pod.labels().to_static(),
             annotations: pod.annotations().to_static(),
             deletion_requested: deletion_requested(&found.metadata),
             created: found.metadata.creation_timestamp,
             slots: pod.slots(),
-            config_maps: spec.config_maps(),
+            config_maps: spec.config_maps(agent),
             hostname: spec.hostname,
             subdomain: spec.subdomain,
             account: spec.service_account_name,
             node: spec.node_name,
             has_ended: matches!(status.phase, Phase::Succeeded | Phase::Failed),
+            has_succeeded: status.phase == Phase::Succeeded,
+            agent,
             is_running: status.phase == Phase::Running && runs.first().is_some_and(|run| run.exit.is_none()),
             runs,
             is_unreachable: status.is_unreachable(),
             is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
             obstacle: status.obstacle(),
-            ip: status.pod_ip,
+            ips: status.ips(),
         }
     }
 }
@@ -98,6 +128,7 @@ struct Spec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct VolumeSource {
+    name: Option<String>,
     config_map: Option<Named>,
     projected: Option<Projected>,
 }
@@ -118,6 +149,8 @@ struct Status {
     phase: Phase,
     #[serde(rename = "podIP")]
     pod_ip: Option<String>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<PodIP>,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -143,9 +176,17 @@ struct Condition {
 }
 
 impl Spec {
-    fn config_maps(&self) -> Vec<String> {
+    /// Only the agent reads the gate.
+    fn config_maps(&self, agent: AgentState) -> Vec<String> {
+        let is_read =
+            |volume: &&VolumeSource| agent != AgentState::Passed || volume.name.as_deref() != Some(gate::MOUNT.name);
         let projected = self.volumes.iter().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
-        self.volumes.iter().chain(projected).filter_map(|source| source.config_map.as_ref()?.name.clone()).collect()
+        self.volumes
+            .iter()
+            .filter(is_read)
+            .chain(projected)
+            .filter_map(|source| source.config_map.as_ref()?.name.clone())
+            .collect()
     }
 }
 
@@ -156,6 +197,20 @@ impl Status {
 
     fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.init_container_statuses.iter().chain(&self.container_statuses)
+    }
+
+    fn ips(&self) -> Vec<String> {
+        let others = self.pod_ips.iter().map(|entry| &entry.ip).filter(|ip| Some(*ip) != self.pod_ip.as_ref());
+        self.pod_ip.iter().chain(others).cloned().collect()
+    }
+
+    fn agent(&self) -> AgentState {
+        let status = self.init_container_statuses.iter().find(|found| found.name == gate::AGENT_CONTAINER);
+        match status.and_then(|status| status.runs().into_iter().next()) {
+            Some(Run { exit: None, started, .. }) => AgentState::Waiting(started),
+            Some(Run { exit: Some(Exit { is_success: true, .. }), .. }) => AgentState::Passed,
+            Some(_) | None => AgentState::NotStarted,
+        }
     }
 
     /// For a pod whose main container has no status, such as one that its node has rejected.

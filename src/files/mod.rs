@@ -8,8 +8,7 @@ pub use roster::{Roster, RosterEntry};
 
 use crate::{
     findings::Findings,
-    launcher::AGENT_CONTAINER,
-    objects,
+    gate, objects,
     pod::{Mount, PatchBuilder, Spec},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -30,7 +29,7 @@ pub fn config_name(job: &str) -> String {
 
 /// Mounts the job's files in each of the user's containers.
 pub fn attach(job: &str, spec: &Spec<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
-    let containers = spec.all_containers().filter(|container| container.name() != AGENT_CONTAINER);
+    let containers = spec.all_containers().filter(|container| !gate::is_own(*container));
     MOUNT.attach(objects::config_map_volume(&config_name(job)), spec, containers, patch, findings);
 }
 

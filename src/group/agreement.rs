@@ -1,6 +1,8 @@
 //! In which annotations the templates of one group must agree.
 
-use super::{Framework, Options, Ranks, keys};
+use super::{Framework, Options, Ranks, WaitFor, keys};
+use crate::findings::Findings;
+use std::fmt::Display;
 
 /// The annotations in which the leader's template and a worker's differ, where that would break the group.
 /// `both_in_slices` says that both have TPUs that are to work together.
@@ -26,8 +28,16 @@ pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: boo
     ])
 }
 
+/// Reports workers that wait for a port of the launcher, which waits for them. `field` is their annotation's.
+pub fn check_waits(leader: &Options<'_>, worker: &Options<'_>, field: impl Display, findings: &mut Findings) {
+    if leader.uses(Framework::Mpi) && worker.ranks == Ranks::All && matches!(worker.wait_for(), WaitFor::Head(_)) {
+        let problem = "would wait for the MPI launcher, which waits for its workers to run: use group or none";
+        findings.invalid(field, worker.wait_for(), problem);
+    }
+}
+
 fn frameworks_clash(first: &Options<'_>, second: &Options<'_>, both_have_ranks: bool, both_in_slices: bool) -> bool {
-    let differ_on = |framework: Framework| first.uses(framework) != second.uses(framework);
+    let differ_on = |framework: Framework| first.meets_by(framework) != second.meets_by(framework);
     (both_have_ranks && Framework::WITH_RENDEZVOUS.into_iter().any(differ_on))
         || (both_in_slices && differ_on(Framework::Multislice))
 }

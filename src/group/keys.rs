@@ -8,8 +8,9 @@ pub const RANKS: &str = "rollcall.dev/ranks";
 pub const SLOTS: &str = "rollcall.dev/slots";
 pub const COLOCATE_TOPOLOGY: &str = "rollcall.dev/colocate-topology";
 pub const FILES: &str = "rollcall.dev/files";
+pub const WAIT_FOR: &str = "rollcall.dev/wait-for";
 /// Those that users write.
-pub const OPTIONS: [&str; 5] = [FRAMEWORKS, RANKS, SLOTS, COLOCATE_TOPOLOGY, FILES];
+pub const OPTIONS: [&str; 6] = [FRAMEWORKS, RANKS, SLOTS, COLOCATE_TOPOLOGY, FILES, WAIT_FOR];
 
 /// A hash of the ConfigMaps that a pod mounts.
 pub const CONFIG_HASH: &str = "rollcall.dev/config-hash";

@@ -36,6 +36,10 @@ pub struct Multislice {
     pub count: u32,
     /// The index of the first host of the first slice.
     pub coordinator: u32,
+    /// How many hosts all slices have.
+    pub hosts: u32,
+    /// How many hosts the slices before this one have.
+    pub earlier_hosts: u32,
 }
 
 impl Layout {
@@ -108,7 +112,13 @@ impl Layout {
         // With subgroups of one, a leader without TPUs has subgroup 0 to itself, and the slices begin with subgroup 1.
         let first_subgroup = self.subgroup(coordinator).unwrap_or(0);
         let slice_of = |index: u32| self.subgroup(index).unwrap_or(0).saturating_sub(first_subgroup);
-        Some(Multislice { id: slice_of(index), count: slice_of(self.last_index()) + 1, coordinator })
+        Some(Multislice {
+            id: slice_of(index),
+            count: slice_of(self.last_index()) + 1,
+            coordinator,
+            hosts: self.size.get().saturating_sub(coordinator),
+            earlier_hosts: self.slice(index, leader_has_tpus).start.saturating_sub(coordinator),
+        })
     }
 
     /// The index from which subgroups are counted off: 1 when the workers fill them without the leader, else 0.
@@ -124,12 +134,15 @@ impl Layout {
 /// Only the parts with TPUs count.
 fn multislice_by_part(parts: &Parts, index: u32) -> Option<Multislice> {
     let count_slices = |parts: &[Part]| count_subgroups(parts.iter().filter(|part| part.tpus));
+    let count_hosts = |parts: &[Part]| parts.iter().filter(|part| part.tpus).map(Part::size).sum::<u32>();
     let place = parts.place(index).filter(|place| place.part.tpus)?;
     let (_, first_with_tpus) = parts.with_indices().find(|(part, _)| part.tpus)?;
     Some(Multislice {
         id: count_slices(place.earlier) + place.replica,
         count: count_slices(parts.list()),
         coordinator: first_with_tpus.start,
+        hosts: count_hosts(parts.list()),
+        earlier_hosts: count_hosts(place.earlier) + place.replica * place.part.width.get(),
     })
 }
 
@@ -157,8 +170,14 @@ mod tests {
     fn slice_numbers_leave_no_gap_for_an_absent_leader() {
         let singles = layout(3, 1, true);
         assert_eq!(singles.multislice(0, true), None);
-        assert_eq!(singles.multislice(1, true), Some(Multislice { id: 0, count: 2, coordinator: 1 }));
-        assert_eq!(singles.multislice(2, true), Some(Multislice { id: 1, count: 2, coordinator: 1 }));
+        assert_eq!(
+            singles.multislice(1, true),
+            Some(Multislice { id: 0, count: 2, coordinator: 1, hosts: 2, earlier_hosts: 0 })
+        );
+        assert_eq!(
+            singles.multislice(2, true),
+            Some(Multislice { id: 1, count: 2, coordinator: 1, hosts: 2, earlier_hosts: 1 })
+        );
     }
 
     #[test]
@@ -169,7 +188,10 @@ mod tests {
         assert_eq!([2, 3, 11].map(|index| layout.slice(index, true)), [1..3, 3..5, 8..12]);
         let ids = [0, 2, 3, 7, 8].map(|index| layout.multislice(index, true).map(|slice| slice.id));
         assert_eq!(ids, [None, Some(0), Some(1), None, Some(2)]);
-        assert_eq!(layout.multislice(11, true), Some(Multislice { id: 2, count: 3, coordinator: 1 }));
+        assert_eq!(
+            layout.multislice(11, true),
+            Some(Multislice { id: 2, count: 3, coordinator: 1, hosts: 8, earlier_hosts: 4 })
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A group, and one pod's place in it.
 
-use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, keys};
+use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, WaitFor, keys, layout::Multislice};
 use crate::{findings::Findings, tags};
 use std::ops::Range;
 
@@ -45,7 +45,7 @@ impl Member<'_> {
             findings.warn(format_args!("index {index} is outside a group of size {size}: no peer knows this pod"));
         }
         if size > MOST_HOSTS && self.options.needs_controller() {
-            let problem = format_args!("is too large for mpi or {}: use {MOST_HOSTS} or fewer", keys::FILES);
+            let problem = format_args!("is too large for mpi, files or wait-for: use {MOST_HOSTS} or fewer");
             self.group.blame_size(problem, findings);
         }
         if self.is_launcher() && self.ranks().is_empty() {
@@ -81,6 +81,16 @@ impl Member<'_> {
     /// The DNS name of the head, which is the pod with rank 0.
     pub fn head_address(&self) -> String {
         self.group.hosts.address(self.ranks().start)
+    }
+
+    /// What the pod waits for before its containers start.
+    pub fn wait_for(&self) -> WaitFor {
+        self.options.wait_at(self.index)
+    }
+
+    /// The place of this pod's TPU slice among all those of the group.
+    pub fn multislice(&self) -> Option<Multislice> {
+        self.group.layout.multislice(self.index, self.leader_has_tpus)
     }
 
     /// The indices of the hosts of this pod's TPU slice.

@@ -10,12 +10,14 @@ mod layout;
 mod member;
 mod options;
 mod parts;
+mod wait_for;
 
 pub use hosts::{Hosts, Numbering};
 pub use layout::{Division, Layout, Subgroups};
 pub use member::{Group, Member};
 pub use options::{Framework, Options, Ranks, parse_count};
 pub use parts::{Part, Parts};
+pub use wait_for::WaitFor;
 
 /// The most hosts of a job that has host files: more would not fit a ConfigMap.
 pub const MOST_HOSTS: u32 = 4096;

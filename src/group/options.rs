@@ -1,6 +1,6 @@
 //! What a pod template asks for with its `rollcall.dev/` annotations.
 
-use super::keys;
+use super::{WaitFor, keys};
 use crate::{
     findings::Findings,
     names,
@@ -19,6 +19,8 @@ pub struct Options<'a> {
     pub colocate_topology: Option<&'a str>,
     /// The ConfigMap that holds the templates of the group's files.
     pub files: Option<&'a str>,
+    /// What the user has said that the pods wait for. The default depends on the frameworks.
+    wait_for: Option<WaitFor>,
 }
 
 /// A value of `rollcall.dev/frameworks`. A container gets their variables in this order.
@@ -28,19 +30,28 @@ pub enum Framework {
     Jax,
     Multislice,
     Mpi,
+    Ray,
+    Vllm,
+    Sglang,
+    /// Only the variables that come with every framework.
+    Env,
 }
 
 impl Framework {
     /// Those whose processes meet at the head, and wait there until every rank has come.
-    pub const WITH_RENDEZVOUS: [Self; 2] = [Self::Torch, Self::Jax];
+    pub const WITH_RENDEZVOUS: [Self; 5] = [Self::Torch, Self::Jax, Self::Ray, Self::Vllm, Self::Sglang];
 }
 
 /// Each framework by the name that users write.
-const FRAMEWORKS: [(&str, Framework); 4] = [
+const FRAMEWORKS: [(&str, Framework); 8] = [
     ("torch", Framework::Torch),
     ("jax", Framework::Jax),
     ("multislice", Framework::Multislice),
     ("mpi", Framework::Mpi),
+    ("ray", Framework::Ray),
+    ("vllm", Framework::Vllm),
+    ("sglang", Framework::Sglang),
+    ("env", Framework::Env),
 ];
 
 /// Which pods of a group take part in its computation.
@@ -81,9 +92,16 @@ impl<'a> Options<'a> {
                     names::check_object_name(field, value, "ConfigMap", findings);
                     options.files = Some(value);
                 }
+                (keys::WAIT_FOR, _) => {
+                    options.wait_for = WaitFor::parse(value);
+                    if options.wait_for.is_none() {
+                        let problem = "is not supported: use group, none, or head:PORT with a port from 1 to 65535";
+                        findings.invalid(field, value, problem);
+                    }
+                }
                 _ => findings.warn(format_args!(
-                    "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology and \
-                     files"
+                    "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology, \
+                     files and wait-for"
                 )),
             }
         }
@@ -100,9 +118,32 @@ impl<'a> Options<'a> {
         self.frameworks.contains(&framework)
     }
 
-    /// Whether the pod's variables depend on which pods have a rank.
-    pub fn reads_ranks(&self) -> bool {
+    /// Whether the pod's processes meet those of the others by way of `framework`. On Ray, vLLM runs in the head alone.
+    pub fn meets_by(&self, framework: Framework) -> bool {
+        self.uses(framework) && !(framework == Framework::Vllm && self.uses(Framework::Ray))
+    }
+
+    /// Whether they do so by way of any.
+    pub fn has_rendezvous(&self) -> bool {
         Framework::WITH_RENDEZVOUS.into_iter().any(|framework| self.uses(framework))
+    }
+
+    /// Whether the pod's program depends on which pods have a rank.
+    pub fn reads_ranks(&self) -> bool {
+        self.has_rendezvous() || self.uses(Framework::Env)
+    }
+
+    /// What the template's pods wait for. `ray symmetric-run` exits if the head's name does not resolve yet.
+    pub fn wait_for(&self) -> WaitFor {
+        self.wait_for.unwrap_or(if self.uses(Framework::Ray) { WaitFor::Group } else { WaitFor::None })
+    }
+
+    /// What its pod `index` waits for. Neither the head nor a leader with no rank waits for the head.
+    pub fn wait_at(&self, index: u32) -> WaitFor {
+        match self.wait_for() {
+            WaitFor::Head(_) if index <= self.ranks.head() => WaitFor::None,
+            wait_for => wait_for,
+        }
     }
 
     /// Reports `colocate-topology` beside `exclusive`, a kind's own annotation for placement. One pod would have to
@@ -116,7 +157,7 @@ impl<'a> Options<'a> {
 
     /// Whether the pod mounts a ConfigMap that only the group controller makes.
     pub fn needs_controller(&self) -> bool {
-        self.uses(Framework::Mpi) || self.files.is_some()
+        self.uses(Framework::Mpi) || self.files.is_some() || self.wait_for() != WaitFor::None
     }
 
     fn add_frameworks(&mut self, list: &str, findings: &mut Findings) {

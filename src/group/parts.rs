@@ -44,7 +44,7 @@ pub(super) struct Block<'a> {
 }
 
 impl Part {
-    fn size(&self) -> u32 {
+    pub(super) fn size(&self) -> u32 {
         self.replicas.get().saturating_mul(self.width.get())
     }
 

@@ -7,16 +7,10 @@ mod variables;
 mod wiring;
 
 pub use variables::VARIABLES;
-pub use wiring::{AGENT_CONTAINER, Wiring};
+pub use wiring::attach;
 
-/// Where the agent is in the launcher's container.
-pub const AGENT_DIR: &str = "/opt/rollcall";
 /// Where the host files are in the launcher's container.
 pub const CONFIG_DIR: &str = "/etc/mpi";
-/// The host file that exists once the launcher may start. It holds the UID of the leader or the MPIJob.
-pub const READY_KEY: &str = "ready";
-/// The host file that exists until then. It says what the launcher is waiting for.
-pub const WAITING_KEY: &str = "waiting";
 /// The host file with a line `HOST POD` for each host, or just `HOST` while it has no pod. It exists only where a pod's
 /// name is not its host name.
 pub const PODS_KEY: &str = "pods";

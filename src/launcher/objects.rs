@@ -1,7 +1,10 @@
 //! The launcher's permission to reach its workers, and the files that list them.
 
-use super::{AGENT_DIR, PODS_KEY, READY_KEY, WAITING_KEY, config_name, name};
-use crate::objects::{self, RoleKind};
+use super::{PODS_KEY, config_name, name};
+use crate::{
+    gate::{AGENT_DIR, Gate},
+    objects::{self, RoleKind},
+};
 use k8s_openapi::api::{
     core::v1::ConfigMap,
     rbac::v1::{PolicyRule, Role, RoleBinding},
@@ -14,17 +17,6 @@ pub struct Host<'a> {
     pub pod: Option<&'a str>,
     pub slots: u32,
     pub is_running: bool,
-}
-
-/// What the host files tell the launcher's init container.
-pub enum Gate<'a> {
-    /// The launcher of the leader or MPIJob with this UID may start.
-    Open {
-        uid: &'a str,
-    },
-    Closed {
-        reason: &'a str,
-    },
 }
 
 /// The Role that allows `get` and `exec` on these pods, and on no others.
@@ -52,7 +44,7 @@ pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
 }
 
 /// The ConfigMap that is mounted at `/etc/mpi` in the launcher, whose own host name is `local`.
-pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: Gate<'_>) -> ConfigMap {
+pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: &Gate<'_>) -> ConfigMap {
     let open_mpi = hosts.iter().map(|host| format!("{} slots={}\n", host.name, host.slots));
     let hydra = hosts.iter().map(|host| format!("{}:{}\n", host.name, host.slots));
     // The names of hosts and jobs hold only letters, digits, dots and dashes, so they are safe in the scripts.
@@ -63,12 +55,9 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: Gate<'_>) ->
         ("hostfile.hydra", hydra.collect()),
         ("kubexec.sh", format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {local} -- \"$@\"\n")),
         ("discover_hosts.sh", format!("#!/bin/sh\n{running}")),
-        match gate {
-            Gate::Open { uid } => (READY_KEY, uid.to_owned()),
-            Gate::Closed { reason } => (WAITING_KEY, reason.to_owned()),
-        },
     ];
     let mut files = objects::map(files);
+    files.extend(gate.files());
     if hosts.iter().any(|host| host.pod.is_some_and(|pod| pod != host.name)) {
         let line = |host: &Host<'_>| match host.pod {
             Some(pod) => format!("{} {pod}\n", host.name),

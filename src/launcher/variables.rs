@@ -1,6 +1,6 @@
 //! The variables that point each MPI implementation at the host files and the remote shell.
 
-use crate::pod::env::Var;
+use crate::pod::env::{Value, Var};
 use std::borrow::Cow;
 
 const HOSTFILE: &str = "/etc/mpi/hostfile";
@@ -12,7 +12,7 @@ const OPEN_SHELLS: &str = "8192";
 const INTERFACE: &str = "eth0";
 
 const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
-    Var { name, value: Cow::Borrowed(value) }
+    Var { name, value: Value::Text(Cow::Borrowed(value)) }
 }
 
 /// What a launcher's container gets, unless it sets the variable itself.

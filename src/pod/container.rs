@@ -6,16 +6,29 @@ use json_patch::jsonptr::PointerBuf;
 use serde::{Deserialize, de::IgnoredAny};
 use std::fmt;
 
+/// Most fields are boxed, so that a long list of empty containers takes little memory.
 #[derive(Debug, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a container")]
 pub struct Container<'a> {
     #[serde(default)]
     name: Text<'a>,
-    env: Option<Vec<Variable<'a>>>,
-    volume_mounts: Option<Vec<VolumeMount<'a>>>,
-    /// Boxed, so that a long list of empty containers takes little memory.
+    image: Option<Text<'a>>,
+    image_pull_policy: Option<Box<Text<'a>>>,
+    command: Option<Box<[Text<'a>]>>,
+    args: Option<Box<[Text<'a>]>>,
+    env: Option<Box<[Variable<'a>]>>,
+    volume_mounts: Option<Box<[VolumeMount<'a>]>>,
     resources: Option<Box<Resources>>,
-    restart_policy: Option<Text<'a>>,
+    security_context: Option<Box<SecurityContext>>,
+    restart_policy: Option<Box<Text<'a>>>,
+}
+
+/// As whom a container, or a whole pod, runs.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a security context")]
+pub struct SecurityContext {
+    pub run_as_user: Option<i64>,
+    pub run_as_non_root: Option<bool>,
 }
 
 /// An entry of a container's `env`.
@@ -106,6 +119,27 @@ impl<'a> ContainerRef<'a> {
         &self.container.name
     }
 
+    /// The container's image, which is empty if it names none.
+    pub fn image(self) -> &'a str {
+        Text::or_empty(&self.container.image)
+    }
+
+    /// Its `imagePullPolicy`.
+    pub fn image_pull_policy(self) -> Option<&'a str> {
+        self.container.image_pull_policy.as_deref().map(|policy| &**policy)
+    }
+
+    /// Its own `securityContext`, which overrides the pod's.
+    pub fn security_context(self) -> Option<&'a SecurityContext> {
+        self.container.security_context.as_deref()
+    }
+
+    /// The elements of `command` and of `args`, each with the name of its field.
+    pub fn command_line(self) -> [(&'static str, &'a [Text<'a>]); 2] {
+        let Container { command, args, .. } = self.container;
+        [("command", command.as_deref().unwrap_or_default()), ("args", args.as_deref().unwrap_or_default())]
+    }
+
     /// The entries of `env`, in order.
     pub fn variables(self) -> &'a [Variable<'a>] {
         self.container.env.as_deref().unwrap_or_default()
@@ -123,7 +157,8 @@ impl<'a> ContainerRef<'a> {
 
     /// Whether this is an ordinary init container, and not a native sidecar or a regular container.
     pub fn runs_alone(self) -> bool {
-        matches!(self.path, ContainerPath::Init(_)) && Text::or_empty(&self.container.restart_policy) != "Always"
+        let is_sidecar = self.container.restart_policy.as_deref().is_some_and(|policy| *policy == "Always");
+        matches!(self.path, ContainerPath::Init(_)) && !is_sidecar
     }
 
     /// Whether the container has a limit or a request for TPUs that is not zero.

@@ -2,7 +2,7 @@
 
 use super::{
     affinity::Affinity,
-    container::{Container, ContainerPath, ContainerRef},
+    container::{Container, ContainerPath, ContainerRef, SecurityContext},
 };
 use crate::{group::Options, tags::Tags, text::Text};
 use serde::{Deserialize, de::IgnoredAny};
@@ -51,12 +51,6 @@ pub struct Spec<'a> {
 pub struct Volume<'a> {
     #[serde(default)]
     name: Text<'a>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a security context")]
-pub struct SecurityContext {
-    pub run_as_user: Option<i64>,
 }
 
 /// All that a pod's place in its group is worked out from, whether the pod is under review, cached or only predicted.

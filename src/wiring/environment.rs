@@ -1,27 +1,42 @@
 //! Each container's variables, in order: the kind's own, then `TPU_*`, then the frameworks'.
 
-use super::{NewPod, frameworks, tpu::Tpus};
+use super::{
+    NewPod, flags,
+    frameworks::{self, Target},
+    tpu::Tpus,
+};
 use crate::{
     findings::Findings,
+    gate,
     pod::{PatchBuilder, env},
 };
 
 pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
-    let frameworks = frameworks::variables(pod);
-    let mut all = pod.identity.iter().chain(frameworks.iter().flat_map(|framework| &framework.variables));
-    if let Some(long) = all.find(|variable| !env::fits(variable.name, variable.value.len() as u64)) {
-        let problem = format_args!("its names make {} longer than 128 KiB: shorten them", long.name);
-        return findings.fault("metadata", problem);
-    }
+    let member = pod.member;
+    let has_frameworks = !member.options.frameworks.is_empty();
+    let head = if has_frameworks { member.head_address() } else { String::new() };
+    let slots = pod.spec.slots(&member.options);
+    let main = pod.spec.default_container(pod.annotations).map(|container| container.path);
 
-    let mut tpus = Tpus::new(pod.member, pod.spec, findings);
+    let mut tpus = Tpus::new(member, pod.spec, findings);
     for container in pod.spec.all_containers() {
         if patch.is_too_large() {
             break;
         }
-        let tpu_variables = tpus.next_variables(container, findings);
-        let applying = frameworks.iter().filter(|framework| framework.recipients.include(container));
-        let defaults = tpu_variables.iter().chain(applying.flat_map(|framework| &framework.variables));
-        env::inject(container, pod.identity, defaults, patch);
+        let tpu_process = tpus.next_process(container);
+        let of_frameworks = if has_frameworks && !gate::is_own(container) {
+            let is_main = main == Some(container.path);
+            frameworks::variables(&Target { member, container, head: &head, slots, is_main, tpu_process })
+        } else {
+            Vec::new()
+        };
+        if let Some(long) = pod.identity.iter().chain(&of_frameworks).find(|variable| !variable.fits()) {
+            let problem = format_args!("its names make {} longer than 128 KiB: shorten them", long.name);
+            return findings.fault("metadata", problem);
+        }
+
+        let of_tpus = tpus.variables(container, tpu_process, findings);
+        env::inject(container, pod.identity, of_tpus.iter().chain(&of_frameworks), patch);
+        flags::expand(container, &of_frameworks, patch);
     }
 }

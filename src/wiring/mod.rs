@@ -1,14 +1,16 @@
-//! What a member of any kind of group gets at admission: placement, variables, files and the MPI launcher's parts.
+//! What a member of any kind of group gets at admission: placement, variables, files, waiting and a launcher's parts.
 //!
 //! A kind's adapter in `workload` parses the pod, adds its own labels, and then calls [`wire`].
 
 mod environment;
+mod flags;
 mod frameworks;
+mod mounts;
 mod new_pod;
 pub mod placement;
 mod tpu;
-mod volumes;
 
+pub use frameworks::OF_ONE_POD;
 pub use new_pod::{Label, NewPod};
 
 use crate::{findings::Findings, pod::PatchBuilder};
@@ -17,7 +19,7 @@ use crate::{findings::Findings, pod::PatchBuilder};
 pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
     placement::colocate(pod, patch, findings);
     environment::inject(pod, patch, findings);
-    volumes::attach(pod, patch, findings);
+    mounts::attach(pod, patch, findings);
     if patch.is_too_large() {
         let problem = "with these containers makes a patch of over 1 MiB: use fewer containers, or smaller TPU slices";
         pod.member.group.blame_size(problem, findings);

@@ -5,7 +5,7 @@
 
 use crate::{
     findings::Findings,
-    group::Member,
+    group::{Framework, Member},
     pod::{
         ContainerRef, Spec,
         env::{self, Var, var},
@@ -19,15 +19,33 @@ const ADDRESSES: &str = "TPU_PROCESS_ADDRESSES";
 const PORT: &str = "TPU_PROCESS_PORT";
 const FIRST_PORT: usize = 8476;
 
-/// Hands out the variables of a pod's containers, which must be visited in order.
+/// A TPU container's place among those of its pod that run together with it.
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub number: u64,
+    /// How many they are.
+    pub of_pod: u64,
+}
+
+impl Process {
+    /// The process of a pod that has no other.
+    pub const ONLY: Self = Self { number: 0, of_pod: 1 };
+
+    /// Its id among the processes of several hosts, of which its own has this `position`.
+    pub fn id_on(self, position: u32) -> u64 {
+        u64::from(position) * self.of_pod + self.number
+    }
+}
+
+/// Hands out the processes and variables of a pod's containers, which must be visited in order.
 pub(super) struct Tpus<'a> {
     member: &'a Member<'a>,
     /// Whether the user, or another webhook, has already decided for the whole pod.
     is_left_alone: bool,
     /// The processes of the TPU containers that run side by side.
     together: Option<Processes<'a>>,
-    /// How many of those containers have been visited.
-    visited: usize,
+    /// The next of those containers.
+    next: Process,
     /// The processes of the ordinary init container that was visited last.
     alone: Option<Processes<'a>>,
 }
@@ -39,23 +57,42 @@ impl<'a> Tpus<'a> {
         let is_left_alone = first.is_none_or(is_configured);
         let together =
             if is_left_alone || running.is_empty() { None } else { Processes::list(member, &running, findings) };
-        Self { member, is_left_alone, together, visited: 0, alone: None }
+        let next = Process { number: 0, of_pod: running.len() as u64 };
+        Self { member, is_left_alone, together, next, alone: None }
     }
 
-    pub fn next_variables(&mut self, container: ContainerRef<'a>, findings: &mut Findings) -> Vec<Var<'_>> {
+    /// The process of the next `container`. One without TPUs gets that of the first that has some and keeps running.
+    pub fn next_process(&mut self, container: ContainerRef<'_>) -> Option<Process> {
+        let process = self.next;
+        if !container.wants_tpus() {
+            return (process.of_pod > 0).then_some(Process { number: 0, ..process });
+        }
+        if container.runs_alone() {
+            return Some(Process::ONLY);
+        }
+        self.next.number += 1;
+        Some(process)
+    }
+
+    /// The variables of the `container` that is this `process`.
+    pub fn variables(
+        &mut self,
+        container: ContainerRef<'a>,
+        process: Option<Process>,
+        findings: &mut Findings,
+    ) -> Vec<Var<'_>> {
         if self.is_left_alone || !container.wants_tpus() {
             return Vec::new();
         }
-        if !container.runs_alone() {
-            let process = self.visited;
-            self.visited += 1;
-            return self.together.as_ref().map(|together| together.variables(process)).unwrap_or_default();
-        }
-        if is_configured(container) {
-            return Vec::new();
-        }
-        self.alone = Processes::list(self.member, &[container], findings);
-        self.alone.as_ref().map(|alone| alone.variables(0)).unwrap_or_default()
+        let processes = if !container.runs_alone() {
+            &self.together
+        } else if is_configured(container) {
+            &None
+        } else {
+            self.alone = Processes::list(self.member, &[container], findings);
+            &self.alone
+        };
+        processes.as_ref().zip(process).map(|(processes, process)| processes.variables(process)).unwrap_or_default()
     }
 }
 
@@ -108,17 +145,24 @@ impl<'a> Processes<'a> {
         Some(Self { member, ports, hostnames, addresses })
     }
 
-    /// The variables of the container that is this pod's process number `process`.
-    fn variables(&self, process: usize) -> Vec<Var<'_>> {
-        let host = self.member.index.saturating_sub(self.member.slice().start);
-        let id = u64::from(host) * self.ports.len() as u64 + process as u64;
+    /// The variables of the container that is this pod's `process`.
+    fn variables(&self, process: Process) -> Vec<Var<'_>> {
+        let position = self.member.index.saturating_sub(self.member.slice().start);
         vec![
             var(HOSTNAMES, &self.hostnames),
-            var(WORKER_ID, id.to_string()),
-            var("TPU_NAME", self.member.group.name),
+            var(WORKER_ID, process.id_on(position).to_string()),
+            var("TPU_NAME", slice_name(self.member)),
             var(ADDRESSES, &self.addresses),
-            var(PORT, self.ports.get(process).map_or("", |port| port)),
+            var(PORT, self.ports.get(process.number as usize).map_or("", |port| port)),
         ]
+    }
+}
+
+/// Ray takes the hosts with one name for one slice. Otherwise all slices have the group's name, as with upstream.
+fn slice_name<'a>(member: &Member<'a>) -> Cow<'a, str> {
+    match member.subgroup() {
+        Some(subgroup) if member.options.uses(Framework::Ray) => format!("{}-{subgroup}", member.group.name).into(),
+        _ => member.group.name.into(),
     }
 }
 

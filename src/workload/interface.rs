@@ -3,7 +3,7 @@
 use crate::{
     cache::{Cache, Key, Kind, Object},
     findings::Findings,
-    group::{Group, Layout, Member},
+    group::{Group, Layout, Member, Options, WaitFor},
     objects::StringMap,
     pod::{PodMeta, Spec},
     review::Route,
@@ -91,8 +91,8 @@ pub trait LiveGroup {
     /// The slots of a member whose pod does not exist. `group` is the leader's.
     fn slots(&self, group: &Group<'_>, index: u32) -> u32;
 
-    /// Whether any worker mounts the group's files.
-    fn workers_want_files(&self) -> bool;
+    /// What the workers' templates mount.
+    fn workers_mount(&self) -> Mounts;
 
     /// The ServiceAccount as which the leader runs if it is a launcher.
     fn account(&self) -> Account<'_>;
@@ -110,6 +110,20 @@ pub trait LiveGroup {
     /// Whether the group has no pod and is about to get none, so that it needs no objects.
     fn is_idle(&self) -> bool {
         false
+    }
+}
+
+/// Which of the group's ConfigMaps some pods mount, apart from a launcher's host files.
+#[derive(Clone, Copy, Default)]
+pub struct Mounts {
+    pub files: bool,
+    pub gate: bool,
+}
+
+impl Mounts {
+    /// These, and those of pods with `options`.
+    pub fn and(self, options: &Options<'_>) -> Self {
+        Self { files: self.files || options.files.is_some(), gate: self.gate || options.wait_for() != WaitFor::None }
     }
 }
 

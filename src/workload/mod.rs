@@ -5,7 +5,7 @@ mod interface;
 mod lws;
 mod planned_pod;
 
-pub use interface::{Account, LiveGroup, PlannedGroup, Workload};
+pub use interface::{Account, LiveGroup, Mounts, PlannedGroup, Workload};
 use planned_pod::PlannedPod;
 
 use crate::{findings::Findings, group::Member, pod::PodMeta, tags::Tags};

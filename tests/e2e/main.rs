@@ -6,9 +6,11 @@ mod support;
 mod availability;
 mod files;
 mod mpi;
+mod ray;
 mod sandbox;
 mod spark;
 mod torch;
+mod waiting;
 
 use sandbox::{SLEEP, Sandbox, template};
 use serde_json::{Value, json};

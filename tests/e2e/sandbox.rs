@@ -32,6 +32,12 @@ impl Sandbox {
         log.map_or_else(|error| error, |log| text(&log).to_owned())
     }
 
+    /// Waits until a container's log holds `words`.
+    #[track_caller]
+    pub fn wait_log(&self, pod: &str, container: &str, words: &str) {
+        until(&format!("{words:?} from {pod}"), || self.logs(pod, container), |log| log.contains(words));
+    }
+
     /// Waits until the pod is Ready, and returns it.
     #[track_caller]
     pub fn running(&self, pod: &str) -> Value {

@@ -81,7 +81,11 @@ fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
     let launcher = ns.pod_at("s-l-0-0");
     assert_eq!(launcher["spec"]["serviceAccountName"], "s-launcher");
     let first = ns.run_host("s-w-0-0", "10.0.0.1");
-    until("the reason", || ns.file("s-config", "waiting"), |reason| reason.contains("1 of 2 workers to be running; s-w-1-0"));
+    until(
+        "the reason",
+        || ns.file("s-config", "waiting"),
+        |reason| reason.contains("1 of 2 workers to be running; s-w-1-0"),
+    );
     let old = ns.run_host("s-w-1-0", "10.0.0.2");
     ns.wait_grant("s-launcher", &[&first, &old]);
     until_eq(|| ns.file("s-config", "ready"), uid(&launcher));

@@ -3,6 +3,7 @@
 use super::{Namespace, eventually, list, name};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
+use std::time::Duration;
 
 impl Namespace {
     /// Reports a pod as running and ready. What was running already keeps its start time.
@@ -19,6 +20,19 @@ impl Namespace {
     #[track_caller]
     pub fn run_pod(&self, pod: &str, ip: &str) {
         eventually(pod, || self.try_run_pod(pod, ip));
+    }
+
+    /// Waits for a pod to exist, and reports that its last init container, the agent, has been running for this long.
+    #[track_caller]
+    pub fn hold_pod(&self, pod: &str, ip: &str, waited: Duration) {
+        let since = format!("{:.0}", Timestamp::now() - waited);
+        let found = self.wait("Pod", pod);
+        let (agent, earlier) = list(&found["spec"]["initContainers"]).split_last().unwrap();
+        let mut statuses: Vec<_> =
+            earlier.iter().map(|container| completed_init_container(container, &since)).collect();
+        statuses.push(container_status(agent, json!({"running": {"startedAt": since}})));
+        let status = json!({"podIP": ip, "podIPs": [{"ip": ip}], "initContainerStatuses": statuses});
+        self.patch("Pod", &format!("{pod}/status"), json!({"status": status}));
     }
 
     /// Runs an MPIJob's first `count` workers, at 10.0.0.1 and up.

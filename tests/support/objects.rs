@@ -67,6 +67,13 @@ fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, templat
 
 /// Stands in for upstream's controller.
 impl Namespace {
+    /// Makes the headless Service that gives a set's pods their addresses.
+    pub fn create_service(&self, set: &str) {
+        let spec =
+            json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": prefixed(json!({"name": set}))});
+        self.create(&json!({"kind": "Service", "metadata": {"name": set}, "spec": spec}));
+    }
+
     /// Makes the StatefulSet of a set's leaders, for `groups` groups of `size` pods.
     pub fn create_leaders(&self, set: &str, groups: u32, size: u32, template: Value) {
         let template =

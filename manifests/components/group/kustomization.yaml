@@ -1,4 +1,4 @@
-# The controller behind `mpi`, `rollcall.dev/files` and an Indexed Job's Service. Needs ../controllers.
+# The controller behind `mpi`, `files`, `wait-for` and an Indexed Job's Service. Needs ../controllers.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -4,7 +4,7 @@
 //! shell sets them for the daemon, from which the ranks inherit them. What `-genv` names still wins over both.
 
 use super::script::quote;
-use crate::launcher::VARIABLES;
+use crate::{launcher::VARIABLES, pod::env::Var, wiring::OF_ONE_POD};
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -28,7 +28,7 @@ pub fn for_mpich() -> Vec<u8> {
 }
 
 fn has_own_policy() -> bool {
-    let injected = VARIABLES.iter().find(|variable| variable.name == POLICY).map(|variable| &*variable.value);
+    let injected = VARIABLES.iter().find(|variable| variable.name == POLICY).and_then(Var::text);
     env::var(POLICY).ok().as_deref() != injected
 }
 
@@ -59,6 +59,8 @@ fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
     let mut arguments_of_env = Vec::new();
     for (name, value) in variables {
         match name.to_str() {
+            // They say which pod this is, and would be wrong in a worker that has no framework.
+            Some(name) if OF_ONE_POD.contains(&name) => {}
             Some(name) if is_shell_name(name) => script.extend(export(name, value.as_bytes())),
             _ if name.is_empty() => {}
             _ => {

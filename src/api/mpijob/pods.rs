@@ -4,8 +4,9 @@ use super::types::MPIJob;
 use crate::{
     files::{self, RosterEntry},
     findings::Findings,
+    gate::Agent,
     group::{Hosts, MOST_HOSTS, Numbering, keys},
-    launcher::{self, Wiring},
+    launcher,
     pod::{PatchBuilder, Pod, env},
 };
 use json_patch::Patch;
@@ -104,14 +105,9 @@ impl MPIJob {
         }
         if let (Role::Launcher, Some(container)) = (role, pod.default_container()) {
             env::inject(container, &[], launcher::VARIABLES.iter(), &mut patch);
-            let wiring = Wiring {
-                job: &job,
-                account: &launcher::name(&job),
-                agent_image,
-                awaited_uid: self.metadata.uid.as_deref(),
-                identity: &[],
-            };
-            wiring.apply(spec, pod.annotations(), &mut patch, findings);
+            let awaited_uid = self.metadata.uid.as_deref();
+            let agent = Agent { image: agent_image, identity: &[], awaited_uid, peers: None };
+            launcher::attach(&job, &launcher::name(&job), &agent, spec, pod.annotations(), &mut patch, findings);
         }
         patch.build()
     }

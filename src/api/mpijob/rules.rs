@@ -126,7 +126,7 @@ impl MPIJob {
 
     fn check_annotations(&self, pod: &Pod<'_>, findings: &mut Findings) {
         let options = Options::parse(pod.annotations(), findings);
-        for key in [keys::FRAMEWORKS, keys::RANKS, keys::COLOCATE_TOPOLOGY] {
+        for key in [keys::FRAMEWORKS, keys::RANKS, keys::COLOCATE_TOPOLOGY, keys::WAIT_FOR] {
             if pod.annotations().has(key) {
                 findings.warn(format_args!("{} has no effect in an MPIJob", tags::annotation(key)));
             }

@@ -1,15 +1,16 @@
-//! The objects for the groups of every kind of workload: those of `mpi` and `files`, and a Service where none is.
+//! The objects for the groups of every kind of workload: for `mpi`, `files` and `wait-for`, and a Service where none is.
 
 use super::{
     account::{DEFAULT_ACCOUNTS, launcher_account},
     members::{LiveMember, Members, TEMPLATES},
+    waiting::{Notice, Waiting},
 };
 use crate::{
     cache::Kind,
     files::{self, RosterEntry},
     group::{Group, MOST_HOSTS, Member},
     launcher, objects,
-    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Wanted, Watch},
+    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Report, Wanted, Watch},
     settings::ControllerName,
     workload::{Account, LiveGroup, WORKLOADS},
 };
@@ -57,7 +58,8 @@ fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, No
         return Ok(Plan::default());
     }
     let service = group.service_selector().map(|pods| Wanted::new(objects::headless_service(leader.group.name, pods)));
-    let needs_members = leader.options.needs_controller() || group.workers_want_files();
+    let mounts = group.workers_mount().and(&leader.options);
+    let needs_members = leader.is_launcher() || mounts.files || mounts.gate;
     if !needs_members || leader.group.layout.size.get() > MOST_HOSTS {
         return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service))));
     }
@@ -74,15 +76,28 @@ fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, No
     objects.extend(service);
 
     let files = leader.options.files.map(|source| members.files_request(source));
-    let refresh = members.refresh(files.as_ref());
+    let mut refresh = members.refresh(files.as_ref());
     if let Some(request) = files {
         objects.push(members.files(request));
-    } else if group.workers_want_files() {
+    } else if mounts.files {
         // The leader names the templates. Without any the workers get no files, but they must be able to start.
         let metadata = objects::named(&files::config_name(members.job));
         objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
     }
-    Ok(Plan { refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) })
+
+    // Last, so that no pod is let through before what it will read is there.
+    let waiting = Waiting::of(&members);
+    if mounts.gate {
+        objects.push(waiting.gate());
+        refresh.milestone.push_str(&waiting.milestone());
+    }
+    let mut plan = Plan { refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) };
+    match waiting.notice() {
+        Notice::Nothing => {}
+        Notice::After(pause) => plan.recheck = Some(pause),
+        Notice::Now(warning) => plan.report = Some(Report { warning: Some(warning), ..Report::default() }),
+    }
+    Ok(plan)
 }
 
 fn members<'a>(observed: &'a Observed<'a>, live: &'a dyn LiveGroup, group: &Group<'a>) -> Members<'a> {

@@ -3,10 +3,8 @@
 use crate::{
     cache::{Kind, Object, PodSummary},
     files::{self, Roster, RosterEntry},
-    launcher::{
-        self,
-        objects::{Gate, Host},
-    },
+    gate::Gate,
+    launcher::{self, objects::Host},
     names::digest,
     reconcile::plan::{Action, FilesRequest, Observed, Refresh, Wanted, Watch},
 };
@@ -20,6 +18,8 @@ pub const TEMPLATES: Watch = Watch::Labelled(Kind::CONFIG_MAP, "rollcall.dev/tem
 pub struct LiveMember<'a> {
     pub entry: RosterEntry,
     object: Option<&'a Rc<Object>>,
+    /// Whether its pod has succeeded, so that it will have no other.
+    pub has_finished: bool,
 }
 
 impl<'a> LiveMember<'a> {
@@ -27,11 +27,14 @@ impl<'a> LiveMember<'a> {
     pub fn new(mut entry: RosterEntry, found: Option<&'a Rc<Object>>) -> Self {
         let object = found.filter(|object| object.live_pod().is_some());
         if let Some(pod) = object.and_then(|object| object.pod()) {
-            entry.ip.clone_from(&pod.ip);
+            entry.ip = pod.ips.first().cloned();
             entry.node.clone_from(&pod.node);
             entry.ready = pod.is_ready;
         }
-        Self { entry, object }
+        // A StatefulSet's pod can succeed too, but only on its way out.
+        let has_finished =
+            found.is_some_and(|found| !found.is_deleting && found.pod().is_some_and(|pod| pod.has_succeeded));
+        Self { entry, object, has_finished }
     }
 
     /// The member's live pod.
@@ -44,6 +47,22 @@ impl<'a> LiveMember<'a> {
         self.object.map(Rc::as_ref)
     }
 
+    /// That object, for a plan to keep.
+    pub fn shared_object(&self) -> Option<Rc<Object>> {
+        self.object.cloned()
+    }
+
+    /// Says where the member is, for someone who waits for it.
+    pub fn describe(&self) -> String {
+        let name = &self.entry.name;
+        match self.pod().map(|pod| &pod.obstacle) {
+            Some(Some(obstacle)) => format!("{name}: {obstacle}"),
+            Some(None) => format!("{name} is starting"),
+            None if self.has_finished => format!("{name} has finished"),
+            None => format!("{name} does not exist yet"),
+        }
+    }
+
     fn host(&self) -> Host<'_> {
         let pod = self.object.map(|object| object.key.name.as_str());
         Host { name: &self.entry.name, pod, slots: self.entry.slots, is_running: self.is_running() }
@@ -54,10 +73,14 @@ impl<'a> LiveMember<'a> {
     }
 }
 
-/// How far the workers must have come.
+/// How far who must have come.
 #[derive(Clone, Copy)]
 pub enum Goal {
+    /// Every member has come as far as it can without the others, or has finished.
+    Present,
+    /// Every worker runs.
     Running,
+    /// Every worker is ready.
     Ready,
 }
 
@@ -73,15 +96,21 @@ pub struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    /// Describes the workers that have not reached `goal`, or is `None` when all have.
+    /// Describes those that have not reached `goal`, or is `None` when all have.
     pub fn waiting_for(&self, goal: Goal) -> Option<String> {
-        let (word, has_arrived): (&str, fn(&PodSummary) -> bool) = match goal {
-            Goal::Running => ("running", |pod| pod.is_running),
-            Goal::Ready => ("ready", |pod| pod.is_ready),
+        let (awaited, words) = match goal {
+            Goal::Present => (self.all.as_slice(), "members to be present"),
+            Goal::Running => (self.workers(), "workers to be running"),
+            Goal::Ready => (self.workers(), "workers to be ready"),
         };
-        let late: Vec<_> = self.workers().iter().filter(|worker| !worker.pod().is_some_and(has_arrived)).collect();
-        let example = most_telling(&late)?;
-        Some(format!("waiting for {} of {} workers to be {word}; {example}", late.len(), self.workers().len()))
+        let has_arrived = |member: &LiveMember<'_>| match goal {
+            Goal::Present => member.has_finished || member.pod().is_some_and(PodSummary::is_present),
+            Goal::Running => member.is_running(),
+            Goal::Ready => member.entry.ready,
+        };
+        let late: Vec<_> = awaited.iter().filter(|member| !has_arrived(member)).collect();
+        let example = most_telling(&late)?.describe();
+        Some(format!("waiting for {} of {} {words}; {example}", late.len(), awaited.len()))
     }
 
     /// The Role for the live workers. It goes first in a plan, so that nothing can keep it from being narrowed.
@@ -102,13 +131,10 @@ impl<'a> Members<'a> {
         let hosts: Vec<Host<'_>> = self.all.iter().skip(first_rank).map(LiveMember::host).collect();
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
         let waiting = self.waiting_for(Goal::Running);
-        let gate = match (&waiting, launcher) {
-            (Some(reason), _) => Gate::Closed { reason },
-            (None, Some(uid)) => Gate::Open { uid },
-            (None, None) => Gate::Closed { reason: "waiting for Rollcall's controller to see this pod" },
-        };
+        let ready = Vec::from_iter(if waiting.is_none() { launcher } else { None });
+        let gate = Gate { ready, waiting, ..Gate::default() };
         let local = self.leader().map_or(self.job, |leader| &leader.entry.name);
-        Wanted::new(launcher::objects::host_files(self.job, local, &hosts, gate))
+        Wanted::new(launcher::objects::host_files(self.job, local, &hosts, &gate))
     }
 
     /// The templates in the ConfigMap `source`, and the roster to render them with.
@@ -132,7 +158,7 @@ impl<'a> Members<'a> {
     /// complete job, and the job's becoming or ceasing to be complete, all running or all ready.
     pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
         let templates = files.map(|files| (&files.source, &files.templates));
-        let pod_and_ip = |member: &LiveMember<'a>| Some((&member.object?.uid, member.pod()?.ip.as_ref()?));
+        let pod_and_ip = |member: &LiveMember<'a>| Some((&member.object?.uid, member.pod()?.ips.first()?));
         let pods_if_complete: Option<Vec<(&String, &String)>> = self.all.iter().map(pod_and_ip).collect();
         let all_running = self.workers().iter().all(LiveMember::is_running);
         let all_ready = self.all.iter().all(|member| member.entry.ready);
@@ -153,15 +179,8 @@ impl<'a> Members<'a> {
     }
 }
 
-/// Describes one of the `late` members: one that is stuck, or else one that is missing, or else the first.
-fn most_telling(late: &[&LiveMember<'_>]) -> Option<String> {
-    for member in late {
-        if let Some(obstacle) = member.pod().and_then(|pod| pod.obstacle.as_ref()) {
-            return Some(format!("{}: {obstacle}", member.entry.name));
-        }
-    }
-    match late.iter().find(|member| member.pod().is_none()) {
-        Some(missing) => Some(format!("{} does not exist yet", missing.entry.name)),
-        None => Some(format!("{} is starting", late.first()?.entry.name)),
-    }
+/// One of the `late` members: one that is stuck, or else one that is missing, or else the first.
+fn most_telling<'m, 'a>(late: &[&'m LiveMember<'a>]) -> Option<&'m LiveMember<'a>> {
+    let stuck = late.iter().find(|member| member.pod().is_some_and(|pod| pod.obstacle.is_some()));
+    stuck.or_else(|| late.iter().find(|member| member.pod().is_none())).or(late.first()).copied()
 }

@@ -20,7 +20,11 @@ pub const MESSAGE_LENGTH: usize = 1024;
 /// The API server drops an event after an hour, so a warning that still holds is repeated before that.
 const REMIND: Duration = Duration::from_secs(30 * 60);
 
+/// The least time between two events about something that is under way.
+const PROGRESS: Duration = Duration::from_secs(30);
+
 /// What one event says.
+#[derive(Clone)]
 pub struct Notice {
     pub is_warning: bool,
     pub reason: String,
@@ -86,9 +90,35 @@ impl Announced {
     }
 }
 
+/// The message of an ongoing warning that was last let through, and when.
+#[derive(Default)]
+pub struct Throttle(Option<(String, Instant)>);
+
+impl Throttle {
+    /// The message to stand by now, which may be an earlier one. If so, it comes with the time until `latest` is due.
+    pub fn pass(&mut self, latest: &str, now: Instant) -> (String, Option<Duration>) {
+        match &self.0 {
+            Some((earlier, _)) if earlier == latest => (earlier.clone(), None),
+            Some((earlier, since)) if now - *since < PROGRESS => (earlier.clone(), Some(PROGRESS - (now - *since))),
+            _ => (self.0.insert((latest.to_owned(), now)).0.clone(), None),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_ongoing_warning_changes_at_most_twice_a_minute() {
+        let mut throttle = Throttle::default();
+        let start = Instant::now();
+        let mut at = |second: u64, message: &str| {
+            let (message, due) = throttle.pass(message, start + Duration::from_secs(second));
+            format!("{message} {:?}", due.map(|due| due.as_secs()))
+        };
+        assert_eq!([at(0, "a"), at(5, "a"), at(10, "b"), at(30, "c")], ["a None", "a None", "a Some(20)", "c None"]);
+    }
 
     #[test]
     fn a_warning_is_repeated_before_its_event_expires_and_when_it_returns() {

@@ -3,7 +3,7 @@
 use super::{
     apply::Applier,
     context::{Context, problem},
-    events::{Announced, Notice},
+    events::{Announced, Notice, Throttle},
     grants::{self, Situation},
     pace::Pace,
     refresh,
@@ -16,7 +16,7 @@ use crate::{
     objects,
     reconcile::{
         cluster::Precondition,
-        plan::{Action, Answers, NoPlan, Objects, Observed, Plan, Problem, Query, Report, Wanted},
+        plan::{Action, Answers, NoPlan, Objects, Observed, Plan, Problem, Query, Report, Wanted, Warning},
     },
 };
 use k8s_openapi::jiff::Timestamp;
@@ -41,6 +41,7 @@ pub struct Memory {
     failures: u32,
     last_took: Duration,
     announced: Announced,
+    throttle: Throttle,
     rendering: Rendering,
     pace: Pace,
 }
@@ -278,9 +279,8 @@ impl Reconcile<'_> {
         if let Some(message) = self.memory.rendering.problem() {
             warnings.push(Notice::warning("TemplateFailed", message));
         }
-        if let Some(warning) = report.as_ref().and_then(|report| report.warning.as_ref()) {
-            warnings.push(Notice::warning(warning.reason, &warning.message));
-        }
+        let planned = report.as_ref().and_then(|report| report.warning.as_ref());
+        warnings.extend(planned.map(|warning| self.notice(warning)));
         match problem {
             Some(Problem::Transient(_)) => return Ok(()),
             // Waiting for a deletion is in the status, but is no cause for alarm.
@@ -288,6 +288,12 @@ impl Reconcile<'_> {
             Some(problem) => warnings.push(Notice::warning(problem.reason(), problem)),
         }
         for warning in self.memory.announced.due(warnings, Instant::now()) {
+            if let Some(Warning { reason, also_about: Some(other), .. }) = planned
+                && *reason == warning.reason
+                && other.uid != self.root.uid
+            {
+                warning.clone().record(self.writer, other, self.now).await;
+            }
             warning.record(self.writer, self.root, self.now).await;
         }
         self.again_in(self.memory.announced.next_reminder(Instant::now()));
@@ -296,6 +302,15 @@ impl Reconcile<'_> {
             status::write(self.writer, self.root, report.unwrap_or_default(), problem, self.now).await?;
         }
         Ok(())
+    }
+
+    fn notice(&mut self, warning: &Warning) -> Notice {
+        if !warning.ongoing {
+            return Notice::warning(warning.reason, &warning.message);
+        }
+        let (message, due) = self.memory.throttle.pass(&warning.message, Instant::now());
+        self.again_in(due);
+        Notice::warning(warning.reason, message)
     }
 
     fn applier(&self) -> Applier<'_> {

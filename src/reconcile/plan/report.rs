@@ -1,8 +1,12 @@
 //! What a controller wants its root's status to say.
 
-use crate::api::{ConditionType, State};
+use crate::{
+    api::{ConditionType, State},
+    cache::Object,
+};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use std::rc::Rc;
 
 /// A status without what the engine adds: the generation, the condition `Created`, and the conditions' times.
 #[derive(Default)]
@@ -19,6 +23,10 @@ pub struct Report {
 pub struct Warning {
     pub reason: &'static str,
     pub message: String,
+    /// Whether the message follows something under way, and may change too often for an event each time.
+    pub ongoing: bool,
+    /// An object that gets the event as well as the root.
+    pub also_about: Option<Rc<Object>>,
 }
 
 /// A condition without its times.

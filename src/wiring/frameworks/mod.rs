@@ -1,48 +1,51 @@
-//! The frameworks. Each is one file that turns a member into variables.
+//! The frameworks. Each is one file that turns a member into one container's variables.
 
+mod common;
 mod jax;
 mod mpi;
 mod multislice;
+mod ray;
+mod sglang;
 mod torch;
+mod vllm;
 
-use super::NewPod;
+pub use common::OF_ONE_POD;
+
+use super::tpu::Process;
 use crate::{
-    group::Framework,
-    launcher::AGENT_CONTAINER,
-    pod::{ContainerPath, ContainerRef, env::Var},
+    group::{Framework, Member},
+    pod::{ContainerRef, env::Var},
 };
 
-/// What one framework gives a pod.
-pub struct Injection {
-    pub recipients: Recipients,
-    pub variables: Vec<Var<'static>>,
+/// The variables that hold an engine's flags. In a command, a reference to one stands for those flags.
+pub const FLAG_VARIABLES: [&str; 3] = [vllm::FLAGS, sglang::FLAGS, ray::FLAGS];
+
+/// One of the user's containers, and what is known of its pod.
+pub struct Target<'a> {
+    pub member: &'a Member<'a>,
+    pub container: ContainerRef<'a>,
+    /// The address of the head.
+    pub head: &'a str,
+    /// The pod's slots.
+    pub slots: u32,
+    /// Whether this is the container that `kubectl exec` chooses.
+    pub is_main: bool,
+    /// Its place among the pod's TPU processes. Beside those, a container with no TPUs has that of the first.
+    pub tpu_process: Option<Process>,
 }
 
-/// The containers that get a framework's variables.
-pub enum Recipients {
-    /// Every container but Rollcall's own.
-    All,
-    WithTpus,
-    Only(ContainerPath),
-}
-
-/// What each framework that the pod asks for gives it, in order.
-pub fn variables(pod: &NewPod<'_>) -> Vec<Injection> {
+/// What the frameworks that the pod asks for give the container, in order.
+pub fn variables(target: &Target<'_>) -> Vec<Var<'static>> {
     let of_framework = |framework: &Framework| match framework {
-        Framework::Torch => torch::variables(pod),
-        Framework::Jax => jax::variables(pod),
-        Framework::Multislice => multislice::variables(pod),
-        Framework::Mpi => mpi::variables(pod),
+        Framework::Env => None,
+        Framework::Torch => torch::variables(target),
+        Framework::Jax => jax::variables(target),
+        Framework::Multislice => multislice::variables(target),
+        Framework::Mpi => mpi::variables(target),
+        Framework::Ray => ray::variables(target),
+        Framework::Vllm => vllm::variables(target),
+        Framework::Sglang => sglang::variables(target),
     };
-    pod.member.options.frameworks.iter().filter_map(of_framework).collect()
-}
-
-impl Recipients {
-    pub fn include(&self, container: ContainerRef<'_>) -> bool {
-        match self {
-            Self::All => container.name() != AGENT_CONTAINER,
-            Self::WithTpus => container.wants_tpus(),
-            Self::Only(path) => container.path == *path,
-        }
-    }
+    let own = target.member.options.frameworks.iter().filter_map(of_framework);
+    common::variables(target).into_iter().chain(own).flatten().collect()
 }

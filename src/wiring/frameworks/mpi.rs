@@ -1,13 +1,9 @@
 //! `mpi`: the variables of the container that runs `mpirun`. They are the same as in an MPIJob.
 
-use super::{Injection, NewPod, Recipients};
-use crate::launcher;
+use super::Target;
+use crate::{launcher, pod::env::Var};
 
-/// Only the leader gets any.
-pub fn variables(pod: &NewPod<'_>) -> Option<Injection> {
-    if !pod.member.is_launcher() {
-        return None;
-    }
-    let container = pod.spec.default_container(pod.annotations)?;
-    Some(Injection { recipients: Recipients::Only(container.path), variables: launcher::VARIABLES.to_vec() })
+/// Only the leader's main container gets any.
+pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
+    (target.member.is_launcher() && target.is_main).then(|| launcher::VARIABLES.to_vec())
 }

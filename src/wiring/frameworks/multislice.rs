@@ -1,16 +1,24 @@
 //! `multislice`: how the TPU slices of one group find each other.
 
-use super::{Injection, NewPod, Recipients};
-use crate::pod::env::var;
+use super::Target;
+use crate::pod::env::{Var, var};
 
-/// A leader that is excluded from the subgroups gets none.
-pub fn variables(pod: &NewPod<'_>) -> Option<Injection> {
-    let member = pod.member;
-    let slice = member.group.layout.multislice(member.index, member.leader_has_tpus)?;
-    let variables = vec![
+const FIRST_PORT: u64 = 8081;
+
+/// Only a container with TPUs gets any, and none of a leader that is excluded from the subgroups.
+pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
+    if !target.container.wants_tpus() {
+        return None;
+    }
+    let slice = target.member.multislice()?;
+    let mut variables = vec![
         var("MEGASCALE_NUM_SLICES", slice.count.to_string()),
         var("MEGASCALE_SLICE_ID", slice.id.to_string()),
-        var("MEGASCALE_COORDINATOR_ADDRESS", member.group.hosts.address(slice.coordinator)),
+        var("MEGASCALE_COORDINATOR_ADDRESS", target.member.group.hosts.address(slice.coordinator)),
     ];
-    Some(Injection { recipients: Recipients::WithTpus, variables })
+    // The containers of a pod share its ports.
+    if let Some(process) = target.tpu_process.filter(|process| process.of_pod > 1) {
+        variables.push(var("MEGASCALE_PORT", (FIRST_PORT + process.number).to_string()));
+    }
+    Some(variables)
 }

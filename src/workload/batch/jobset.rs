@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     findings::Findings,
-    group::{self, Framework},
+    group::{self, Framework, WaitFor},
     names,
     pod::{Metadata, PatchBuilder},
     review::Change,
@@ -57,6 +57,11 @@ fn check(set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
         let problem = "leaves the pods no address by which to find each other: remove it";
         findings.invalid("spec.network.enableDNSHostnames", false, problem);
     }
+    let waits_for_names = parent.members().any(|template| template.options().wait_for() == WaitFor::Group);
+    if waits_for_names && set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false)) {
+        let problem = "gives a pod no address before it is ready, and wait-for: group waits for that: remove it";
+        findings.invalid("spec.network.publishNotReadyAddresses", false, problem);
+    }
     check_names(&parent, findings);
     order::check(set, &parent, findings);
     check_coordinator(set, &parent, findings);
@@ -95,14 +100,13 @@ fn check_coordinator(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findi
 /// `mpirun` with no hostfile, or with itself as the only host, runs all its ranks in one pod and reports success.
 fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
     let uses_mpi = |template: &&JobTemplate<'_>| template.options().uses(Framework::Mpi);
-    let is_one_pod = |template: &&JobTemplate<'_>| template.replicas == 1 && template.parallelism() == 1;
     let members: Vec<&JobTemplate<'_>> = parent.members().collect();
     let Some((leader, workers)) = members.split_first() else { return };
     if !uses_mpi(leader) {
         return;
     }
-    if !is_one_pod(leader)
-        && let Some(likely) = workers.iter().copied().filter(uses_mpi).find(is_one_pod)
+    if !leader.is_one_pod()
+        && let Some(likely) = workers.iter().copied().filter(uses_mpi).find(|worker| worker.is_one_pod())
     {
         let leader = leader.name;
         findings.warn(format_args!(
@@ -110,7 +114,7 @@ fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
             likely.name
         ));
     }
-    if is_one_pod(leader)
+    if leader.is_one_pod()
         && workers.is_empty()
         && let Some(outsider) = parent.templates.iter().find(|template| !template.asks())
     {

@@ -4,7 +4,11 @@
 //! is itself waiting for the whole group.
 
 use super::{parent::Parent, view::JobSet};
-use crate::{findings::Findings, group::Framework, text::Text};
+use crate::{
+    findings::Findings,
+    group::{Framework, Options, WaitFor},
+    text::Text,
+};
 use std::collections::HashMap;
 
 /// A member that cannot reach a state until every member has a pod.
@@ -59,16 +63,17 @@ pub fn check(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
 
 /// For each member, what its own annotations and the other members' do to it.
 fn own_obstacles<'a>(parent: &Parent<'a>) -> HashMap<&'a str, Obstacles<'a>> {
-    let causes: Vec<(&str, Option<&'static str>)> = parent
-        .members()
-        .enumerate()
-        .map(|(number, template)| {
-            let is_launcher = number == 0 && template.options().uses(Framework::Mpi);
-            (template.name, is_launcher.then_some("mpi"))
-        })
-        .collect();
+    let cause = |number: usize, options: Options<'_>| {
+        if number == 0 && options.uses(Framework::Mpi) {
+            Some("mpi")
+        } else {
+            (options.wait_for() == WaitFor::Group).then_some("wait-for: group")
+        }
+    };
+    let numbered = parent.members().enumerate();
+    let causes: Vec<_> = numbered.map(|(number, found)| (found.name, cause(number, found.options()))).collect();
     // Once a member is complete, the group can never be whole again.
-    let meets = parent.members().any(|template| template.options().reads_ranks());
+    let meets = parent.members().any(|template| template.options().has_rendezvous());
     let needs_all = causes.iter().find_map(|(_, cause)| *cause).or(meets.then_some("the framework"));
 
     let obstacles = |(name, cause): (&'a str, Option<&'static str>)| {

@@ -11,11 +11,11 @@ use super::{
 use crate::{
     cache::{Cache, Key, Kind, Object},
     findings::Findings,
-    group::{self, Division, Group, MOST_HOSTS, Member},
+    group::{self, Division, Group, MOST_HOSTS, Member, Options},
     names,
     objects::StringMap,
     pod::{Pod, Spec},
-    workload::{Account, LiveGroup, PlannedPod},
+    workload::{Account, LiveGroup, Mounts, PlannedPod},
 };
 use std::{cmp::Reverse, collections::HashMap, rc::Rc};
 
@@ -34,7 +34,7 @@ struct Members<'a> {
     pods: HashMap<u32, &'a Rc<Object>>,
     /// The slots of the pods of each Job that exists, by its subgroup.
     slots: HashMap<Option<u32>, u32>,
-    want_files: bool,
+    mount: Mounts,
     /// Whether any Job has a pod that has not ended, or is to get one.
     are_active: bool,
 }
@@ -96,13 +96,13 @@ impl<'a> Members<'a> {
     fn add(&mut self, job: &'a Object, view: &Job<'_>, group: &Group<'_>, first_index: u32, cache: &'a Cache) {
         let Some(template) = view.template() else { return };
         self.slots.insert(group.layout.subgroup(first_index), template.slots());
-        self.want_files |= template.annotations().has(group::keys::FILES);
+        self.mount = self.mount.and(&Options::of(template.annotations()));
         self.are_active |= view.wants_pods();
 
         let indices = group.layout.slice(first_index, true);
         for object in cache.children(job) {
-            let Some(pod) = object.pod().filter(|pod| !pod.has_ended) else { continue };
-            self.are_active = true;
+            let Some(pod) = object.pod() else { continue };
+            self.are_active |= !pod.has_ended;
             let Some((_, completion_index)) = names::split_ordinal(&pod.hostname) else { continue };
             let index = first_index + completion_index;
             if indices.contains(&index) {
@@ -113,9 +113,11 @@ impl<'a> Members<'a> {
     }
 }
 
-/// An index has several pods while one is being replaced. The one that stays is alive, and otherwise the furthest on.
+/// An index has several pods while one is being replaced. The one that counts is alive or has succeeded, and is
+/// otherwise the furthest on.
 fn precedence(object: &Object) -> impl Ord + use<> {
-    object.live_pod().map(|pod| (pod.is_running, Reverse(pod.created.clone())))
+    let alive = object.live_pod().map(|pod| (pod.is_running, Reverse(pod.created.clone())));
+    (alive, object.pod().is_some_and(|pod| pod.has_succeeded))
 }
 
 impl LiveGroup for JobGroup<'_> {
@@ -131,8 +133,8 @@ impl LiveGroup for JobGroup<'_> {
         self.members.slots.get(&group.layout.subgroup(index)).copied().unwrap_or(1)
     }
 
-    fn workers_want_files(&self) -> bool {
-        self.members.want_files
+    fn workers_mount(&self) -> Mounts {
+        self.members.mount
     }
 
     fn account(&self) -> Account<'_> {

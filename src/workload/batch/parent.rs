@@ -137,6 +137,11 @@ impl<'a> JobTemplate<'a> {
         self.spec.completions.or(self.spec.parallelism.is_none().then_some(1))
     }
 
+    /// Whether it makes just one pod.
+    pub fn is_one_pod(&self) -> bool {
+        self.replicas == 1 && self.parallelism() == 1
+    }
+
     /// Whether its pods have TPUs.
     pub fn wants_tpus(&self) -> bool {
         self.pod.spec.as_ref().is_some_and(Spec::wants_tpus)

@@ -30,8 +30,8 @@ pub fn groups<'a>(
     namespace: &'a str,
 ) -> serde_json::Result<Vec<Box<dyn PlannedGroup + 'a>>> {
     let view = match ParentKind::named(kind) {
-        Some(ParentKind::JobSet) => View::JobSet(JobSet::deserialize(json)?),
-        _ => View::Job(Job::deserialize(json)?),
+        Some(ParentKind::JobSet) => View::JobSet(Box::deserialize(json)?),
+        _ => View::Job(Box::deserialize(json)?),
     };
     let parent = view.parent(namespace);
     let is_group = !parent.lacks_layout() && !matches!(&view, View::Job(job) if job::is_in_set(job));
@@ -42,8 +42,8 @@ pub fn groups<'a>(
 }
 
 enum View<'a> {
-    Job(Job<'a>),
-    JobSet(JobSet<'a>),
+    Job(Box<Job<'a>>),
+    JobSet(Box<JobSet<'a>>),
 }
 
 impl View<'_> {

@@ -154,6 +154,13 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
 fn check_templates_together(parent: &Parent<'_>, findings: &mut Findings) {
     let members: Vec<&JobTemplate<'_>> = parent.members().collect();
     let Some((leader, workers)) = members.split_first() else { return };
+    // The leader's template makes workers too, unless it makes just one pod.
+    let with_workers = if leader.is_one_pod() { workers } else { &members };
+    for worker in with_workers {
+        let field = worker.field(format_args!("template.{}", tags::annotation(group::keys::WAIT_FOR)));
+        agreement::check_waits(&leader.options(), &worker.options(), field, findings);
+    }
+
     let mut warn = |first: &JobTemplate<'_>, second: &JobTemplate<'_>, keys: Vec<&str>| {
         for key in keys {
             let names = format_args!("{} and {}", first.name, second.name);
@@ -166,9 +173,7 @@ fn check_templates_together(parent: &Parent<'_>, findings: &mut Findings) {
         warn(leader, worker, keys);
     }
 
-    // The leader's template makes workers too, unless it makes just one pod.
-    let leader_is_alone = leader.replicas == 1 && leader.parallelism() == 1;
-    let Some((first, others)) = (if leader_is_alone { workers } else { &members }).split_first() else { return };
+    let Some((first, others)) = with_workers.split_first() else { return };
     for other in others {
         warn(first, other, agreement::of_workers(&first.options(), &other.options(), have_tpus(first, other)));
     }

@@ -11,10 +11,10 @@ use super::{
 use crate::{
     cache::{Cache, Kind, Object, StatefulSetView},
     findings::Findings,
-    group::{self, Framework, Group, Member, Options},
+    group::{Framework, Group, Member, Options},
     launcher,
     pod::Spec,
-    workload::{Account, LiveGroup},
+    workload::{Account, LiveGroup, Mounts},
 };
 use std::rc::Rc;
 
@@ -27,7 +27,7 @@ pub struct SetGroup<'a> {
     account: &'a str,
     workers: Option<&'a Rc<Object>>,
     worker_slots: u32,
-    workers_want_files: bool,
+    workers_mount: Mounts,
 }
 
 impl<'a> SetGroup<'a> {
@@ -47,7 +47,7 @@ impl<'a> SetGroup<'a> {
             account: &pod.account,
             workers,
             worker_slots: worker_template.slots(),
-            workers_want_files: worker_template.annotations().has(group::keys::FILES),
+            workers_mount: Mounts::default().and(&Options::of(worker_template.annotations())),
         })
     }
 }
@@ -68,8 +68,8 @@ impl LiveGroup for SetGroup<'_> {
         self.worker_slots
     }
 
-    fn workers_want_files(&self) -> bool {
-        self.workers_want_files
+    fn workers_mount(&self) -> Mounts {
+        self.workers_mount
     }
 
     /// Admission chose the leader's account if it has the set's name, unless the leaders' template asks for that name.

@@ -99,7 +99,8 @@ fn record_loss(state: &JobState<'_>, launcher: &Launcher<'_>, worker: String) ->
     let run = RunStatus { worker_loss: Some(loss), ..launched(state) };
     let now_in = if launcher.attempts() > 0 { State::Running } else { State::Waiting };
     let report = report::in_state(now_in, WORKER_LOST, &message, &run);
-    Plan::status_only(Report { warning: Some(Warning { reason: WORKER_LOST, message }), ..report })
+    let warning = Warning { reason: WORKER_LOST, message, ongoing: false, also_about: None };
+    Plan::status_only(Report { warning: Some(warning), ..report })
 }
 
 /// Lets the attempt end. Then the job fails, or else the launcher makes way for another.

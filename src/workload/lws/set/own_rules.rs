@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     findings::Findings,
-    group::{self, Framework, Layout, Options, agreement},
+    group::{self, Framework, Layout, Options, WaitFor, agreement},
     names::{self, STATEFUL_SET_LENGTH},
     settings::Settings,
     tags,
@@ -92,6 +92,7 @@ fn source_of(field: &str, set: &Blueprint<'_>, template: Template<'_>) -> String
 
 fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
     let (Some(leader), Some(worker)) = (set.template(0), set.template(1)) else { return };
+    let workers_wait = source_of(&tags::annotation(group::keys::WAIT_FOR).to_string(), set, worker);
     // Faults in these annotations were reported with the pods.
     let leader = Options::of(leader.pod.annotations());
     let worker = Options::of(worker.pod.annotations());
@@ -101,6 +102,13 @@ fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
         let problem = "cannot be combined with mpi, since the leader waits for its workers: use LeaderCreated";
         findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
     }
+
+    if leader.wait_for() == WaitFor::Group && startup_policy == "LeaderReady" {
+        let problem = "cannot be combined with wait-for: group, which is also ray's default, since the leader waits \
+            for its workers: use LeaderCreated";
+        findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
+    }
+    agreement::check_waits(&leader, &worker, workers_wait, findings);
 
     let share_a_slice = set.wants_tpus(0) && set.wants_tpus(1) && !set.leader_excluded();
     for key in agreement::of_leader_and_worker(&leader, &worker, share_a_slice) {

@@ -1,0 +1,26 @@
+# One model over two hosts of eight GPUs. The head serves on port 8000, and the other pod runs headless.
+apiVersion: leaderworkerset.x-k8s.io/v1
+kind: LeaderWorkerSet
+metadata:
+  name: chat
+spec:
+  leaderWorkerTemplate:
+    size: 2
+    workerTemplate:
+      metadata:
+        annotations:
+          rollcall.dev/frameworks: vllm
+          rollcall.dev/wait-for: group
+      spec:
+        containers:
+          - name: vllm
+            image: vllm/vllm-openai:latest
+            command: [vllm, serve, Qwen/Qwen3-235B-A22B, $(ROLLCALL_VLLM_ARGS)]
+            args:
+              - --tensor-parallel-size=$(ROLLCALL_SLOTS)
+              - --pipeline-parallel-size=$(ROLLCALL_NUM_NODES)
+            ports: [{containerPort: 8000}]
+            resources:
+              limits: {nvidia.com/gpu: 8}
+            volumeMounts: [{name: shm, mountPath: /dev/shm}]
+        volumes: [{name: shm, emptyDir: {medium: Memory}}]

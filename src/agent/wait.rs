@@ -1,0 +1,145 @@
+//! Waiting at a gate, and then until the network shows this pod what the gate has said.
+//!
+//! The agent never gives up, because upstream recreates a whole group whose init container fails. At a closed gate it
+//! uses no network. So it asks for no name before that exists, and leaves no resolver remembering that it does not.
+
+use crate::gate::{HEAD_FINISHED, HEAD_KEY, NOT_SEEN, READY_KEY, WAITING_KEY};
+use std::{
+    fs,
+    net::IpAddr,
+    num::NonZeroU16,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+use tokio::{
+    net::{TcpStream, lookup_host},
+    time::{sleep, timeout},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The pause grows to this while the network is what is being waited for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Why the pod cannot go on yet.
+pub enum Delay {
+    /// Found at no cost to anyone else.
+    Local(String),
+    /// Found by a look-up or a connection.
+    Network(String),
+}
+
+impl From<String> for Delay {
+    fn from(reason: String) -> Self {
+        Self::Local(reason)
+    }
+}
+
+/// What must hold beyond the gate of `wait-for`.
+#[derive(clap::Args)]
+pub struct Peers {
+    /// Wait until this name resolves to the head's current pod
+    #[arg(long)]
+    head_address: Option<String>,
+    /// Wait until the head accepts a connection on this port
+    #[arg(long)]
+    head_port: Option<NonZeroU16>,
+    /// Wait until this name resolves to this pod
+    #[arg(long)]
+    own_address: Option<String>,
+    /// This pod's IPs
+    #[arg(long, env = "ROLLCALL_OWN_IPS", value_delimiter = ',')]
+    own_ips: Vec<IpAddr>,
+    /// The folder with the gate
+    #[arg(long, default_value = crate::gate::MOUNT.path)]
+    gate: PathBuf,
+}
+
+impl Peers {
+    /// Returns once the gate lets `uid` through and all else holds. With nothing to check, it returns at once.
+    pub async fn wait(&self, uid: &str) {
+        if self.head_address.is_some() || self.own_address.is_some() {
+            retry(async || self.check(uid).await).await;
+            eprintln!("{}", if self.head_port.is_some() { "the head is listening" } else { "every member is present" });
+        }
+    }
+
+    /// The gate is read anew each time, since the head may be replaced meanwhile.
+    async fn check(&self, uid: &str) -> Result<(), Delay> {
+        pass(&self.gate, uid)?;
+        if let Some(address) = &self.head_address {
+            self.check_head(address).await?;
+        }
+        match &self.own_address {
+            Some(address) if self.head_address.as_ref() != Some(address) => check_name(address, &self.own_ips).await,
+            _ => Ok(()),
+        }
+    }
+
+    async fn check_head(&self, address: &str) -> Result<(), Delay> {
+        let listed = fs::read_to_string(self.gate.join(HEAD_KEY)).unwrap_or_default();
+        if listed == HEAD_FINISHED && self.head_port.is_none() {
+            return Ok(());
+        }
+        let ips: Vec<IpAddr> = listed.lines().filter_map(|line| line.parse().ok()).collect();
+        // The kubelet has replaced the files since the gate was found open.
+        let Some(ip) = ips.first() else { return Err(format!("waiting for the head, {address}").into()) };
+        check_name(address, &ips).await?;
+        match self.head_port {
+            Some(port) => check_port(address, *ip, port).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns once the gate in `folder` lets `uid` through.
+pub async fn at_gate(folder: &Path, uid: &str) {
+    retry(async || pass(folder, uid)).await;
+}
+
+/// Whether the gate in `folder` lets `uid` through, and if not why.
+fn pass(folder: &Path, uid: &str) -> Result<(), Delay> {
+    let read = |key: &str| fs::read_to_string(folder.join(key)).ok();
+    if read(READY_KEY).is_some_and(|ready| ready.lines().any(|line| line == uid)) {
+        return Ok(());
+    }
+    Err(read(WAITING_KEY).unwrap_or_else(|| NOT_SEEN.to_owned()).into())
+}
+
+/// While a predecessor is still terminating, its IP is among the answers too. A program may pick that one.
+async fn check_name(address: &str, ips: &[IpAddr]) -> Result<(), Delay> {
+    let found: Vec<IpAddr> = lookup_host((address, 0)).await.into_iter().flatten().map(|found| found.ip()).collect();
+    let reason = match found.iter().find(|ip| !ips.contains(ip)) {
+        Some(stale) => format!("waiting for {address} to lead only to its current pod: it still resolves to {stale}"),
+        None if found.is_empty() => format!("waiting for {address} to resolve, which takes a headless Service"),
+        None => return Ok(()),
+    };
+    Err(Delay::Network(reason))
+}
+
+async fn check_port(address: &str, ip: IpAddr, port: NonZeroU16) -> Result<(), Delay> {
+    let cause = match timeout(CONNECT_TIMEOUT, TcpStream::connect((ip, port.get()))).await {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(error)) => error.kind().to_string(),
+        Err(_) => "no answer".to_owned(),
+    };
+    Err(Delay::Network(format!("waiting for the head, {address}, to accept a connection on port {port}: {cause}")))
+}
+
+/// Tries until it succeeds, and logs each new reason why not.
+pub(super) async fn retry(attempt: impl AsyncFn() -> Result<(), Delay>) {
+    let mut logged = String::new();
+    let mut pause = FIRST_PAUSE;
+    while let Err(delay) = attempt().await {
+        let reason;
+        (reason, pause) = match delay {
+            Delay::Local(reason) => (reason, FIRST_PAUSE),
+            Delay::Network(reason) => (reason, (pause * 2).min(LONGEST_PAUSE)),
+        };
+        if reason != logged {
+            eprintln!("{reason}");
+            logged = reason;
+        }
+        sleep(pause).await;
+    }
+}
