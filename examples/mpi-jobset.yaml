@@ -2,6 +2,7 @@
 #
 # Open MPI 5 exits with 0 when it loses a worker. So no pod here is ever restarted or replaced by itself, and a second
 # mpirun, which fails unless every worker is still there, decides the result. JobSet then starts all pods anew.
+# It does not notice a daemon that is killed in a worker that lives on.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:
@@ -26,7 +27,7 @@ spec:
               containers:
                 - name: main
                   image: example.com/mpi-program:1
-                  command: [sh, -c, mpirun allreduce && mpirun true]
+                  command: [sh, -c, mpirun allreduce && mpirun sleep 1]
     - name: worker
       replicas: 2
       template:

@@ -12,10 +12,12 @@ spec:
           rollcall.dev/frameworks: sglang
           rollcall.dev/wait-for: group
       spec:
+        # Or a Service named sglang would set SGLANG_PORT, which the engine misreads.
+        enableServiceLinks: false
         containers:
           - name: sglang
             image: lmsysorg/sglang:latest
-            command: [python3, -m, sglang.launch_server, $(ROLLCALL_SGLANG_ARGS)]
+            command: [sglang, serve, $(ROLLCALL_SGLANG_ARGS)]
             args:
               - --model-path=Qwen/Qwen3-235B-A22B
               - --tp-size=$(ROLLCALL_WORLD_SIZE)

@@ -1,4 +1,4 @@
-# The same on a Ray cluster of the group's pods. Ray runs vLLM on the head once all have joined. First:
+# vLLM on a Ray cluster of the group's pods. Ray runs it on the head once all have joined. First:
 #
 #   kubectl create secret generic ray-token --from-literal=token="$(openssl rand -hex 32)"
 apiVersion: leaderworkerset.x-k8s.io/v1
@@ -13,6 +13,7 @@ spec:
         annotations:
           rollcall.dev/frameworks: ray,vllm
       spec:
+        enableServiceLinks: false
         containers:
           - name: vllm
             image: example.com/vllm-with-ray:1

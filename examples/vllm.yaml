@@ -12,6 +12,8 @@ spec:
           rollcall.dev/frameworks: vllm
           rollcall.dev/wait-for: group
       spec:
+        # Or a Service named vllm would set VLLM_PORT, which the engine misreads.
+        enableServiceLinks: false
         containers:
           - name: vllm
             image: vllm/vllm-openai:latest

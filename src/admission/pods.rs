@@ -27,8 +27,14 @@ fn mutate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) -> Patch {
 fn validate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) {
     match change.old {
         Some(old) => check_identity_is_kept(old.labels(), change.object.labels(), findings),
-        // A later webhook may have spoilt the pod, so it has to pass the mutator's checks again.
-        None => drop(mutate(change, findings)),
+        None => {
+            // A later webhook may have spoilt the pod, so it has to pass the mutator's checks again.
+            mutate(change, findings);
+            let pod = change.object;
+            if let Some(workload) = workload::of_pod(pod.labels()) {
+                workload.check_mutated_pod(pod.meta(change.namespace), pod.spec.as_ref(), findings);
+            }
+        }
     }
 }
 

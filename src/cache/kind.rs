@@ -21,6 +21,7 @@ impl Kind {
     pub const JOB: Self = Self::of::<batch::Job>();
     pub const NAMESPACE: Self = Self::of::<core::Namespace>();
     pub const POD: Self = Self::of::<core::Pod>();
+    pub const REPLICA_SET: Self = Self::of::<apps::ReplicaSet>();
     pub const ROLE: Self = Self::of::<rbac::Role>();
     pub const ROLE_BINDING: Self = Self::of::<rbac::RoleBinding>();
     pub const SECRET: Self = Self::of::<core::Secret>();

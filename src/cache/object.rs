@@ -69,11 +69,6 @@ impl Owner {
     pub fn has_key(&self, key: &Key) -> bool {
         self.has_kind(key.kind) && self.name == key.name
     }
-
-    /// Whether both refer to the same object, or to two that had the same kind and name in turn.
-    pub fn has_same_name(&self, other: &Self) -> bool {
-        self.group == other.group && self.kind == other.kind && self.name == other.name
-    }
 }
 
 impl Object {

@@ -4,7 +4,7 @@ use crate::pod::Pod;
 use k8s_openapi::{api::batch::v1::JobStatus, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::Deserialize;
 
-/// A StatefulSet. A Deployment has the same fields, apart from the revisions.
+/// A StatefulSet. A Deployment and a ReplicaSet have the same fields, apart from the revisions.
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 pub struct StatefulSetView<'a> {
@@ -15,6 +15,7 @@ pub struct StatefulSetView<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound = "'de: 'a")]
 pub struct TemplateSpec<'a> {
+    pub replicas: i32,
     pub template: Pod<'a>,
 }
 

@@ -63,7 +63,9 @@ impl Args {
         let reports = preview.run().map_err(unreadable)?;
 
         if reports.is_empty() {
-            eprintln!("rollcall: the input holds nothing that Rollcall admits");
+            eprintln!(
+                "rollcall: the input holds nothing that Rollcall admits. A Job or JobSet needs a rollcall.dev/ annotation on a pod template"
+            );
         }
         let text = if self.output == Output::Table {
             let tables: Vec<_> = reports.iter().map(ToString::to_string).collect();

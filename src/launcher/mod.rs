@@ -11,8 +11,8 @@ pub use wiring::attach;
 
 /// Where the host files are in the launcher's container.
 pub const CONFIG_DIR: &str = "/etc/mpi";
-/// The host file with a line `HOST POD` for each host, or just `HOST` while it has no pod. It exists only where a pod's
-/// name is not its host name.
+/// The host file with a line `HOST POD` for each host whose pod has another name, and just `HOST` for one that has
+/// no pod. It exists only where some pod has another name.
 pub const PODS_KEY: &str = "pods";
 const SUFFIX: &str = "-launcher";
 

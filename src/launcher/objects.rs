@@ -60,6 +60,7 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: &Gate<'_>) -
     files.extend(gate.files());
     if hosts.iter().any(|host| host.pod.is_some_and(|pod| pod != host.name)) {
         let line = |host: &Host<'_>| match host.pod {
+            Some(pod) if pod == host.name => String::new(),
             Some(pod) => format!("{} {pod}\n", host.name),
             None => format!("{}\n", host.name),
         };

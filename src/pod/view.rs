@@ -44,6 +44,7 @@ pub struct Spec<'a> {
     pub service_account: Option<Text<'a>>,
     pub automount_service_account_token: Option<bool>,
     pub security_context: Option<SecurityContext>,
+    pub scheduling_group: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -18,7 +18,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     let slots = pod.spec.slots(&member.options);
     let main = pod.spec.default_container(pod.annotations).map(|container| container.path);
 
-    let mut tpus = Tpus::new(member, pod.spec, findings);
+    let mut tpus = Tpus::new(pod, findings);
     for container in pod.spec.all_containers() {
         if patch.is_too_large() {
             break;

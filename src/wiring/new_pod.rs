@@ -15,6 +15,8 @@ pub struct NewPod<'a> {
     pub settings: &'a Settings,
     /// The kind's own variables. Every container gets them first, in place of any of its own with those names.
     pub identity: &'a [Var<'a>],
+    /// Whether `TPU_*` are Rollcall's to give, and not another webhook's.
+    pub gets_tpu_variables: bool,
     /// The label that the pods of this group share, and no others.
     pub group_label: Label<'a>,
     /// Every label that an affinity term of Rollcall's may select on in a pod of this kind.

@@ -3,11 +3,12 @@
 //! Each TPU container is one process on every host of the slice. Those that run side by side are peers, whereas an
 //! ordinary init container has only its own copies on the other hosts.
 
+use super::NewPod;
 use crate::{
     findings::Findings,
     group::{Framework, Member},
     pod::{
-        ContainerRef, Spec,
+        ContainerRef,
         env::{self, Var, var},
     },
 };
@@ -51,10 +52,11 @@ pub(super) struct Tpus<'a> {
 }
 
 impl<'a> Tpus<'a> {
-    pub fn new(member: &'a Member<'a>, spec: &'a Spec<'a>, findings: &mut Findings) -> Self {
+    pub fn new(pod: &NewPod<'a>, findings: &mut Findings) -> Self {
+        let NewPod { member, spec, .. } = *pod;
         let running: Vec<_> = spec.running_containers().filter(|container| container.wants_tpus()).collect();
         let first = running.first().copied().or_else(|| spec.all_containers().find(|found| found.wants_tpus()));
-        let is_left_alone = first.is_none_or(is_configured);
+        let is_left_alone = !pod.gets_tpu_variables || first.is_none_or(is_configured);
         let together =
             if is_left_alone || running.is_empty() { None } else { Processes::list(member, &running, findings) };
         let next = Process { number: 0, of_pod: running.len() as u64 };

@@ -36,6 +36,9 @@ pub trait Workload: Sync {
         findings: &mut Findings,
     ) -> Patch;
 
+    /// The rules for a new pod that hold only once every mutating webhook has had its turn.
+    fn check_mutated_pod(&self, _pod: PodMeta<'_>, _spec: Option<&Spec<'_>>, _findings: &mut Findings) {}
+
     /// The mutators and validators of the parents.
     fn routes(&self) -> &'static [Route];
 
@@ -133,6 +136,7 @@ pub enum Account<'a> {
     Users(&'a str),
     /// Rollcall makes it for this group, and the root owns it.
     Own,
-    /// Rollcall makes it for all groups of one parent. `owner` should own it, unless the cache does not show that yet.
-    Shared { name: &'a str, owner: Option<&'a Object> },
+    /// Rollcall makes it for all groups of one parent. The object at `owner_key` should own it. That is `owner`, once
+    /// the cache shows the leader's chain of owners as far as that.
+    Shared { name: &'a str, owner_key: Key, owner: Option<&'a Object> },
 }

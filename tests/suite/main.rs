@@ -8,6 +8,7 @@ mod add_ons;
 mod batch_admission;
 mod batch_groups;
 mod batch_properties;
+mod beside_upstream;
 mod cluster_admission;
 mod commands;
 mod conformance;

@@ -12,6 +12,7 @@ pub mod objects;
 mod process;
 mod relay;
 mod stored;
+pub mod upstream;
 mod webhook;
 
 pub use api::{Api, Namespace, Output};

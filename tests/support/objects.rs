@@ -88,14 +88,14 @@ impl Namespace {
         let annotations = prefixed(json!({"size": size, "leader-name": name(&leader)}));
         let labels = ["name", "group-index", "group-key"].map(|key| (key, label(&leader, key))).into_iter().collect();
         let template = merged(template, json!({"metadata": {"annotations": annotations}}));
-        let workers =
-            stateful_set(name(&leader), label(&leader, "name"), size.parse::<u32>().unwrap() - 1, labels, template);
+        let host = text(&leader["spec"]["hostname"]);
+        let workers = stateful_set(host, label(&leader, "name"), size.parse::<u32>().unwrap() - 1, labels, template);
         let owner = json!({
             "apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"],
             "controller": true,
         });
         // That of an earlier leader may not have been collected yet.
-        self.wait_gone("StatefulSet", name(&leader));
+        self.wait_gone("StatefulSet", host);
         self.create(&merged(
             workers,
             json!({"metadata": {"ownerReferences": [owner]}, "spec": {"ordinals": {"start": 1}}}),

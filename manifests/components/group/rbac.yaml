@@ -3,7 +3,7 @@ kind: ClusterRole
 metadata:
   name: rollcall-group-controller
 rules:
-  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets, deployments, replicasets], verbs: [get, list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
   - apiGroups: [""]
     resources: [configmaps, serviceaccounts, services]

@@ -134,7 +134,7 @@ fn account_problem(observed: &Observed<'_>, account: &Account<'_>) -> Result<Opt
         return Ok(Some(Problem::Invalid(reason.to_owned())));
     }
     // Admission chose a shared account's name without being able to look, so that account may be a stranger's.
-    let Account::Shared { name, owner } = *account else { return Ok(None) };
+    let Account::Shared { name, owner_key, owner } = account else { return Ok(None) };
     let key = observed.root.key.neighbour(Kind::SERVICE_ACCOUNT, name);
     if let (Some(account), Some(owner)) = (observed.follow(key.clone()), owner)
         && account.is_owned_by(owner)
@@ -144,8 +144,7 @@ fn account_problem(observed: &Observed<'_>, account: &Account<'_>) -> Result<Opt
 
     // An account that Rollcall made for an owner of the right name is about to be cached, or to be replaced.
     let is_strangers = observed.get_live_if_possible(key.clone())?.is_some_and(|account| {
-        let owners = account.owner.as_ref().zip(observed.root.owner.as_ref());
-        !account.is_managed || !owners.is_some_and(|(of_account, of_root)| of_account.has_same_name(of_root))
+        !account.is_managed || !account.owner.as_ref().is_some_and(|owner| owner.has_key(owner_key))
     });
     Ok(Some(if is_strangers { Problem::NameTaken(key) } else { Problem::Transient(format!("waiting for {key}")) }))
 }

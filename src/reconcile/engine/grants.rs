@@ -57,7 +57,7 @@ pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> 
         return false;
     }
     let Some(owner) = &object.owner else { return true };
-    let has_roots_name = owner.name.strip_prefix(job).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'));
+    let has_roots_name = owner.name.split('-').next() == job.split('-').next();
     has_roots_name && controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind))
 }
 

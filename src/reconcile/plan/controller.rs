@@ -16,7 +16,7 @@ pub struct Controller {
     /// Whether its roots are of Rollcall's own kinds, so that their status is the engine's to write.
     pub writes_status: bool,
     /// From the name of a grant to that of its job, for the grants that must not outlive their root even where the
-    /// garbage collector would spare them. The root has the job's name, or that name and a suffix after a dash.
+    /// garbage collector would spare them. The root's name begins as the job's does, up to the first dash.
     pub job_of_grant: fn(&str) -> Option<&str>,
     /// Called for a root whenever it changes, or anything below it in a chain of owners, or anything that its last
     /// plan followed.

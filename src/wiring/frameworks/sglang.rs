@@ -1,4 +1,4 @@
-//! `sglang`: the flags by which `sglang.launch_server` spreads over the group.
+//! `sglang`: the flags by which `sglang serve` spreads over the group.
 
 use super::Target;
 use crate::pod::env::{Var, pod_ip, var};

@@ -87,6 +87,7 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
         spec,
         settings,
         identity: &[],
+        gets_tpu_variables: true,
         group_label: Label { key: keys::GROUP, value: group.name },
         placement_labels: &[keys::GROUP],
         launcher_account: &launcher::name(group.name),

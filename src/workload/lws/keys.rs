@@ -31,6 +31,8 @@ pub const SUBGROUP_POLICY: &str = upstream!("subgroup-policy-type");
 pub const EXCLUSIVE_TOPOLOGY: &str = upstream!("exclusive-topology");
 pub const SUBGROUP_EXCLUSIVE_TOPOLOGY: &str = upstream!("subgroup-exclusive-topology");
 pub const GROUP_IDENTITY: &str = upstream!("group-identity");
+pub const LEADER_ADDRESS: &str = upstream!("leader-address");
+pub const WORKLOAD_AWARE_SCHEDULING: &str = upstream!("workload-aware-scheduling");
 
 /// The annotations that ask for a domain of one's own.
 pub const EXCLUSIVE_TOPOLOGIES: [&str; 2] = [EXCLUSIVE_TOPOLOGY, SUBGROUP_EXCLUSIVE_TOPOLOGY];
@@ -39,5 +41,7 @@ pub const EXCLUSIVE_TOPOLOGIES: [&str; 2] = [EXCLUSIVE_TOPOLOGY, SUBGROUP_EXCLUS
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 
 // Values, which are the same in a set's spec and in its pods' annotations.
+pub const HASH: &str = "Hash";
+pub const LEADER_WORKER: &str = "LeaderWorker";
 pub const LEADER_EXCLUDED: &str = "LeaderExcluded";
 pub const UNIQUE_PER_REPLICA: &str = "UniquePerReplica";

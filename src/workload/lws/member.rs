@@ -1,9 +1,12 @@
 //! From a pod's name, labels and annotations to its place in its group.
 
-use super::keys;
+use super::{
+    keys,
+    newer::{self, Identity},
+};
 use crate::{
     findings::Findings,
-    group::{Group, Hosts, Layout, Member, Numbering, Options, Subgroups, parse_count},
+    group::{self, Group, Hosts, Layout, Member, Numbering, Options, Subgroups, parse_count},
     names::{self, digest},
     pod::PodMeta,
     tags::{self, Tags},
@@ -15,6 +18,7 @@ pub struct SetMember<'a> {
     pub member: Member<'a>,
     pub set: &'a str,
     pub group_index: Cow<'a, str>,
+    pub identity: Identity,
 }
 
 impl<'a> SetMember<'a> {
@@ -22,9 +26,10 @@ impl<'a> SetMember<'a> {
     pub fn parse(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Self> {
         let PodMeta { labels, annotations, .. } = pod;
         let set = labels.get(keys::SET_NAME)?;
-        if annotations.get(keys::GROUP_IDENTITY) == Some("Hash") {
+        let identity = Identity::of(pod);
+        if identity == Identity::Unknown || newer::is_unnamed_leader(pod) {
             let field = tags::annotation(keys::GROUP_IDENTITY);
-            findings.warn(format_args!("{field}: Rollcall does not support Hash, and leaves this pod as it is"));
+            findings.warn(format_args!("{field}: upstream's webhook names this group, so the pod is left to that"));
             return None;
         }
 
@@ -32,20 +37,24 @@ impl<'a> SetMember<'a> {
         let is_leader = is_leader(labels);
         let layout = parse_layout(annotations, findings);
         let options = Options::parse(annotations, findings);
-        let name = parse_name(pod.name, is_leader, findings);
+        let name = match identity {
+            Identity::Hash if is_leader => Some((pod.hostname, 0)),
+            _ => parse_name(pod.name, is_leader, findings),
+        };
         let group_index = parse_group_index(labels, name.map(|(_, ordinal)| ordinal), findings);
         let layout = layout?;
-        let (stateful_set, ordinal) = name?;
+        let (prefix, ordinal) = name?;
         let group_index = group_index?;
 
-        let leader = match annotations.get(keys::LEADER_NAME) {
+        let leader = match (identity, annotations.get(keys::LEADER_NAME)) {
+            (Identity::Hash, _) => check_hashed_prefix(prefix, pod, findings),
             _ if is_leader => pod.name,
-            None | Some("") => stateful_set,
-            Some(leader) => leader,
+            (_, None | Some("")) => prefix,
+            (_, Some(leader)) => leader,
         };
         // A worker has its leader's subdomain from its StatefulSet already.
         let gets_own_subdomain = is_leader && annotations.get(keys::SUBDOMAIN_POLICY) == Some(keys::UNIQUE_PER_REPLICA);
-        let subdomain = if gets_own_subdomain { pod.name } else { pod.subdomain };
+        let subdomain = if gets_own_subdomain { leader } else { pod.subdomain };
         let hosts = hosts(leader.into(), subdomain, pod.namespace);
         let member = Member {
             group: Group { name: leader, layout, hosts, size_annotation: keys::SIZE },
@@ -57,7 +66,7 @@ impl<'a> SetMember<'a> {
         for exclusive in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
             member.options.check_not_placed_by(exclusive, findings);
         }
-        Some(Self { member, set, group_index })
+        Some(Self { member, set, group_index, identity })
     }
 }
 
@@ -79,6 +88,20 @@ pub fn leader_name(set: &str, group_index: &str) -> String {
 /// The value of the label `group-key`.
 pub fn group_key(namespace: &str, leader: &str) -> String {
     digest(&[namespace, leader])
+}
+
+/// Returns `prefix`, with which a pod's name or host name begins. All that Rollcall predicts for a group with `Hash`
+/// rests on that being the leader's host name.
+fn check_hashed_prefix<'a>(prefix: &'a str, pod: PodMeta<'_>, findings: &mut Findings) -> &'a str {
+    let asks = pod.annotations.iter().any(|(key, _)| group::keys::asks(key));
+    if let Some(host) = newer::leader_host(pod).filter(|host| asks && *host != prefix) {
+        let problem = format_args!(
+            "does not begin with its leader's host name, {host}, so Rollcall cannot name its peers: upgrade upstream, \
+             or remove the rollcall.dev/ annotations"
+        );
+        findings.invalid("metadata.name", pod.name, problem);
+    }
+    prefix
 }
 
 fn parse_layout(annotations: &Tags<'_>, findings: &mut Findings) -> Option<Layout> {

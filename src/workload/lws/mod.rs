@@ -2,9 +2,11 @@
 //!
 //! Upstream's controller makes a StatefulSet `S` of leaders, and for each leader `S-g` a StatefulSet of workers, also
 //! named `S-g`. Rollcall stands in for upstream's webhooks, so labels and variables here are exactly upstream's.
+//! That is upstream up to v0.10, and `newer` has what has changed since.
 
 mod keys;
 mod member;
+mod newer;
 mod owners;
 mod planned;
 mod set;
@@ -54,6 +56,10 @@ impl Workload for Lws {
         stamp::admit(pod, spec, settings, findings)
     }
 
+    fn check_mutated_pod(&self, pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings: &mut Findings) {
+        newer::check_upstream_has_run(pod, spec, findings);
+    }
+
     fn routes(&self) -> &'static [Route] {
         set::ROUTES
     }
@@ -72,7 +78,7 @@ impl Workload for Lws {
     }
 
     fn watched_kinds(&self) -> &'static [Kind] {
-        &[Kind::POD, Kind::STATEFUL_SET]
+        &[Kind::POD, Kind::STATEFUL_SET, Kind::REPLICA_SET, Kind::DEPLOYMENT]
     }
 
     fn live_group<'a>(&self, root: &'a Rc<Object>, cache: &'a Cache) -> Option<Box<dyn LiveGroup + 'a>> {

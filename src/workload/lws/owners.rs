@@ -2,18 +2,19 @@
 //!
 //! The chain of owners is: the leaders' StatefulSet, a leader, its workers' StatefulSet, a worker. The leader owns
 //! what Rollcall makes for its group. The launchers' account must exist before any leader does, so it belongs to the
-//! leaders' StatefulSet.
+//! leaders' StatefulSet. With `Hash`, a Deployment and its ReplicaSets take the place of that.
 
 use super::{
     keys,
     member::{SetMember, is_leader},
+    newer::Identity,
 };
 use crate::{
     cache::{Cache, Kind, Object, StatefulSetView},
     findings::Findings,
     group::{Framework, Group, Member, Options},
     launcher,
-    pod::Spec,
+    pod::{Pod, Spec},
     workload::{Account, LiveGroup, Mounts},
 };
 use std::rc::Rc;
@@ -78,30 +79,48 @@ impl LiveGroup for SetGroup<'_> {
         if name != launcher::name(self.leader.set) {
             return Account::Users(name);
         }
-        let leaders = self.cache.owner(self.root).map(Rc::as_ref);
-        let leaders_view: StatefulSetView<'_> = leaders.and_then(Object::view).unwrap_or_default();
-        let is_users_choice = leaders_view.spec.template.spec.as_ref().and_then(Spec::own_account) == Some(name);
-        if is_users_choice { Account::Users(name) } else { Account::Shared { name, owner: leaders } }
+        let maker = self.cache.owner(self.root).map(Rc::as_ref);
+        let maker_view: StatefulSetView<'_> = maker.and_then(Object::view).unwrap_or_default();
+        if maker_view.spec.template.spec.as_ref().and_then(Spec::own_account) == Some(name) {
+            return Account::Users(name);
+        }
+        let (kind, owner) = match self.leader.identity {
+            Identity::Hash => (Kind::DEPLOYMENT, maker.and_then(|maker| self.cache.owner(maker)).map(Rc::as_ref)),
+            _ => (Kind::STATEFUL_SET, maker),
+        };
+        Account::Shared { name, owner_key: self.root.key.neighbour(kind, self.leader.set), owner }
     }
 }
 
-/// The launchers' account, if `root` is the leaders' StatefulSet and a leader needs it.
+/// The launchers' account, if `root` is the leaders' StatefulSet or Deployment, and a leader needs it.
 pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
+    if ![Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&root.key.kind) {
+        return None;
+    }
     let leaders: StatefulSetView<'_> = root.view()?;
     let template = &leaders.spec.template;
     if !is_leader(template.labels()) {
         return None;
     }
     let account = launcher::name(template.labels().get(keys::SET_NAME)?);
-
-    let is_launcher = Options::of(template.annotations()).uses(Framework::Mpi);
-    if is_launcher && template.spec.as_ref()?.own_account().is_none() {
+    if needs_account(template) {
         return Some(account);
     }
+
     // While a rollout takes `mpi` away, leaders of the old revision still run and are still recreated.
     cache.child(root, Kind::SERVICE_ACCOUNT, &account)?;
     let is_rolling = leaders.status.observed_generation != root.generation
         || leaders.status.current_revision != leaders.status.update_revision;
-    let is_in_use = cache.children(root).filter_map(|child| child.pod()).any(|pod| pod.account == account);
-    (is_rolling || is_in_use).then_some(account)
+    let replica_sets = || cache.children(root).filter(|child| child.key.kind == Kind::REPLICA_SET);
+    let makes_launchers = |old: StatefulSetView<'_>| old.spec.replicas > 0 && needs_account(&old.spec.template);
+    let is_wanted = replica_sets().filter_map(|replica_set| replica_set.view()).any(makes_launchers);
+    let pods = cache.children(root).chain(replica_sets().flat_map(|replica_set| cache.children(replica_set)));
+    let is_in_use = pods.filter_map(|child| child.pod()).any(|pod| pod.account == account);
+    (is_rolling || is_wanted || is_in_use).then_some(account)
+}
+
+/// Whether the leaders of this template are launchers with no account of their own.
+fn needs_account(template: &Pod<'_>) -> bool {
+    let is_launcher = Options::of(template.annotations()).uses(Framework::Mpi);
+    is_launcher && template.spec.as_ref().is_some_and(|spec| spec.own_account().is_none())
 }

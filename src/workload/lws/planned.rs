@@ -1,6 +1,9 @@
 //! For preview: the first group of a set, or of each role of a DisaggregatedSet.
 
-use super::set::{self, Blueprint, LeaderWorkerSet, SET_KIND};
+use super::{
+    newer::Identity,
+    set::{self, Blueprint, LeaderWorkerSet, SET_KIND},
+};
 use crate::{group::Layout, text::count, workload::PlannedGroup};
 use serde::Deserialize;
 use serde_json::Value;
@@ -66,6 +69,9 @@ impl PlannedGroup for FirstGroup<'_> {
         }
         if let Some(subgroups) = set.layout().and_then(|layout| layout.subgroups()) {
             title = format!("{title}, in subgroups of {}", subgroups.width);
+        }
+        if set.identity() == Identity::Hash {
+            title = format!("{title}, each with xxxxxxxx drawn at random");
         }
         title
     }

@@ -1,10 +1,12 @@
 //! What upstream's webhook gives a new pod: identity labels, exclusive placement and `LWS_*`.
 //!
-//! These always equal upstream's, because one group can hold pods admitted by both.
+//! These always equal upstream's, because one group can hold pods admitted by both. A pod with `Hash` gets none
+//! of them from Rollcall.
 
 use super::{
     keys,
     member::{self, SetMember},
+    newer::{self, Identity},
 };
 use crate::{
     findings::Findings,
@@ -34,24 +36,29 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
         return Patch::default();
     };
     let stamp = Stamp::new(&parsed, meta);
+    let is_stamped = parsed.identity == Identity::Ordinal;
+    let variables = is_stamped.then(|| stamp.variables());
     let pod = NewPod {
         member: &parsed.member,
         annotations: meta.annotations,
         spec,
         settings,
-        identity: &stamp.variables(),
+        identity: variables.as_ref().map_or(&[], |variables| variables),
+        gets_tpu_variables: is_stamped,
         group_label: Label { key: keys::GROUP_KEY, value: &stamp.group_key },
         placement_labels: &[keys::GROUP_KEY, keys::SUBGROUP_KEY],
         launcher_account: &launcher::name(parsed.set),
     };
 
     let mut patch = PatchBuilder::default();
-    stamp.set_labels(&mut patch);
-    stamp.set_subdomain(&mut patch);
-    if settings.scheduler_provider == Some(SchedulerProvider::Volcano) {
-        stamp.set_pod_group(&mut patch);
+    if is_stamped {
+        stamp.set_labels(&mut patch);
+        stamp.set_subdomain(&mut patch);
+        if settings.scheduler_provider == Some(SchedulerProvider::Volcano) && !newer::is_in_gang(meta) {
+            stamp.set_pod_group(&mut patch);
+        }
+        stamp.place_exclusively(&pod, &mut patch, findings);
     }
-    stamp.place_exclusively(&pod, &mut patch, findings);
     wiring::wire(&pod, &mut patch, findings);
     patch.build()
 }
@@ -87,7 +94,7 @@ impl<'a> Stamp<'a> {
     }
 
     fn variables(&self) -> [Var<'static>; 3] {
-        let SetMember { member, set, group_index } = self.parsed;
+        let SetMember { member, set, group_index, .. } = self.parsed;
         // Upstream takes this name from the labels, whatever the leader is called.
         let leader = member::leader_name(set, group_index);
         let hosts = member::hosts(leader.into(), member.group.hosts.subdomain, self.meta.namespace);

@@ -8,7 +8,7 @@ use crate::{
     text::Text,
     workload::{
         PlannedPod,
-        lws::{keys, member},
+        lws::{keys, member, newer::Identity},
     },
 };
 use std::{fmt::Display, num::NonZeroU32};
@@ -17,6 +17,9 @@ use std::{fmt::Display, num::NonZeroU32};
 pub const SIZE: &str = "spec.leaderWorkerTemplate.size";
 pub const SUBGROUP_SIZE: &str = "spec.leaderWorkerTemplate.subGroupPolicy.subGroupSize";
 pub const ROLLING_UPDATE: &str = "spec.rolloutStrategy.rollingUpdateConfiguration";
+
+/// Stands for the eight characters that upstream's webhook draws for a group with `Hash`.
+const DRAWN: &str = "xxxxxxxx";
 
 /// A LeaderWorkerSet, or the one that a role of a DisaggregatedSet would become.
 pub struct Blueprint<'a> {
@@ -84,8 +87,28 @@ impl<'a> Blueprint<'a> {
         self.group().and_then(|group| group.size).unwrap_or(1)
     }
 
+    pub fn identity(&self) -> Identity {
+        Identity::named(self.spec.map_or("", |spec| Text::or_empty(&spec.group_identity)))
+    }
+
+    /// Whether it has a `subGroupPolicy` of a type that is newer than Rollcall, and so has no rules here.
+    pub fn has_unknown_subgroups(&self) -> bool {
+        let policy = self.group().and_then(|group| group.sub_group_policy.as_ref());
+        let policy_type = policy.map_or("", |policy| Text::or_empty(&policy.sub_group_policy_type));
+        !["", keys::LEADER_WORKER, keys::LEADER_EXCLUDED].contains(&policy_type)
+    }
+
     pub fn subgroup_policy(&self) -> Option<&'a SubgroupPolicy<'a>> {
-        self.group()?.sub_group_policy.as_ref()
+        if self.has_unknown_subgroups() { None } else { self.group()?.sub_group_policy.as_ref() }
+    }
+
+    /// The host name of the leader of the set's group number `group`, unless that cannot be known.
+    pub fn leader_host(&self, group: u32) -> Option<String> {
+        match self.identity() {
+            Identity::Ordinal => Some(member::leader_name(&self.name, &group.to_string())),
+            Identity::Hash => Some(member::leader_name(&self.name, DRAWN)),
+            Identity::Unknown => None,
+        }
     }
 
     pub fn leader_excluded(&self) -> bool {
@@ -138,7 +161,7 @@ impl<'a> Blueprint<'a> {
     pub fn pod(&self, group: u32, index: u32) -> Option<PlannedPod<'a>> {
         let layout = self.layout()?;
         let template = self.template(index)?;
-        let leader = member::leader_name(&self.name, &group.to_string());
+        let leader = self.leader_host(group)?;
         let name = member::hosts(leader.as_str().into(), &self.name, self.namespace).name(index);
         let mut pod = PlannedPod::of(template.pod, self.namespace, name.clone(), name);
         pod.subdomain.clone_from(&self.name);
@@ -147,6 +170,9 @@ impl<'a> Blueprint<'a> {
             self.tag_leader(&mut pod);
         } else {
             self.tag_worker(&mut pod, group, leader);
+        }
+        if self.identity() == Identity::Hash {
+            tag_as_upstreams_webhook(&mut pod, index);
         }
         Some(pod)
     }
@@ -157,7 +183,7 @@ impl<'a> Blueprint<'a> {
         pod.annotations.set(keys::SIZE, layout.size.to_string());
         self.pass_on(keys::EXCLUSIVE_TOPOLOGY, pod);
         if let Some(subgroups) = layout.subgroups() {
-            let policy = if subgroups.leader_excluded { keys::LEADER_EXCLUDED } else { "LeaderWorker" };
+            let policy = if subgroups.leader_excluded { keys::LEADER_EXCLUDED } else { keys::LEADER_WORKER };
             pod.annotations.set(keys::SUBGROUP_SIZE, subgroups.width.to_string());
             pod.annotations.set(keys::SUBGROUP_POLICY, policy);
             self.pass_on(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY, pod);
@@ -197,4 +223,12 @@ impl<'a> Blueprint<'a> {
     fn group(&self) -> Option<&'a GroupTemplate<'a>> {
         self.spec?.leader_worker_template.as_ref()
     }
+}
+
+/// Rollcall wires a pod with `Hash` only together with that webhook.
+fn tag_as_upstreams_webhook(pod: &mut PlannedPod<'_>, index: u32) {
+    pod.annotations.set(keys::GROUP_IDENTITY, keys::HASH);
+    pod.labels.set(keys::GROUP_INDEX, DRAWN);
+    pod.labels.set(keys::GROUP_KEY, DRAWN);
+    pod.labels.set(keys::WORKER_INDEX, index.to_string());
 }

@@ -7,15 +7,20 @@ use super::{
 use crate::{
     findings::Findings,
     group::{self, Framework, Layout, Options, WaitFor, agreement},
-    names::{self, STATEFUL_SET_LENGTH},
+    names::{self, LABEL_LENGTH, STATEFUL_SET_LENGTH},
     settings::Settings,
     tags,
     text::Text,
-    workload::lws::{keys, member, stamp},
+    workload::lws::{
+        keys,
+        newer::{Identity, SWITCH_ON},
+        stamp,
+    },
 };
 
 pub fn check(set: &Blueprint<'_>, settings: &Settings, findings: &mut Findings) {
     check_name_length(set, findings);
+    warn_of_needing_upstream(set, findings);
     check_annotations(set, findings);
     check_required_fields(set, findings);
 
@@ -31,17 +36,30 @@ pub fn check(set: &Blueprint<'_>, settings: &Settings, findings: &mut Findings) 
 }
 
 fn check_name_length(set: &Blueprint<'_>, findings: &mut Findings) {
-    let longest = match set.size() {
-        2.. => member::leader_name(&set.name, &highest_group_index(set).to_string()),
-        _ => set.name.clone(),
+    let Some(leader) = set.leader_host(highest_group_index(set)) else { return };
+    let (name, most, consequence) = match (set.size(), set.identity()) {
+        (2.., _) => (&leader, STATEFUL_SET_LENGTH, format!("StatefulSet {leader} could create no pod")),
+        (_, Identity::Hash) => (&leader, LABEL_LENGTH, format!("{leader} could not be a host name")),
+        _ => (&set.name, STATEFUL_SET_LENGTH, format!("StatefulSet {} could create no pod", set.name)),
     };
-    if longest.len() > STATEFUL_SET_LENGTH {
+    if name.len() > most {
         let problem = format_args!(
-            "is too long by {}: StatefulSet {longest} could create no pod, since that takes a name of at most \
-             {STATEFUL_SET_LENGTH} characters. Shorten the name",
-            longest.len() - STATEFUL_SET_LENGTH
+            "is too long by {}: {consequence}, since that takes a name of at most {most} characters. \
+             Shorten the name",
+            name.len() - most
         );
         findings.invalid(&set.name_field, set.given_name, problem);
+    }
+}
+
+/// Rollcall cannot see whether they are on. Where they are not, it denies the pods.
+fn warn_of_needing_upstream(set: &Blueprint<'_>, findings: &mut Findings) {
+    let has_scheduling = set.spec.is_some_and(|spec| spec.scheduling.is_some());
+    for (field, is_used) in [("groupIdentity", set.identity() != Identity::Ordinal), ("scheduling", has_scheduling)] {
+        if is_used {
+            let field = set.field(format_args!("spec.{field}"));
+            findings.warn(format_args!("{field} needs upstream's webhooks on: {SWITCH_ON}"));
+        }
     }
 }
 

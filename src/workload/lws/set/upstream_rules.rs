@@ -23,6 +23,7 @@ pub fn check_spec(set: &Blueprint<'_>, findings: &mut Findings) {
 
     if let Some(topology) = set.annotations.get(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY)
         && set.subgroup_policy().is_none()
+        && !set.has_unknown_subgroups()
     {
         let field = set.field(tags::annotation(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY));
         findings.invalid(field, topology, "needs subgroups: set subGroupPolicy.subGroupSize, or remove the annotation");
@@ -70,7 +71,8 @@ pub fn check_update(old: &Blueprint<'_>, set: &Blueprint<'_>, findings: &mut Fin
     let has_changed = has_policy(old) != has_policy(set) || width(old) != width(set);
     // A stored policy without a usable size has made no pods, and may be mended.
     let was_unusable = has_policy(old) && width(old).is_none_or(|width| width < 1);
-    if has_changed && !was_unusable {
+    let is_known = !old.has_unknown_subgroups() && !set.has_unknown_subgroups();
+    if has_changed && is_known && !was_unusable {
         let [before, after] = [old, set].map(|set| width(set).map_or("none".to_owned(), |width| width.to_string()));
         let problem = format_args!("cannot change from {before} to {after}: change it back, or create a new set");
         findings.fault(SUBGROUP_SIZE, problem);

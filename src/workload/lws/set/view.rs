@@ -5,7 +5,7 @@ use crate::{
     text::Text,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 #[derive(Default, Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a LeaderWorkerSet")]
@@ -22,6 +22,8 @@ pub struct SetSpec<'a> {
     pub rollout_strategy: Option<Rollout<'a>>,
     pub startup_policy: Option<Text<'a>>,
     pub network_config: Option<Network<'a>>,
+    pub group_identity: Option<Text<'a>>,
+    pub scheduling: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

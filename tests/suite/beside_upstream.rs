@@ -1,0 +1,176 @@
+//! Running beside an upstream that is newer than v0.10, and noticing when its webhooks are off.
+
+use crate::support::{jobs::*, objects::*, upstream::hash_leader, *};
+use serde_json::{Value, json};
+
+const LEADERS: &str = "leaderworkerset.sigs.k8s.io/worker-index%3D0";
+const SWITCH_ON: &str = "ENABLE_WEBHOOKS=true";
+
+fn webhook() -> &'static Rollcall {
+    &ControlPlane::shared().webhook
+}
+
+fn everything() -> Value {
+    template(json!({
+        "rollcall.dev/frameworks": "torch,mpi", "rollcall.dev/files": "t", "rollcall.dev/wait-for": "group",
+        "rollcall.dev/colocate-topology": "rack",
+    }))
+}
+
+fn live_leaders(ns: &Namespace, count: usize) -> Vec<Value> {
+    until("the leaders", || ns.list("Pod", LEADERS), |leaders| leaders.len() == count)
+}
+
+/// The pods that one group's Role names.
+fn granted(ns: &Namespace, host: &str) -> Value {
+    ns.get("Role", &format!("{host}-launcher"))["rules"][1]["resourceNames"].clone()
+}
+
+/// Starts the worker of a group of two, checks all that the group gets, and returns the leader's host name.
+fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
+    let host = ns.create_hash_workers(leader, everything());
+    let worker = ns.wait("Pod", &format!("{host}-1"));
+    assert_ne!(name(leader), host);
+    let head = format!("{host}.chat.{}", ns.name);
+    for (pod, rank) in [(leader, "0"), (&worker, "1")] {
+        let container = &pod["spec"]["containers"][0];
+        assert_eq!([env(container, "MASTER_ADDR"), env(container, "PET_NODE_RANK")], [Some(&*head), Some(rank)]);
+        assert_eq!(env(container, "LWS_GROUP_SIZE"), Some("from upstream"));
+        assert_eq!(env(container, "LWS_LEADER_ADDRESS"), None);
+        let spec = pod["spec"].to_string();
+        assert_has(&spec, &[&format!("{host}-files"), &format!("{host}-wait"), &format!("--head-address={head}")]);
+        assert_has(&pod["spec"]["affinity"].to_string(), &[label(leader, "group-key")]);
+    }
+    assert_eq!(leader["spec"]["serviceAccountName"], "chat-launcher");
+
+    ns.run_pod(name(leader), &format!("10.0.{subnet}.1"));
+    ns.run_pod(name(&worker), &format!("10.0.{subnet}.2"));
+    let file = |suffix: &str, key: &str| ns.file(&format!("{host}-{suffix}"), key);
+    until_eq(|| file("wait", "ready"), format!("{}\n{}", uid(leader), uid(&worker)));
+    until_eq(|| file("config", "ready"), uid(leader));
+    until_eq(|| file("files", "ips"), format!("{host}=10.0.{subnet}.1 {host}-1=10.0.{subnet}.2 "));
+    assert_eq!(file("config", "hostfile"), format!("{host} slots=1\n{host}-1 slots=1\n"));
+    assert_has(&file("config", "kubexec.sh"), &[&format!("shell {host} ")]);
+    assert_eq!(granted(ns, &host), json!([name(&worker)]));
+    host
+}
+
+#[test]
+fn hash_groups_get_everything_under_their_own_names_and_share_nothing() {
+    let ns = ControlPlane::shared().api.namespace("hashed");
+    let controller = ns.controller("group");
+    ns.add_upstreams_webhook();
+    ns.create(&template_map("t", json!({"ips": "{% for m in members %}{{ m.name }}={{ m.ip }} {% endfor %}"})));
+    ns.create_hash_leaders("chat", 2, 2, everything());
+    let leaders = live_leaders(&ns, 2);
+    let kept = start_group(&ns, &leaders[0], 1);
+    let replaced = start_group(&ns, &leaders[1], 2);
+    assert_eq!(ns.get("ServiceAccount", "chat-launcher")["metadata"]["ownerReferences"][0]["kind"], "Deployment");
+    controller.assert_at_rest(&ns, "Deployment", "chat");
+
+    ns.delete("Pod", name(&leaders[1]));
+    let successor = live_leaders(&ns, 2).into_iter().find(|leader| uid(leader) != uid(&leaders[0])).unwrap();
+    let successor_host = start_group(&ns, &successor, 3);
+    let mut workers = [format!("{kept}-1"), format!("{successor_host}-1")];
+    workers.sort();
+    ns.wait_grant("chat-launcher", &[&workers[0], &workers[1]]);
+    until("the old group's objects to go", || ns.made(), |made| made.iter().all(|name| !name.contains(&replaced)));
+
+    // No watch shows this leader any more, so nothing would keep its grant narrow.
+    ns.patch("Pod", name(&successor), json!({"metadata": {"labels": prefixed(json!({"name": null}))}}));
+    ns.wait_grant("chat-launcher", &[&format!("{kept}-1")]);
+}
+
+#[test]
+fn the_account_outlives_a_rollout_that_takes_mpi_away_and_a_strangers_gets_no_grant() {
+    let ns = ControlPlane::shared().api.namespace("hashed-account");
+    let controller = ns.controller("group");
+    ns.add_upstreams_webhook();
+    let mpi = template(json!({"rollcall.dev/frameworks": "mpi"}));
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "chat-launcher"}}));
+    ns.create_hash_leaders("chat", 1, 2, mpi);
+    let old = live_leaders(&ns, 1).remove(0);
+    let host = ns.create_hash_workers(&old, template(json!({})));
+    ns.wait_event(name(&old), &["NameTaken", "chat-launcher"]);
+    ns.wait_grant("chat-launcher", &[]);
+    ns.delete("ServiceAccount", "chat-launcher");
+    ns.wait_grant("chat-launcher", &[&format!("{host}-1")]);
+
+    ns.run_pod(name(&old), "10.0.0.1");
+    let without_mpi = json!({"metadata": {"annotations": {"rollcall.dev/frameworks": null}}});
+    ns.patch("Deployment", "chat", json!({"spec": {"template": without_mpi}}));
+    let new = live_leaders(&ns, 2).into_iter().find(|leader| uid(leader) != uid(&old)).unwrap();
+    controller.assert_at_rest(&ns, "Deployment", "chat");
+    assert!(ns.get("ServiceAccount", "chat-launcher").is_object());
+    ns.run_pod(name(&new), "10.0.0.2");
+    ns.wait_gone("ServiceAccount", "chat-launcher");
+}
+
+#[test]
+fn without_upstreams_webhook_a_hash_leader_and_a_gangs_pod_are_denied() {
+    let ns = ControlPlane::shared().api.namespace("hashed-alone");
+    ns.create_hash_leaders("chat", 1, 2, template(json!({})));
+    let replica_set = until("a ReplicaSet", || ns.names("ReplicaSet", ""), |names| !names.is_empty()).remove(0);
+    ns.wait_event(&replica_set, &["FailedCreate", "group-identity", SWITCH_ON]);
+
+    let in_gang = pod(1, 2, json!({"workload-aware-scheduling": "replica"}));
+    assert_has(&ns.try_create(&in_gang).unwrap_err(), &["spec.schedulingGroup", SWITCH_ON]);
+    assert_eq!(ns.names("Pod", ""), [""; 0]);
+}
+
+#[test]
+fn a_gangs_pod_is_admitted_once_upstream_has_put_it_in_one() {
+    let in_gang = pod(1, 2, json!({"workload-aware-scheduling": "replica"}));
+    let native = json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}});
+    let volcano = json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}});
+    for added in [native, volcano] {
+        webhook().admit(&merged(in_gang.clone(), added)).accepts();
+    }
+    // Rollcall's own name for a Volcano gang must not pass for upstream's.
+    Rollcall::start(&["--scheduler-provider", "volcano"]).admit(&in_gang).rejects(&[SWITCH_ON]);
+}
+
+#[test]
+fn identity_placement_and_tpus_of_a_hash_pod_are_left_to_upstream() {
+    let annotations = json!({"exclusive-topology": "rack", "subgroup-size": "1", "rollcall.dev/slots": "2"});
+    let leader = with_limits(hash_leader(2, annotations.clone()), json!({"google.com/tpu": 4}));
+    assert!(!webhook().mutate(&leader).patched);
+    let with_host = merged(leader, json!({"spec": {"hostname": "chat-abcd1234"}}));
+    webhook().validate(&with_host).rejects(&[SWITCH_ON]);
+    let key = prefixed(json!({"group-key": "abcd1234", "group-index": "abcd1234"}));
+    let named = merged(with_host, json!({"metadata": {"labels": key}}));
+    assert_eq!(webhook().admit(&named).accepts(), named);
+
+    let worker = |name: &str, annotations: Value| {
+        let of_hash = json!({"group-identity": "Hash", "leader-address": "chat-abcd1234.chat.serving"});
+        let worker = with_limits(pod(1, 2, merged(annotations, of_hash)), json!({"google.com/tpu": 4}));
+        merged(worker, json!({"metadata": {"name": name, "labels": key}}))
+    };
+    let sound = worker("chat-abcd1234-1", annotations.clone());
+    assert_eq!(webhook().admit(&sound).warns(&["no index", SWITCH_ON]), sound);
+    let misnamed = worker("chat-5d9c7-x2kkp-1", annotations);
+    webhook().mutate(&misnamed).rejects(&["metadata.name", "chat-abcd1234"]);
+    assert!(webhook().mutate(&worker("chat-5d9c7-x2kkp-1", json!({}))).denial.is_none());
+}
+
+#[test]
+fn newer_fields_and_values_are_admitted_and_hash_is_previewed_without_ordinals() {
+    let file = project("tests/fixtures/sets/newer-fields.yaml");
+    let shown = Output::of(rollcall().arg("preview").arg(file), "").success();
+    assert_eq!(shown.matches(": admitted").count(), 3, "{shown}");
+    assert_eq!(shown.matches("warning").count(), 3, "{shown}");
+    assert_eq!(shown.matches(SWITCH_ON).count(), 3, "{shown}");
+    assert_has(&shown, &["spec.groupIdentity", "spec.scheduling", "hashed-xxxxxxxx, hashed-xxxxxxxx-[1-3]"]);
+    assert!(!shown.contains("hashed-0") && !shown.contains("ordinals-0"), "{shown}");
+}
+
+#[test]
+fn a_hash_sets_name_has_at_most_43_characters_or_54_at_size_one() {
+    let named = |length: usize, size: u32| {
+        webhook().validate(&merged(set(&"n".repeat(length), size), json!({"spec": {"groupIdentity": "Hash"}})))
+    };
+    for (length, size) in [(43, 2), (54, 1)] {
+        named(length, size).warns(&[SWITCH_ON]);
+        named(length + 1, size).rejects(&["metadata.name", "too long by 1"]);
+    }
+}
