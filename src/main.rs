@@ -8,6 +8,7 @@ mod agent;
 mod api;
 mod cache;
 mod cli;
+mod cluster;
 mod files;
 mod findings;
 mod gate;
@@ -19,19 +20,22 @@ mod pod;
 mod preview;
 mod reconcile;
 mod review;
+mod roll;
+mod rules;
 mod server;
 mod settings;
+mod status;
+mod table;
 mod tags;
 mod text;
 mod wiring;
 mod workload;
 mod yaml;
 
-use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cli::Command::parse().run().unwrap_or_else(|failure| {
+    cli::Command::from_arguments().run().unwrap_or_else(|failure| {
         eprintln!("rollcall: {}", failure.error);
         failure.status
     })

@@ -30,6 +30,12 @@ pub fn is_dns_label(text: &str) -> bool {
     text.len() <= LABEL_LENGTH && has_dns_label_syntax(text)
 }
 
+/// Whether `text` can name a container's port.
+pub fn is_port_name(text: &str) -> bool {
+    let has_letter = text.bytes().any(|byte| byte.is_ascii_lowercase());
+    text.len() <= 15 && has_letter && has_dns_label_syntax(text) && !text.contains("--")
+}
+
 /// Whether `text` is a DNS subdomain, as the names of most kinds of object must be.
 pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= SUBDOMAIN_LENGTH && text.split('.').all(has_dns_label_syntax)

@@ -55,13 +55,18 @@ pub fn annotation(key: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "metadata.annotations[{key}]"))
 }
 
+/// Whether `domain` is `rollcall.dev`, or is likely to have been meant for it.
+pub fn is_like_rollcalls(domain: &str) -> bool {
+    ["rollcal", "rolcall", "roll-call"].iter().any(|start| domain.starts_with(start))
+}
+
 /// Whether a key is in a domain that Kubernetes' projects or Rollcall give a meaning to.
 fn is_read(key: &str) -> bool {
     match key.split_once('/') {
         // These only describe an application, and its author chooses their values.
         None | Some(("app.kubernetes.io", _)) => false,
         Some((domain, _)) => {
-            domain == "rollcall.dev" || domain.ends_with("k8s.io") || domain.ends_with("kubernetes.io")
+            is_like_rollcalls(domain) || domain.ends_with("k8s.io") || domain.ends_with("kubernetes.io")
         }
     }
 }

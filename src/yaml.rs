@@ -1,8 +1,10 @@
 //! YAML as kubectl reads it.
 
 use serde::{Serialize, de::DeserializeOwned};
+use serde_saphyr::DuplicateKeyPolicy;
 
-/// Parses each document of a YAML stream. As in kubectl, a number such as `0644` is octal.
+/// Parses each document of a YAML stream. As in kubectl, a number such as `0644` is octal, and of repeated keys the
+/// last counts.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
     // The parser's default limits are meant for untrusted input, and too small for the output of `kubectl get`.
     let budget = serde_saphyr::budget! {
@@ -10,7 +12,9 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr
     };
     serde_saphyr::from_multiple_with_options(
         text,
-        serde_saphyr::options! { budget: budget, legacy_octal_numbers: true, with_snippet: false },
+        serde_saphyr::options! {
+            budget: budget, legacy_octal_numbers: true, duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false,
+        },
     )
 }
 

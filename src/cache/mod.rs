@@ -2,6 +2,7 @@
 
 mod kind;
 mod object;
+mod obstacle;
 mod pod;
 mod runs;
 mod store;
@@ -9,7 +10,8 @@ mod views;
 
 pub use kind::{Key, Kind};
 pub use object::{CONTROLLER_LABEL, MANAGED_BY_LABEL, Object, managed_labels};
-pub use pod::PodSummary;
+pub use obstacle::ObstacleKind;
+pub use pod::{AgentState, PodSummary};
 pub use runs::{Exit, Run};
 pub use store::Cache;
 pub use views::{JobView, StatefulSetView};

@@ -12,6 +12,7 @@ use crate::{
     pod::PodMeta,
     settings::ControllerName,
 };
+use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject, core::TypeMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -36,6 +37,7 @@ pub struct Object {
     /// Its `resourceVersion`.
     pub version: String,
     pub generation: Option<i64>,
+    pub created: Option<Timestamp>,
     /// The controller among its owners.
     pub owner: Option<Owner>,
     pub is_deleting: bool,
@@ -91,6 +93,7 @@ impl Object {
             uid: found.uid().unwrap_or_default(),
             version,
             generation: found.metadata.generation,
+            created: found.metadata.creation_timestamp.as_ref().map(|time| time.0),
             owner: controller.map(|owner| Owner {
                 group: group_of(&owner.api_version).to_owned(),
                 kind: owner.kind.clone(),

@@ -1,10 +1,13 @@
 //! The little that is kept of each pod.
 
-use super::runs::{ContainerStatus, Exit, Run};
+use super::{
+    obstacle::{self, Obstacle, ObstacleKind},
+    runs::{ContainerStatus, Exit, Run},
+};
 use crate::{gate, pod::Pod, tags::Tags};
 use k8s_openapi::{
     api::core::v1::PodIP,
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
     jiff::{SignedDuration, Timestamp},
 };
 use kube::api::DynamicObject;
@@ -16,7 +19,6 @@ use serde_json::json;
 pub struct PodSummary {
     pub labels: Tags<'static>,
     pub annotations: Tags<'static>,
-    pub created: Option<Time>,
     /// When it was told to go, if it has been.
     pub deletion_requested: Option<Timestamp>,
     pub hostname: String,
@@ -41,8 +43,8 @@ pub struct PodSummary {
     pub is_ready: bool,
     /// Whether its node has stopped reporting, so that the rest of its status may be out of date.
     pub is_unreachable: bool,
-    /// What keeps it from being scheduled or started.
-    pub obstacle: Option<String>,
+    /// What keeps it from running.
+    pub obstacle: Option<Obstacle>,
 }
 
 /// The state of the init container that holds a pod back.
@@ -76,11 +78,11 @@ impl PodSummary {
         let main = pod.default_container().and_then(|main| status.containers().find(|found| found.name == main.name()));
         let runs = main.map_or_else(|| status.runs_by_phase(), ContainerStatus::runs);
         let agent = status.agent();
+        let obstacle = status.obstacle(&spec);
         Self {
             labels: pod.labels().to_static(),
             annotations: pod.annotations().to_static(),
             deletion_requested: deletion_requested(&found.metadata),
-            created: found.metadata.creation_timestamp,
             slots: pod.slots(),
             config_maps: spec.config_maps(agent),
             hostname: spec.hostname,
@@ -94,7 +96,7 @@ impl PodSummary {
             runs,
             is_unreachable: status.is_unreachable(),
             is_ready: status.condition("Ready").is_some_and(|ready| ready.status == "True"),
-            obstacle: status.obstacle(),
+            obstacle,
             ips: status.ips(),
         }
     }
@@ -121,6 +123,7 @@ struct Spec {
     subdomain: String,
     service_account_name: String,
     node_name: Option<String>,
+    scheduling_gates: Vec<Named>,
     volumes: Vec<VolumeSource>,
 }
 
@@ -147,6 +150,8 @@ struct Named {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Phase,
+    /// Why it has failed, as when it was evicted.
+    message: Option<String>,
     #[serde(rename = "podIP")]
     pod_ip: Option<String>,
     #[serde(rename = "podIPs")]
@@ -231,13 +236,28 @@ impl Status {
         containers_are_ready && unready.is_some_and(|ready| ready.reason != "ReadinessGatesNotReady")
     }
 
-    /// The scheduler's complaint, or else why a container waits, unless it is only starting.
-    fn obstacle(&self) -> Option<String> {
-        let unscheduled = self.condition("PodScheduled").filter(|scheduled| scheduled.status == "False");
-        if let Some(message) = unscheduled.and_then(|condition| condition.message.clone()) {
-            return Some(message);
+    fn obstacle(&self, spec: &Spec) -> Option<Obstacle> {
+        let of_containers = self.containers().filter_map(obstacle::of_container).min_by_key(|found| found.kind);
+        match self.phase {
+            Phase::Succeeded => None,
+            Phase::Failed => {
+                let detail = self.message.clone().or(of_containers.map(|found| found.detail));
+                Some(ObstacleKind::Failed.with(detail.unwrap_or_else(|| "it has failed".to_owned())))
+            }
+            _ if self.is_unreachable() => Some(ObstacleKind::Unreachable.with("its node has stopped reporting")),
+            Phase::Other if self.containers().next().is_none() => self.scheduling_obstacle(spec),
+            _ => of_containers,
         }
-        let mut reasons = self.containers().filter_map(ContainerStatus::waiting_reason);
-        reasons.find(|reason| !["ContainerCreating", "PodInitializing"].contains(reason)).map(str::to_owned)
+    }
+
+    fn scheduling_obstacle(&self, spec: &Spec) -> Option<Obstacle> {
+        let gates: Vec<&str> = spec.scheduling_gates.iter().filter_map(|gate| gate.name.as_deref()).collect();
+        if !gates.is_empty() {
+            return Some(ObstacleKind::Gated.with(format!("held by the scheduling gate {}", gates.join(", "))));
+        }
+        // The condition outlasts the gates until the scheduler has had a look.
+        let is_unschedulable = |found: &&Condition| found.status == "False" && found.reason != "SchedulingGated";
+        let message = self.condition("PodScheduled").filter(is_unschedulable)?.message.as_ref()?;
+        Some(ObstacleKind::Unschedulable.with(message))
     }
 }

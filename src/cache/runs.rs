@@ -25,6 +25,7 @@ pub struct Exit {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct ContainerStatus {
     pub name: String,
+    pub image: String,
     restart_count: i32,
     state: State,
     last_state: State,
@@ -41,6 +42,7 @@ struct State {
 #[serde(default, rename_all = "camelCase")]
 struct Details {
     reason: String,
+    message: String,
     started_at: Option<Time>,
     finished_at: Option<Time>,
     exit_code: i32,
@@ -57,9 +59,24 @@ impl ContainerStatus {
         [current].into_iter().chain(self.last_state.run(number.saturating_sub(1))).collect()
     }
 
-    /// Why the container is waiting, if it is.
-    pub fn waiting_reason(&self) -> Option<&str> {
-        self.state.waiting.as_ref().map(|waiting| waiting.reason.as_str()).filter(|reason| !reason.is_empty())
+    /// The reason and the message, if the container is waiting.
+    pub fn waiting(&self) -> Option<(&str, &str)> {
+        let waiting = self.state.waiting.as_ref().filter(|waiting| !waiting.reason.is_empty())?;
+        Some((&waiting.reason, &waiting.message))
+    }
+
+    /// Whether it has ended with a failure, and has not been restarted.
+    pub fn has_failed(&self) -> bool {
+        self.state.terminated.as_ref().is_some_and(|ended| ended.exit_code != 0)
+    }
+
+    /// Says how it has last ended.
+    pub fn describe_exit(&self) -> String {
+        let name = &self.name;
+        match self.state.terminated.as_ref().or(self.last_state.terminated.as_ref()) {
+            Some(Details { exit_code, reason, .. }) => format!("container {name} exited with {exit_code} ({reason})"),
+            None => format!("container {name} keeps exiting"),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `rollcall agent`. Only Rollcall itself writes these command lines.
 
-use super::Failure;
+use super::{Failure, block_on};
 use crate::{
     agent::{self, install, wait},
     files, launcher,
@@ -69,12 +69,4 @@ async fn until_terminated(task: impl Future<Output = ()>) -> Result<u8, Failure>
 
 async fn shell(local_host: &str, args: &[OsString]) -> Result<u8, Failure> {
     agent::shell::run(local_host, args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
-}
-
-fn block_on(task: impl Future<Output = Result<u8, Failure>>) -> Result<ExitCode, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let status = runtime.block_on(task);
-    // A thread may be blocked on standard input for ever.
-    runtime.shutdown_background();
-    status.map(ExitCode::from)
 }

@@ -1,8 +1,9 @@
 //! `rollcall preview`.
 
-use super::{Failure, print};
+use super::{Failure, block_on, print};
 use crate::{
-    preview::{Input, Preview, Rows},
+    cluster::Cluster,
+    preview::{self, Input, Preview, Report, Rows},
     settings::{ControllerName, SchedulerProvider, Settings},
 };
 use clap::ValueEnum;
@@ -14,7 +15,8 @@ const EXIT_UNREADABLE: u8 = 2;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 0 when all is admitted, 1 on a denial or a broken template, and 2 on unreadable input."
+    after_help = "Exits with 0 when all is admitted, 1 on a denial, a broken template or a refused pod, and 2 on \
+    unreadable input or with no answer from the cluster."
 )]
 pub struct Args {
     /// Manifests or AdmissionReviews, as YAML or JSON. - is standard input
@@ -26,9 +28,15 @@ pub struct Args {
     /// List every pod of a large group in the table
     #[arg(long)]
     all: bool,
-    /// The namespace of objects that name none
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
+    /// Exit with 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+    /// With server, also ask the kubeconfig's cluster whether it would take the pods. Nothing is stored
+    #[arg(long, value_name = "WHERE", default_value = "client")]
+    dry_run: DryRun,
+    /// The namespace of objects that name none. By default "default", or with --dry-run=server the kubeconfig's
+    #[arg(short, long)]
+    namespace: Option<String>,
     /// As for serve
     #[arg(long, value_name = "NAME")]
     scheduler_provider: Option<SchedulerProvider>,
@@ -44,24 +52,51 @@ enum Output {
     Yaml,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DryRun {
+    Client,
+    Server,
+}
+
 impl Args {
     /// Admits the objects in the files as the webhook would, and prints the result.
     pub fn run(self) -> Result<ExitCode, Failure> {
-        let unreadable = |error: crate::preview::Error| Failure::with_status(EXIT_UNREADABLE, error);
-        let input = Input::read(&self.files, &self.namespace).map_err(unreadable)?;
+        block_on(async {
+            let reports =
+                self.reports().await.map_err(|failure| Failure { status: EXIT_UNREADABLE.into(), ..failure })?;
+            self.print(&reports)?;
+            let fails = |Report { verdict, .. }: &Report| {
+                verdict.has_errors() || (self.strict && !verdict.findings.warnings.is_empty())
+            };
+            Ok(if reports.iter().any(fails) { EXIT_DENIED } else { 0 })
+        })
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, Failure> {
+        let cluster = if self.dry_run == DryRun::Server { Some(Cluster::of_user(None).await?) } else { None };
+        let namespace = self.namespace.as_deref().or(cluster.as_ref().map(Cluster::default_namespace));
+        let input = Input::read(&self.files, namespace.unwrap_or("default"))?;
         let lists_every_pod = self.all || self.output != Output::Table;
         let preview = Preview {
             input: &input,
             settings: Settings {
                 scheduler_provider: self.scheduler_provider,
-                agent_image: Some(self.agent_image),
+                agent_image: Some(self.agent_image.clone()),
                 controllers: ControllerName::value_variants().to_vec(),
                 namespaces: Vec::new(),
             },
             rows: if lists_every_pod { Rows::All } else { Rows::Edges },
         };
-        let reports = preview.run().map_err(unreadable)?;
+        let mut reports = preview.run()?;
+        if let Some(cluster) = &cluster {
+            for report in &mut reports {
+                preview::ask_cluster(cluster, &input, report).await?;
+            }
+        }
+        Ok(reports)
+    }
 
+    fn print(&self, reports: &[Report]) -> Result<(), Failure> {
         if reports.is_empty() {
             eprintln!(
                 "rollcall: the input holds nothing that Rollcall admits. A Job or JobSet needs a rollcall.dev/ annotation on a pod template"
@@ -72,16 +107,13 @@ impl Args {
             tables.join("\n")
         } else {
             // The verdicts go to standard error, so that standard output is a valid manifest.
-            for report in &reports {
+            for report in reports {
                 eprint!("{}", report.verdict);
             }
             let pods: Vec<_> = reports.iter().flat_map(|report| report.pods()).collect();
             let list = json!({"apiVersion": "v1", "kind": "List", "items": pods});
             if self.output == Output::Json { format!("{list:#}\n") } else { crate::yaml::to_string(&list)? }
         };
-        print(&text)?;
-
-        let has_errors = reports.iter().any(|report| report.verdict.has_errors());
-        Ok(if has_errors { EXIT_DENIED.into() } else { ExitCode::SUCCESS })
+        Ok(print(&text)?)
     }
 }

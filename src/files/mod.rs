@@ -3,7 +3,7 @@
 mod render;
 mod roster;
 
-pub use render::{render, serve_request};
+pub use render::{Rendered, render, serve_request};
 pub use roster::{Roster, RosterEntry};
 
 use crate::{
@@ -17,7 +17,9 @@ use std::collections::BTreeMap;
 
 /// A ConfigMap must have this label, with the value `true`, to serve as a template.
 pub const TEMPLATE_LABEL: &str = "rollcall.dev/template";
-const MOUNT: Mount = Mount { name: "rollcall-files", path: "/etc/rollcall" };
+/// The name of the volume with the rendered files.
+pub const VOLUME: &str = "rollcall-files";
+const MOUNT: Mount = Mount { name: VOLUME, path: "/etc/rollcall" };
 
 /// File names, and their templates or contents.
 pub type Files = BTreeMap<String, String>;

@@ -9,11 +9,9 @@ use std::fmt::Display;
 pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     let leader_has_rank = worker.ranks == Ranks::All || (leader.reads_ranks() && leader.ranks == Ranks::All);
     let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
-    let lacks_launcher = worker.uses(Framework::Mpi) && !leader.uses(Framework::Mpi);
     disagreeing([
-        (keys::FRAMEWORKS, lacks_launcher || frameworks_clash(leader, worker, leader_has_rank, both_in_slices)),
+        (keys::FRAMEWORKS, frameworks_clash(leader, worker, leader_has_rank, both_in_slices)),
         (keys::RANKS, leader.ranks != worker.ranks && (leader.reads_ranks() || hostfile_has_wrong_ranks)),
-        (keys::SLOTS, leader.slots != worker.slots && leader.uses(Framework::Torch) && leader_has_rank),
         (keys::COLOCATE_TOPOLOGY, leader.colocate_topology != worker.colocate_topology),
         (keys::FILES, leader.files != worker.files && worker.files.is_some()),
     ])
@@ -24,7 +22,6 @@ pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: boo
     disagreeing([
         (keys::FRAMEWORKS, frameworks_clash(first, second, true, both_in_slices)),
         (keys::RANKS, first.ranks != second.ranks && first.reads_ranks()),
-        (keys::SLOTS, first.slots != second.slots && first.uses(Framework::Torch)),
     ])
 }
 

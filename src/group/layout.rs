@@ -58,6 +58,12 @@ impl Layout {
         if let Division::Even(subgroups) = self.division { Some(subgroups) } else { None }
     }
 
+    /// The first index of each part, if it is made of parts.
+    pub fn starts_of_parts(&self) -> Vec<u32> {
+        let Division::ByPart(parts) = &self.division else { return Vec::new() };
+        parts.with_indices().map(|(_, indices)| indices.start).collect()
+    }
+
     /// The highest index, which is also the number of workers.
     pub fn last_index(&self) -> u32 {
         self.size.get() - 1

@@ -1,6 +1,9 @@
 //! The view of a container.
 
-use super::Quantity;
+use super::{
+    Quantity,
+    resources::{GPUS, Resources, TPU},
+};
 use crate::text::Text;
 use json_patch::jsonptr::PointerBuf;
 use serde::{Deserialize, de::IgnoredAny};
@@ -18,9 +21,12 @@ pub struct Container<'a> {
     args: Option<Box<[Text<'a>]>>,
     env: Option<Box<[Variable<'a>]>>,
     volume_mounts: Option<Box<[VolumeMount<'a>]>>,
-    resources: Option<Box<Resources>>,
+    ports: Option<Box<[Port<'a>]>>,
+    resources: Option<Box<Resources<'a>>>,
     security_context: Option<Box<SecurityContext>>,
     restart_policy: Option<Box<Text<'a>>>,
+    env_from: Option<Box<[IgnoredAny]>>,
+    readiness_probe: Option<IgnoredAny>,
 }
 
 /// As whom a container, or a whole pod, runs.
@@ -49,21 +55,9 @@ pub struct VolumeMount<'a> {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(expecting = "limits and requests")]
-struct Resources {
-    limits: Option<Devices>,
-    requests: Option<Devices>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a map of quantities")]
-struct Devices {
-    #[serde(rename = "google.com/tpu")]
-    tpu: Option<Quantity>,
-    #[serde(rename = "nvidia.com/gpu")]
-    nvidia: Option<Quantity>,
-    #[serde(rename = "amd.com/gpu")]
-    amd: Option<Quantity>,
+#[serde(bound = "'de: 'a", expecting = "a port")]
+struct Port<'a> {
+    name: Option<Text<'a>>,
 }
 
 /// Where in the pod a container stands. It prints as a field's path, such as `spec.containers[0]`.
@@ -161,19 +155,58 @@ impl<'a> ContainerRef<'a> {
         matches!(self.path, ContainerPath::Init(_)) && !is_sidecar
     }
 
+    /// The name of the volume in each of its mounts.
+    pub fn mounted_volumes(self) -> impl Iterator<Item = &'a str> {
+        self.volume_mounts().into_iter().flatten().map(|mount| &*mount.name)
+    }
+
+    /// The name of each of its ports, which is empty for one that has none.
+    pub fn port_names(self) -> impl Iterator<Item = &'a str> {
+        self.container.ports.iter().flatten().map(|port| Text::or_empty(&port.name))
+    }
+
+    /// Whether it takes variables from a ConfigMap or a Secret, under names that are not in the pod.
+    pub fn has_env_from(self) -> bool {
+        self.container.env_from.as_ref().is_some_and(|sources| !sources.is_empty())
+    }
+
+    /// Whether it has a readiness probe.
+    pub fn has_readiness_probe(self) -> bool {
+        self.container.readiness_probe.is_some()
+    }
+
+    /// Each of its limits, and then each of its requests.
+    pub fn resources(self) -> impl Iterator<Item = (&'a str, Quantity)> {
+        self.container.resources.iter().flat_map(|resources| resources.all())
+    }
+
+    /// The resources of which it requests more than their limit.
+    pub fn requests_above_limits(self) -> Vec<&'a str> {
+        self.container.resources.as_deref().map(Resources::above_limits).unwrap_or_default()
+    }
+
+    /// Whether it gets devices through a resource claim.
+    pub fn has_claims(self) -> bool {
+        self.container.resources.as_deref().is_some_and(Resources::has_claims)
+    }
+
     /// Whether the container has a limit or a request for TPUs that is not zero.
     pub fn wants_tpus(self) -> bool {
-        self.amount(|devices| devices.tpu).is_some()
+        self.amount(TPU).is_some()
     }
 
-    pub(super) fn gpus(self) -> u32 {
-        let amounts = [self.amount(|devices| devices.nvidia), self.amount(|devices| devices.amd)];
-        amounts.into_iter().flatten().map(Quantity::units).sum::<u64>().try_into().unwrap_or(u32::MAX)
+    /// How many TPU chips it has.
+    pub fn tpus(self) -> u64 {
+        self.amount(TPU).map_or(0, Quantity::units)
     }
 
-    /// The limit for one kind of device, or else the request, unless it is zero.
-    fn amount(self, device: fn(&Devices) -> Option<Quantity>) -> Option<Quantity> {
-        let Resources { limits, requests } = self.container.resources.as_deref()?;
-        [limits, requests].into_iter().flatten().filter_map(device).find(|amount| !amount.is_zero())
+    /// How many GPUs it has.
+    pub fn gpus(self) -> u32 {
+        let amounts = GPUS.into_iter().filter_map(|resource| self.amount(resource));
+        amounts.map(Quantity::units).sum::<u64>().try_into().unwrap_or(u32::MAX)
+    }
+
+    fn amount(self, resource: &str) -> Option<Quantity> {
+        self.container.resources.as_deref()?.amount(resource)
     }
 }

@@ -5,15 +5,18 @@
 //! survive it. In a view, a list or map is an `Option` because a patch must know whether to create it.
 
 pub mod affinity;
+mod claim;
 mod container;
 pub mod env;
 mod patch;
 mod quantity;
+mod resources;
 mod view;
 mod volume;
 
+pub use claim::Claim;
 pub use container::{ContainerPath, ContainerRef};
 pub use patch::PatchBuilder;
 pub use quantity::Quantity;
-pub use view::{Metadata, Pod, PodMeta, Spec};
+pub use view::{DEFAULT_CONTAINER, Metadata, Pod, PodMeta, Spec};
 pub use volume::Mount;

@@ -22,6 +22,11 @@ impl Quantity {
         self.0 == 0.0
     }
 
+    /// Whether it is more than `other`, by more than the rounding that two ways of writing one amount can differ by.
+    pub fn exceeds(self, other: Self) -> bool {
+        self.0 > other.0 * (1.0 + 1e-12)
+    }
+
     /// The value in thousandths, the finest step that the API server stores. It saturates at the bounds of `u64`.
     pub fn millis(self) -> u64 {
         (self.0 * 1000.0).round() as u64
@@ -91,6 +96,45 @@ impl Visitor<'_> for TextOrNumber {
 
     fn visit_i64<E>(self, number: i64) -> Result<Quantity, E> {
         Ok(Quantity(number as f64))
+    }
+}
+
+/// A quantity, or `None` for any other text and for null.
+pub(super) struct AnyAmount(pub Option<Quantity>);
+
+impl<'de> Deserialize<'de> for AnyAmount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyText).map(Self)
+    }
+}
+
+struct AnyText;
+
+impl Visitor<'_> for AnyText {
+    type Value = Option<Quantity>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        TextOrNumber.expecting(f)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Quantity::parse(text))
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Self::Value, E> {
+        Ok(Some(Quantity(number)))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+        Ok(Some(Quantity(number as f64)))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Self::Value, E> {
+        Ok(Some(Quantity(number as f64)))
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{group::Options, tags::Tags, text::Text};
 use serde::{Deserialize, de::IgnoredAny};
 
 /// Names the container that `kubectl exec` chooses.
-const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 
 /// A pod, or a pod template.
 #[derive(Debug, Default, Deserialize)]
@@ -45,6 +45,18 @@ pub struct Spec<'a> {
     pub automount_service_account_token: Option<bool>,
     pub security_context: Option<SecurityContext>,
     pub scheduling_group: Option<IgnoredAny>,
+    pub restart_policy: Option<Text<'a>>,
+    pub active_deadline_seconds: Option<i64>,
+    pub host_network: Option<bool>,
+    pub dns_policy: Option<Text<'a>>,
+    node_selector: Option<NodeSelector<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a map of strings")]
+struct NodeSelector<'a> {
+    #[serde(rename = "cloud.google.com/gke-tpu-topology")]
+    tpu_topology: Option<Text<'a>>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -157,8 +169,23 @@ impl Spec<'_> {
     pub fn slots(&self, options: &Options<'_>) -> u32 {
         match options.slots {
             Some(slots) => slots.get(),
-            None => self.running_containers().map(ContainerRef::gpus).fold(0, u32::saturating_add).max(1),
+            None => self.gpus().max(1),
         }
+    }
+
+    /// The GPUs of the containers that run side by side.
+    pub fn gpus(&self) -> u32 {
+        self.running_containers().map(ContainerRef::gpus).fold(0, u32::saturating_add)
+    }
+
+    /// The shape of the TPU slice whose nodes the pod selects, such as `4x4`.
+    pub fn tpu_topology(&self) -> Option<&str> {
+        self.node_selector.as_ref()?.tpu_topology.as_deref()
+    }
+
+    /// The name of each volume.
+    pub fn volume_names(&self) -> impl Iterator<Item = &str> {
+        self.volumes.iter().flatten().map(|volume| &*volume.name)
     }
 
     /// The pod's ServiceAccount, unless that is the namespace's default.
@@ -169,6 +196,6 @@ impl Spec<'_> {
 
     /// Whether the pod has a volume of this name.
     pub fn has_volume(&self, name: &str) -> bool {
-        self.volumes.iter().flatten().any(|volume| volume.name == name)
+        self.volume_names().any(|found| found == name)
     }
 }

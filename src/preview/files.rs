@@ -1,18 +1,10 @@
 //! The files that a job would get once all its pods run.
 
-use super::input::Input;
-use crate::files::{self, Files, Roster, RosterEntry};
+use crate::files::{self, Rendered, Roster, RosterEntry};
 use serde_json::Value;
 use std::net::Ipv4Addr;
 
 const FIRST_IP: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
-
-/// Of several ConfigMaps with that name, the last would be in force.
-pub fn find_config_map<'a>(input: &'a Input, namespace: &str, name: &str) -> Option<&'a Value> {
-    let in_namespace = input.documents.iter().filter(|document| document.namespace == namespace);
-    let mut objects = in_namespace.map(|document| &document.object);
-    objects.rfind(|object| object["kind"] == "ConfigMap" && object["metadata"]["name"] == name)
-}
 
 /// The member with a made-up IP and node.
 pub fn as_if_running(member: RosterEntry) -> RosterEntry {
@@ -25,7 +17,7 @@ pub fn as_if_running(member: RosterEntry) -> RosterEntry {
 }
 
 /// The files that the templates in `config_map` give, or else what is wrong with those.
-pub fn render(name: &str, config_map: &Value, roster: &Roster) -> Result<Files, String> {
+pub fn render(name: &str, config_map: &Value, roster: &Roster) -> Result<Rendered, String> {
     let templates = files::templates(name, Some(config_map))?;
     files::render(name, &templates, roster).map_err(|error| error.to_string())?
 }

@@ -4,11 +4,12 @@ use super::{
     admit::{Request, routes_for, unexpected},
     files,
     input::Input,
+    neighbours::Neighbours,
     report::{GroupReport, Verdict},
     rows::{Row, Rows},
 };
 use crate::{
-    api::mpijob::MPIJob,
+    api::mpijob::{MPIJob, Role},
     files::{Files, Roster, RosterEntry},
     group::{Member, Ranks},
     pod::Pod,
@@ -19,7 +20,7 @@ use crate::{
 };
 use kube::ResourceExt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Every pod that is shown is also held in memory.
 const MOST_PODS: usize = 20_000;
@@ -33,7 +34,7 @@ pub struct Groups<'a> {
     pub verdict: &'a mut Verdict,
 }
 
-impl Groups<'_> {
+impl<'a> Groups<'a> {
     pub fn of(mut self, kind: &str, object: Value) -> Result<Vec<GroupReport>, Unreadable> {
         if let Some(workload) = workload::of_parent(kind) {
             let planned = workload.planned_groups(kind, &object, self.namespace).map_err(unexpected)?;
@@ -42,17 +43,28 @@ impl Groups<'_> {
         match kind {
             "Pod" => {
                 let row = Row::of(object, self.namespace, None).map_err(unexpected)?;
-                Ok(vec![GroupReport { title: None, rows: vec![row], files: None }])
+                Ok(vec![GroupReport { title: None, samples: vec![row.pod.clone()], rows: vec![row], files: None }])
             }
-            "MPIJob" => Ok(vec![self.mpi_job(&MPIJob::deserialize(&object).map_err(unexpected)?)]),
+            "MPIJob" => Ok(vec![self.mpi_job(&MPIJob::deserialize(&object).map_err(unexpected)?)?]),
             _ => Ok(Vec::new()),
         }
     }
 
-    fn mpi_job(&mut self, job: &MPIJob) -> GroupReport {
+    fn mpi_job(&mut self, job: &MPIJob) -> Result<GroupReport, Unreadable> {
         let title = format!("{} with {} each", count(job.spec.num_workers, "worker"), count(job.slots(), "slot"));
         let files = job.files().and_then(|templates| self.files(&templates, &job.name_any(), job.roster_entries()));
-        GroupReport { title: Some(title), rows: Vec::new(), files }
+        self.neighbours().check_service(&job.name_any(), &mut self.verdict.findings);
+
+        let mut samples = Vec::new();
+        for role in [Role::Launcher, Role::Worker] {
+            let agent_image = self.settings.agent_image.as_deref().unwrap_or_default();
+            let mut pod = job.wired_template(role, agent_image).map_err(unexpected)?;
+            let name = format!("{}-{}-0", job.name_any(), role.as_str());
+            json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}));
+            self.neighbours().check_env_from(job.template(role), &pod, &mut self.verdict.findings);
+            samples.push(pod);
+        }
+        Ok(GroupReport { title: Some(title), rows: Vec::new(), samples, files })
     }
 
     fn planned_group(&mut self, group: &dyn PlannedGroup) -> Result<GroupReport, Unreadable> {
@@ -63,7 +75,30 @@ impl Groups<'_> {
         let launcher = leader.as_ref().filter(|leader| leader.is_launcher());
         let rows = self.rows(group, launcher.map(|launcher| launcher.options.ranks))?;
         let files = leader.and_then(|leader| self.group_files(group, &leader));
-        Ok(GroupReport { title: Some(group.title()), rows, files })
+        Ok(GroupReport { title: Some(group.title()), samples: self.samples(group, &rows), rows, files })
+    }
+
+    /// The admitted pods at the group's edges, checked against the rest of the input.
+    fn samples(&mut self, group: &dyn PlannedGroup, rows: &[Row]) -> Vec<Value> {
+        let edges: Vec<u32> = group.layout().into_iter().flat_map(|layout| Rows::Edges.indices(&layout)).collect();
+        let neighbours = self.neighbours();
+        let findings = &mut self.verdict.findings;
+        let mut samples = Vec::new();
+        for row in rows {
+            let Some(index) = row.cells.as_ref().map(|cells| cells.index).filter(|index| edges.contains(index)) else {
+                continue;
+            };
+            neighbours.check_env_from(&group.pod(index).unwrap_or_default(), &row.pod, findings);
+            if let (Some(subdomain), 1..) = (row.pod["spec"]["subdomain"].as_str(), index) {
+                neighbours.check_service(subdomain, findings);
+            }
+            samples.push(row.pod.clone());
+        }
+        samples
+    }
+
+    fn neighbours(&self) -> Neighbours<'a> {
+        Neighbours { input: self.input, namespace: self.namespace }
     }
 
     /// Admits each pod that is to be shown, until one is denied.
@@ -103,7 +138,7 @@ impl Groups<'_> {
     /// Admission cannot see the ConfigMap `templates`, but whoever previews it wants to know that it is broken.
     fn files(&mut self, templates: &str, job: &str, members: Vec<RosterEntry>) -> Option<Files> {
         let namespace = self.namespace;
-        let Some(config_map) = files::find_config_map(self.input, namespace, templates) else {
+        let Some(config_map) = self.input.find("ConfigMap", namespace, templates) else {
             self.verdict.findings.warn(format_args!(
                 "ConfigMap {namespace}/{templates} is not among the inputs, so its files are not shown"
             ));
@@ -111,9 +146,12 @@ impl Groups<'_> {
         };
         let roster = Roster::new(job, namespace, members.into_iter().map(files::as_if_running).collect());
         match files::render(templates, config_map, &roster) {
-            Ok(files) => Some(files),
+            Ok(rendered) => {
+                rendered.warnings.iter().for_each(|warning| self.verdict.findings.warn(warning));
+                Some(rendered.files)
+            }
             Err(problem) => {
-                self.verdict.template_problems.push(problem);
+                self.verdict.errors.push(problem);
                 None
             }
         }

@@ -2,7 +2,8 @@
 //! can say so.
 
 use super::report::Verdict;
-use crate::{group::keys, workload::WORKLOADS};
+use crate::{group::keys, pod::Pod, rules, workload::WORKLOADS};
+use serde::Deserialize;
 use serde_json::Value;
 
 /// The kinds that have a pod template, and make no group.
@@ -20,7 +21,15 @@ pub fn explain(object: &Value, is_parent: bool, verdict: &mut Verdict) {
 
     if is_parent {
         let replicated = object["spec"]["replicatedJobs"].as_array().into_iter().flatten();
-        for key in [object].into_iter().chain(replicated.map(|job| &job["template"])).flat_map(options) {
+        let replicated: Vec<&Value> = replicated.map(|job| &job["template"]).collect();
+        for job in [object].iter().chain(&replicated) {
+            for pod in [&job["spec"]["template"], job].into_iter().filter_map(|part| Pod::deserialize(part).ok()) {
+                for warning in rules::misplaced_tags(pod.labels(), pod.annotations()) {
+                    verdict.findings.warn(warning);
+                }
+            }
+        }
+        for key in [object].into_iter().chain(replicated).flat_map(options) {
             verdict.findings.warn(format_args!("{key} has no effect on a {kind} itself: move it to the pod template"));
         }
     } else if WITHOUT_GROUPS.contains(&kind) && !is_members {

@@ -1,13 +1,17 @@
 //! Admission without a cluster: the webhook's own routes, fed from files.
 
 mod admit;
+mod dry_run;
 mod files;
 mod groups;
 mod ignored;
 mod input;
+mod neighbours;
 mod report;
 mod rows;
+mod unknown_fields;
 
+pub use dry_run::ask as ask_cluster;
 pub use input::{Error, Input};
 pub use rows::Rows;
 
@@ -15,7 +19,8 @@ use crate::{review::Unreadable, settings::Settings, workload};
 use admit::{Request, routes_for};
 use groups::Groups;
 use input::Document;
-use report::{Report, Verdict};
+pub use report::Report;
+use report::Verdict;
 
 /// One run of `rollcall preview`.
 pub struct Preview<'a> {
@@ -48,6 +53,7 @@ impl Preview<'_> {
             return Ok(has_warnings.then_some(Report { verdict, groups: Vec::new() }));
         }
 
+        unknown_fields::check(&kind, request.subject(), &mut verdict.findings);
         let groups = match request.admit(&routes, &self.settings, &mut verdict)? {
             Some(object) => {
                 let Self { input, settings, rows } = self;

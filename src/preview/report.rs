@@ -1,7 +1,7 @@
 //! What preview prints for one object.
 
-use super::rows::{Cells, HEADINGS, Row};
-use crate::{files::Files, findings::Findings};
+use super::rows::{COLUMNS, Cells, Row};
+use crate::{files::Files, findings::Findings, table::Table};
 use serde_json::Value;
 use std::fmt::{self, Display, Formatter};
 
@@ -15,12 +15,13 @@ pub struct Report {
 pub struct Verdict {
     /// The object's kind, namespace and name.
     subject: String,
+    pub namespace: String,
     /// Whether the object never reaches Rollcall.
     pub is_ignored: bool,
     /// Why the object is denied.
     pub reasons: Vec<String>,
-    /// Why its files cannot be rendered.
-    pub template_problems: Vec<String>,
+    /// Why it would fail although it is admitted: a broken template, or a pod that the cluster refuses.
+    pub errors: Vec<String>,
     /// Its warnings, each once.
     pub findings: Findings,
 }
@@ -29,6 +30,8 @@ pub struct Verdict {
 pub struct GroupReport {
     pub title: Option<String>,
     pub rows: Vec<Row>,
+    /// A few of its pods, which stand for all.
+    pub samples: Vec<Value>,
     pub files: Option<Files>,
 }
 
@@ -45,16 +48,17 @@ impl Verdict {
         let separator = if namespace.is_empty() { "" } else { "/" };
         Self {
             subject: format!("{kind} {namespace}{separator}{name}"),
+            namespace: namespace.to_owned(),
             is_ignored: false,
             reasons: Vec::new(),
-            template_problems: Vec::new(),
+            errors: Vec::new(),
             findings: Findings::default(),
         }
     }
 
-    /// Whether the object is denied, or one of its templates is broken.
+    /// Whether the object is denied, or would fail.
     pub fn has_errors(&self) -> bool {
-        !self.reasons.is_empty() || !self.template_problems.is_empty()
+        !self.reasons.is_empty() || !self.errors.is_empty()
     }
 }
 
@@ -73,7 +77,7 @@ impl Display for Verdict {
             _ => "denied",
         };
         writeln!(f, "{}: {outcome}", self.subject)?;
-        for error in self.reasons.iter().chain(&self.template_problems) {
+        for error in self.reasons.iter().chain(&self.errors) {
             writeln!(f, "  error: {error}")?;
         }
         for warning in &self.findings.warnings {
@@ -101,33 +105,14 @@ impl Display for GroupReport {
 
 fn write_table(f: &mut Formatter<'_>, rows: &[&Cells]) -> fmt::Result {
     let Some(first) = rows.first() else { return Ok(()) };
-    let mut widths = HEADINGS.map(str::len);
-    for row in rows {
-        for (width, text) in widths.iter_mut().zip(&row.texts) {
-            *width = text.chars().count().max(*width);
-        }
-    }
-
-    writeln!(f)?;
-    write_line(f, HEADINGS, widths)?;
+    let mut table = Table::new(&COLUMNS);
     let mut next_index = first.index;
     for row in rows {
         if row.index > next_index {
-            writeln!(f, "  ... {} more", row.index - next_index)?;
+            table.note(format!("... {} more", row.index - next_index));
         }
-        write_line(f, row.texts.each_ref().map(String::as_str), widths)?;
+        table.add(row.texts.to_vec());
         next_index = row.index + 1;
     }
-    Ok(())
-}
-
-/// The pod's name is aligned to the left, the numbers to the right, and the last column not at all.
-fn write_line(f: &mut Formatter<'_>, texts: [&str; 6], widths: [usize; 6]) -> fmt::Result {
-    let [pod, numbers @ .., peers] = texts;
-    let [pod_width, number_widths @ .., _] = widths;
-    write!(f, "  {pod:pod_width$}")?;
-    for (number, width) in numbers.into_iter().zip(number_widths) {
-        write!(f, "  {number:>width$}")?;
-    }
-    writeln!(f, "  {peers}")
+    write!(f, "\n{table}")
 }

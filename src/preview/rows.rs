@@ -3,21 +3,33 @@
 use crate::{
     group::{Layout, Member, Ranks},
     pod::{ContainerRef, Pod, Spec},
+    table::Align::{self, Left, Right},
     workload,
 };
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-pub const HEADINGS: [&str; 6] = ["POD", "INDEX", "SUBGROUP", "RANK", "TPU ID", "PEERS"];
+pub const COLUMNS: [(&str, Align); 7] = [
+    ("POD", Left),
+    ("INDEX", Right),
+    ("SUBGROUP", Right),
+    ("RANK", Right),
+    ("SLOTS", Right),
+    ("TPU ID", Right),
+    ("PEERS", Left),
+];
 /// A group up to this size is listed whole.
 const SMALL: u32 = 16;
+/// In the column of peers, a longer prefix of host names is cut down to its last few characters.
+const LONG_PREFIX: usize = 24;
+const KEPT_OF_PREFIX: usize = 8;
 
 /// Which pods of a large group are listed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rows {
     All,
-    /// The ends of the group, and of its first and last subgroup. The rest follow the pattern.
+    /// The ends of the group, and of its first and last subgroup, and the first pod of each template. The rest follow the pattern.
     Edges,
 }
 
@@ -31,7 +43,8 @@ impl Rows {
         let first_slice = layout.slice(1, true);
         let last_slice = layout.slice(last, true);
         let edges = [0, 1, 2, first_slice.end - 1, first_slice.end, last_slice.start, last];
-        Box::new(BTreeSet::from(edges.map(|index| index.min(last))).into_iter())
+        let edges = edges.into_iter().chain(layout.starts_of_parts()).map(|index| index.min(last));
+        Box::new(edges.collect::<BTreeSet<u32>>().into_iter())
     }
 }
 
@@ -45,8 +58,8 @@ pub struct Row {
 /// One line of the table.
 pub struct Cells {
     pub index: u32,
-    /// One for each of [`HEADINGS`].
-    pub texts: [String; 6],
+    /// One for each of [`COLUMNS`].
+    pub texts: [String; 7],
 }
 
 impl Row {
@@ -72,10 +85,19 @@ impl Cells {
             member.index.to_string(),
             number(member.subgroup()),
             number(member.rank()),
+            number(member.rank().and(spec).map(|spec| spec.slots(&member.options))),
             tpu_ids.join(","),
-            hosts.summary(peers),
+            hosts.summary(peers).replace(&*hosts.prefix, &abridged(&hosts.prefix)),
         ];
-        Self { index: member.index, texts: texts.map(|text| if text.is_empty() { "-".to_owned() } else { text }) }
+        Self { index: member.index, texts }
+    }
+}
+
+/// The end of a long `prefix` of host names, which the pod's own name shows whole.
+fn abridged(prefix: &str) -> String {
+    match prefix.get(prefix.len().saturating_sub(KEPT_OF_PREFIX)..) {
+        Some(end) if prefix.len() > LONG_PREFIX => format!("...{end}"),
+        _ => prefix.to_owned(),
     }
 }
 

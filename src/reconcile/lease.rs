@@ -5,10 +5,7 @@
 //! renew for `RENEW_DEADLINE`. Another process takes over only once it has seen the Lease unchanged for
 //! `LEASE_DURATION`, which is longer, so two never lead at once.
 
-use super::{
-    RETRY,
-    cluster::{Cluster, Error, within},
-};
+use crate::cluster::{Cluster, Error, RETRY, within};
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},

@@ -3,26 +3,24 @@
 //! Each controller is a pure function to a [`plan::Plan`], and one engine carries plans out. All of it
 //! runs on a thread of its own, so that admission never waits for it.
 
-mod cluster;
 mod controllers;
 mod engine;
 mod lease;
 mod metrics;
 mod plan;
 #[cfg(test)]
-mod scene;
+pub mod scene;
 
-use crate::settings::Settings;
-use cluster::Cluster;
+use crate::{
+    cluster::{Cluster, RETRY},
+    settings::Settings,
+};
 use futures::{FutureExt, future::join_all};
 use metrics::Metrics;
 use plan::Controller;
 use prometheus_client::registry::Registry;
-use std::{io, panic::AssertUnwindSafe, thread, time::Duration};
+use std::{io, panic::AssertUnwindSafe, thread};
 use tokio_util::sync::CancellationToken;
-
-/// The pause before the API server is asked again for something that it could not give.
-const RETRY: Duration = Duration::from_secs(2);
 
 /// The controllers that are switched on, before they start.
 pub struct Controllers {

@@ -4,6 +4,7 @@ use super::{
     limits::Limits,
     verdict::{Cause, Denial, Judged, Verdict},
     wire::{Envelope, Operation, Request, RequestId},
+    wording::plainly,
 };
 use crate::{
     findings::{Findings, shorten},
@@ -140,7 +141,7 @@ fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Unreadable> {
         let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _position)| problem);
         Unreadable {
             path: tracked.err().map(|error| error.path().to_string()).unwrap_or_default(),
-            problem: shorten(problem.to_owned(), PARSER_MESSAGE_LENGTH),
+            problem: shorten(plainly(problem), PARSER_MESSAGE_LENGTH),
         }
     })
 }

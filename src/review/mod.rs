@@ -6,10 +6,12 @@ mod judge;
 mod limits;
 mod verdict;
 mod wire;
+mod wording;
 
 pub use judge::{Change, NotAReview, Resource, Route, Unreadable, judge};
 pub use limits::Limits;
 pub use verdict::Outcome;
+pub use wording::plainly;
 
 /// A [`Route`] at `$path` for a [`Resource`]. A mutator returns a `json_patch::Patch`, and a validator nothing.
 ///

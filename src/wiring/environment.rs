@@ -8,13 +8,13 @@ use super::{
 use crate::{
     findings::Findings,
     gate,
-    pod::{PatchBuilder, env},
+    group::Member,
+    pod::{PatchBuilder, Pod, env},
 };
 
 pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
     let member = pod.member;
-    let has_frameworks = !member.options.frameworks.is_empty();
-    let head = if has_frameworks { member.head_address() } else { String::new() };
+    let head = if member.options.frameworks.is_empty() { String::new() } else { member.head_address() };
     let slots = pod.spec.slots(&member.options);
     let main = pod.spec.default_container(pod.annotations).map(|container| container.path);
 
@@ -24,7 +24,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
             break;
         }
         let tpu_process = tpus.next_process(container);
-        let of_frameworks = if has_frameworks && !gate::is_own(container) {
+        let of_frameworks = if !gate::is_own(container) {
             let is_main = main == Some(container.path);
             frameworks::variables(&Target { member, container, head: &head, slots, is_main, tpu_process })
         } else {
@@ -39,4 +39,11 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         env::inject(container, pod.identity, of_tpus.iter().chain(&of_frameworks), patch);
         flags::expand(container, &of_frameworks, patch);
     }
+}
+
+/// The names of the variables that the frameworks give the main container of this `member`.
+pub fn variable_names(member: &Member<'_>, pod: &Pod<'_>) -> Vec<&'static str> {
+    let Some(container) = pod.default_container() else { return Vec::new() };
+    let target = Target { member, container, head: "", slots: 1, is_main: true, tpu_process: None };
+    frameworks::variables(&target).iter().map(|variable| variable.name).collect()
 }

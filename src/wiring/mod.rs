@@ -10,8 +10,10 @@ mod new_pod;
 pub mod placement;
 mod tpu;
 
+pub use environment::variable_names;
 pub use frameworks::OF_ONE_POD;
 pub use new_pod::{Label, NewPod};
+pub use tpu::has_own_tpu_hosts;
 
 use crate::{findings::Findings, pod::PatchBuilder};
 

@@ -8,7 +8,7 @@ use crate::{
     findings::Findings,
     group::{Framework, Member},
     pod::{
-        ContainerRef,
+        ContainerRef, Spec,
         env::{self, Var, var},
     },
 };
@@ -55,8 +55,7 @@ impl<'a> Tpus<'a> {
     pub fn new(pod: &NewPod<'a>, findings: &mut Findings) -> Self {
         let NewPod { member, spec, .. } = *pod;
         let running: Vec<_> = spec.running_containers().filter(|container| container.wants_tpus()).collect();
-        let first = running.first().copied().or_else(|| spec.all_containers().find(|found| found.wants_tpus()));
-        let is_left_alone = !pod.gets_tpu_variables || first.is_none_or(is_configured);
+        let is_left_alone = !pod.gets_tpu_variables || has_own_tpu_hosts(spec);
         let together =
             if is_left_alone || running.is_empty() { None } else { Processes::list(member, &running, findings) };
         let next = Process { number: 0, of_pod: running.len() as u64 };
@@ -96,6 +95,11 @@ impl<'a> Tpus<'a> {
         };
         processes.as_ref().zip(process).map(|(processes, process)| processes.variables(process)).unwrap_or_default()
     }
+}
+
+/// Whether the user, or another webhook, has said who the pod's TPU peers are. Its first TPU container decides.
+pub fn has_own_tpu_hosts(spec: &Spec<'_>) -> bool {
+    spec.running_containers().chain(spec.all_containers()).find(|found| found.wants_tpus()).is_some_and(is_configured)
 }
 
 fn is_configured(container: ContainerRef<'_>) -> bool {

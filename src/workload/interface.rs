@@ -7,6 +7,7 @@ use crate::{
     objects::StringMap,
     pod::{PodMeta, Spec},
     review::Route,
+    roll::LiveJob,
     settings::Settings,
 };
 use json_patch::Patch;
@@ -62,6 +63,21 @@ pub trait Workload: Sync {
 
     /// The name of a ServiceAccount for the launchers of several groups, if `root` should own one.
     fn account_to_own(&self, root: &Object, cache: &Cache) -> Option<String>;
+
+    /// For status: the kinds of parent.
+    fn job_kinds(&self) -> &'static [JobKind];
+
+    /// For status: each parent that the `cache` holds anything of. It need not hold the parent itself.
+    fn live_jobs(&self, cache: &Cache) -> Vec<LiveJob>;
+}
+
+/// A kind of job whose roll can be called.
+pub struct JobKind {
+    pub kind: Kind,
+    /// What the command line calls it, the usual name first.
+    pub names: &'static [&'static str],
+    /// A label that has the job's name on each of its pods, if there is one to rely on.
+    pub pod_label: Option<&'static str>,
 }
 
 /// A group that a parent would have, before any of its pods exists.
@@ -90,6 +106,9 @@ pub trait LiveGroup {
     /// The pod with this index. A name or a label proves nothing, since anyone can choose those: a pod must be tied to
     /// the root by its chain of controllers, each by UID.
     fn pod(&self, index: u32) -> Option<&Rc<Object>>;
+
+    /// The object that should make the pod with this index. `group` is the leader's.
+    fn maker(&self, group: &Group<'_>, index: u32) -> Option<&Rc<Object>>;
 
     /// The slots of a member whose pod does not exist. `group` is the leader's.
     fn slots(&self, group: &Group<'_>, index: u32) -> u32;

@@ -3,9 +3,12 @@
 mod batch;
 mod interface;
 mod lws;
+mod members;
 mod planned_pod;
 
-pub use interface::{Account, LiveGroup, Mounts, PlannedGroup, Workload};
+pub use interface::{Account, JobKind, LiveGroup, Mounts, PlannedGroup, Workload};
+pub use members::members;
+use members::{MOST_CALLED, roll, too_large};
 use planned_pod::PlannedPod;
 
 use crate::{findings::Findings, group::Member, pod::PodMeta, tags::Tags};

@@ -37,8 +37,16 @@ impl<'a> PlannedPod<'a> {
     }
 
     /// The whole pod. A view holds only the fields that Rollcall reads, so the rest comes from the `template`'s JSON.
-    pub fn to_json(&self, template: &Value) -> Value {
+    /// `claims` names the parent's claim templates, each of which becomes a volume.
+    pub fn to_json<'c>(&self, template: &Value, claims: impl Iterator<Item = &'c str>) -> Value {
         let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
+        for name in claims {
+            let claim = json!({"claimName": format!("{name}-{}", self.hostname)});
+            let mut volumes = spec.get("volumes").and_then(Value::as_array).cloned().unwrap_or_default();
+            volumes.retain(|volume| volume["name"] != name);
+            volumes.push(json!({"name": name, "persistentVolumeClaim": claim}));
+            spec.insert("volumes".to_owned(), volumes.into());
+        }
         spec.insert("hostname".to_owned(), self.hostname.as_str().into());
         spec.insert("subdomain".to_owned(), self.subdomain.as_str().into());
         json!({

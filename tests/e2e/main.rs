@@ -9,6 +9,7 @@ mod mpi;
 mod ray;
 mod sandbox;
 mod spark;
+mod status;
 mod torch;
 mod waiting;
 

@@ -41,7 +41,7 @@ fn frameworks_come_after_the_identity_and_before_the_users_own() {
             "PET_NODE_RANK=2",
             "PET_NPROC_PER_NODE=8",
             "PET_MASTER_ADDR=chat-0.chat.serving",
-            "PET_MASTER_PORT=29500",
+            "PET_MASTER_PORT=1",
             "MASTER_ADDR=chat-0.chat.serving",
             "JAX_COORDINATOR_ADDRESS=chat-0.chat.serving:29501",
             "JAX_NUM_PROCESSES=3",

@@ -6,11 +6,6 @@ use std::fs;
 
 const TORCH_SET: &str = "tests/fixtures/sets/torch.yaml";
 
-/// Runs `rollcall preview` in the project's folder.
-fn preview(args: &[&str], stdin: impl AsRef<[u8]>) -> Output {
-    Output::of(rollcall().current_dir(project("")).arg("preview").args(args), stdin)
-}
-
 /// The text of a file in `examples`.
 fn example(name: &str) -> String {
     fs::read_to_string(project("examples").join(name)).unwrap()
@@ -29,14 +24,14 @@ fn every_example_is_admitted_without_a_warning() {
 #[test]
 fn the_readme_shows_what_preview_prints() {
     let shown = preview(&["examples/tpu-multislice.yaml"], "").success();
-    assert_has(&shown, &["train-slice-1-0      64         1    64       0  train-slice-1-[0-63]"]);
+    assert_has(&shown, &["train-slice-1-0      64         1    64      1       0  train-slice-1-[0-63]"]);
     assert_has(&fs::read_to_string(project("README.md")).unwrap(), &[&shown]);
 }
 
 #[test]
 fn a_large_group_shows_its_edges_unless_all_are_asked_for() {
     let shown = preview(&["tests/fixtures/sets/multislice.yaml"], "").success();
-    assert_has(&shown, &["train-0-64      64         1    64       0  train-0-[64-127]", "... 60 more"]);
+    assert_has(&shown, &["train-0-64      64         1    64      1       0  train-0-[64-127]", "... 60 more"]);
     for file in ["tests/fixtures/sets/multislice.yaml", "examples/tpu-multislice.yaml"] {
         assert_eq!(preview(&["--all", file], "").success().lines().count(), 4 + 256);
     }
@@ -45,8 +40,8 @@ fn a_large_group_shows_its_edges_unless_all_are_asked_for() {
 #[test]
 fn a_jobs_pods_are_shown_with_their_host_names() {
     let shown = preview(&["examples/torchrun.yaml", "examples/mpi-jobset.yaml"], "").success();
-    assert_has(&shown, &["Job default/tune: admitted", "tune-3      3         -     3       -  tune-[0-3]"]);
-    assert_has(&shown, &["1 group of 3 pods, in 3 Jobs", "2     1       -  allreduce-worker-[0-1]-0"]);
+    assert_has(&shown, &["Job default/tune: admitted", "tune-3      3         -     3      8       -  tune-[0-3]"]);
+    assert_has(&shown, &["1 group of 3 pods, in 3 Jobs", "2     1      2       -  allreduce-worker-[0-1]-0"]);
 
     let pods = yaml(&preview(&["-o", "yaml", "examples/torchrun.yaml"], "").success()).remove(0);
     let variables = ["PET_NODE_RANK", "PET_NPROC_PER_NODE", "MASTER_ADDR"]
@@ -142,7 +137,7 @@ fn a_launchers_choice_of_ranks_holds_for_its_workers() {
     let leader = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
     let set = merged(set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
     let shown = preview(&["-"], set.to_string()).success();
-    assert_has(&shown.split_whitespace().collect::<Vec<_>>().join(" "), &["s-0-1 1 - 0 - s-0-[1-2] s-0-2 2 - 1 -"]);
+    assert_has(&shown.split_whitespace().collect::<Vec<_>>().join(" "), &["s-0-1 1 - 0 1 - s-0-[1-2] s-0-2 2 - 1 1 -"]);
 }
 
 #[test]
@@ -176,7 +171,10 @@ fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
 fn unreadable_input_exits_with_two_and_gives_file_and_line() {
     let torchrun = fs::read_to_string(project(TORCH_SET)).unwrap();
     let cases = [
-        (torchrun.replace("size: 4", "size: four"), "standard input:8: spec.leaderWorkerTemplate.size: invalid type"),
+        (
+            torchrun.replace("size: 4", "size: four"),
+            "standard input:8: spec.leaderWorkerTemplate.size: must be a whole number, and is the text \"four\"",
+        ),
         (
             format!("---\n---\n{torchrun}---\n{}", torchrun.replace("frameworks: torch", "slots: 8")),
             "standard input:35: ",
@@ -191,7 +189,19 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
         ),
         (torchrun.replace("leaderworkerset.", "lws."), "standard input:2: apiVersion: did you mean"),
         (torchrun.replace("gpu: 8", "gpu: lots"), "standard input:20: "),
-        (torchrun.replace("    size", "\tsize"), "standard input:8: "),
+        (torchrun.replace("    size", "\tsize"), "standard input:8: this is not valid YAML: indent with spaces"),
+        (
+            torchrun.replace("size: 4", "size: *four"),
+            "standard input:8: this is not valid YAML: a *name needs an &name",
+        ),
+        (torchrun.replace("size: 4", "size: 4: 2"), "standard input:8: this is not valid YAML: check the indentation"),
+        (torchrun.replace("size: 4", "{{- size }}"), "render it first"),
+        (torchrun.replace("size: 4", "size: 99999999999"), "size: must be nearer to zero"),
+        (torchrun.replace("frameworks: torch", "slots: 8"), "slots: must be text, and is 8: put it in quotes"),
+        (torchrun.replace("- name: ", "  name: "), "containers: must be a list, and is a map"),
+        (example("mpijob.yaml").replace("numWorkers", "workers"), "spec: numWorkers is missing"),
+        (example("mpijob.yaml").replace("numWorkers", "cleanPodPolicy: Running\n  numWorkers"), "must be All or None"),
+        ("{\"kind\": \"A\"}\n{\"kind\": \"B\"}\n{\"kind\" 1}".to_owned(), "standard input:3: this is not valid JSON"),
         ("\n\njust text".to_owned(), "standard input:3: this is not a Kubernetes object"),
         (
             format!("{{\"kind\": \"A\"}}\n{:#}", merged(set("a", 1), json!({"spec": {"replicas": "2"}}))),
@@ -263,4 +273,29 @@ fn a_template_that_overflows_the_engines_stack_ends_only_the_renderer() {
     );
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_has(&output.stdout, &["template rank-table, key ranks.json"]);
+}
+
+#[test]
+fn a_table_fits_120_columns_whatever_the_names() {
+    let shown = preview(&["-"], set(&format!("{}-end", "a".repeat(44)), 2000).to_string()).success();
+    assert!(shown.lines().all(|line| line.len() <= 120), "{shown}");
+    assert_has(&shown, &["-end-0-1999 ", "-end-0-[1-1999]\n"]);
+}
+
+#[test]
+fn of_repeated_keys_the_last_counts() {
+    let twice = fs::read_to_string(project(TORCH_SET)).unwrap().replace("size: 4", "size: 4\n    size: 3");
+    assert_has(&preview(&["-"], twice).success(), &["1 group of 3 pods"]);
+}
+
+#[test]
+fn a_name_that_never_exists_renders_as_nothing_with_a_warning() {
+    let with = |template: &str| example("rank-table.yaml").replace("{{ complete | tojson }}", template);
+    let shown = preview(&["-"], with("<{{ sise }}{{ members | map(attribute='adress') | join }}>")).success();
+    assert_has(&shown, &["key ranks.json: the job has no sise", "a member has no adress", "<>"]);
+
+    let sound = "{% macro of(m) %}{{ m.subgroup }}{{ m | length }}{% endmacro %}{% set n = range(size) %}\
+        {% for i in n %}{{ loop.index }}{% endfor %} {{ members[0] | tojson }}";
+    let shown = preview(&["--strict", "-"], with(sound)).success();
+    assert_has(&shown, &["123 {", r#""address": "ranked-0.ranked.default""#]);
 }

@@ -91,9 +91,14 @@ impl Namespace {
 
     /// Writes a kubeconfig for the account `rollcall` of this namespace.
     pub fn kubeconfig(&self, url: &str) -> PathBuf {
+        self.kubeconfig_of("rollcall", url)
+    }
+
+    /// Writes a kubeconfig for an account of this namespace.
+    pub fn kubeconfig_of(&self, account: &str, url: &str) -> PathBuf {
         let token = self
             .api
-            .request("POST", &self.path("ServiceAccount", "rollcall/token"), "application/json", &json!({}))
+            .request("POST", &self.path("ServiceAccount", &format!("{account}/token")), "application/json", &json!({}))
             .unwrap();
         self.api.kubeconfig(url, text(&token["status"]["token"]), &self.name)
     }

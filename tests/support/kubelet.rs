@@ -35,6 +35,18 @@ impl Namespace {
         self.patch("Pod", &format!("{pod}/status"), json!({"status": status}));
     }
 
+    /// Waits for a pod to exist, and reports that its container has crashed and is to be restarted.
+    pub fn crash_pod(&self, pod: &str) {
+        let found = self.wait("Pod", pod);
+        let back_off = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+        let mut main = container_status(&found["spec"]["containers"][0], back_off);
+        main["lastState"] = terminated(3, &now());
+        main["restartCount"] = 2.into();
+        let conditions = json!([{"type": "Ready", "status": "False"}]);
+        let status = json!({"phase": "Running", "conditions": conditions, "containerStatuses": [main]});
+        self.patch("Pod", &format!("{pod}/status"), json!({"status": status}));
+    }
+
     /// Runs an MPIJob's first `count` workers, at 10.0.0.1 and up.
     pub fn run_workers(&self, job: &str, count: u32) {
         for index in 0..count {

@@ -13,6 +13,7 @@ mod process;
 mod relay;
 mod stored;
 pub mod upstream;
+pub mod user;
 mod webhook;
 
 pub use api::{Api, Namespace, Output};
@@ -40,6 +41,11 @@ pub fn rollcall() -> Command {
     let mut command = Command::new(std::env::var("ROLLCALL").unwrap_or(env!("CARGO_BIN_EXE_rollcall").to_owned()));
     command.env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST").env_remove("RUST_LOG");
     command
+}
+
+/// Runs `rollcall preview` in the project's folder.
+pub fn preview(args: &[&str], stdin: impl AsRef<[u8]>) -> Output {
+    Output::of(rollcall().current_dir(project("")).arg("preview").args(args), stdin)
 }
 
 /// The documents of a YAML text.

@@ -18,7 +18,8 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, list, watch, create, patch, delete]
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # `list` finds why a pod was refused.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

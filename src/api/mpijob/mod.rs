@@ -4,5 +4,10 @@ mod pods;
 mod rules;
 mod types;
 
-pub use pods::Role;
+pub use pods::{JOB_LABEL, JOB_UID_LABEL, ROLE_LABEL, Role};
 pub use types::{CleanPodPolicy, MPIJob, RunStatus, WorkerLoss};
+
+use crate::cache::Kind;
+
+/// The kind, as the cache knows it.
+pub const KIND: Kind = Kind { name: "MPIJob", api_version: super::API_VERSION };

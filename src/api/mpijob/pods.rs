@@ -2,17 +2,29 @@
 
 use super::types::MPIJob;
 use crate::{
+    cache::{Cache, Kind, Object, managed_labels},
     files::{self, RosterEntry},
     findings::Findings,
     gate::Agent,
     group::{Hosts, MOST_HOSTS, Numbering, keys},
     launcher,
+    objects::{self, StringMap},
     pod::{PatchBuilder, Pod, env},
+    roll::LiveMember,
+    settings::ControllerName,
 };
 use json_patch::Patch;
 use kube::ResourceExt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use std::rc::Rc;
+
+/// The label with the job's name.
+pub const JOB_LABEL: &str = "rollcall.dev/job";
+/// The label with a pod's [`Role`].
+pub const ROLE_LABEL: &str = "rollcall.dev/role";
+/// A StatefulSet adopts any orphan that it selects, so it must select nothing that another job left.
+pub const JOB_UID_LABEL: &str = "rollcall.dev/job-uid";
 
 /// Which of the job's two templates a pod comes from.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,6 +95,26 @@ impl MPIJob {
         (0..self.worker_count()).map(|index| RosterEntry::new(&hosts, index, slots)).collect()
     }
 
+    /// The workers of this job, which is `root` in the `cache`. A name or a label proves nothing: a pod must lead to
+    /// the job through its chain of controllers.
+    pub fn live_workers(&self, root: &Object, cache: &Cache) -> Vec<LiveMember> {
+        let stateful_set = cache.child(root, Kind::STATEFUL_SET, &self.workers_name());
+        let worker = |entry: RosterEntry| {
+            let pod = stateful_set.and_then(|stateful_set| cache.stateful_pod(stateful_set, &entry.name));
+            LiveMember::new(entry, pod, stateful_set)
+        };
+        self.roster_entries().into_iter().map(worker).collect()
+    }
+
+    /// The launcher, with its live pod or else its latest.
+    pub fn live_launcher(&self, root: &Object, cache: &Cache) -> LiveMember {
+        let name = launcher::name(&self.name_any());
+        let job = cache.child(root, Kind::JOB, &name);
+        let pods = job.into_iter().flat_map(|job| cache.children(job));
+        let latest = pods.max_by_key(|pod: &&Rc<Object>| (pod.live_pod().is_some(), pod.created));
+        LiveMember::new(RosterEntry { name, ..RosterEntry::new(&self.hosts(), 0, 0) }, latest, job)
+    }
+
     /// Whether workers may come and go under the launcher.
     pub fn is_elastic(&self) -> bool {
         self.spec.elastic == Some(true)
@@ -91,6 +123,25 @@ impl MPIJob {
     /// How many attempts may follow the first. The default is that of a Job.
     pub fn backoff_limit(&self) -> i32 {
         self.spec.backoff_limit.unwrap_or(6)
+    }
+
+    /// The labels that select this very job's pods in this role.
+    pub fn pod_labels(&self, role: Role) -> StringMap {
+        objects::map([
+            (JOB_LABEL, self.name_any()),
+            (JOB_UID_LABEL, self.uid().unwrap_or_default()),
+            (ROLE_LABEL, role.as_str().to_owned()),
+        ])
+    }
+
+    /// The user's template, with what Rollcall adds to it.
+    pub fn wired_template(&self, role: Role, agent_image: &str) -> Result<Value, json_patch::PatchError> {
+        let mut template = self.template(role).clone();
+        json_patch::patch(&mut template, &self.wire(role, agent_image, &mut Findings::default()))?;
+        let mut labels = self.pod_labels(role);
+        labels.extend(managed_labels(ControllerName::Mpijob));
+        json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
+        Ok(template)
     }
 
     /// What Rollcall adds to a template. Faults are named as in a pod.

@@ -8,6 +8,8 @@ use crate::{
     group::{MOST_HOSTS, Options, keys},
     launcher, names,
     pod::{Pod, Spec},
+    review::plainly,
+    rules::{self, Maker},
     settings::ControllerName,
     tags, workload,
 };
@@ -47,6 +49,7 @@ impl Checked for MPIJob {
                 findings.warn(format_args!("{template}.{warning}"));
             }
         }
+        self.apply_common_rules(findings);
     }
 
     fn check_update(&self, old: &Self, findings: &mut Findings) {
@@ -100,22 +103,42 @@ impl MPIJob {
         at_least(0, "spec.ttlSecondsAfterFinished", spec.ttl_seconds_after_finished.map(i64::from));
     }
 
+    fn apply_common_rules(&self, findings: &mut Findings) {
+        let roles = [(Role::Launcher, Maker::Job), (Role::Worker, Maker::StatefulSet)];
+        let views = roles.map(|(role, maker)| (role, maker, self.view(role)));
+        let templates = views.iter().map(|(role, maker, pod)| rules::Template {
+            field: format!("spec.{}Template", role.as_str()),
+            name: format!("spec.{}Template", role.as_str()),
+            pod,
+            maker: *maker,
+            claims: Vec::new(),
+            member: None,
+            is_launcher: *role == Role::Launcher,
+            has_rank: *role == Role::Worker,
+        });
+        let has_own_slots = self.spec.slots_per_worker.is_some();
+        let templates = templates.collect();
+        rules::check(
+            &rules::Job { templates, has_peers: true, has_launcher: true, has_own_slots, variables: &[] },
+            findings,
+        );
+    }
+
     /// Faults and warnings are named as in a pod.
     fn check_template(&self, role: Role, findings: &mut Findings) {
         let template = self.template(role);
         let typed: PodTemplateSpec = match serde_path_to_error::deserialize(template) {
             Ok(typed) => typed,
-            Err(error) => return findings.fault(error.path(), error.inner()),
+            Err(error) => return findings.fault(error.path(), plainly(error.inner())),
         };
         let view: Pod<'_> = match serde_path_to_error::deserialize(template) {
             Ok(view) => view,
-            Err(error) => return findings.fault(error.path(), error.inner()),
+            Err(error) => return findings.fault(error.path(), plainly(error.inner())),
         };
         warn_of_unknown_fields(template, &json!(typed), "", findings);
 
         let spec = typed.spec.unwrap_or_default();
         check_containers(&spec, findings);
-        check_restart_policy(role, &spec, findings);
         check_labels(&view, findings);
         if let Some(spec) = &view.spec {
             check_variables(spec, findings);
@@ -161,17 +184,6 @@ fn check_containers(spec: &PodSpec, findings: &mut Findings) {
                 }
             }
         }
-    }
-}
-
-fn check_restart_policy(role: Role, spec: &PodSpec, findings: &mut Findings) {
-    let supported: &[&str] = match role {
-        Role::Launcher => &["Never", "OnFailure"],
-        Role::Worker => &["Always"],
-    };
-    if let Some(policy) = spec.restart_policy.as_deref().filter(|policy| !supported.contains(policy)) {
-        let problem = format_args!("is not supported: use {}", supported.join(" or "));
-        findings.invalid("spec.restartPolicy", policy, problem);
     }
 }
 

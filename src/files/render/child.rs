@@ -1,7 +1,8 @@
 //! The process that renders templates: `rollcall agent render`.
 
+use super::misread::Misread;
 use crate::files::{Files, Roster};
-use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig, value::Serde};
+use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
@@ -14,6 +15,8 @@ const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 64 << 20;
 /// The most that a ConfigMap holds, in keys and values together.
 const CONFIG_MAP_BYTES: usize = 1 << 20;
+/// How many warnings are reported. Each becomes an event.
+const MOST_WARNINGS: usize = 5;
 
 /// What the child reports to its parent, as one line of JSON each.
 #[derive(Serialize, Deserialize)]
@@ -22,7 +25,8 @@ pub enum Progress {
     Began(String),
     /// A template is faulty. The text has its key, its line if that is known, and the problem.
     Failed(String),
-    Finished(Files),
+    /// Each warning starts with its key.
+    Finished { files: Files, warnings: Vec<String> },
 }
 
 /// Reads templates and a roster from standard input, renders them, and reports on standard output.
@@ -30,8 +34,10 @@ pub fn serve_request() -> io::Result<()> {
     limit_resources();
     let (templates, roster): (Files, Roster) = serde_json::from_reader(io::stdin().lock())?;
     let jinja = environment(templates.len())?;
-    let roster = Value::from(Serde(roster));
+    let misread = Misread::default();
+    let roster = misread.watch(&roster);
 
+    let mut warnings = Vec::new();
     let mut files = Files::new();
     let mut bytes_left = CONFIG_MAP_BYTES;
     for (key, source) in &templates {
@@ -43,8 +49,10 @@ pub fn serve_request() -> io::Result<()> {
         };
         bytes_left = bytes_left.saturating_sub(file.len());
         files.insert(key.clone(), file);
+        warnings.extend(misread.take_warnings(&jinja, source).iter().map(|warning| format!("key {key}: {warning}")));
     }
-    report(Progress::Finished(files))
+    warnings.truncate(MOST_WARNINGS);
+    report(Progress::Finished { files, warnings })
 }
 
 fn limit_resources() {

@@ -5,6 +5,7 @@
 //! process renders them, under the kernel's resource limits. This file is the parent's side.
 
 mod child;
+mod misread;
 
 pub use child::serve_request;
 
@@ -15,18 +16,27 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
+/// The files that templates give.
+pub struct Rendered {
+    pub files: Files,
+    /// About names that the templates read, and that never exist.
+    pub warnings: Vec<String>,
+}
+
 /// Renders `templates`, which come from the ConfigMap `name`, and blocks until that is done.
 ///
 /// The outer error says that the child process could not be run. The inner error says what is wrong with a
 /// template, in words for its author.
-pub fn render(name: &str, templates: &Files, roster: &Roster) -> io::Result<Result<Files, String>> {
+pub fn render(name: &str, templates: &Files, roster: &Roster) -> io::Result<Result<Rendered, String>> {
     let output = run_child(templates, roster)?;
     let reports = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Progress>();
     let Some(last_report) = reports.map_while(Result::ok).last() else {
         return Err(io::Error::other(format!("the renderer ended with {}", output.status)));
     };
     Ok(match last_report {
-        Progress::Finished(files) => Ok(files),
+        Progress::Finished { files, warnings } => {
+            Ok(Rendered { files, warnings: warnings.iter().map(|found| format!("template {name}, {found}")).collect() })
+        }
         Progress::Failed(problem) => Err(format!("template {name}, {problem}")),
         Progress::Began(key) => {
             Err(format!("template {name}, key {key}: it ran out of time, memory or stack: simplify it"))

@@ -2,10 +2,12 @@
 
 mod encoding;
 mod lines;
+mod syntax;
 
 use crate::yaml;
 use serde_json::{Map, Value};
 use std::{
+    collections::HashMap,
     fmt::Display,
     fs,
     io::{self, Read},
@@ -31,6 +33,8 @@ impl Error {
 /// Every object of every file, in order. A List is replaced by its items.
 pub struct Input {
     pub documents: Vec<Document>,
+    /// The position of the last document with each kind, namespace and name.
+    positions: HashMap<[String; 3], usize>,
 }
 
 /// One Kubernetes object, and where it was written.
@@ -62,11 +66,17 @@ struct Parsed {
 impl Input {
     /// Reads `files`, where `-` is standard input. `namespace` is the default for objects that name none.
     pub fn read(files: &[PathBuf], namespace: &str) -> Result<Self, Error> {
-        let mut input = Self { documents: Vec::new() };
+        let mut input = Self { documents: Vec::new(), positions: HashMap::new() };
         for path in files {
             input.add_file(path, namespace)?;
         }
         Ok(input)
+    }
+
+    /// Of several objects with this kind and name, the last would be in force.
+    pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Value> {
+        let position = self.positions.get(&[kind, namespace, name].map(str::to_owned))?;
+        Some(&self.documents.get(*position)?.object)
     }
 
     fn add_file(&mut self, path: &Path, namespace: &str) -> Result<(), Error> {
@@ -101,6 +111,8 @@ impl Input {
         {
             document.namespace = namespace.to_owned();
         }
+        let name = document.object["metadata"]["name"].as_str().unwrap_or_default();
+        self.positions.insert([kind, &document.namespace, name].map(str::to_owned), self.documents.len());
         self.documents.push(document);
         Ok(())
     }
@@ -164,9 +176,11 @@ fn parse(file: &str, text: &str) -> Result<Vec<Parsed>, Error> {
         }
         // A file that starts with several JSON objects was meant as JSON, so JSON's error is the helpful one.
         Err(_) if not_json.objects_before > 1 => {
-            Err(Error::new(file, Some(not_json.error.line() as u64), not_json.error))
+            Err(Error::new(file, Some(not_json.error.line() as u64), syntax::of_json(&not_json.error)))
         }
-        Err(error) => Err(Error::new(file, error.location().map(|location| location.line()), error)),
+        Err(error) => {
+            Err(Error::new(file, error.location().map(|location| location.line()), syntax::of_yaml(&error, text)))
+        }
     }
 }
 

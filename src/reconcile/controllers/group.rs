@@ -2,17 +2,19 @@
 
 use super::{
     account::{DEFAULT_ACCOUNTS, launcher_account},
-    members::{LiveMember, Members, TEMPLATES},
-    waiting::{Notice, Waiting},
+    members::{Members, TEMPLATES},
+    stall,
+    waiting::Waiting,
 };
 use crate::{
     cache::Kind,
-    files::{self, RosterEntry},
-    group::{Group, MOST_HOSTS, Member},
+    files,
+    group::{MOST_HOSTS, Member},
     launcher, objects,
-    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Report, Wanted, Watch},
+    reconcile::plan::{Controller, NoPlan, Objects, Observed, Plan, Problem, Wanted, Watch},
+    roll::LiveMember,
     settings::ControllerName,
-    workload::{Account, LiveGroup, WORKLOADS},
+    workload::{self, Account, LiveGroup, WORKLOADS},
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 
@@ -58,12 +60,12 @@ fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, No
         return Ok(Plan::default());
     }
     let service = group.service_selector().map(|pods| Wanted::new(objects::headless_service(leader.group.name, pods)));
-    let mounts = group.workers_mount().and(&leader.options);
-    let needs_members = leader.is_launcher() || mounts.files || mounts.gate;
-    if !needs_members || leader.group.layout.size.get() > MOST_HOSTS {
+    if leader.group.layout.size.get() > MOST_HOSTS {
         return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service))));
     }
-    let members = members(observed, group, &leader.group);
+    let all = workload::members(group, &leader.group);
+    let mut members = Members { observed, job: leader.group.name, all, first_worker: 1 };
+    let recheck = members.look_up_refusal()?;
 
     let mut objects = Vec::new();
     if leader.is_launcher() {
@@ -75,8 +77,9 @@ fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, No
     }
     objects.extend(service);
 
+    let mounts = group.workers_mount().and(&leader.options);
     let files = leader.options.files.map(|source| members.files_request(source));
-    let mut refresh = members.refresh(files.as_ref());
+    let mut refresh = (leader.is_launcher() || mounts.files || mounts.gate).then(|| members.refresh(files.as_ref()));
     if let Some(request) = files {
         objects.push(members.files(request));
     } else if mounts.files {
@@ -84,29 +87,16 @@ fn plan_group(observed: &Observed<'_>, group: &dyn LiveGroup) -> Result<Plan, No
         let metadata = objects::named(&files::config_name(members.job));
         objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
     }
-
     // Last, so that no pod is let through before what it will read is there.
-    let waiting = Waiting::of(&members);
-    if mounts.gate {
+    if let (true, Some(refresh)) = (mounts.gate, &mut refresh) {
+        let waiting = Waiting::of(&members);
         objects.push(waiting.gate());
         refresh.milestone.push_str(&waiting.milestone());
     }
-    let mut plan = Plan { refresh: Some(refresh), ..Plan::of(Objects::Exactly(objects)) };
-    match waiting.notice() {
-        Notice::Nothing => {}
-        Notice::After(pause) => plan.recheck = Some(pause),
-        Notice::Now(warning) => plan.report = Some(Report { warning: Some(warning), ..Report::default() }),
-    }
-    Ok(plan)
-}
 
-fn members<'a>(observed: &'a Observed<'a>, live: &'a dyn LiveGroup, group: &Group<'a>) -> Members<'a> {
-    let member = |index: u32| {
-        let found = live.pod(index);
-        let slots = found.and_then(|found| found.live_pod()).map_or_else(|| live.slots(group, index), |pod| pod.slots);
-        LiveMember::new(RosterEntry::in_group(group, index, slots), found)
-    };
-    Members { observed, job: group.name, all: (0..group.layout.size.get()).map(member).collect(), first_worker: 1 }
+    let mut plan = Plan { refresh, recheck, ..Plan::of(Objects::Exactly(objects)) };
+    stall::report(&members, leader.group.hosts.subdomain, &mut plan)?;
+    Ok(plan)
 }
 
 /// The account must exist before the launcher's pod can. The grant lasts only as long as that pod.

@@ -1,77 +1,25 @@
 //! What an MPIJob and a group have in common: members, some of which have a pod, and the objects that list them.
 
 use crate::{
-    cache::{Kind, Object, PodSummary},
-    files::{self, Roster, RosterEntry},
+    cache::Kind,
+    files::{self, Roster},
     gate::Gate,
     launcher::{self, objects::Host},
     names::digest,
-    reconcile::plan::{Action, FilesRequest, Observed, Refresh, Wanted, Watch},
+    reconcile::plan::{Action, FilesRequest, NoPlan, Observed, Refresh, Wanted, Watch},
+    roll::{self, LiveMember},
 };
+use k8s_openapi::jiff::SignedDuration;
 use serde_json::json;
-use std::rc::Rc;
+use std::time::Duration;
 
 /// The ConfigMaps that hold users' templates.
 pub const TEMPLATES: Watch = Watch::Labelled(Kind::CONFIG_MAP, "rollcall.dev/template=true,!rollcall.dev/controller");
 
-/// A member, and its live pod if it has one.
-pub struct LiveMember<'a> {
-    pub entry: RosterEntry,
-    object: Option<&'a Rc<Object>>,
-    /// Whether its pod has succeeded, so that it will have no other.
-    pub has_finished: bool,
-}
-
-impl<'a> LiveMember<'a> {
-    /// `found` must be proven to belong to the job. It is left out if it has ended or is being deleted.
-    pub fn new(mut entry: RosterEntry, found: Option<&'a Rc<Object>>) -> Self {
-        let object = found.filter(|object| object.live_pod().is_some());
-        if let Some(pod) = object.and_then(|object| object.pod()) {
-            entry.ip = pod.ips.first().cloned();
-            entry.node.clone_from(&pod.node);
-            entry.ready = pod.is_ready;
-        }
-        // A StatefulSet's pod can succeed too, but only on its way out.
-        let has_finished =
-            found.is_some_and(|found| !found.is_deleting && found.pod().is_some_and(|pod| pod.has_succeeded));
-        Self { entry, object, has_finished }
-    }
-
-    /// The member's live pod.
-    pub fn pod(&self) -> Option<&'a PodSummary> {
-        self.object?.pod()
-    }
-
-    /// That pod as an object.
-    pub fn object(&self) -> Option<&'a Object> {
-        self.object.map(Rc::as_ref)
-    }
-
-    /// That object, for a plan to keep.
-    pub fn shared_object(&self) -> Option<Rc<Object>> {
-        self.object.cloned()
-    }
-
-    /// Says where the member is, for someone who waits for it.
-    pub fn describe(&self) -> String {
-        let name = &self.entry.name;
-        match self.pod().map(|pod| &pod.obstacle) {
-            Some(Some(obstacle)) => format!("{name}: {obstacle}"),
-            Some(None) => format!("{name} is starting"),
-            None if self.has_finished => format!("{name} has finished"),
-            None => format!("{name} does not exist yet"),
-        }
-    }
-
-    fn host(&self) -> Host<'_> {
-        let pod = self.object.map(|object| object.key.name.as_str());
-        Host { name: &self.entry.name, pod, slots: self.entry.slots, is_running: self.is_running() }
-    }
-
-    fn is_running(&self) -> bool {
-        self.pod().is_some_and(|pod| pod.is_running)
-    }
-}
+/// How long a controller may go without making a pod, before a missing one is looked into.
+const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
+/// No watch shows an event come.
+const REFUSAL_RECHECK: Duration = Duration::from_secs(10);
 
 /// How far who must have come.
 #[derive(Clone, Copy)]
@@ -90,7 +38,7 @@ pub struct Members<'a> {
     /// The prefix of the job's objects.
     pub job: &'a str,
     /// In the order of their indices.
-    pub all: Vec<LiveMember<'a>>,
+    pub all: Vec<LiveMember>,
     /// The index of the first worker: 1 in a group, whose leader is a member too, and 0 in an MPIJob.
     pub first_worker: usize,
 }
@@ -103,19 +51,28 @@ impl<'a> Members<'a> {
             Goal::Running => (self.workers(), "workers to be running"),
             Goal::Ready => (self.workers(), "workers to be ready"),
         };
-        let has_arrived = |member: &LiveMember<'_>| match goal {
-            Goal::Present => member.has_finished || member.pod().is_some_and(PodSummary::is_present),
+        let has_arrived = |member: &LiveMember| match goal {
+            Goal::Present => member.is_present(),
             Goal::Running => member.is_running(),
             Goal::Ready => member.entry.ready,
         };
         let late: Vec<_> = awaited.iter().filter(|member| !has_arrived(member)).collect();
-        let example = most_telling(&late)?.describe();
+        let first = late.first()?;
+        let example =
+            roll::first_cause(late.iter().copied(), None).map_or_else(|| first.describe(), |cause| cause.message);
         Some(format!("waiting for {} of {} {words}; {example}", late.len(), awaited.len()))
+    }
+
+    /// Finds out whether the first member that should have a pod and has none was refused one. Returns when to look
+    /// again.
+    pub fn look_up_refusal(&mut self) -> Result<Option<Duration>, NoPlan> {
+        let is_missing = |member: &&mut LiveMember| member.found.is_none() && member.maker.is_some();
+        self.all.iter_mut().find(is_missing).map_or(Ok(None), |member| look_up_refusal(self.observed, member))
     }
 
     /// The Role for the live workers. It goes first in a plan, so that nothing can keep it from being narrowed.
     pub fn role(&self) -> Wanted {
-        let pods: Vec<&str> = self.workers().iter().filter_map(|worker| Some(&*worker.object?.key.name)).collect();
+        let pods: Vec<&str> = self.workers().iter().filter_map(|worker| Some(&*worker.object()?.key.name)).collect();
         Wanted::new(launcher::objects::role(self.job, &pods))
     }
 
@@ -128,7 +85,7 @@ impl<'a> Members<'a> {
     /// host left out, `mpirun` would run on the rest and report success. `launcher` is the UID that the launcher waits
     /// to read there, unless it has no pod.
     pub fn host_files(&self, first_rank: usize, launcher: Option<&str>) -> Wanted {
-        let hosts: Vec<Host<'_>> = self.all.iter().skip(first_rank).map(LiveMember::host).collect();
+        let hosts: Vec<Host<'_>> = self.all.iter().skip(first_rank).map(host).collect();
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
         let waiting = self.waiting_for(Goal::Running);
         let ready = Vec::from_iter(if waiting.is_none() { launcher } else { None });
@@ -158,29 +115,41 @@ impl<'a> Members<'a> {
     /// complete job, and the job's becoming or ceasing to be complete, all running or all ready.
     pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
         let templates = files.map(|files| (&files.source, &files.templates));
-        let pod_and_ip = |member: &LiveMember<'a>| Some((&member.object?.uid, member.pod()?.ips.first()?));
-        let pods_if_complete: Option<Vec<(&String, &String)>> = self.all.iter().map(pod_and_ip).collect();
+        let pod_and_ip = |member: &LiveMember| Some((member.object()?.uid.clone(), member.entry.ip.clone()?));
+        let pods_if_complete: Option<Vec<(String, String)>> = self.all.iter().map(pod_and_ip).collect();
         let all_running = self.workers().iter().all(LiveMember::is_running);
         let all_ready = self.all.iter().all(|member| member.entry.ready);
         let milestone = json!([templates, self.all.len(), pods_if_complete, all_running, all_ready]);
         Refresh {
-            pods: self.all.iter().filter_map(|member| member.object.cloned()).collect(),
+            pods: self.all.iter().filter_map(|member| member.object().cloned()).collect(),
             milestone: digest(&[&milestone.to_string()]),
         }
     }
 
     /// The leader of a group. An MPIJob has none.
-    pub fn leader(&self) -> Option<&LiveMember<'a>> {
+    pub fn leader(&self) -> Option<&LiveMember> {
         self.all.get(..self.first_worker)?.first()
     }
 
-    fn workers(&self) -> &[LiveMember<'a>] {
+    fn workers(&self) -> &[LiveMember] {
         self.all.get(self.first_worker..).unwrap_or_default()
     }
 }
 
-/// One of the `late` members: one that is stuck, or else one that is missing, or else the first.
-fn most_telling<'m, 'a>(late: &[&'m LiveMember<'a>]) -> Option<&'m LiveMember<'a>> {
-    let stuck = late.iter().find(|member| member.pod().is_some_and(|pod| pod.obstacle.is_some()));
-    stuck.or_else(|| late.iter().find(|member| member.pod().is_none())).or(late.first()).copied()
+fn host(member: &LiveMember) -> Host<'_> {
+    let pod = member.object().map(|object| object.key.name.as_str());
+    Host { name: &member.entry.name, pod, slots: member.entry.slots, is_running: member.is_running() }
+}
+
+/// For a `member` with no pod: finds out whether the API server has refused one, and returns when to look again. While
+/// its maker is making pods, this costs no request.
+pub fn look_up_refusal(observed: &Observed<'_>, member: &mut LiveMember) -> Result<Option<Duration>, NoPlan> {
+    let (None, Some(maker)) = (&member.found, &member.maker) else { return Ok(None) };
+    let last_progress = observed.cache.children(maker).filter_map(|pod| pod.created).chain(maker.created).max();
+    let left = last_progress.map(|time| CREATION_GRACE.saturating_sub(observed.now.duration_since(time)));
+    if let Some(left) = left.filter(SignedDuration::is_positive) {
+        return Ok(Some(left.unsigned_abs()));
+    }
+    member.refusal = roll::refusal(maker, observed.events_if_possible(maker)?, observed.cache);
+    Ok(Some(REFUSAL_RECHECK))
 }

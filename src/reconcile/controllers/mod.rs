@@ -7,6 +7,7 @@ mod members;
 mod mpijob;
 mod pipeline;
 mod spark;
+mod stall;
 mod waiting;
 
 use super::plan::Controller;

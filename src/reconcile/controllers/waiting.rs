@@ -1,34 +1,23 @@
-//! The controller's half of `wait-for`: whom the gate lets through, and the event when waiting lasts.
+//! The controller's half of `wait-for`: whom the gate lets through, and why the others wait.
 
-use super::members::{Goal, LiveMember, Members};
+use super::members::{Goal, Members};
 use crate::{
+    cache::Kind,
     gate::{self, Gate},
     group::{Options, WaitFor},
     objects,
-    reconcile::plan::{Wanted, Warning},
+    reconcile::plan::{NoPlan, Query, Wanted},
+    roll::{self, LiveMember, MemberState},
 };
-use k8s_openapi::jiff::SignedDuration;
-use std::time::Duration;
-
-/// How long a pod waits before its leader gets an event.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Who waits in one group, and for whom.
 pub struct Waiting<'a> {
     members: &'a Members<'a>,
     /// The members that have a pod with a `wait-for`.
-    waiters: Vec<(&'a LiveMember<'a>, WaitFor)>,
-    head: Option<&'a LiveMember<'a>>,
+    waiters: Vec<(&'a LiveMember, WaitFor)>,
+    head: Option<&'a LiveMember>,
     /// Describes the members that are not present, unless all are.
     absent: Option<String>,
-}
-
-/// What to tell users of pods that wait.
-pub enum Notice {
-    Nothing,
-    /// There will be something to tell after this long, unless they have gone on by then.
-    After(Duration),
-    Now(Warning),
 }
 
 impl<'a> Waiting<'a> {
@@ -52,7 +41,7 @@ impl<'a> Waiting<'a> {
     /// The ConfigMap with the gate.
     pub fn gate(&self) -> Wanted {
         let mut gate = Gate { head: self.head_ips().iter().map(String::as_str).collect(), ..Gate::default() };
-        if self.head.is_some_and(|head| head.has_finished) {
+        if self.head.is_some_and(|head| head.state() == MemberState::Succeeded) {
             gate.head.push(gate::HEAD_FINISHED);
         }
         for (member, wait_for) in &self.waiters {
@@ -72,31 +61,26 @@ impl<'a> Waiting<'a> {
         format!("{:?}", (self.absent.is_none(), waits_for_head.then(|| (self.head_ips(), all_exist))))
     }
 
-    /// The event for pods that have been at a gate, that of a launcher included, for long.
-    pub fn notice(&self) -> Notice {
-        let since = |member: &'a LiveMember<'a>| Some((member.pod()?.agent.waiting_since()?, member));
-        let Some((began, longest)) = self.members.all.iter().filter_map(since).min_by_key(|(began, _)| *began) else {
-            return Notice::Nothing;
-        };
-        let left = PATIENCE.saturating_sub(self.members.observed.now.duration_since(began));
-        if left.is_positive() {
-            return Notice::After(left.unsigned_abs());
-        }
-        let leader = self.members.leader().and_then(LiveMember::shared_object);
-        Notice::Now(Warning { reason: "Waiting", message: self.reason_of(longest), ongoing: true, also_about: leader })
-    }
-
     /// What the log of this member's agent says, as far as that can be known from here.
-    fn reason_of(&self, member: &LiveMember<'_>) -> String {
+    pub fn reason_of(&self, member: &LiveMember, subdomain: &str) -> Result<String, NoPlan> {
         let name = &member.entry.name;
         let own = self.waiters.iter().find(|(waiter, _)| waiter.entry.index == member.entry.index);
         let wait_for = own.map_or(WaitFor::None, |(_, wait_for)| *wait_for);
         if let Some(reason) = self.held_by(wait_for) {
-            return reason;
+            return Ok(reason);
+        }
+        if wait_for != WaitFor::None {
+            let observed = self.members.observed;
+            let key = observed.root.key.neighbour(Kind::SERVICE, subdomain);
+            let service = observed.get_live_if_possible(key.clone())?.map(AsRef::as_ref);
+            let cause = roll::service_cause(subdomain, service, &self.members.all);
+            if let (Some(cause), false) = (cause, observed.has_failed(&Query::Get(key))) {
+                return Ok(cause.message);
+            }
         }
         let head = self.head.map_or("", |head| &head.entry.address);
         let workers = self.members.waiting_for(Goal::Running);
-        match (wait_for, workers) {
+        Ok(match (wait_for, workers) {
             (WaitFor::Head(port), _) => {
                 format!("{name} is waiting for the head, {head}, to resolve and to accept a connection on port {port}")
             }
@@ -104,10 +88,10 @@ impl<'a> Waiting<'a> {
             (WaitFor::None, None) => format!("{name} is waiting for its kubelet to refresh the host files"),
             (WaitFor::Group, _) => format!(
                 "every member is present, but {name} is waiting for its name or for {head} to resolve to its current \
-                 pod, which takes a headless Service: see the log of its container {}",
+                 pod: see the log of its container {}",
                 gate::AGENT_CONTAINER
             ),
-        }
+        })
     }
 
     /// Why the gate is closed to a pod that waits for this.

@@ -7,12 +7,10 @@ use super::{
 };
 use crate::{
     cache::{Key, Object, managed_labels},
+    cluster::Precondition,
     names::digest,
     objects::StringMap,
-    reconcile::{
-        cluster::Precondition,
-        plan::{Action, Problem, Wanted},
-    },
+    reconcile::plan::{Action, Problem, Wanted},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};

@@ -3,8 +3,8 @@
 use super::followers::Followers;
 use crate::{
     cache::{Cache, Key, Kind, Object},
+    cluster::{Cluster, Error},
     reconcile::{
-        cluster::{Cluster, Error},
         metrics::Metrics,
         plan::{Controller, Problem, Watch},
     },

@@ -17,8 +17,8 @@ mod wake;
 mod watches;
 mod writer;
 
-use super::{cluster::Cluster, metrics::Metrics, plan::Controller};
-use crate::{cache::Key, settings::Settings};
+use super::{metrics::Metrics, plan::Controller};
+use crate::{cache::Key, cluster::Cluster, settings::Settings};
 use context::Context;
 use futures::{StreamExt, channel::mpsc, stream::FuturesUnordered};
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};

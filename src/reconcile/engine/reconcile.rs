@@ -13,11 +13,9 @@ use super::{
 };
 use crate::{
     cache::{Key, Kind, Object},
+    cluster::Precondition,
     objects,
-    reconcile::{
-        cluster::Precondition,
-        plan::{Action, Answers, NoPlan, Objects, Observed, Plan, Problem, Query, Report, Wanted, Warning},
-    },
+    reconcile::plan::{Action, Answers, NoPlan, Objects, Observed, Plan, Problem, Query, Report, Wanted, Warning},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -224,7 +222,7 @@ impl Reconcile<'_> {
             Query::Get(key) => Ok(Vec::from_iter(context.get_live(key).await?)),
             Query::List(kind, selector) => {
                 let found = context.cluster.list(*kind, &self.root.key.namespace, selector).await;
-                let found = found.map_err(|error| problem(&self.root.key.neighbour(*kind, selector), error))?;
+                let found = found.map_err(|error| problem(&self.root.key.neighbour(*kind, ""), error))?;
                 Ok(found.into_iter().map(Rc::new).collect())
             }
         }
@@ -275,10 +273,10 @@ impl Reconcile<'_> {
 
     /// Tells users where things stand, by events and in the root's status.
     async fn report(&mut self, report: Option<Report>, problem: Option<&Problem>) -> Result<(), Problem> {
-        let mut warnings = Vec::new();
-        if let Some(message) = self.memory.rendering.problem() {
-            warnings.push(Notice::warning("TemplateFailed", message));
-        }
+        let rendering = &self.memory.rendering;
+        let mut warnings =
+            Vec::from_iter(rendering.problem().map(|found| Notice::warning(status::TEMPLATE_FAILED, found)));
+        warnings.extend(rendering.warnings().iter().map(|found| Notice::warning("TemplateWarning", found)));
         let planned = report.as_ref().and_then(|report| report.warning.as_ref());
         warnings.extend(planned.map(|warning| self.notice(warning)));
         match problem {
@@ -299,7 +297,9 @@ impl Reconcile<'_> {
         self.again_in(self.memory.announced.next_reminder(Instant::now()));
 
         if self.writer.context.controller.writes_status {
-            status::write(self.writer, self.root, report.unwrap_or_default(), problem, self.now).await?;
+            let template_problem = self.memory.rendering.problem();
+            status::write(self.writer, self.root, report.unwrap_or_default(), problem, template_problem, self.now)
+                .await?;
         }
         Ok(())
     }

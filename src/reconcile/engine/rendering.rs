@@ -2,7 +2,7 @@
 
 use crate::{
     cache::{Kind, Object},
-    files::{self, Files},
+    files::{self, Files, Rendered},
     names::digest,
     objects,
     reconcile::plan::{FilesRequest, Wanted},
@@ -27,7 +27,7 @@ pub struct Rendering {
     task: Option<Task>,
     /// A hash of the request for which `last_good` and `problem` are the result. `None` while a result is awaited.
     settled_for: Option<String>,
-    last_good: Option<Files>,
+    last_good: Option<Rendered>,
     problem: Option<String>,
 }
 
@@ -35,7 +35,7 @@ struct Task {
     /// A hash of the request.
     request: String,
     began: Instant,
-    handle: JoinHandle<io::Result<Result<Files, String>>>,
+    handle: JoinHandle<io::Result<Result<Rendered, String>>>,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +59,7 @@ impl Rendering {
     /// The ConfigMap `name`, with the best files at hand. `stored` is the one in the cluster.
     pub fn config_map(&self, name: &str, stored: Option<&Object>) -> Wanted {
         let stored_files = || Some(stored?.view::<ConfigMapView>()?.data);
-        match self.last_good.clone().or_else(stored_files) {
+        match self.last_good.as_ref().map(|good| good.files.clone()).or_else(stored_files) {
             Some(files) => Wanted::new(objects::config_map(name, files)),
             // A pod gets no IP before its volumes mount, so the ConfigMap must exist even with nothing to put in it.
             None if self.problem.is_some() => Wanted::new(objects::config_map(name, Files::new())),
@@ -71,6 +71,11 @@ impl Rendering {
     /// Why the last rendering gave no files.
     pub fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
+    }
+
+    /// The warnings that came with the files at hand.
+    pub fn warnings(&self) -> &[String] {
+        self.last_good.as_ref().map_or(&[], |good| &good.warnings)
     }
 
     /// When to look again, if a result is still awaited.
@@ -107,8 +112,8 @@ impl Rendering {
         let Ok(ended) = timeout(POLL.saturating_sub(task.began.elapsed()), &mut task.handle).await else { return };
         self.settled_for = self.task.take().map(|task| task.request);
         match ended.unwrap_or_else(|panic| Err(panic.into())) {
-            Ok(Ok(files)) => {
-                self.last_good = Some(files);
+            Ok(Ok(rendered)) => {
+                self.last_good = Some(rendered);
                 self.problem = None;
             }
             Ok(Err(template_problem)) => self.problem = Some(template_problem),

@@ -14,21 +14,25 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+/// The reason of the event and of the condition that tell of a template that gives no files.
+pub const TEMPLATE_FAILED: &str = "TemplateFailed";
+
 #[derive(Deserialize)]
 struct RootView {
     status: Option<Progress>,
 }
 
 /// Writes the controller's `report` unless the status says that already, and announces a new state with an event.
-/// A `problem` takes the place of the report's state and message.
+/// A `problem` takes the place of the report's state and message. A `template_problem` stops nothing, and is added.
 pub async fn write(
     writer: &Writer<'_>,
     root: &Object,
     report: Report,
     problem: Option<&Problem>,
+    template_problem: Option<&str>,
     now: Timestamp,
 ) -> Result<(), Problem> {
-    let report = with_outcome(report, problem);
+    let report = with_outcome(report, problem, template_problem);
     let old = stored_progress(root);
     let new = progress(&report, &old, root.generation, now);
 
@@ -56,13 +60,15 @@ pub async fn write(
 /// Whether all that has changed is the status of a root that has a problem. That is no reason to reconcile it: a
 /// refusal that is worded differently each time would otherwise be retried with no back-off.
 pub fn only_reports_problem(old: &Object, new: &Object) -> bool {
-    let created = stored_progress(new).condition(ConditionType::Created).map(|created| created.status);
+    let is_retried =
+        |created: &Condition| created.status == ConditionStatus::False && created.reason != TEMPLATE_FAILED;
     let without_status = |object: &Object| {
         let mut json = object.json();
         json["status"] = Value::Null;
         json
     };
-    created == Some(ConditionStatus::False) && without_status(old) == without_status(new)
+    stored_progress(new).condition(ConditionType::Created).is_some_and(is_retried)
+        && without_status(old) == without_status(new)
 }
 
 fn stored_progress(root: &Object) -> Progress {
@@ -70,10 +76,16 @@ fn stored_progress(root: &Object) -> Progress {
 }
 
 /// The report with the condition `Created`, which says whether the plan has been carried out.
-fn with_outcome(mut report: Report, problem: Option<&Problem>) -> Report {
-    let created = match problem {
-        None => ConditionReport::new(ConditionType::Created, true, "Applied", "its objects are as they should be"),
-        Some(problem) => {
+fn with_outcome(mut report: Report, problem: Option<&Problem>, template_problem: Option<&str>) -> Report {
+    let created = match (problem, template_problem) {
+        (None, None) => {
+            ConditionReport::new(ConditionType::Created, true, "Applied", "its objects are as they should be")
+        }
+        (None, Some(template_problem)) => {
+            report.message = format!("{template_problem}; {}", report.message);
+            ConditionReport::new(ConditionType::Created, false, TEMPLATE_FAILED, template_problem)
+        }
+        (Some(problem), _) => {
             report.state = problem.state().unwrap_or_default();
             report.message = problem.to_string();
             // A field that is to be removed may record work that has not been done.

@@ -3,10 +3,8 @@
 use super::{context::Context, status, wake};
 use crate::{
     cache::{CONTROLLER_LABEL, Key, MANAGED_BY_LABEL, Object},
-    reconcile::{
-        cluster::{Error, WatchEvent},
-        plan::Watch,
-    },
+    cluster::{Error, WatchEvent},
+    reconcile::plan::Watch,
 };
 use futures::{
     StreamExt,

@@ -3,10 +3,8 @@
 use super::context::{Context, problem};
 use crate::{
     cache::{Cache, Key, Kind, Object},
-    reconcile::{
-        cluster::{Cluster, Error, Precondition},
-        plan::{Problem, Purge},
-    },
+    cluster::{Cluster, Error, Precondition},
+    reconcile::plan::{Problem, Purge},
 };
 use serde::Serialize;
 use serde_json::Value;

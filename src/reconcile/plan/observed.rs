@@ -4,6 +4,7 @@ use super::problem::Problem;
 use crate::{
     api::Checked,
     cache::{Cache, Key, Kind, Object},
+    cluster::Selector,
     findings::Findings,
     settings::Settings,
 };
@@ -31,8 +32,8 @@ pub struct Observed<'a> {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     Get(Key),
-    /// The objects in the root's namespace that a label selector selects.
-    List(Kind, String),
+    /// The objects in the root's namespace that a selector selects.
+    List(Kind, Selector),
 }
 
 /// The objects that the API server found for each query, or why the request failed.
@@ -78,16 +79,26 @@ impl<'a> Observed<'a> {
     /// Like [`get_live`](Self::get_live), but a request that fails finds nothing. This is for a read that only
     /// explains a problem, and must not keep a plan from narrowing a grant.
     pub fn get_live_if_possible(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
-        let query = Query::Get(key);
-        match self.answers.get(&query) {
-            Some(Err(_)) => Ok(None),
-            _ => Ok(self.ask(query)?.first()),
-        }
+        Ok(self.ask_if_possible(Query::Get(key))?.first())
     }
 
     /// The objects in the root's namespace that the label `selector` selects, as the API server has them now.
     pub fn list_live(&self, kind: Kind, selector: String) -> Result<&'a [Rc<Object>], NoPlan> {
-        self.ask(Query::List(kind, selector))
+        self.ask(Query::List(kind, Selector::Labels(selector)))
+    }
+
+    /// The events about `object`, or none if the request fails.
+    pub fn events_if_possible(&self, object: &Object) -> Result<&'a [Rc<Object>], NoPlan> {
+        self.ask_if_possible(Query::List(Kind::EVENT, Selector::Fields(format!("involvedObject.uid={}", object.uid))))
+    }
+
+    /// Whether the request for this query has failed, so that finding nothing says nothing.
+    pub fn has_failed(&self, query: &Query) -> bool {
+        matches!(self.answers.get(query), Some(Err(_)))
+    }
+
+    fn ask_if_possible(&self, query: Query) -> Result<&'a [Rc<Object>], NoPlan> {
+        if self.has_failed(&query) { Ok(&[]) } else { self.ask(query) }
     }
 
     fn ask(&self, query: Query) -> Result<&'a [Rc<Object>], NoPlan> {

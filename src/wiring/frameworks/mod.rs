@@ -46,6 +46,9 @@ pub fn variables(target: &Target<'_>) -> Vec<Var<'static>> {
         Framework::Vllm => vllm::variables(target),
         Framework::Sglang => sglang::variables(target),
     };
+    if target.member.options.frameworks.is_empty() {
+        return Vec::new();
+    }
     let own = target.member.options.frameworks.iter().filter_map(of_framework);
     common::variables(target).into_iter().chain(own).flatten().collect()
 }

@@ -25,7 +25,8 @@ pub fn parent<'a>(set: &'a JobSet<'a>, namespace: &'a str) -> Parent<'a> {
     let templates = set.replicated_jobs().iter().enumerate().filter_map(template).collect();
     let parent = Parent::new(ParentKind::JobSet, set.metadata.as_ref(), namespace, templates);
     let subdomain = set.network().map_or("", |network| Text::or_empty(&network.subdomain));
-    Parent { subdomain: Some(if subdomain.is_empty() { parent.name } else { subdomain }), ..parent }
+    let subdomain = Some(if subdomain.is_empty() { parent.name } else { subdomain });
+    Parent { subdomain, claims: set.claim_names(), ..parent }
 }
 
 /// Writes the layout.
@@ -103,6 +104,13 @@ fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
     let members: Vec<&JobTemplate<'_>> = parent.members().collect();
     let Some((leader, workers)) = members.split_first() else { return };
     if !uses_mpi(leader) {
+        if let Some(worker) = workers.iter().copied().find(uses_mpi) {
+            findings.warn(format_args!(
+                "mpi has no effect on replicated job {} alone, since the launcher is the first pod of {}: list the \
+                 one that runs mpirun first",
+                worker.name, leader.name
+            ));
+        }
         return;
     }
     if !leader.is_one_pod()

@@ -3,6 +3,7 @@
 //! A Job, or a replicated job of a JobSet, *asks* when its pod template has a `rollcall.dev/` annotation. The pods of
 //! all that ask are one group. `job` and `jobset` each bring their kind into the form of `parent`, and all else is shared.
 
+mod census;
 mod job;
 mod jobset;
 mod keys;
@@ -13,15 +14,17 @@ mod owners;
 mod parent;
 mod planned;
 mod rules;
+mod templates;
 mod view;
 
-use super::{LiveGroup, PlannedGroup, Workload};
+use super::{JobKind, LiveGroup, PlannedGroup, Workload};
 use crate::{
     cache::{Cache, Kind, Object},
     findings::Findings,
     group::Member,
     pod::{PodMeta, Spec},
     review::{Limits, Resource, Route, route},
+    roll::LiveJob,
     settings::Settings,
 };
 use json_patch::Patch;
@@ -98,5 +101,17 @@ impl Workload for Batch {
 
     fn account_to_own(&self, _root: &Object, _cache: &Cache) -> Option<String> {
         None
+    }
+
+    fn job_kinds(&self) -> &'static [JobKind] {
+        const SET: Kind = Kind { name: JOB_SET.kind, api_version: JOB_SET.api_version };
+        &[
+            JobKind { kind: Kind::JOB, names: &["job"], pod_label: None },
+            JobKind { kind: SET, names: &["jobset"], pod_label: Some(keys::SET_NAME) },
+        ]
+    }
+
+    fn live_jobs(&self, cache: &Cache) -> Vec<LiveJob> {
+        census::live_jobs(cache)
     }
 }

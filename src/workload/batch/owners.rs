@@ -11,11 +11,11 @@ use super::{
 use crate::{
     cache::{Cache, Key, Kind, Object},
     findings::Findings,
-    group::{self, Division, Group, MOST_HOSTS, Member, Options},
+    group::{self, Division, Group, Member, Options},
     names,
     objects::StringMap,
     pod::{Pod, Spec},
-    workload::{Account, LiveGroup, Mounts, PlannedPod},
+    workload::{Account, LiveGroup, MOST_CALLED, Mounts, PlannedPod},
 };
 use std::{cmp::Reverse, collections::HashMap, rc::Rc};
 
@@ -32,8 +32,8 @@ pub struct JobGroup<'a> {
 struct Members<'a> {
     /// By their index.
     pods: HashMap<u32, &'a Rc<Object>>,
-    /// The slots of the pods of each Job that exists, by its subgroup.
-    slots: HashMap<Option<u32>, u32>,
+    /// Each Job that exists, and the slots of its pods, by its subgroup.
+    jobs: HashMap<Option<u32>, (&'a Rc<Object>, u32)>,
     mount: Mounts,
     /// Whether any Job has a pod that has not ended, or is to get one.
     are_active: bool,
@@ -67,7 +67,7 @@ impl<'a> JobGroup<'a> {
     }
 }
 
-/// Where the group's Jobs are, and the index of each one's first pod. Past the size that Rollcall makes files for,
+/// Where the group's Jobs are, and the index of each one's first pod. Past the size at which the roll is called,
 /// only the first matters.
 fn job_keys(group: &Group<'_>, root: &Key) -> Vec<(Key, u32)> {
     let Division::ByPart(parts) = &group.layout.division else { return vec![(root.clone(), 0)] };
@@ -77,7 +77,7 @@ fn job_keys(group: &Group<'_>, root: &Key) -> Vec<(Key, u32)> {
             (root.neighbour(Kind::JOB, &name), indices.start + replica * part.width.get())
         })
     });
-    all.take(if parts.size().get() > MOST_HOSTS { 1 } else { usize::MAX }).collect()
+    all.take(if parts.size().get() > MOST_CALLED { 1 } else { usize::MAX }).collect()
 }
 
 /// One that is being deleted vouches for no pod.
@@ -93,31 +93,36 @@ fn incarnation<'a>(template: &'a Pod<'_>) -> [Option<&'a str>; 3] {
 
 impl<'a> Members<'a> {
     /// Adds one `job` of the `group`, whose pods have the indices from `first_index` on.
-    fn add(&mut self, job: &'a Object, view: &Job<'_>, group: &Group<'_>, first_index: u32, cache: &'a Cache) {
+    fn add(&mut self, job: &'a Rc<Object>, view: &Job<'_>, group: &Group<'_>, first_index: u32, cache: &'a Cache) {
         let Some(template) = view.template() else { return };
-        self.slots.insert(group.layout.subgroup(first_index), template.slots());
+        self.jobs.insert(group.layout.subgroup(first_index), (job, template.slots()));
         self.mount = self.mount.and(&Options::of(template.annotations()));
         self.are_active |= view.wants_pods();
+        self.are_active |= cache.children(job).filter_map(|child| child.pod()).any(|pod| !pod.has_ended);
 
         let indices = group.layout.slice(first_index, true);
-        for object in cache.children(job) {
-            let Some(pod) = object.pod() else { continue };
-            self.are_active |= !pod.has_ended;
-            let Some((_, completion_index)) = names::split_ordinal(&pod.hostname) else { continue };
-            let index = first_index + completion_index;
-            if indices.contains(&index) {
-                let chosen = self.pods.entry(index).or_insert(object);
-                *chosen = std::cmp::max_by_key(*chosen, object, |object| precedence(object));
-            }
-        }
+        let pods = pods_by_index(job, cache).into_iter().map(|(position, pod)| (first_index + position, pod));
+        self.pods.extend(pods.filter(|(index, _)| indices.contains(index)));
     }
 }
 
-/// An index has several pods while one is being replaced. The one that counts is alive or has succeeded, and is
-/// otherwise the furthest on.
+/// The pods of an Indexed Job by their completion index, which ends their host name.
+pub fn pods_by_index<'a>(job: &'a Object, cache: &'a Cache) -> HashMap<u32, &'a Rc<Object>> {
+    let mut pods = HashMap::new();
+    for object in cache.children(job) {
+        if let Some((_, index)) = object.pod().and_then(|pod| names::split_ordinal(&pod.hostname)) {
+            let chosen = pods.entry(index).or_insert(object);
+            *chosen = std::cmp::max_by_key(*chosen, object, |object| precedence(object));
+        }
+    }
+    pods
+}
+
+/// An index has several pods once one has been replaced. Of those alive, the one that Kubernetes would keep counts. With
+/// none alive, it is one that has succeeded, or else the latest.
 fn precedence(object: &Object) -> impl Ord + use<> {
-    let alive = object.live_pod().map(|pod| (pod.is_running, Reverse(pod.created.clone())));
-    (alive, object.pod().is_some_and(|pod| pod.has_succeeded))
+    let alive = object.live_pod().map(|pod| (pod.is_running, Reverse(object.created)));
+    (alive, object.pod().is_some_and(|pod| pod.has_succeeded), object.created)
 }
 
 impl LiveGroup for JobGroup<'_> {
@@ -129,8 +134,12 @@ impl LiveGroup for JobGroup<'_> {
         self.members.pods.get(&index).copied()
     }
 
+    fn maker(&self, group: &Group<'_>, index: u32) -> Option<&Rc<Object>> {
+        self.members.jobs.get(&group.layout.subgroup(index)).map(|(job, _)| *job)
+    }
+
     fn slots(&self, group: &Group<'_>, index: u32) -> u32 {
-        self.members.slots.get(&group.layout.subgroup(index)).copied().unwrap_or(1)
+        self.members.jobs.get(&group.layout.subgroup(index)).map_or(1, |(_, slots)| *slots)
     }
 
     fn workers_mount(&self) -> Mounts {

@@ -33,6 +33,8 @@ pub struct Parent<'a> {
     pub annotations: &'a Tags<'a>,
     /// What the parent's controller puts in place of the templates' subdomain.
     pub subdomain: Option<&'a str>,
+    /// The volumes that it adds from claim templates.
+    pub claims: Vec<&'a str>,
     pub templates: Vec<JobTemplate<'a>>,
 }
 
@@ -166,7 +168,7 @@ impl<'a> Parent<'a> {
     ) -> Self {
         let name = metadata.map_or("", Metadata::name);
         let annotations = metadata.map_or(Tags::EMPTY, Metadata::annotations);
-        Self { kind, name, namespace, annotations, subdomain: None, templates }
+        Self { kind, name, namespace, annotations, subdomain: None, claims: Vec::new(), templates }
     }
 
     /// The templates whose pods are the group, in order.

@@ -91,7 +91,7 @@ impl PlannedGroup for WholeGroup<'_> {
     fn pod(&self, index: u32) -> Option<Value> {
         let parent = self.parent();
         let (pod, template) = parent.pod(&self.parts, index)?;
-        Some(pod.to_json(self.json.pointer(template.pod_pointer().as_str())?))
+        Some(pod.to_json(self.json.pointer(template.pod_pointer().as_str())?, parent.claims.iter().copied()))
     }
 
     fn slots(&self, index: u32) -> u32 {

@@ -3,6 +3,7 @@
 use super::{
     keys, layout, member,
     parent::{JobTemplate, MOST_PARTS, Parent},
+    templates,
 };
 use crate::{
     findings::Findings,
@@ -15,7 +16,7 @@ use crate::{
 use std::collections::HashMap;
 
 /// The warning for an object that asks, and has no layout.
-pub const LACKS_LAYOUT: &str = "the rollcall.dev/ annotations have no effect, since this job was stored while Rollcall \
+const LACKS_LAYOUT: &str = "the rollcall.dev/ annotations have no effect, since this job was stored while Rollcall \
     did not admit its kind: delete it and create it again";
 
 /// Judges `parent` by the rules here, and by its kind's `own_rules`.
@@ -89,6 +90,7 @@ fn check(parent: &Parent<'_>, settings: &Settings, findings: &mut Findings) {
     match parent.parts() {
         Some(parts) => {
             check_pods(parent, &parts, settings, findings);
+            templates::check(parent, &parts, findings);
             check_templates_together(parent, findings);
         }
         None if parent.members().next().is_none() => {}

@@ -2,7 +2,7 @@
 
 use crate::{
     objects::StringMap,
-    pod::{Metadata, Pod},
+    pod::{Claim, Metadata, Pod},
     text::Text,
 };
 use serde::Deserialize;
@@ -75,6 +75,13 @@ pub struct JobSetSpec<'a> {
     pub network: Option<Network<'a>>,
     pub startup_policy: Option<StartupPolicy<'a>>,
     pub coordinator: Option<Coordinator<'a>>,
+    volume_claim_policies: Option<Vec<ClaimPolicy<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a claim policy")]
+struct ClaimPolicy<'a> {
+    templates: Option<Vec<Claim<'a>>>,
 }
 
 /// Its template is boxed, so that a long list of empty ones takes little memory.
@@ -123,6 +130,12 @@ impl<'a> JobSet<'a> {
     /// Its replicated jobs, whether or not they ask.
     pub fn replicated_jobs(&self) -> &[ReplicatedJob<'a>] {
         self.spec.as_ref().and_then(|spec| spec.replicated_jobs.as_deref()).unwrap_or_default()
+    }
+
+    /// The names of its claim templates.
+    pub fn claim_names(&self) -> Vec<&str> {
+        let policies = self.spec.iter().flat_map(|spec| &spec.volume_claim_policies).flatten();
+        policies.flat_map(|policy| &policy.templates).flatten().map(Claim::name).collect()
     }
 
     /// Its `spec.network`.

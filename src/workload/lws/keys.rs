@@ -45,3 +45,6 @@ pub const HASH: &str = "Hash";
 pub const LEADER_WORKER: &str = "LeaderWorker";
 pub const LEADER_EXCLUDED: &str = "LeaderExcluded";
 pub const UNIQUE_PER_REPLICA: &str = "UniquePerReplica";
+
+/// Stands for the eight characters that upstream's webhook draws for a group with `Hash`.
+pub const DRAWN: &str = "xxxxxxxx";

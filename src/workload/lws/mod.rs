@@ -4,6 +4,7 @@
 //! named `S-g`. Rollcall stands in for upstream's webhooks, so labels and variables here are exactly upstream's.
 //! That is upstream up to v0.10, and `newer` has what has changed since.
 
+mod census;
 mod keys;
 mod member;
 mod newer;
@@ -12,13 +13,14 @@ mod planned;
 mod set;
 mod stamp;
 
-use super::{LiveGroup, PlannedGroup, Workload};
+use super::{JobKind, LiveGroup, PlannedGroup, Workload};
 use crate::{
     cache::{Cache, Kind, Object},
     findings::Findings,
     group::Member,
     pod::{PodMeta, Spec},
     review::Route,
+    roll::LiveJob,
     settings::Settings,
 };
 use json_patch::Patch;
@@ -87,5 +89,14 @@ impl Workload for Lws {
 
     fn account_to_own(&self, root: &Object, cache: &Cache) -> Option<String> {
         owners::account_to_own(root, cache)
+    }
+
+    fn job_kinds(&self) -> &'static [JobKind] {
+        const KIND: Kind = Kind { name: set::SET_KIND, api_version: set::API_VERSION };
+        &[JobKind { kind: KIND, names: &["lws", "leaderworkerset"], pod_label: Some(keys::SET_NAME) }]
+    }
+
+    fn live_jobs(&self, cache: &Cache) -> Vec<LiveJob> {
+        census::live_jobs(cache)
     }
 }

@@ -65,6 +65,10 @@ impl LiveGroup for SetGroup<'_> {
         }
     }
 
+    fn maker(&self, _group: &Group<'_>, index: u32) -> Option<&Rc<Object>> {
+        if index == 0 { self.cache.owner(self.root) } else { self.workers }
+    }
+
     fn slots(&self, _group: &Group<'_>, _index: u32) -> u32 {
         self.worker_slots
     }

@@ -4,7 +4,7 @@ use super::{
     newer::Identity,
     set::{self, Blueprint, LeaderWorkerSet, SET_KIND},
 };
-use crate::{group::Layout, text::count, workload::PlannedGroup};
+use crate::{group::Layout, pod::Claim, text::count, workload::PlannedGroup};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -87,7 +87,7 @@ impl PlannedGroup for FirstGroup<'_> {
     fn pod(&self, index: u32) -> Option<Value> {
         let set = self.blueprint();
         let template = &self.json["spec"]["leaderWorkerTemplate"][set.template(index)?.field];
-        Some(set.pod(0, index)?.to_json(template))
+        Some(set.pod(0, index)?.to_json(template, set.claims().iter().map(Claim::name)))
     }
 
     fn slots(&self, index: u32) -> u32 {

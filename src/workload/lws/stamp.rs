@@ -23,6 +23,9 @@ use crate::{
 use json_patch::{Patch, jsonptr::Pointer};
 use std::borrow::Cow;
 
+/// The variables that every container of a set gets.
+pub const VARIABLES: [&str; 3] = ["LWS_LEADER_ADDRESS", "LWS_GROUP_SIZE", "LWS_WORKER_INDEX"];
+
 // A member has its set's name and its size, so both maps exist.
 const LABELS: &Pointer = Pointer::from_static("/metadata/labels");
 const ANNOTATIONS: &Pointer = Pointer::from_static("/metadata/annotations");
@@ -98,10 +101,11 @@ impl<'a> Stamp<'a> {
         // Upstream takes this name from the labels, whatever the leader is called.
         let leader = member::leader_name(set, group_index);
         let hosts = member::hosts(leader.into(), member.group.hosts.subdomain, self.meta.namespace);
+        let [address, size, index] = VARIABLES;
         [
-            var("LWS_LEADER_ADDRESS", hosts.address(0)),
-            var("LWS_GROUP_SIZE", member.group.layout.size.get().to_string()),
-            var("LWS_WORKER_INDEX", member.index.to_string()),
+            var(address, hosts.address(0)),
+            var(size, member.group.layout.size.get().to_string()),
+            var(index, member.index.to_string()),
         ]
     }
 

@@ -18,10 +18,11 @@ use crate::{
     reconcile::{
         controllers::{
             account::launcher_account,
-            members::{Goal, LiveMember},
+            members::{self, Goal},
         },
         plan::{Action, NoPlan, Objects, Plan, Problem, Report, Wanted},
     },
+    roll::{self, Cause, LiveMember},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
@@ -42,7 +43,7 @@ pub fn plan(state: &JobState<'_>, launcher: Option<&Launcher<'_>>) -> Result<Pla
     };
     let files = job.files().map(|source| workers.files_request(&source));
     let mut refresh = workers.refresh(files.as_ref());
-    let mut rechecks = Vec::from_iter(state.until_deadline());
+    let mut rechecks = Vec::from_iter(state.until_deadline().into_iter().chain(state.refusal_recheck));
 
     let mut objects = grant(state);
     if let Some(launcher) = launcher {
@@ -56,7 +57,9 @@ pub fn plan(state: &JobState<'_>, launcher: Option<&Launcher<'_>>) -> Result<Pla
 
     let report = if let Some(launcher) = launcher {
         refresh.pods.extend(launcher.pods.iter().copied().cloned());
-        launcher_report(state, launcher)
+        let mut member = job.live_launcher(observed.root, observed.cache);
+        rechecks.extend(members::look_up_refusal(observed, &mut member)?);
+        launcher_report(state, launcher, &member)
     } else {
         let waiting =
             |reason: &str, message: &str| report::in_state(State::Waiting, reason, message, &run(state, false));
@@ -98,7 +101,7 @@ fn roll(state: &JobState<'_>, recorded: &Roll) -> Roll {
     if state.job.is_elastic() {
         Roll::default()
     } else {
-        recorded.resized(state.workers.all.iter().map(LiveMember::object))
+        recorded.resized(state.workers.all.iter().map(|worker| worker.object().map(AsRef::as_ref)))
     }
 }
 
@@ -122,9 +125,9 @@ fn look_for_stranger(state: &JobState<'_>) -> Result<Stranger, NoPlan> {
     let Some(missing) = workers.iter().find(|worker| worker.pod().is_none()) else {
         return Ok(Stranger { problem: None, recheck: None });
     };
-    let creations = workers.iter().filter_map(|worker| worker.pod()?.created.as_ref());
-    let last_progress = state.run.start_time.as_ref().and_then(|start| creations.chain([start]).max());
-    let grace = state.time_left(last_progress, CREATION_GRACE_SECONDS);
+    let creations = workers.iter().filter_map(|worker| worker.object()?.created).map(Time);
+    let last_progress = state.run.start_time.clone().and_then(|start| creations.chain([start]).max());
+    let grace = state.time_left(last_progress.as_ref(), CREATION_GRACE_SECONDS);
     if !grace.is_zero() {
         return Ok(Stranger { problem: None, recheck: Some(grace) });
     }
@@ -151,24 +154,37 @@ fn run(state: &JobState<'_>, has_launcher: bool) -> RunStatus {
     }
 }
 
-fn launcher_report(state: &JobState<'_>, launcher: &Launcher<'_>) -> Report {
+/// `member` is the `launcher` as the roll has it.
+fn launcher_report(state: &JobState<'_>, launcher: &Launcher<'_>, member: &LiveMember) -> Report {
     let run = run(state, true);
+    let cause = roll::first_cause(state.workers.all.iter().chain([member]), None).filter(Cause::is_obstacle);
+    let of_worker = cause.as_ref().filter(|cause| cause.member.as_ref() != Some(&member.entry.name));
+    let report = |now_in: State, reason: &str, message: String| {
+        let message = of_worker.map_or(message.clone(), |cause| format!("{}; {message}", cause.message));
+        report::in_state(now_in, reason, &message, &run)
+    };
     if let Some(loss) = state.standing_loss() {
         let message = format!("{}; waiting for the launcher to end", report::loss_message(loss));
-        return report::in_state(State::Running, WORKER_LOST, &message, &run);
+        return report(State::Running, WORKER_LOST, message);
     }
-    let waiting = |now_in: State, message: String| report::in_state(now_in, "WaitingForLauncher", &message, &run);
-    match launcher.pods.iter().find_map(|object| Some((&object.key.name, object.live_pod()?))) {
-        Some((name, pod)) if pod.is_running => {
-            report::in_state(State::Running, "LauncherRunning", &format!("{name} is running"), &run)
+
+    let waiting = |now_in: State, message: String| report(now_in, "WaitingForLauncher", message);
+    match (member.object(), &member.refusal) {
+        (Some(pod), _) if member.is_running() => {
+            report(State::Running, "LauncherRunning", format!("{} is running", pod.key.name))
         }
-        Some((name, pod)) => {
-            let obstacle = pod.obstacle.as_deref().unwrap_or("starting");
-            waiting(State::Waiting, format!("waiting for the launcher; {name}: {obstacle}"))
+        (Some(_), _) if of_worker.is_some() => {
+            report(State::Waiting, "WaitingForWorkers", "the launcher cannot go on without it".to_owned())
         }
-        None if launcher.pods.is_empty() => waiting(State::Waiting, no_pod_yet(state)),
+        (Some(pod), _) => {
+            let obstacle = member.pod().and_then(|pod| pod.obstacle.as_ref());
+            let detail = obstacle.map_or("starting", |obstacle| &obstacle.detail);
+            waiting(State::Waiting, format!("waiting for the launcher; {}: {detail}", pod.key.name))
+        }
+        (None, Some(_)) => waiting(State::Waiting, member.describe()),
+        (None, None) if launcher.pods.is_empty() => waiting(State::Waiting, no_pod_yet(state)),
         // Between the end of its pod and the Job's verdict, a job has not gone back to waiting.
-        None => {
+        (None, None) => {
             let job = &launcher.object.key.name;
             waiting(State::Running, format!("the launcher has ended; waiting for Job {job} to finish or try again"))
         }

@@ -27,7 +27,7 @@ pub fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     let status = job.status.clone().unwrap_or_default();
     let outcome = Outcome::recorded_in(&status.progress);
     let launcher = Launcher::find(observed, outcome.is_none() && status.run.launch_time.is_some())?;
-    let state = JobState::new(observed, &job, status.run, launcher);
+    let state = JobState::new(observed, &job, status.run, launcher)?;
     match outcome {
         Some(outcome) => Ok(clean_up(&state, &outcome)),
         None => advance(&state),

@@ -13,13 +13,11 @@ mod tests;
 
 use super::{account::DEFAULT_ACCOUNTS, members::TEMPLATES};
 use crate::{
-    api::API_VERSION,
+    api::mpijob::KIND,
     cache::Kind,
     reconcile::plan::{Controller, Watch},
     settings::ControllerName,
 };
-
-const KIND: Kind = Kind { name: "MPIJob", api_version: API_VERSION };
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Mpijob,

@@ -2,13 +2,9 @@
 
 use super::loss::Roll;
 use crate::{
-    api::mpijob::{MPIJob, Role},
-    cache::managed_labels,
-    findings::Findings,
-    launcher,
-    objects::{self, StringMap},
+    api::mpijob::{JOB_LABEL, JOB_UID_LABEL, MPIJob, ROLE_LABEL, Role},
+    launcher, objects,
     reconcile::plan::{NoPlan, Wanted},
-    settings::ControllerName,
 };
 use k8s_openapi::api::{
     apps::v1::{StatefulSet, StatefulSetSpec, StatefulSetUpdateStrategy},
@@ -16,11 +12,6 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 use serde_json::{Value, json};
-
-const JOB_LABEL: &str = "rollcall.dev/job";
-const ROLE_LABEL: &str = "rollcall.dev/role";
-/// A StatefulSet adopts any orphan that it selects, so it must select nothing that another job left.
-const JOB_UID_LABEL: &str = "rollcall.dev/job-uid";
 
 /// The label selector for the job's workers, as text.
 pub fn worker_selector(job: &MPIJob) -> String {
@@ -34,7 +25,7 @@ pub fn pod_selector(job: &MPIJob) -> String {
 
 /// The headless Service that gives the workers their addresses.
 pub fn service(job: &MPIJob) -> Wanted {
-    Wanted::new(objects::headless_service(&job.name_any(), labels(job, Role::Worker)))
+    Wanted::new(objects::headless_service(&job.name_any(), job.pod_labels(Role::Worker)))
 }
 
 /// The workers' StatefulSet.
@@ -45,7 +36,7 @@ pub fn workers(job: &MPIJob) -> Result<Wanted, NoPlan> {
         pod_management_policy: Some("Parallel".to_owned()),
         // Neither a repair of the template nor an upgrade of Rollcall may restart a worker under its ranks.
         update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".to_owned()), rolling_update: None }),
-        selector: objects::selector(labels(job, Role::Worker)),
+        selector: objects::selector(job.pod_labels(Role::Worker)),
         ..StatefulSetSpec::default()
     };
     let workers = StatefulSet { metadata: objects::named(&job.workers_name()), spec, status: None };
@@ -70,21 +61,7 @@ pub fn launcher(job: &MPIJob, agent_image: &str, retries: i32, roll: &Roll) -> R
     Ok(Wanted::once(launcher).with_pod_template(template))
 }
 
-fn labels(job: &MPIJob, role: Role) -> StringMap {
-    objects::map([
-        (JOB_LABEL, job.name_any()),
-        (JOB_UID_LABEL, job.uid().unwrap_or_default()),
-        (ROLE_LABEL, role.as_str().to_owned()),
-    ])
-}
-
-/// The user's template, with what Rollcall adds to it.
 fn template(job: &MPIJob, role: Role, agent_image: &str) -> Result<Value, NoPlan> {
-    let mut template = job.template(role).clone();
-    json_patch::patch(&mut template, &job.wire(role, agent_image, &mut Findings::default()))
-        .map_err(|error| NoPlan::Invalid(format!("Rollcall's own patch does not apply: {error}")))?;
-    let mut labels = labels(job, role);
-    labels.extend(managed_labels(ControllerName::Mpijob));
-    json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
-    Ok(template)
+    job.wired_template(role, agent_image)
+        .map_err(|error| NoPlan::Invalid(format!("Rollcall's own patch does not apply: {error}")))
 }

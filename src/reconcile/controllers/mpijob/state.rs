@@ -3,12 +3,12 @@
 use super::{clock::time_left, launcher::Launcher, objects};
 use crate::{
     api::mpijob::{MPIJob, RunStatus, WorkerLoss},
-    cache::Kind,
     names::digest,
     reconcile::{
-        controllers::members::{LiveMember, Members},
-        plan::Observed,
+        controllers::members::Members,
+        plan::{NoPlan, Observed},
     },
+    roll::LiveMember,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
@@ -21,20 +21,23 @@ pub struct JobState<'a> {
     /// The stored status, with the workers counted anew.
     pub run: RunStatus,
     pub workers: Members<'a>,
+    /// When to ask again why a worker has no pod.
+    pub refusal_recheck: Option<Duration>,
     pub launcher: Option<Launcher<'a>>,
 }
 
 impl<'a> JobState<'a> {
     /// Finds the job's workers.
-    pub fn new(observed: &'a Observed<'a>, job: &'a MPIJob, stored: RunStatus, launcher: Option<Launcher<'a>>) -> Self {
+    pub fn new(
+        observed: &'a Observed<'a>,
+        job: &'a MPIJob,
+        stored: RunStatus,
+        launcher: Option<Launcher<'a>>,
+    ) -> Result<Self, NoPlan> {
         let Observed { root, cache, .. } = *observed;
-        // A name or a label proves nothing: a worker must lead to the job through its chain of controllers.
-        let stateful_set = cache.child(root, Kind::STATEFUL_SET, &job.workers_name());
-        let all = job.roster_entries().into_iter().map(|entry| {
-            let pod = stateful_set.and_then(|stateful_set| cache.stateful_pod(stateful_set, &entry.name));
-            LiveMember::new(entry, pod)
-        });
-        let workers = Members { observed, job: &root.key.name, all: all.collect(), first_worker: 0 };
+        let mut workers =
+            Members { observed, job: &root.key.name, all: job.live_workers(root, cache), first_worker: 0 };
+        let refusal_recheck = workers.look_up_refusal()?;
 
         let pods = || workers.all.iter().filter_map(LiveMember::pod);
         let run = RunStatus {
@@ -43,7 +46,7 @@ impl<'a> JobState<'a> {
             selector: objects::worker_selector(job),
             ..stored
         };
-        Self { observed, job, run, workers, launcher }
+        Ok(Self { observed, job, run, workers, refusal_recheck, launcher })
     }
 
     /// The job's name.

@@ -3,7 +3,7 @@
 use super::view::{GroupTemplate, LeaderWorkerSet, Network, RollingUpdate, Rollout, SetSpec, SubgroupPolicy};
 use crate::{
     group::{Layout, Subgroups},
-    pod::{Metadata, Pod, Spec},
+    pod::{Claim, Metadata, Pod, Spec},
     tags::Tags,
     text::Text,
     workload::{
@@ -18,14 +18,12 @@ pub const SIZE: &str = "spec.leaderWorkerTemplate.size";
 pub const SUBGROUP_SIZE: &str = "spec.leaderWorkerTemplate.subGroupPolicy.subGroupSize";
 pub const ROLLING_UPDATE: &str = "spec.rolloutStrategy.rollingUpdateConfiguration";
 
-/// Stands for the eight characters that upstream's webhook draws for a group with `Hash`.
-const DRAWN: &str = "xxxxxxxx";
-
 /// A LeaderWorkerSet, or the one that a role of a DisaggregatedSet would become.
 pub struct Blueprint<'a> {
     /// The set's name. A role's is generated, and so stands for any of its length.
     pub name: String,
     pub namespace: &'a str,
+    pub labels: &'a Tags<'a>,
     pub annotations: &'a Tags<'a>,
     pub spec: Option<&'a SetSpec<'a>>,
     /// What leads to `metadata` and `spec` in the object under review: nothing, or such as `spec.roles[0].`.
@@ -54,6 +52,7 @@ impl<'a> Blueprint<'a> {
         Self {
             name: name.to_owned(),
             namespace,
+            labels: metadata.map_or(Tags::EMPTY, Metadata::labels),
             annotations: metadata.map_or(Tags::EMPTY, Metadata::annotations),
             spec,
             prefix: String::new(),
@@ -106,7 +105,7 @@ impl<'a> Blueprint<'a> {
     pub fn leader_host(&self, group: u32) -> Option<String> {
         match self.identity() {
             Identity::Ordinal => Some(member::leader_name(&self.name, &group.to_string())),
-            Identity::Hash => Some(member::leader_name(&self.name, DRAWN)),
+            Identity::Hash => Some(member::leader_name(&self.name, keys::DRAWN)),
             Identity::Unknown => None,
         }
     }
@@ -114,6 +113,10 @@ impl<'a> Blueprint<'a> {
     pub fn leader_excluded(&self) -> bool {
         let policy_type = self.subgroup_policy().map_or("", |policy| Text::or_empty(&policy.sub_group_policy_type));
         policy_type == keys::LEADER_EXCLUDED
+    }
+
+    pub fn claims(&self) -> &'a [Claim<'a>] {
+        self.group().and_then(|group| group.volume_claim_templates.as_deref()).unwrap_or_default()
     }
 
     pub fn rollout(&self) -> Option<&'a Rollout<'a>> {
@@ -228,7 +231,7 @@ impl<'a> Blueprint<'a> {
 /// Rollcall wires a pod with `Hash` only together with that webhook.
 fn tag_as_upstreams_webhook(pod: &mut PlannedPod<'_>, index: u32) {
     pod.annotations.set(keys::GROUP_IDENTITY, keys::HASH);
-    pod.labels.set(keys::GROUP_INDEX, DRAWN);
-    pod.labels.set(keys::GROUP_KEY, DRAWN);
+    pod.labels.set(keys::GROUP_INDEX, keys::DRAWN);
+    pod.labels.set(keys::GROUP_KEY, keys::DRAWN);
     pod.labels.set(keys::WORKER_INDEX, index.to_string());
 }

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     findings::Findings,
+    group,
     names::{self, LABEL_LENGTH},
     pod::Metadata,
     review::Change,
@@ -44,6 +45,11 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
 
     for (position, role) in parent.roles().iter().enumerate() {
         let set = parent.blueprint(role, position);
+        if role.misplaced_template.is_some() && role.spec.is_none() {
+            let problem = "belongs under the role's spec, and so do replicas and a set's other fields: add that level";
+            findings.fault(set.field("leaderWorkerTemplate"), problem);
+            continue;
+        }
         check_rollout(&set, findings);
         check_service_name(&set, findings);
         parent.check_scaling(role, &set, findings);
@@ -115,6 +121,13 @@ impl<'a> Parent<'a> {
             return;
         }
         let of_templates = [0, 1].into_iter().filter_map(|index| Some(set.template(index)?.pod.annotations()));
+        if of_templates.clone().any(|annotations| annotations.has(group::keys::COLOCATE_TOPOLOGY)) {
+            findings.warn(format_args!(
+                "{}: {} cancels spec.placementPolicy, as one pod must match the affinity terms of both: remove one",
+                set.prefix.trim_end_matches('.'),
+                group::keys::COLOCATE_TOPOLOGY
+            ));
+        }
         for annotations in of_templates.chain([set.annotations]) {
             for key in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
                 let problem = format_args!("{key} cannot be combined with spec.placementPolicy: remove one of them");

@@ -5,6 +5,7 @@ mod defaults;
 mod disaggregated;
 mod own_rules;
 mod rollout;
+mod templates;
 mod upstream_rules;
 mod view;
 
@@ -18,7 +19,8 @@ use crate::{
 };
 
 pub const SET_KIND: &str = "LeaderWorkerSet";
-const SET: Resource = Resource { api_version: "leaderworkerset.x-k8s.io/v1", kind: SET_KIND, limits: Limits::VIEWED };
+pub const API_VERSION: &str = "leaderworkerset.x-k8s.io/v1";
+const SET: Resource = Resource { api_version: API_VERSION, kind: SET_KIND, limits: Limits::VIEWED };
 const DISAGGREGATED: Resource =
     Resource { api_version: "disaggregatedset.x-k8s.io/v1", kind: "DisaggregatedSet", limits: Limits::VIEWED };
 

@@ -3,11 +3,14 @@
 use super::{
     blueprint::{Blueprint, SIZE, SUBGROUP_SIZE, Template},
     rollout::highest_group_index,
+    templates,
 };
 use crate::{
     findings::Findings,
-    group::{self, Framework, Layout, Options, WaitFor, agreement},
+    group::{self, Framework, Layout, Options, Ranks, WaitFor, agreement},
     names::{self, LABEL_LENGTH, STATEFUL_SET_LENGTH},
+    pod::{ContainerRef, Spec},
+    rules,
     settings::Settings,
     tags,
     text::Text,
@@ -29,6 +32,7 @@ pub fn check(set: &Blueprint<'_>, settings: &Settings, findings: &mut Findings) 
     for index in [0, layout.last_index().min(1), layout.last_index()] {
         check_pod(set, index, settings, findings);
     }
+    templates::check(set, &layout, findings);
     if layout.last_index() > 0 {
         check_templates_together(set, findings);
         check_slices(set, &layout, findings);
@@ -64,6 +68,9 @@ fn warn_of_needing_upstream(set: &Blueprint<'_>, findings: &mut Findings) {
 }
 
 fn check_annotations(set: &Blueprint<'_>, findings: &mut Findings) {
+    for warning in rules::misplaced_tags(set.labels, set.annotations) {
+        findings.warn(format_args!("{}, on the pod templates", set.field(warning)));
+    }
     for (key, value) in set.annotations.iter() {
         let field = set.field(tags::annotation(key));
         if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
@@ -110,6 +117,7 @@ fn source_of(field: &str, set: &Blueprint<'_>, template: Template<'_>) -> String
 
 fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
     let (Some(leader), Some(worker)) = (set.template(0), set.template(1)) else { return };
+    let has_probe = leader.pod.spec.iter().flat_map(Spec::running_containers).any(ContainerRef::has_readiness_probe);
     let workers_wait = source_of(&tags::annotation(group::keys::WAIT_FOR).to_string(), set, worker);
     // Faults in these annotations were reported with the pods.
     let leader = Options::of(leader.pod.annotations());
@@ -125,6 +133,20 @@ fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
         let problem = "cannot be combined with wait-for: group, which is also ray's default, since the leader waits \
             for its workers: use LeaderCreated";
         findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
+    }
+    if startup_policy == "LeaderReady" && has_probe && leader.has_rendezvous() && leader.ranks == Ranks::All {
+        findings.warn(format_args!(
+            "{}: with LeaderReady the workers wait for the leader's readinessProbe, which may never pass while its \
+             framework waits for them: use LeaderCreated",
+            set.field("spec.startupPolicy")
+        ));
+    }
+    if worker.uses(Framework::Mpi) && !leader.uses(Framework::Mpi) {
+        let template = set.field("workerTemplate");
+        findings.warn(format_args!(
+            "{template}: {}: mpi has no effect on the workers alone: put it on leaderTemplate",
+            group::keys::FRAMEWORKS
+        ));
     }
     agreement::check_waits(&leader, &worker, workers_wait, findings);
 

@@ -1,7 +1,7 @@
 //! The fields of upstream's kinds that Rollcall reads. Any may be absent: CRD versions differ in what they default.
 
 use crate::{
-    pod::{Metadata, Pod},
+    pod::{Claim, Metadata, Pod},
     text::Text,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -34,6 +34,7 @@ pub struct GroupTemplate<'a> {
     pub leader_template: Option<Pod<'a>>,
     pub worker_template: Option<Pod<'a>>,
     pub sub_group_policy: Option<SubgroupPolicy<'a>>,
+    pub volume_claim_templates: Option<Vec<Claim<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -94,6 +95,9 @@ pub struct Role<'a> {
     pub scaling: Option<Scaling<'a>>,
     pub metadata: Option<Box<Metadata<'a>>>,
     pub spec: Option<Box<SetSpec<'a>>>,
+    /// It belongs in `spec`, and is read only to say so.
+    #[serde(rename = "leaderWorkerTemplate")]
+    pub misplaced_template: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]

@@ -1,12 +1,12 @@
-//! The controllers' requests to the API server.
+//! Requests to the API server: the controllers', and those of the commands that read a cluster.
 
-use super::RETRY;
 use crate::cache::{Key, Kind, Object};
 use futures::{StreamExt, stream::LocalBoxStream};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, Config,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    config::KubeConfigOptions,
     core::GroupVersionKind,
     runtime::{WatchStreamExt, watcher},
 };
@@ -14,6 +14,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::time::Duration;
 
+/// The pause before the API server is asked again for something that it could not give.
+pub const RETRY: Duration = Duration::from_secs(2);
 const FIELD_MANAGER: &str = "rollcall";
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// A watch that reconnects to an API server that has gone is blind for this long.
@@ -71,6 +73,19 @@ pub async fn within<T>(limit: Duration, request: impl Future<Output = kube::Resu
     }
 }
 
+/// Which objects of a kind a list has. The default is all.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Selector {
+    Labels(String),
+    Fields(String),
+}
+
+impl Default for Selector {
+    fn default() -> Self {
+        Self::Labels(String::new())
+    }
+}
+
 /// What one watch delivers.
 pub type WatchEvent = Result<watcher::Event<Object>, Error>;
 
@@ -116,6 +131,23 @@ impl Cluster {
         Ok(Self { client, user })
     }
 
+    /// The cluster of the user's kubeconfig, in its current context or in this one. This makes no request.
+    pub async fn of_user(context: Option<&str>) -> Result<Self, Error> {
+        let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+        let mut config = match Config::from_kubeconfig(&options).await {
+            Ok(config) => config,
+            Err(_) if let (None, Ok(in_pod)) = (context, Config::incluster()) => in_pod,
+            Err(error) => return Err(Error::Unreachable(error.to_string())),
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        Ok(Self { client: Client::try_from(config)?, user: String::new() })
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
     /// For requests that are not the engine's.
     pub fn client(&self) -> Client {
         self.client.clone()
@@ -143,10 +175,13 @@ impl Cluster {
         Ok(found.map(|found| Object::new(key.kind, found)))
     }
 
-    /// What the label `selector` selects, read page by page.
-    pub async fn list(&self, kind: Kind, namespace: &str, selector: &str) -> Result<Vec<Object>, Error> {
+    /// What the `selector` selects, read page by page.
+    pub async fn list(&self, kind: Kind, namespace: &str, selector: &Selector) -> Result<Vec<Object>, Error> {
         let api = self.api(kind, namespace);
-        let mut params = ListParams::default().labels(selector).limit(PAGE);
+        let mut params = match selector {
+            Selector::Labels(labels) => ListParams::default().labels(labels).limit(PAGE),
+            Selector::Fields(fields) => ListParams::default().fields(fields).limit(PAGE),
+        };
         let mut objects = Vec::new();
         loop {
             let page = within(TIMEOUT, api.list(&params)).await?;
@@ -180,8 +215,17 @@ impl Cluster {
 
     /// Creates an object, which fails if it exists.
     pub async fn create(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<(), Error> {
+        self.post(kind, namespace, object, false).await
+    }
+
+    /// Has the API server validate and admit an object, and store nothing.
+    pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<(), Error> {
+        self.post(kind, namespace, object, true).await
+    }
+
+    async fn post(&self, kind: Kind, namespace: &str, object: &impl Serialize, dry_run: bool) -> Result<(), Error> {
         let new: DynamicObject = serde_json::from_value(json!(object)).map_err(kube::Error::SerdeError)?;
-        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run };
         within(TIMEOUT, self.api(kind, namespace).create(&params, &new)).await?;
         Ok(())
     }

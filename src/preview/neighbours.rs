@@ -1,0 +1,60 @@
+//! Other objects in the input that would spoil a job. Admission sees one object at a time, so only preview can say so.
+
+use super::input::Input;
+use crate::findings::Findings;
+use serde_json::Value;
+
+/// The objects of one namespace.
+pub struct Neighbours<'a> {
+    pub input: &'a Input,
+    pub namespace: &'a str,
+}
+
+impl Neighbours<'_> {
+    /// Only a headless Service gives pods names, and no controller replaces one that exists.
+    pub fn check_service(&self, subdomain: &str, findings: &mut Findings) {
+        let service = self.input.find("Service", self.namespace, subdomain);
+        if service.is_some_and(|service| service["spec"]["clusterIP"] != "None") {
+            findings.warn(format_args!(
+                "Service {subdomain} is not headless, and takes the name of the one that gives the pods their \
+                 addresses: give it another name"
+            ));
+        }
+    }
+
+    /// A variable in `env` hides one from `envFrom`, so what admission has added to `pod` does too.
+    pub fn check_env_from(&self, pod: &Value, admitted: &Value, findings: &mut Findings) {
+        for container in containers(pod) {
+            let Some(after) = containers(admitted).find(|after| after["name"] == container["name"]) else { continue };
+            let has = |container: &Value, name: &str| items(&container["env"]).any(|found| found["name"] == name);
+            for (source, names) in items(&container["envFrom"]).filter_map(|source| self.supplied_by(source)) {
+                let hidden: Vec<String> = names.filter(|name| has(after, name) && !has(container, name)).collect();
+                if !hidden.is_empty() {
+                    findings.warn(format_args!(
+                        "envFrom {source} loses to the injected variables: move {} to the container's env",
+                        hidden.join(", ")
+                    ));
+                }
+            }
+        }
+    }
+
+    /// What an entry of `envFrom` refers to, and the names of its variables.
+    fn supplied_by<'s>(&'s self, source: &'s Value) -> Option<(String, impl Iterator<Item = String> + 's)> {
+        let references = [("ConfigMap", "configMapRef"), ("Secret", "secretRef")];
+        let (kind, name) =
+            references.into_iter().find_map(|(kind, field)| Some((kind, source[field]["name"].as_str()?)))?;
+        let object = self.input.find(kind, self.namespace, name)?;
+        let prefix = source["prefix"].as_str().unwrap_or_default();
+        let entries = ["data", "stringData"].into_iter().filter_map(|field| object[field].as_object()).flatten();
+        Some((format!("{kind} {name}"), entries.map(move |(key, _)| format!("{prefix}{key}"))))
+    }
+}
+
+fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"]["initContainers"]).chain(items(&pod["spec"]["containers"]))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

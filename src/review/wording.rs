@@ -1,0 +1,54 @@
+//! Saying in a user's words what serde says of a field that it cannot read.
+
+/// Rewords serde's `error`. One that has none of serde's usual forms stays as it is.
+pub fn plainly(error: impl ToString) -> String {
+    let message = error.to_string();
+    let parts = |lead: &str| message.strip_prefix(lead)?.rsplit_once(", expected ");
+    if let Some((found, expected)) = parts("invalid type: ") {
+        let is_bare_scalar = found.ends_with('`');
+        let advice = if is_bare_scalar && wanted(expected) == "text" { ": put it in quotes" } else { "" };
+        format!("must be {}, and is {}{advice}", wanted(expected), value(found))
+    } else if let Some((found, expected)) = parts("invalid value: ") {
+        let is_too_large = found.starts_with("integer") && wanted(expected) == WHOLE_NUMBER;
+        let wanted = if is_too_large { "nearer to zero" } else { wanted(expected) };
+        format!("must be {wanted}, and is {}", value(found))
+    } else if let Some((found, expected)) = parts("unknown variant ") {
+        format!("must be {expected}, and is {found}").replace('`', "")
+    } else if let Some((_, expected)) = parts("invalid length ") {
+        format!("must be {}, and is a list", wanted(expected.split(" with ").next().unwrap_or(expected)))
+    } else if let Some(field) = message.strip_prefix("missing field ") {
+        format!("{} is missing", field.replace('`', ""))
+    } else {
+        message
+    }
+}
+
+const WHOLE_NUMBER: &str = "a whole number";
+
+/// From the name of a Rust type.
+fn wanted(expected: &str) -> &str {
+    match expected {
+        "i32" | "i64" | "u16" | "u32" | "u64" => WHOLE_NUMBER,
+        "IntOrString" => "a number or a percentage",
+        "a string" | "a borrowed string" | "string or map" => "text",
+        "a boolean" => "true or false",
+        "a sequence" => "a list",
+        _ if expected.starts_with("struct ") || expected.starts_with(char::is_uppercase) => "a map",
+        _ => expected,
+    }
+}
+
+/// From serde's description of a value.
+fn value(found: &str) -> String {
+    match found.split_once(' ') {
+        Some(("string", text)) => format!("the text {text}"),
+        Some(("integer" | "floating" | "boolean", _)) => found.split('`').nth(1).unwrap_or(found).to_owned(),
+        _ => match found {
+            "sequence" => "a list",
+            "map" => "a map",
+            "null" | "unit value" => "empty",
+            _ => found,
+        }
+        .to_owned(),
+    }
+}

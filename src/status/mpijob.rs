@@ -1,0 +1,30 @@
+//! The roll of each MPIJob.
+
+use crate::{
+    api::mpijob::{self, MPIJob},
+    cache::{Cache, Object},
+    roll::{LiveJob, Phase, Roll},
+};
+
+pub fn live_jobs(cache: &Cache) -> impl Iterator<Item = LiveJob> {
+    cache.objects().filter(|object| object.key.kind == mpijob::KIND).map(|root| LiveJob {
+        kind: mpijob::KIND.name,
+        name: root.key.name.clone(),
+        phase: Phase::of(root),
+        rolls: root.view().map(|job| vec![roll(root, &job, cache)]).ok_or_else(|| "its spec is invalid".to_owned()),
+    })
+}
+
+fn roll(root: &Object, job: &MPIJob, cache: &Cache) -> Roll {
+    let name = &root.key.name;
+    let members = job.live_workers(root, cache);
+    Roll {
+        name: name.clone(),
+        // Its controller makes the Service before any worker.
+        subdomain: members.iter().any(|worker| worker.maker.is_some()).then(|| name.clone()),
+        members,
+        launcher: Some(job.live_launcher(root, cache)),
+        head: 0,
+        files: job.files(),
+    }
+}

@@ -1,0 +1,241 @@
+//! What a job's roll comes to. `-o json` prints these types as they are.
+
+use super::{
+    Target,
+    snapshot::{Error, Snapshot},
+    target::job_kinds,
+};
+use crate::{
+    api::{ConditionStatus, ConditionType, mpijob::MPIJob},
+    cache::Kind,
+    files::{self, Roster},
+    gate::AGENT_CONTAINER,
+    roll::{self, Cause, LiveJob, LiveMember, MemberState, Phase, Reason, Roll},
+};
+use serde::Serialize;
+
+/// The reasons of the events by which the group controller says that it cannot make a group's objects.
+const CONTROLLER_PROBLEMS: [&str; 3] = ["NameTaken", "Refused", "Invalid"];
+/// The reasons of the kubelet's events about a pod that stays in `ContainerCreating`.
+const KUBELET_PROBLEMS: [&str; 3] = ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"];
+
+/// One job.
+#[derive(Serialize)]
+pub struct Verdict {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub state: JobState,
+    /// How many of its pods are present.
+    pub present: usize,
+    /// How many it should have.
+    pub size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    pub members: Vec<Row>,
+}
+
+/// A job in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum JobState {
+    /// Every member is present, and nothing blocks.
+    Whole,
+    /// It is not whole, and nothing is known to be wrong.
+    Starting,
+    Blocked,
+    Suspended,
+    Succeeded,
+    Failed,
+}
+
+/// One member, or an MPIJob's launcher.
+#[derive(Serialize)]
+pub struct Row {
+    pub group: String,
+    pub host: String,
+    pub pod: Option<String>,
+    pub rank: Option<u32>,
+    pub node: Option<String>,
+    pub ip: Option<String>,
+    pub state: String,
+    /// How often its main container has been restarted.
+    pub restarts: i32,
+}
+
+impl JobState {
+    /// Whether the command exits with 0.
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Whole | Self::Succeeded)
+    }
+
+    /// Whether it will never change again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+impl Verdict {
+    pub(super) async fn of(job: LiveJob, snapshot: &Snapshot<'_>) -> Result<Self, Error> {
+        let parent = snapshot.parent(job.kind, &job.name);
+        // A parent knows better than its Jobs, one of which may fail only to be restarted.
+        let phase = parent.map_or(job.phase, |parent| Phase::of(parent));
+        let mut rolls = job.rolls.unwrap_or_default();
+        for member in rolls.iter_mut().flat_map(|roll| roll.launcher.iter_mut().chain(&mut roll.members)) {
+            look_up_refusal(member, snapshot);
+        }
+        let everyone = || rolls.iter().flat_map(Roll::everyone);
+
+        let (state, cause) = match phase {
+            Phase::Succeeded => (JobState::Succeeded, None),
+            Phase::Suspended => (JobState::Suspended, None),
+            Phase::Failed(message) => {
+                let crash = roll::first_cause(everyone().filter(|member| has_crashed(member)), None);
+                // A lost worker is gone by now, and the launcher's failure only its echo.
+                let of_member =
+                    if message.starts_with("BackoffLimit") || message.starts_with("Failed") { crash } else { None };
+                (JobState::Failed, of_member.or(Some(Cause::new(Reason::Failed, message))))
+            }
+            Phase::Active => {
+                let mut others = Vec::from_iter(parent.and_then(|parent| objects_cause(&parent.view()?)));
+                others.extend(surroundings(&rolls, snapshot).await?);
+                if rolls.is_empty() && !has_no_replicas(job.kind, &job.name, snapshot) {
+                    let message = "its controller has made no pod and nothing that would: see that controller's log";
+                    others.push(Cause::new(Reason::Objects, message));
+                }
+                judge_active(&rolls, others, snapshot)
+            }
+        };
+        Ok(Self {
+            kind: job.kind,
+            namespace: snapshot.namespace.to_owned(),
+            name: job.name,
+            state,
+            present: everyone().filter(|member| is_there(member)).count(),
+            size: everyone().count(),
+            cause,
+            members: rolls.iter().flat_map(rows).collect(),
+        })
+    }
+
+    /// The job as the command line names it.
+    pub fn target(&self) -> String {
+        let kind = job_kinds().find(|found| found.kind.name == self.kind);
+        kind.map(|found| Target { kind: found.kind, name: self.name.clone() }.to_string()).unwrap_or_default()
+    }
+}
+
+/// Unlike a gate, this does not count a member that has run and is now crashing.
+fn is_there(member: &LiveMember) -> bool {
+    member.state() >= MemberState::Waiting
+}
+
+fn has_crashed(member: &LiveMember) -> bool {
+    matches!(member.state(), MemberState::Stuck(_))
+}
+
+/// A set may have been scaled to zero.
+fn has_no_replicas(kind: &str, name: &str, snapshot: &Snapshot<'_>) -> bool {
+    let parent = snapshot.parent(kind, name);
+    parent.is_none_or(|parent| parent.json()["spec"]["replicas"] == 0)
+}
+
+fn look_up_refusal(member: &mut LiveMember, snapshot: &Snapshot<'_>) {
+    if let (None, Some(maker)) = (member.pod(), &member.maker) {
+        member.refusal = roll::refusal(maker, snapshot.warnings_about(maker), &snapshot.cache);
+    }
+}
+
+fn judge_active(rolls: &[Roll], mut others: Vec<Cause>, snapshot: &Snapshot<'_>) -> (JobState, Option<Cause>) {
+    let everyone = || rolls.iter().flat_map(Roll::everyone);
+    // A member may well run and never be ready. That matters only where others are made once it is.
+    let all_exist = everyone().all(|member| member.found.is_some());
+    let late: Vec<&LiveMember> =
+        everyone().filter(|member| !all_exist || member.state() != MemberState::NotReady).collect();
+    if roll::first_cause(late.iter().copied(), None).is_some() {
+        others.extend(rolls.iter().find_map(|roll| controller_problem(roll, snapshot)));
+    }
+
+    let Some(mut cause) = roll::first_cause(late, others) else { return (JobState::Whole, None) };
+    let pod = everyone().find(|member| Some(&member.entry.name) == cause.member.as_ref()).and_then(LiveMember::object);
+    match (cause.reason, pod) {
+        (Reason::Starting, Some(pod)) => {
+            if let Some((_, problem)) = roll::latest_warning(pod, &KUBELET_PROBLEMS, snapshot.warnings_about(pod)) {
+                cause.message = format!("{}: {problem}", cause.message);
+            }
+        }
+        (Reason::Waiting, Some(pod)) => {
+            cause.message = format!("{}: see kubectl logs {} -c {AGENT_CONTAINER}", cause.message, pod.key.name);
+        }
+        _ => {}
+    }
+    (if cause.is_obstacle() { JobState::Blocked } else { JobState::Starting }, Some(cause))
+}
+
+/// The problem in an MPIJob's status. A broken template is found again by [`surroundings`].
+fn objects_cause(job: &MPIJob) -> Option<Cause> {
+    let Some(status) = &job.status else {
+        return Some(Cause::new(
+            Reason::Objects,
+            "it has no status: Rollcall's mpijob controller is off or cannot watch",
+        ));
+    };
+    let created = status.progress.condition(ConditionType::Created)?;
+    (created.status == ConditionStatus::False).then(|| Cause::new(Reason::Objects, &created.message))
+}
+
+/// The group controller's last complaint, which is about the leader or about the leader's Job.
+fn controller_problem(roll: &Roll, snapshot: &Snapshot<'_>) -> Option<Cause> {
+    let leader = roll.members.first().filter(|_| roll.everyone().any(|member| !member.is_running()))?;
+    let of_root = |root| roll::latest_warning(root, &CONTROLLER_PROBLEMS, snapshot.warnings_about(root));
+    let (_, message) = leader.found.iter().chain(&leader.maker).find_map(|root| of_root(root))?;
+    Some(Cause::new(Reason::Objects, message))
+}
+
+/// What is wrong with the groups' Services and templates. Groups that share a template have it tried once.
+async fn surroundings(rolls: &[Roll], snapshot: &Snapshot<'_>) -> Result<Vec<Cause>, Error> {
+    let mut causes = Vec::new();
+    let mut tried = Vec::new();
+    for roll in rolls {
+        if let (Some(name), 2..) = (&roll.subdomain, roll.members.len()) {
+            let service = snapshot.get(Kind::SERVICE, name).map(AsRef::as_ref);
+            causes.extend(roll::service_cause(name, service, &roll.members));
+        }
+        if let Some(source) = roll.files.as_ref().filter(|source| !tried.contains(source)) {
+            tried.push(source);
+            causes.extend(
+                template_problem(source, roll, snapshot).await?.map(|found| Cause::new(Reason::TemplateFailed, found)),
+            );
+        }
+    }
+    Ok(causes)
+}
+
+/// Renders the templates as the controller would.
+async fn template_problem(source: &str, roll: &Roll, snapshot: &Snapshot<'_>) -> Result<Option<String>, Error> {
+    let config_map = snapshot.config_map(source).await?.map(|found| found.json());
+    let entries = roll.members.iter().map(|member| member.entry.clone()).collect();
+    Ok(match files::templates(source, config_map.as_ref()) {
+        Ok(templates) => {
+            files::render(source, &templates, &Roster::new(&roll.name, snapshot.namespace, entries))?.err()
+        }
+        Err(problem) => Some(problem),
+    })
+}
+
+fn rows(roll: &Roll) -> impl Iterator<Item = Row> {
+    let row = |member: &LiveMember, rank: Option<u32>| {
+        let pod = member.found.as_ref().and_then(|found| found.pod());
+        Row {
+            group: roll.name.clone(),
+            host: member.entry.name.clone(),
+            pod: member.found.as_ref().map(|found| found.key.name.clone()),
+            rank,
+            node: pod.and_then(|pod| pod.node.clone()),
+            ip: member.entry.ip.clone(),
+            state: member.state().to_string(),
+            restarts: pod.and_then(|pod| pod.runs.first()).map_or(0, |run| run.number),
+        }
+    };
+    let launcher = roll.launcher.iter().map(move |launcher| row(launcher, None));
+    launcher.chain(roll.members.iter().map(move |member| row(member, member.entry.index.checked_sub(roll.head))))
+}

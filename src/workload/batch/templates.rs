@@ -1,0 +1,40 @@
+//! Applying the rules that every kind has for its pod templates.
+
+use super::{keys, member, parent::Parent};
+use crate::{
+    findings::Findings,
+    group::{Member, Parts},
+    rules::{self, Maker},
+    tags, workload,
+};
+
+pub fn check(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
+    // The leader, and one worker of each template that makes any.
+    let workers = parts.with_indices().map(|(_, indices)| indices.end - 1).filter(|index| *index > 0);
+    let pods: Vec<_> = [0].into_iter().chain(workers).filter_map(|index| parent.pod(parts, index)).collect();
+
+    let mut templates = Vec::new();
+    for (pod, template) in &pods {
+        let field = template.field("template");
+        for (key, value) in template.pod.labels().iter().filter(|(key, _)| *key != keys::KIND) {
+            if let Some(kind) = workload::claiming_label(key) {
+                let label = tags::label(key);
+                findings.warn(format_args!("{field}: {label}: {value:?} belongs to the pods of a {kind}: remove it"));
+            }
+        }
+        let member = member::parse(pod.meta(), &mut Findings::default());
+        templates.push(rules::Template {
+            name: field.clone(),
+            field,
+            pod: template.pod,
+            maker: Maker::Job,
+            claims: parent.claims.clone(),
+            is_launcher: member.as_ref().is_some_and(Member::is_launcher),
+            has_rank: member.as_ref().is_some_and(|member| member.rank().is_some()),
+            member,
+        });
+    }
+    let has_launcher = templates.iter().any(|template| template.is_launcher);
+    let has_peers = parts.size().get() > 1;
+    rules::check(&rules::Job { templates, has_peers, has_launcher, has_own_slots: false, variables: &[] }, findings);
+}

@@ -1,0 +1,259 @@
+//! Mistakes that would leave a job hanging. Each is caught, and has a sound twin that is not.
+
+use crate::support::{batch::*, jobs::*, objects::*, *};
+use serde_json::{Value, json};
+
+/// Previews `input`, which must have a line of this `level` with each of the `words`.
+#[track_caller]
+fn assert_found(input: &str, level: &str, words: &[&str]) {
+    let output = preview(&["-"], input);
+    assert_eq!(output.code, Some(i32::from(level == "error")), "{input}\n{output:#?}");
+    let lines: Vec<_> = output.stdout.lines().filter(|line| line.starts_with(&format!("  {level}: "))).collect();
+    assert!(words.iter().all(|word| lines.iter().any(|line| line.contains(word))), "{words:?}\n{input}\n{output:#?}");
+    assert_eq!(preview(&["--strict", "-"], input).code, Some(1));
+}
+
+#[track_caller]
+fn assert_quiet(input: &str) {
+    let output = preview(&["--strict", "-"], input);
+    assert!(output.code == Some(0) && !output.stdout.contains("warning"), "{input}\n{output:#?}");
+}
+
+/// A file's name, what is said of it, and the replacements that mend it.
+type FileCase = (&'static str, &'static str, &'static [&'static str], &'static [(&'static str, &'static str)]);
+
+#[test]
+fn each_file_of_mistakes_is_caught_and_is_quiet_once_mended() {
+    let cases: [FileCase; 13] = [
+        ("restart-never", "error", &["restartPolicy", "Indexed Job"], &[("Policy: Never", "Policy: Always")]),
+        (
+            "claim-without-access-mode",
+            "error",
+            &["accessModes"],
+            &[("        resources:", "        accessModes: [ReadWriteOnce]\n        resources:")],
+        ),
+        (
+            "flat-roles",
+            "error",
+            &["leaderWorkerTemplate: belongs under the role's spec"],
+            &[("\n    ", "\n      "), ("      replicas", "    spec:\n      replicas")],
+        ),
+        ("no-image", "warning", &["image"], &[("- name: main\n", "- name: main\n          image: x\n")]),
+        (
+            "invalid-pod",
+            "warning",
+            &["ModelCache", "inference-metrics", "shm"],
+            &[("ModelCache", "shm"), ("inference-metrics", "metrics")],
+        ),
+        ("tpu-topology", "warning", &["4x4 needs 4 hosts", "has 3"], &[("size: 3", "size: 4")]),
+        (
+            "slots-by-claim",
+            "warning",
+            &["rollcall.dev/slots"],
+            &[("frameworks: torch", "frameworks: torch\n          rollcall.dev/slots: '8'")],
+        ),
+        (
+            "undefined-variable",
+            "warning",
+            &["$(LWS_LEADER_ADDR)", "$(LWS_GROUP_INDEX)"],
+            &[("_ADDR)", "_ADDRESS)"), ("GROUP_INDEX", "WORKER_INDEX")],
+        ),
+        (
+            "host-network",
+            "warning",
+            &["dnsPolicy"],
+            &[("Network: true", "Network: true\n        dnsPolicy: ClusterFirstWithHostNet")],
+        ),
+        (
+            "proxy-first",
+            "warning",
+            &["kubectl.kubernetes.io/default-container"],
+            &[("        - name: proxy\n          image: example.com/app:1\n", "")],
+        ),
+        (
+            "exclusive-on-template",
+            "warning",
+            &["belongs on the set"],
+            &[
+                ("leaderworkerset.sigs.k8s.io/exclusive-topology", "example.com/other"),
+                ("name: serve", "name: serve\n  annotations: {leaderworkerset.sigs.k8s.io/exclusive-topology: rack}"),
+            ],
+        ),
+        (
+            "service-takes-name",
+            "warning",
+            &["Service serve is not headless"],
+            &[("  ports:", "  clusterIP: None\n  ports:")],
+        ),
+        ("env-from", "warning", &["knobs loses to the injected variables"], &[("PET_", "MY_")]),
+    ];
+    let read = |file: &str| std::fs::read_to_string(project(&format!("tests/fixtures/mistakes/{file}.yaml"))).unwrap();
+    for (file, level, words, mends) in cases {
+        let input = read(file);
+        assert_found(&input, level, words);
+        assert_quiet(&mends.iter().fold(input, |text, (wrong, right)| text.replace(wrong, right)));
+    }
+    assert_quiet(&read("repeated-key"));
+    assert_eq!(std::fs::read_dir(project("tests/fixtures/mistakes")).unwrap().count(), cases.len() + 1);
+}
+
+/// A set of two with these templates.
+fn set_of(leader: Value, worker: Value) -> Value {
+    merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader, "workerTemplate": worker}}}))
+}
+
+/// A DisaggregatedSet whose roles are both like `set`.
+fn disaggregated(set: &Value) -> Value {
+    let roles = ["a", "b"].map(|name| json!({"name": name, "spec": set["spec"]}));
+    json!({
+        "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "j"},
+        "spec": {"roles": roles},
+    })
+}
+
+/// A job of each kind, whose pods' template has been given this `patch`.
+fn of_every_kind(patch: &Value) -> [Value; 5] {
+    let torch = merged(template(json!({"rollcall.dev/frameworks": "torch"})), patch.clone());
+    let set = set_of(torch.clone(), torch.clone());
+    [
+        disaggregated(&set),
+        set,
+        job("j", 2, torch.clone()),
+        job_set("j", &[replicated("w", 2, 1, torch)]),
+        merged(mpijob("j", 2), json!({"spec": {"workerTemplate": patch}})),
+    ]
+}
+
+/// A patch that gives the one container these fields.
+fn main_with(fields: Value) -> Value {
+    json!({"spec": {"containers": [merged(json!({"name": "main", "image": IMAGE}), fields)]}})
+}
+
+#[test]
+fn the_rules_for_templates_hold_for_every_kind() {
+    let ports =
+        |names: [&str; 2]| main_with(json!({"ports": names.map(|name| json!({"name": name, "containerPort": 1}))}));
+    let volumes =
+        |names: [&str; 2]| json!({"spec": {"volumes": names.map(|name| json!({"name": name, "emptyDir": {}}))}});
+    let init = |name: &str| json!({"spec": {"initContainers": [{"name": name, "image": IMAGE}]}});
+    let memory =
+        |request| main_with(json!({"resources": {"requests": {"memory": request}, "limits": {"memory": "1Gi"}}}));
+    let devices = |name: &str| main_with(json!({"resources": {"limits": {name: 8}}}));
+    let mount = main_with(json!({"volumeMounts": [{"name": "a", "mountPath": "/a"}]}));
+    let host_network = json!({"spec": {"hostNetwork": true}});
+    let argument = |text: &str| main_with(json!({"args": [text]}));
+    let tag = |field: &str, key: &str| json!({"metadata": {field: {key: "2"}}});
+    let cases = [
+        (ports(["http", "http"]), "\"http\" is used twice", ports(["http", "metrics"])),
+        (ports(["http", "8080"]), "\"8080\" is not valid", ports(["http", ""])),
+        (volumes(["a", "a"]), "\"a\" is used twice", volumes(["a", "b"])),
+        (volumes(["a", "model_cache"]), "\"model_cache\" is not valid", volumes(["a", "model-cache"])),
+        (init("main"), "\"main\" is used twice", init("first")),
+        (init("First"), "\"First\" is not valid", init("first")),
+        (mount.clone(), "\"a\" is no volume", merged(mount, volumes(["a", "b"]))),
+        (memory("1100M"), "memory is above its limit", memory("1024Mi")),
+        (devices("example.com/npu"), "8 of example.com/npu", devices("rdma/hca")),
+        (devices("habana.ai/gaudi2"), "rollcall.dev/slots", devices("nvidia.com/gpu")),
+        (
+            host_network.clone(),
+            "dnsPolicy",
+            merged(host_network, json!({"spec": {"dnsPolicy": "ClusterFirstWithHostNet"}})),
+        ),
+        (
+            argument("$(ROLLCALL_VLLM_ARGS)"),
+            "nothing defines $(ROLLCALL_VLLM_ARGS)",
+            argument("$$(ROLLCALL_VLLM_ARGS)"),
+        ),
+        (tag("annotations", "rollcall.io/slots"), "write rollcall.dev/slots", tag("annotations", "example.com/slots")),
+        (tag("labels", "rollcall.dev/slots"), "no effect as a label", tag("labels", "example.com/slots")),
+    ];
+    for (wrong, words, right) in cases {
+        for (wrong, right) in of_every_kind(&wrong).iter().zip(of_every_kind(&right)) {
+            assert_found(&wrong.to_string(), "warning", &[words]);
+            assert_quiet(&right.to_string());
+        }
+    }
+}
+
+#[test]
+fn what_a_stateful_set_cannot_have_is_refused_and_a_job_can_have_it() {
+    for (field, value) in [("activeDeadlineSeconds", json!(60)), ("restartPolicy", json!("OnFailure"))] {
+        let [roles, set, job, job_set, mpijob] = of_every_kind(&json!({"spec": {field: value}}));
+        for refused in [roles, set, mpijob] {
+            assert_found(&refused.to_string(), "error", &[field]);
+        }
+        assert_quiet(&format!("{job}\n{job_set}"));
+    }
+    let claim = json!({"metadata": {"name": "w"}, "spec": {"accessModes": ["ReadWriteOnce"]}});
+    let sizeless = merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"volumeClaimTemplates": [claim]}}}));
+    assert_found(&sizeless.to_string(), "error", &["resources.requests.storage"]);
+}
+
+#[test]
+fn a_set_that_was_stored_with_such_a_fault_can_still_be_edited() {
+    let [_, stored, ..] = of_every_kind(&json!({"spec": {"restartPolicy": "Never"}}));
+    let stored = Rollcall::shared().mutate(&stored).accepts();
+    let scaled = merged(stored.clone(), json!({"spec": {"replicas": 0}}));
+    Rollcall::shared().validate_update(&stored, &scaled).warns(&["restartPolicy"]);
+}
+
+#[test]
+fn templates_are_judged_together_and_with_their_parent() {
+    let with = |frameworks: &str| template(json!({"rollcall.dev/frameworks": frameworks}));
+    let plain = || template(json!({}));
+    let gpus = |count: u32| with_limits(with("torch"), json!({"nvidia.com/gpu": count}));
+    let two_parts = |second: u32| job_set("j", &[replicated("a", 1, 1, gpus(8)), replicated("b", 1, 2, gpus(second))]);
+    let tpus = merged(
+        with_limits(with("multislice"), json!({"google.com/tpu": 4})),
+        json!({"spec": {"nodeSelector": {"cloud.google.com/gke-tpu-topology": "2x2x2"}}}),
+    );
+    let slices = |replicas: u32, width: u32| job_set("j", &[replicated("s", replicas, width, tpus.clone())]);
+    let probed = merged(with("vllm"), main_with(json!({"readinessProbe": {"tcpSocket": {"port": 80}}})));
+    let leader_ready = |leader| merged(set_of(leader, with("vllm")), json!({"spec": {"startupPolicy": "LeaderReady"}}));
+    let labelled = |key: &str| merged(plain(), json!({"metadata": {"labels": prefixed(json!({key: "1"}))}}));
+    let colocated = template(json!({"rollcall.dev/colocate-topology": "rack"}));
+    let colocated = disaggregated(&set_of(colocated.clone(), colocated));
+    let placement = json!({"spec": {"placementPolicy": {"type": "ExclusiveSlice", "topology": "zone"}}});
+    let cases = [
+        (set_of(gpus(4), gpus(8)), "with 4 and 8", set_of(gpus(8), gpus(8))),
+        (two_parts(4), "with 8 and 4", two_parts(8)),
+        (slices(2, 1), "2x2x2 needs 2 hosts", slices(3, 2)),
+        (job("j", 2, with("multislice")), "no container has google.com/tpu", job("j", 2, tpus.clone())),
+        (leader_ready(probed), "readinessProbe", leader_ready(with("vllm"))),
+        (set_of(plain(), with("mpi")), "on the workers alone", set_of(with("mpi"), plain())),
+        (set_of(plain(), labelled("worker-index")), "worker-index", set_of(plain(), labelled("example.com/index"))),
+        (set_of(plain(), template(json!({"size": "2"}))), "upstream's controller to write", set_of(plain(), plain())),
+        (merged(colocated.clone(), placement), "cancels spec.placementPolicy", colocated),
+        (
+            job("j", 2, template(json!({"rollcall.io/frameworks": "torch"}))),
+            "write rollcall.dev/frameworks",
+            job("j", 2, plain()),
+        ),
+        (
+            merged(mpijob("j", 2), json!({"spec": {"slotPerWorker": 2}})),
+            "spec.slotPerWorker is unknown",
+            merged(mpijob("j", 2), json!({"spec": {"slotsPerWorker": 2}})),
+        ),
+    ];
+    for (wrong, words, right) in cases {
+        assert_found(&wrong.to_string(), "warning", &[words]);
+        assert_quiet(&right.to_string());
+    }
+}
+
+#[test]
+fn other_objects_in_the_input_are_held_against_every_kind() {
+    let service = |namespace: &str| json!({"kind": "Service", "metadata": {"name": "j", "namespace": namespace}});
+    let [_, set, job, job_set, mpijob] = of_every_kind(&json!({}));
+    for parent in [set, job, job_set, mpijob] {
+        assert_found(&format!("{parent}\n{}", service("default")), "warning", &["Service j is not headless"]);
+        assert_quiet(&format!("{parent}\n{}", service("other")));
+    }
+
+    let knobs = json!({"kind": "ConfigMap", "metadata": {"name": "knobs"}, "data": {"PORT": "1"}});
+    let from = |prefix: &str| main_with(json!({"envFrom": [{"prefix": prefix, "configMapRef": {"name": "knobs"}}]}));
+    for (wrong, right) in of_every_kind(&from("MASTER_")).iter().zip(of_every_kind(&from("MY_"))).take(4) {
+        assert_found(&format!("{knobs}\n{wrong}"), "warning", &["move MASTER_PORT"]);
+        assert_quiet(&format!("{knobs}\n{right}"));
+    }
+}

@@ -1,0 +1,199 @@
+//! `rollcall status` as a user with the role `view`, and the same causes in an MPIJob's status and a leader's events.
+
+use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
+use serde_json::{Value, json};
+use std::{
+    io::{BufRead, BufReader},
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+fn start(namespace: &str) -> (Namespace, PathBuf) {
+    let ns = ControlPlane::shared().api.namespace(namespace);
+    let viewer = ns.user_with("view");
+    (ns, viewer)
+}
+
+fn plain() -> Value {
+    template(json!({}))
+}
+
+#[track_caller]
+fn wait_message(ns: &Namespace, job: &str, words: &str) -> Value {
+    ns.wait_for("MPIJob", job, |job| text(&job["status"]["message"]).contains(words))
+}
+
+#[test]
+fn a_set_needs_no_controller_and_no_annotation() {
+    let (ns, viewer) = start("status-set");
+    ns.create_leaders("s", 1, 2, plain());
+    ns.create_workers("s-0", plain());
+    wait_status(&viewer, &["lws/s"], 1, &["blocked, 0 of 2 present", "First cause: s-0: no nodes available"]);
+
+    ns.run_pod("s-0", "10.0.0.1");
+    ns.run_pod("s-0-1", "10.0.0.2");
+    wait_status(&viewer, &["lws/s"], 1, &["First cause: Service s is missing"]);
+    ns.create_service("s");
+    let expected = "LeaderWorkerSet status-set/s: whole, 2 of 2 present\n\n\
+        \x20 POD    RANK  NODE  IP        STATE\n\
+        \x20 s-0       0  -     10.0.0.1  Running\n\
+        \x20 s-0-1     1  -     10.0.0.2  Running\n";
+    assert_eq!(status(&viewer, &["leaderworkersets.leaderworkerset.x-k8s.io/s"]).success(), expected);
+
+    ns.crash_pod("s-0-1");
+    let verdict: Value = serde_json::from_str(&status(&viewer, &["lws/s", "-o", "json"]).stdout).unwrap();
+    assert_eq!(
+        [&verdict["state"], &verdict["cause"]["reason"], &verdict["cause"]["member"]],
+        ["Blocked", "Crashing", "s-0-1"]
+    );
+    assert_eq!(verdict["members"][1]["restarts"], 2);
+}
+
+#[test]
+fn groups_with_random_identities_are_found_too() {
+    let (ns, viewer) = start("status-hash");
+    ns.add_upstreams_webhook();
+    ns.create_service("s");
+    ns.create_hash_leaders("s", 1, 2, plain());
+    let leader = eventually("a leader", || ns.list("Pod", "").pop().ok_or(()));
+    ns.run_pod(name(&leader), "10.0.0.1");
+    let host = ns.create_hash_workers(&leader, plain());
+    wait_status(&viewer, &["lws/s"], 1, &["1 of 2 present", &format!("First cause: {host}-1: no nodes")]);
+}
+
+#[test]
+fn a_thousand_pods_fit_on_a_screen() {
+    let (ns, viewer) = start("status-large");
+    ns.limit_pods(20);
+    ns.create(&job("j", 1000, plain()));
+    let shown = wait_status(&viewer, &["job/j"], 1, &["0 of 1000 present", " more", "was refused", "exceeded quota"]);
+    assert!(shown.lines().count() < 24 && shown.lines().all(|line| line.len() <= 120), "{shown}");
+    assert!(status(&viewer, &["job/j", "--all"]).stdout.lines().count() > 1000);
+}
+
+#[test]
+fn a_namespace_is_listed_without_its_ordinary_jobs() {
+    let (ns, viewer) = start("status-list");
+    assert_has(&status(&viewer, &[]).success(), &["has no multi-host job"]);
+    let torch = template(json!({"rollcall.dev/frameworks": "torch"}));
+    ns.start_job_set(&job_set("parts", &[replicated("a", 1, 1, torch.clone()), replicated("b", 2, 1, torch)]));
+    ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
+    ns.create(&merged(job("queued", 2, plain()), json!({"spec": {"suspend": true}})));
+    ns.create(&mpijob("unserved", 1));
+    ns.create(&set("unmade", 2));
+    for (last, host) in ["parts-a-0-0", "parts-b-0-0", "parts-b-1-0"].iter().enumerate() {
+        ns.run_host(host, &format!("10.0.0.{}", last + 1));
+    }
+    let lines = ["job/queued suspended", "jobset/parts whole 3/3", "mpijob/unserved blocked 0/2 it has no status"];
+    assert!(!wait_status(&viewer, &[], 1, &lines).contains("ordinary"));
+    wait_status(&ns.api.admin_kubeconfig(), &["lws/unmade", "-n", &ns.name], 1, &["its controller has made no pod"]);
+}
+
+#[test]
+fn what_it_cannot_tell_exits_with_two() {
+    let (ns, viewer) = start("status-unknown");
+    ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
+    let away = ns.api.kubeconfig("https://127.0.0.1:1", "token", "default");
+    let cases = [
+        (status(&viewer, &["job/absent"]), "job/absent is not in namespace status-unknown"),
+        (status(&viewer, &["job/ordinary"]), "completionMode: Indexed"),
+        (status(&viewer, &["pod/p"]), "one of lws, job, jobset, mpijob"),
+        (status(&viewer, &["-n", "default"]), "forbidden"),
+        (status(&away, &[]), "cannot reach the API server"),
+        (status("/nonexistent".as_ref(), &[]), "kubeconfig"),
+    ];
+    for (output, words) in cases {
+        assert_eq!((output.code, output.stdout.as_str()), (Some(2), ""), "{output:?}");
+        assert_has(&output.stderr, &[words]);
+    }
+}
+
+#[test]
+fn kubectls_plug_in_watches_a_job_to_its_end() {
+    let (ns, viewer) = start("status-watch");
+    let folder = tempfile::tempdir().unwrap();
+    let plug_in = folder.path().join("kubectl-rollcall");
+    std::os::unix::fs::symlink(rollcall().get_program(), &plug_in).unwrap();
+
+    for (job_name, phase, code, words) in
+        [("good", "Succeeded", 0, ": succeeded"), ("bad", "Failed", 1, "exited with 1")]
+    {
+        ns.create(&merged(job(job_name, 1, plain()), json!({"spec": {"backoffLimit": 0}})));
+        let pod = ns.run_host(&format!("{job_name}-0"), "10.0.0.1");
+        let mut command = Command::new("timeout");
+        command.arg(patience().as_secs().to_string()).arg(&plug_in).args([&format!("job/{job_name}"), "--watch"]);
+        let mut watch = command.env("KUBECONFIG", &viewer).stdout(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert_has(&lines.next().unwrap(), &["whole, 1 of 1 present"]);
+        ns.end_pod(&pod, phase);
+        assert_has(&lines.collect::<String>(), &[words]);
+        assert_eq!(watch.wait().unwrap().code(), Some(code));
+    }
+}
+
+#[test]
+fn an_mpi_job_blames_its_crashing_worker_and_not_its_launcher() {
+    let (ns, viewer) = start("status-crash");
+    let _controller = ns.controller("mpijob");
+    // An elastic job keeps its launcher through the crash, and any other takes it away.
+    for (job, elastic) in [("fixed", false), ("elastic", true)] {
+        ns.create(&merged(mpijob(job, 2), json!({"spec": {"elastic": elastic}})));
+        ns.run_workers(job, 2);
+        ns.hold_pod(name(&ns.launcher_pod(job)), "10.0.1.1", std::time::Duration::ZERO);
+        ns.crash_pod(&format!("{job}-worker-1"));
+        let cause = format!("{job}-worker-1: CrashLoopBackOff: container main exited with 3");
+        ns.wait_for("MPIJob", job, |job| {
+            let running = condition(job, "Running");
+            running["reason"] == "WaitingForWorkers" && text(&running["message"]).contains(&cause)
+        });
+        wait_status(&viewer, &[&format!("mpijob/{job}")], 1, &[&format!("First cause: {cause}")]);
+    }
+}
+
+#[test]
+fn an_mpi_job_says_which_pod_was_refused() {
+    let (ns, viewer) = start("status-refused");
+    let _controller = ns.controller("mpijob");
+    ns.limit_pods(1);
+    ns.create(&mpijob("j", 2));
+    ns.run_workers("j", 1);
+    let cause = "j-worker-1 was refused: pods \"j-worker-1\" is forbidden: exceeded quota";
+    wait_message(&ns, "j", cause);
+    wait_status(&viewer, &["mpijob/j"], 1, &[cause]);
+
+    ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 1}}));
+    wait_message(&ns, "j", "j-launcher was refused");
+    wait_status(&viewer, &["mpijob/j"], 1, &["j-launcher was refused", "exceeded quota"]);
+}
+
+#[test]
+fn a_missing_template_is_in_an_mpi_jobs_status_until_it_is_there() {
+    let (ns, viewer) = start("status-template");
+    let _controller = ns.controller("mpijob");
+    let files = template(json!({"rollcall.dev/files": "t"}));
+    ns.start_job(&merged(mpijob("j", 1), json!({"spec": {"workerTemplate": files}})));
+    let job = wait_message(&ns, "j", "template t is missing");
+    assert_eq!(
+        [&condition(&job, "Created")["status"], &condition(&job, "Created")["reason"]],
+        ["False", "TemplateFailed"]
+    );
+    wait_status(&viewer, &["mpijob/j"], 1, &["First cause: template t is missing"]);
+
+    ns.create(&template_map("t", json!({"hosts": "<{{ members[0].adress }}>"})));
+    ns.wait_for("MPIJob", "j", |job| condition(job, "Created")["status"] == "True");
+    ns.wait_event("j", &["Warning TemplateWarning", "key hosts: a member has no adress"]);
+    until_eq(|| ns.file("j-files", "hosts"), "<>");
+    wait_status(&viewer, &["mpijob/j"], 0, &["whole, 2 of 2 present"]);
+}
+
+#[test]
+fn a_leader_that_asks_for_nothing_hears_of_its_stuck_worker() {
+    let (ns, _) = start("status-event");
+    let _controller = ns.controller("group");
+    ns.create_leaders("s", 1, 2, plain());
+    ns.run_pod("s-0", "10.0.0.1");
+    ns.create_workers("s-0", plain());
+    ns.crash_pod("s-0-1");
+    ns.wait_event("s-0", &["Warning Blocked", "s-0-1: CrashLoopBackOff"]);
+    assert_eq!(ns.made(), [""; 0]);
+}

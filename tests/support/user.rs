@@ -1,0 +1,36 @@
+//! A user with one of Kubernetes' own roles, who runs `rollcall status`.
+
+use super::{Namespace, Output, rollcall, until};
+use serde_json::json;
+use std::path::{Path, PathBuf};
+
+impl Namespace {
+    /// Writes the kubeconfig of a new user who has this ClusterRole here, and no other right.
+    pub fn user_with(&self, role: &str) -> PathBuf {
+        self.create(&json!({"kind": "ServiceAccount", "metadata": {"name": role}}));
+        self.bind(role, "ClusterRole", role);
+        until("the role", || self.allows(role, "list", "mpijobs.rollcall.dev", ""), |allows| *allows);
+        self.kubeconfig_of(role, &self.api.url)
+    }
+
+    /// Sets a quota on the number of pods, and waits until it is in force.
+    pub fn limit_pods(&self, pods: u32) {
+        self.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "few"}, "spec": {"hard": {"pods": pods}}}));
+        self.wait_for("ResourceQuota", "few", |quota| quota["status"]["used"].is_object());
+    }
+}
+
+/// Runs `rollcall status`.
+pub fn status(kubeconfig: &Path, args: &[&str]) -> Output {
+    Output::of(rollcall().env("KUBECONFIG", kubeconfig).arg("status").args(args), "")
+}
+
+/// Waits until `rollcall status` exits with `code` and prints all these `words`, however it breaks its lines.
+#[track_caller]
+pub fn wait_status(kubeconfig: &Path, args: &[&str], code: i32, words: &[&str]) -> String {
+    let says_it = |output: &Output| {
+        let text = output.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+        output.code == Some(code) && words.iter().all(|word| text.contains(word))
+    };
+    until(&format!("the status {code} and {words:?}"), || status(kubeconfig, args), says_it).stdout
+}
