@@ -50,7 +50,7 @@ pub struct Object {
 #[derive(Debug, PartialEq)]
 pub struct Owner {
     group: String,
-    kind: String,
+    pub kind: String,
     pub name: String,
     pub uid: String,
 }

@@ -54,6 +54,12 @@ impl RosterEntry {
         }
     }
 
+    /// A pod of the job that is no member, and so has only a `name`.
+    pub fn outside(name: &str) -> Self {
+        let name = name.to_owned();
+        Self { name, index: 0, address: String::new(), ip: None, node: None, slots: 0, subgroup: None, ready: false }
+    }
+
     /// What is known of a group's member `index` before its pod exists.
     pub fn in_group(group: &Group<'_>, index: u32, slots: u32) -> Self {
         Self { subgroup: group.layout.subgroup(index), ..Self::new(&group.hosts, index, slots) }

@@ -185,6 +185,11 @@ impl<'a> ContainerRef<'a> {
         self.container.resources.as_deref().map(Resources::above_limits).unwrap_or_default()
     }
 
+    /// The devices that it requests, and has no limit for.
+    pub fn devices_without_limits(self) -> Vec<&'a str> {
+        self.container.resources.as_deref().map(Resources::devices_without_limits).unwrap_or_default()
+    }
+
     /// Whether it gets devices through a resource claim.
     pub fn has_claims(self) -> bool {
         self.container.resources.as_deref().is_some_and(Resources::has_claims)

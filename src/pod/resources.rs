@@ -43,6 +43,14 @@ impl Resources<'_> {
         Amounts::of(&self.requests).filter(is_above).map(|(name, _)| name).collect()
     }
 
+    /// The requested devices that have no limit. Only Kubernetes' own resources can do without one.
+    pub fn devices_without_limits(&self) -> Vec<&str> {
+        let limits: HashMap<&str, Quantity> = Amounts::of(&self.limits).collect();
+        let is_device = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
+        let requested = Amounts::of(&self.requests).map(|(name, _)| name);
+        requested.filter(|name| is_device(name) && !limits.contains_key(name)).collect()
+    }
+
     /// Whether the container gets devices through a resource claim.
     pub fn has_claims(&self) -> bool {
         self.claims.as_ref().is_some_and(|claims| !claims.is_empty())

@@ -53,7 +53,6 @@ impl<'a> Groups<'a> {
     fn mpi_job(&mut self, job: &MPIJob) -> Result<GroupReport, Unreadable> {
         let title = format!("{} with {} each", count(job.spec.num_workers, "worker"), count(job.slots(), "slot"));
         let files = job.files().and_then(|templates| self.files(&templates, &job.name_any(), job.roster_entries()));
-        self.neighbours().check_service(&job.name_any(), &mut self.verdict.findings);
 
         let mut samples = Vec::new();
         for role in [Role::Launcher, Role::Worker] {
@@ -62,6 +61,9 @@ impl<'a> Groups<'a> {
             let name = format!("{}-{}-0", job.name_any(), role.as_str());
             json_patch::merge(&mut pod, &json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}}));
             self.neighbours().check_env_from(job.template(role), &pod, &mut self.verdict.findings);
+            if role == Role::Worker {
+                self.neighbours().check_service(&job.name_any(), &pod, &mut self.verdict.findings);
+            }
             samples.push(pod);
         }
         Ok(GroupReport { title: Some(title), rows: Vec::new(), samples, files })
@@ -89,8 +91,8 @@ impl<'a> Groups<'a> {
                 continue;
             };
             neighbours.check_env_from(&group.pod(index).unwrap_or_default(), &row.pod, findings);
-            if let (Some(subdomain), 1..) = (row.pod["spec"]["subdomain"].as_str(), index) {
-                neighbours.check_service(subdomain, findings);
+            if let (Some(subdomain), 2..) = (row.pod["spec"]["subdomain"].as_str(), edges.len()) {
+                neighbours.check_service(subdomain, &row.pod, findings);
             }
             samples.push(row.pod.clone());
         }

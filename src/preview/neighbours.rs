@@ -11,15 +11,23 @@ pub struct Neighbours<'a> {
 }
 
 impl Neighbours<'_> {
-    /// Only a headless Service gives pods names, and no controller replaces one that exists.
-    pub fn check_service(&self, subdomain: &str, findings: &mut Findings) {
-        let service = self.input.find("Service", self.namespace, subdomain);
-        if service.is_some_and(|service| service["spec"]["clusterIP"] != "None") {
-            findings.warn(format_args!(
-                "Service {subdomain} is not headless, and takes the name of the one that gives the pods their \
-                 addresses: give it another name"
-            ));
-        }
+    /// Only a headless Service that selects `pod` gives it a name, and no controller replaces one that exists.
+    pub fn check_service(&self, subdomain: &str, pod: &Value, findings: &mut Findings) {
+        let Some(service) = self.input.find("Service", self.namespace, subdomain) else { return };
+        let mut selector = service["spec"]["selector"].as_object().into_iter().flatten();
+        let is_missed =
+            |(key, value): (&String, &Value)| !is_controllers(key) && pod["metadata"]["labels"][key] != *value;
+        let problem = if service["spec"]["clusterIP"] != "None" {
+            "is not headless"
+        } else if selector.any(is_missed) {
+            "does not select every pod"
+        } else {
+            return;
+        };
+        findings.warn(format_args!(
+            "Service {subdomain} {problem}, and takes the name of the one that gives the pods their addresses: give it \
+             another name"
+        ));
     }
 
     /// A variable in `env` hides one from `envFrom`, so what admission has added to `pod` does too.
@@ -49,6 +57,12 @@ impl Neighbours<'_> {
         let entries = ["data", "stringData"].into_iter().filter_map(|field| object[field].as_object()).flatten();
         Some((format!("{kind} {name}"), entries.map(move |(key, _)| format!("{prefix}{key}"))))
     }
+}
+
+/// Whether a controller may put this label on a pod, which preview's pods need not show.
+fn is_controllers(label: &str) -> bool {
+    let domain = label.split_once('/').map_or("", |(domain, _)| domain);
+    label == "job-name" || ["batch.kubernetes.io", "jobset.sigs.k8s.io", "disaggregatedset.x-k8s.io"].contains(&domain)
 }
 
 fn containers(pod: &Value) -> impl Iterator<Item = &Value> {

@@ -94,7 +94,7 @@ fn crash_order(member: &LiveMember) -> Option<(Reverse<i32>, Timestamp, bool)> {
     if !matches!(member.state(), MemberState::Stuck(ObstacleKind::Crashing | ObstacleKind::Failed)) {
         return None;
     }
-    let last = member.found.as_ref()?.pod()?.runs.first()?;
+    let last = member.found.as_ref()?.pod()?.runs.iter().find(|run| run.exit.is_some())?;
     Some((Reverse(last.number), last.exit?.time.unwrap_or(Timestamp::MIN), member.entry.index == 0))
 }
 
@@ -105,7 +105,7 @@ mod tests {
         cache::Kind,
         files::RosterEntry,
         group::{Hosts, Numbering},
-        reconcile::scene::{object, pod},
+        reconcile::scene::{NOW, object, pod},
     };
     use serde_json::{Value, json};
 
@@ -118,7 +118,8 @@ mod tests {
             let maker = (index == 0).then(|| object(Kind::JOB, "j").cached());
             LiveMember::new(RosterEntry::new(&hosts, index, 1), found.as_ref(), maker.as_ref())
         };
-        let members: Vec<_> = (0..).zip(statuses).map(member).collect();
+        let mut members: Vec<_> = (0..).zip(statuses).map(member).collect();
+        members.iter_mut().for_each(|member| member.note_crashes(NOW.parse().unwrap()));
         let others = others.iter().map(|reason| Cause::new(*reason, format!("{reason:?}")));
         first_cause(&members, others).map(|cause| cause.message).unwrap_or_default()
     }
@@ -152,6 +153,19 @@ mod tests {
         assert!(first(&[crashing(1, 0), crashing(1, 0), crashing(4, 9)], &[]).starts_with("j-2"));
         assert!(first(&[crashing(1, 1), crashing(1, 2)], &[]).starts_with("j-0"));
         assert!(first(&[crashing(1, 1), crashing(1, 1)], &[]).starts_with("j-1"));
+    }
+
+    #[test]
+    fn a_member_that_runs_between_crashes_is_crashing_until_it_outlasts_its_last_try() {
+        let running = |restarts: i32, tried: &str, started: &str| {
+            let time = |minute: &str| format!("2026-01-01T11:{minute}:00Z");
+            let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "startedAt": time(tried)}});
+            container(restarts, json!({"running": {"startedAt": time(started)}}), last)
+        };
+        assert_eq!(first(&[crashing(2, 0), running(37, "50", "58")], &[]), "j-1: it runs now, but keeps crashing");
+        for recovered in [running(37, "57", "58"), running(1, "50", "58"), running(37, "00", "45")] {
+            assert_eq!(first(&[recovered], &[]), "j-0 is not ready");
+        }
     }
 
     #[test]

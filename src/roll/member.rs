@@ -4,7 +4,11 @@ use crate::{
     cache::{AgentState, Object, ObstacleKind, PodSummary},
     files::RosterEntry,
 };
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::{fmt, rc::Rc};
+
+/// A container that has run for this long has recovered. The kubelet then forgets its back-off too.
+const RECOVERY: SignedDuration = SignedDuration::from_mins(10);
 
 /// A member, and its pod if it has one.
 pub struct LiveMember {
@@ -15,6 +19,9 @@ pub struct LiveMember {
     pub maker: Option<Rc<Object>>,
     /// Why the API server has refused that pod, if someone has looked.
     pub refusal: Option<String>,
+    /// Whether its Job has recorded its success. Its pod may have been collected since.
+    pub has_completed: bool,
+    is_between_crashes: bool,
 }
 
 /// Where a member is.
@@ -40,7 +47,22 @@ impl LiveMember {
             entry.node.clone_from(&pod.node);
             entry.ready = pod.is_ready;
         }
-        Self { entry, found: found.cloned(), maker: maker.cloned(), refusal: None }
+        Self {
+            entry,
+            found: found.cloned(),
+            maker: maker.cloned(),
+            refusal: None,
+            has_completed: false,
+            is_between_crashes: false,
+        }
+    }
+
+    /// Takes it for crashing if it runs `now`, but has been restarted more than once and has yet to outlast its last try.
+    pub fn note_crashes(&mut self, now: Timestamp) {
+        let Some([current, last]) = self.pod().map(|pod| pod.runs.as_slice()) else { return };
+        let (Some(started), Some(tried), Some(exit)) = (current.started, last.started, last.exit) else { return };
+        let is_young = now.duration_since(started) < started.duration_since(tried).min(RECOVERY);
+        self.is_between_crashes = current.number > 1 && !exit.is_success && is_young;
     }
 
     /// Its pod, unless that has ended or is being deleted.
@@ -65,6 +87,9 @@ impl LiveMember {
 
     /// Where it is.
     pub fn state(&self) -> MemberState {
+        if self.has_completed {
+            return MemberState::Succeeded;
+        }
         let Some((object, pod)) = self.found.as_ref().and_then(|object| Some((object, object.pod()?))) else {
             return if self.refusal.is_some() { MemberState::Refused } else { MemberState::Missing };
         };
@@ -74,6 +99,7 @@ impl LiveMember {
             _ if pod.has_succeeded => MemberState::Succeeded,
             _ if pod.has_ended && self.refusal.is_some() => MemberState::Refused,
             (Some(obstacle), _) => MemberState::Stuck(obstacle.kind),
+            _ if self.is_between_crashes => MemberState::Stuck(ObstacleKind::Crashing),
             _ if pod.is_running && pod.is_ready => MemberState::Running,
             _ if pod.is_running => MemberState::NotReady,
             (None, AgentState::Waiting(_)) => MemberState::Waiting,
@@ -87,7 +113,9 @@ impl LiveMember {
         let obstacle = self.found.as_ref().and_then(|object| object.pod()?.obstacle.as_ref());
         match self.state() {
             MemberState::Refused => format!("{name} was refused: {}", self.refusal.as_deref().unwrap_or_default()),
-            MemberState::Stuck(_) => format!("{name}: {}", obstacle.map_or("", |obstacle| &obstacle.detail)),
+            MemberState::Stuck(_) => {
+                format!("{name}: {}", obstacle.map_or("it runs now, but keeps crashing", |obstacle| &obstacle.detail))
+            }
             MemberState::Missing => format!("{name} does not exist yet"),
             MemberState::Terminating => format!("{name} is being deleted"),
             MemberState::Starting => format!("{name} is starting"),

@@ -21,8 +21,8 @@ pub struct Roll {
     pub name: String,
     /// In the order of their indices.
     pub members: Vec<LiveMember>,
-    /// An MPIJob's launcher, which is no member.
-    pub launcher: Option<LiveMember>,
+    /// The job's pods that are no members: an MPIJob's launcher, or those of a JobSet's other Jobs.
+    pub others: Vec<LiveMember>,
     /// The index of the member with rank 0.
     pub head: u32,
     /// The Service that gives the members their addresses, if they name one.
@@ -37,7 +37,25 @@ pub struct LiveJob {
     pub name: String,
     pub phase: Phase,
     /// Its groups, or why the roll cannot be called.
-    pub rolls: Result<Vec<Roll>, String>,
+    pub rolls: Result<Vec<Roll>, NoRoll>,
+    /// What it lacks, where that leaves no member to be missed.
+    pub gap: Option<Cause>,
+}
+
+/// The most pods of one job whose roll is called. Each is held in memory, whether or not it exists.
+pub const MOST_CALLED: u32 = 100_000;
+
+/// Why a job's roll cannot be called.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoRoll {
+    #[error("it is no group of pods, which takes completionMode: Indexed and parallelism equal to completions")]
+    NoGroup,
+    #[error("it is part of {0}: ask for that")]
+    PartOf(String),
+    #[error("it has over {MOST_CALLED} pods")]
+    TooLarge,
+    #[error("its spec is invalid")]
+    Invalid,
 }
 
 /// Whether a job is meant to have pods.
@@ -78,9 +96,9 @@ impl Phase {
         let holds = |types: &[&str]| {
             conditions.iter().find(|found| found.status == "True" && types.contains(&found.r#type.as_str()))
         };
-        if let Some(Condition { reason, message, .. }) = holds(&["Failed"]) {
+        if let Some(Condition { reason, message, .. }) = holds(&["Failed", "FailureTarget"]) {
             Self::Failed(format!("{reason}: {message}"))
-        } else if holds(&["Complete", "Completed", "Succeeded"]).is_some() {
+        } else if holds(&["Complete", "Completed", "Succeeded", "SuccessCriteriaMet"]).is_some() {
             Self::Succeeded
         } else if holds(&["Suspended"]).is_some() {
             Self::Suspended
@@ -91,8 +109,8 @@ impl Phase {
 }
 
 impl Roll {
-    /// The launcher, if there is one, and the members.
+    /// The others, and then the members.
     pub fn everyone(&self) -> impl Iterator<Item = &LiveMember> {
-        self.launcher.iter().chain(&self.members)
+        self.others.iter().chain(&self.members)
     }
 }

@@ -1,6 +1,6 @@
 //! What a job's pods do not show: why one was never made, and whether their names can resolve.
 
-use super::{Cause, LiveMember, Reason};
+use super::{Cause, LiveMember, MemberState, Reason};
 use crate::cache::{Cache, Object};
 use k8s_openapi::{
     api::core::v1::{Event, Service},
@@ -40,14 +40,14 @@ pub fn service_cause(name: &str, found: Option<&Object>, members: &[LiveMember])
         Some(spec) if spec.cluster_ip.as_deref() != Some("None") => {
             "is not headless, so no member's address resolves: delete it, and give yours another name"
         }
-        Some(spec) if spec.publish_not_ready_addresses != Some(true) && members.iter().any(is_at_gate) => {
-            "gives no address to a pod that is still waiting: set publishNotReadyAddresses"
+        Some(spec) if spec.publish_not_ready_addresses != Some(true) && members.iter().any(is_unready) => {
+            "gives no address to a pod that is not ready: set publishNotReadyAddresses"
         }
         Some(_) => return None,
     };
     Some(Cause::new(Reason::Service, format!("Service {name} {problem}")))
 }
 
-fn is_at_gate(member: &LiveMember) -> bool {
-    member.state() == super::MemberState::Waiting
+fn is_unready(member: &LiveMember) -> bool {
+    matches!(member.state(), MemberState::Waiting | MemberState::NotReady)
 }

@@ -5,11 +5,27 @@ use crate::{
     findings::Findings,
     group::{Framework, Options, keys},
     pod::{ContainerRef, Spec},
+    text::count,
     wiring,
 };
 
 /// Words in the names of resources that are devices, and that no process computes on.
-const NOT_FOR_COMPUTING: [&str; 10] = ["rdma", "efa", "hca", "ib", "sriov", "nic", "networking", "roce", "fuse", "kvm"];
+const NOT_FOR_COMPUTING: [&str; 14] = [
+    "rdma",
+    "efa",
+    "hca",
+    "ib",
+    "sriov",
+    "nic",
+    "nics",
+    "mlnxnics",
+    "mellanox",
+    "hostdev",
+    "networking",
+    "roce",
+    "fuse",
+    "kvm",
+];
 
 /// Whether a number of processes is started in the template's pods that goes by their slots.
 fn counts_slots(job: &Job<'_>, template: &Template<'_>) -> bool {
@@ -73,9 +89,9 @@ pub(super) fn check_tpu_topology(template: &Template<'_>, spec: &Spec<'_>, findi
     let hosts = member.slice().len() as u64;
     if hosts.saturating_mul(of_pod) != chips {
         findings.warn(format_args!(
-            "spec.nodeSelector: the TPU topology {topology} needs {} hosts of {of_pod} chips, and the slice has \
+            "spec.nodeSelector: the TPU topology {topology} needs {} of {of_pod} chips, and the slice has \
              {hosts}: change its size, or the topology",
-            chips.div_ceil(of_pod)
+            count(i64::try_from(chips.div_ceil(of_pod)).unwrap_or(i64::MAX), "host")
         ));
     }
 }

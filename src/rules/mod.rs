@@ -10,7 +10,7 @@ mod validity;
 mod variables;
 
 pub use maker::Maker;
-pub use near_misses::misplaced_tags;
+pub use near_misses::{launches, misplaced_tags};
 
 use crate::{findings::Findings, group::Member, pod::Pod};
 

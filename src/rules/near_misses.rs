@@ -55,7 +55,8 @@ pub(super) fn check_main_container(job: &Job<'_>, template: &Template<'_>, spec:
     }
 }
 
-fn launches(container: ContainerRef<'_>) -> bool {
+/// Whether the container's command seems to start an MPI job.
+pub fn launches(container: ContainerRef<'_>) -> bool {
     let mut elements = container.command_line().into_iter().flat_map(|(_, elements)| elements);
     elements.any(|element| LAUNCH_COMMANDS.iter().any(|command| element.contains(command)))
 }

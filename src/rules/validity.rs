@@ -4,7 +4,7 @@ use super::{Job, Template};
 use crate::{
     files,
     findings::Findings,
-    group::keys,
+    group::{Options, WaitFor},
     names,
     pod::{ContainerRef, Spec},
     text::Text,
@@ -20,11 +20,19 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
     for (position, name) in spec.volume_names().enumerate() {
         volumes.add(format_args!("spec.volumes[{position}].name"), name, findings);
     }
-    volumes.seen.extend(&template.claims);
-    if template.pod.annotations().has(keys::FILES) {
-        volumes.seen.insert(files::VOLUME);
+    for name in template.claims.iter().filter(|name| !names::is_dns_label(name)) {
+        findings.warn(format_args!("the claim template {name:?} is not a valid volume name, {REFUSED}: {LABEL_RULE}"));
     }
+    volumes.seen.extend(&template.claims);
+    let options = Options::of(template.pod.annotations());
+    let is_injected = |name: &str| match name {
+        files::VOLUME => options.files.is_some(),
+        _ => name.starts_with("rollcall-") && (template.is_launcher || options.wait_for() != WaitFor::None),
+    };
 
+    if spec.running_containers().next().is_none() {
+        findings.warn(format_args!("spec.containers is empty, {REFUSED}: add one"));
+    }
     let mut containers = Names::new(names::is_dns_label, LABEL_RULE);
     for container in spec.all_containers() {
         let path = container.path;
@@ -32,10 +40,13 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
         if container.image().is_empty() {
             findings.warn(format_args!("{path}.image is missing, {REFUSED}: name one"));
         }
-        for name in container.mounted_volumes().filter(|name| !volumes.seen.contains(name)) {
+        for name in container.mounted_volumes().filter(|name| !volumes.seen.contains(name) && !is_injected(name)) {
             findings.warn(format_args!("{path}.volumeMounts: {name:?} is no volume, {REFUSED}: add it to volumes"));
         }
         check_ports(container, findings);
+        for device in container.devices_without_limits() {
+            findings.warn(format_args!("{path}.resources: {device} has a request and no limit, {REFUSED}: add that"));
+        }
         for resource in container.requests_above_limits() {
             findings.warn(format_args!("{path}.resources: the request for {resource} is above its limit, {REFUSED}"));
         }

@@ -5,6 +5,7 @@
 mod mpijob;
 mod print;
 mod snapshot;
+mod surroundings;
 mod target;
 mod verdict;
 
@@ -14,8 +15,9 @@ pub use target::Target;
 pub use verdict::Verdict;
 
 use crate::{
+    cache::Kind,
     cluster::Cluster,
-    roll::{LiveJob, Phase},
+    roll::{LiveJob, NoRoll, Phase},
     workload::WORKLOADS,
 };
 use snapshot::Snapshot;
@@ -24,15 +26,20 @@ use snapshot::Snapshot;
 pub async fn of_job(cluster: &Cluster, namespace: &str, target: &Target) -> Result<Verdict, Error> {
     let snapshot = Snapshot::read(cluster, namespace, Some(target)).await?;
     let found = live_jobs(&snapshot).into_iter().find(|job| job.kind == target.kind.name && job.name == target.name);
-    let job = match found {
-        Some(job) => job,
-        None if snapshot.parent(target.kind.name, &target.name).is_some() => target.without_pods(),
-        None => return Err(Error::NotFound { target: target.to_string(), namespace: namespace.to_owned() }),
+    let no_roll = |reason: NoRoll| Error::NoRoll { target: target.to_string(), reason };
+    let job = match (found, snapshot.parent(target.kind.name, &target.name)) {
+        (Some(job), _) => job,
+        (None, Some(job)) if target.kind == Kind::JOB => {
+            let parent = job.owner.as_ref().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
+            return Err(no_roll(parent.map_or(NoRoll::NoGroup, NoRoll::PartOf)));
+        }
+        (None, Some(_)) => target.without_pods(),
+        (None, None) => {
+            let absent = Error::NotFound { target: target.to_string(), namespace: namespace.to_owned() };
+            return Err(snapshot.forbidden.unwrap_or(absent));
+        }
     };
-    match &job.rolls {
-        Ok(_) => Verdict::of(job, &snapshot).await,
-        Err(reason) => Err(Error::NoRoll { target: target.to_string(), reason: reason.clone() }),
-    }
+    Verdict::of(job, &snapshot).await
 }
 
 /// The verdict on each job in the namespace. An ordinary Job, which is no group, has none.
@@ -44,7 +51,7 @@ pub async fn of_namespace(cluster: &Cluster, namespace: &str) -> Result<Vec<Verd
             jobs.push(target.without_pods());
         }
     }
-    jobs.retain(|job| job.rolls.is_ok());
+    jobs.retain(|job| !matches!(job.rolls, Err(NoRoll::NoGroup)));
     jobs.sort_by(|first, second| (first.kind, &first.name).cmp(&(second.kind, &second.name)));
 
     let mut verdicts = Vec::new();
@@ -62,6 +69,12 @@ fn live_jobs(snapshot: &Snapshot<'_>) -> Vec<LiveJob> {
 impl Target {
     /// The job, for which its controller has made nothing.
     fn without_pods(&self) -> LiveJob {
-        LiveJob { kind: self.kind.name, name: self.name.clone(), phase: Phase::Active, rolls: Ok(Vec::new()) }
+        LiveJob {
+            kind: self.kind.name,
+            name: self.name.clone(),
+            phase: Phase::Active,
+            rolls: Ok(Vec::new()),
+            gap: None,
+        }
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     api::mpijob::{self, MPIJob},
     cache::{Cache, Object},
-    roll::{LiveJob, Phase, Roll},
+    roll::{LiveJob, NoRoll, Phase, Roll},
 };
 
 pub fn live_jobs(cache: &Cache) -> impl Iterator<Item = LiveJob> {
@@ -11,7 +11,8 @@ pub fn live_jobs(cache: &Cache) -> impl Iterator<Item = LiveJob> {
         kind: mpijob::KIND.name,
         name: root.key.name.clone(),
         phase: Phase::of(root),
-        rolls: root.view().map(|job| vec![roll(root, &job, cache)]).ok_or_else(|| "its spec is invalid".to_owned()),
+        rolls: root.view().map(|job| vec![roll(root, &job, cache)]).ok_or(NoRoll::Invalid),
+        gap: None,
     })
 }
 
@@ -23,7 +24,7 @@ fn roll(root: &Object, job: &MPIJob, cache: &Cache) -> Roll {
         // Its controller makes the Service before any worker.
         subdomain: members.iter().any(|worker| worker.maker.is_some()).then(|| name.clone()),
         members,
-        launcher: Some(job.live_launcher(root, cache)),
+        others: vec![job.live_launcher(root, cache)],
         head: 0,
         files: job.files(),
     }

@@ -5,9 +5,13 @@ use crate::{
     api::mpijob,
     cache::{Cache, Key, Kind, Object},
     cluster::{self, Cluster, Selector},
+    roll::NoRoll,
 };
-use k8s_openapi::api::core::v1::Event;
-use std::{collections::HashMap, rc::Rc};
+use k8s_openapi::api::core::v1::{Event, Service};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 /// Why nothing can be said.
 #[derive(Debug, thiserror::Error)]
@@ -17,9 +21,15 @@ pub enum Error {
     #[error("{target} is not in namespace {namespace}")]
     NotFound { target: String, namespace: String },
     #[error("cannot call the roll of {target}: {reason}")]
-    NoRoll { target: String, reason: String },
+    NoRoll { target: String, reason: NoRoll },
     #[error("cannot start the renderer of templates: {0}")]
     Renderer(#[from] std::io::Error),
+}
+
+impl Error {
+    fn code(&self) -> Option<u16> {
+        if let Self::Unreadable { source, .. } = self { source.code() } else { None }
+    }
 }
 
 /// What a namespace holds.
@@ -27,6 +37,8 @@ pub struct Snapshot<'a> {
     cluster: &'a Cluster,
     pub namespace: &'a str,
     pub cache: Cache,
+    /// The refusal to list a kind of parent that the rest has been read without.
+    pub forbidden: Option<Error>,
     /// The events of the type `Warning`, by the UID of the object that they are about.
     warnings: HashMap<String, Vec<Rc<Object>>>,
 }
@@ -34,14 +46,15 @@ pub struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     /// Reads what any job needs. With a `target`, other jobs' pods are left out where a label allows that.
     pub async fn read(cluster: &'a Cluster, namespace: &'a str, target: Option<&Target>) -> Result<Self, Error> {
-        let mut snapshot = Self { cluster, namespace, cache: Cache::default(), warnings: HashMap::new() };
+        let mut snapshot =
+            Self { cluster, namespace, cache: Cache::default(), forbidden: None, warnings: HashMap::new() };
         for kind in job_kinds().map(|found| found.kind).filter(|kind| target.is_none_or(|target| target.kind == *kind))
         {
             // Another project's CRD may be missing, or closed to a viewer. What was made for its objects is enough.
-            let is_needed = kind == Kind::JOB || (kind == mpijob::KIND && target.is_some());
+            let is_needed = kind == Kind::JOB || kind == mpijob::KIND;
             match snapshot.add(kind, Selector::default()).await {
-                Err(Error::Unreadable { source, .. }) if source.code() == Some(404) => {}
-                Err(Error::Unreadable { source, .. }) if source.code() == Some(403) && !is_needed => {}
+                Err(error) if error.code() == Some(404) => {}
+                Err(error) if error.code() == Some(403) && !is_needed => snapshot.forbidden = Some(error),
                 result => result?,
             }
         }
@@ -85,6 +98,16 @@ impl<'a> Snapshot<'a> {
     pub async fn config_map(&self, name: &str) -> Result<Option<Object>, Error> {
         let key = Key::new(Kind::CONFIG_MAP, self.namespace, name);
         self.cluster.get(&key).await.map_err(|source| self.unreadable(key.kind, source))
+    }
+
+    /// The UIDs of the pods that `service` selects, unless it has no selector. The cache keeps too few labels to tell.
+    pub async fn selected_by(&self, service: &Object) -> Result<Option<HashSet<String>>, Error> {
+        let Some(selector) = service.view::<Service>().and_then(|service| service.spec?.selector) else {
+            return Ok(None);
+        };
+        let labels: Vec<String> = selector.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let pods = self.list(Kind::POD, Selector::Labels(labels.join(","))).await?;
+        Ok(Some(pods.into_iter().map(|pod| pod.uid).collect()))
     }
 
     async fn add(&mut self, kind: Kind, selector: Selector) -> Result<(), Error> {

@@ -3,15 +3,15 @@
 use super::{
     Target,
     snapshot::{Error, Snapshot},
+    surroundings,
     target::job_kinds,
 };
 use crate::{
     api::{ConditionStatus, ConditionType, mpijob::MPIJob},
-    cache::Kind,
-    files::{self, Roster},
     gate::AGENT_CONTAINER,
     roll::{self, Cause, LiveJob, LiveMember, MemberState, Phase, Reason, Roll},
 };
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 /// The reasons of the events by which the group controller says that it cannot make a group's objects.
@@ -48,7 +48,7 @@ pub enum JobState {
     Failed,
 }
 
-/// One member, or an MPIJob's launcher.
+/// One member, or another pod of the job.
 #[derive(Serialize)]
 pub struct Row {
     pub group: String,
@@ -79,8 +79,10 @@ impl Verdict {
         let parent = snapshot.parent(job.kind, &job.name);
         // A parent knows better than its Jobs, one of which may fail only to be restarted.
         let phase = parent.map_or(job.phase, |parent| Phase::of(parent));
-        let mut rolls = job.rolls.unwrap_or_default();
-        for member in rolls.iter_mut().flat_map(|roll| roll.launcher.iter_mut().chain(&mut roll.members)) {
+        let mut rolls = job.rolls.map_err(|reason| Error::NoRoll { target: target(job.kind, &job.name), reason })?;
+        let now = Timestamp::now();
+        for member in rolls.iter_mut().flat_map(|roll| roll.others.iter_mut().chain(&mut roll.members)) {
+            member.note_crashes(now);
             look_up_refusal(member, snapshot);
         }
         let everyone = || rolls.iter().flat_map(Roll::everyone);
@@ -97,7 +99,7 @@ impl Verdict {
             }
             Phase::Active => {
                 let mut others = Vec::from_iter(parent.and_then(|parent| objects_cause(&parent.view()?)));
-                others.extend(surroundings(&rolls, snapshot).await?);
+                others.extend(surroundings::causes(&rolls, snapshot).await?.into_iter().chain(job.gap));
                 if rolls.is_empty() && !has_no_replicas(job.kind, &job.name, snapshot) {
                     let message = "its controller has made no pod and nothing that would: see that controller's log";
                     others.push(Cause::new(Reason::Objects, message));
@@ -119,9 +121,13 @@ impl Verdict {
 
     /// The job as the command line names it.
     pub fn target(&self) -> String {
-        let kind = job_kinds().find(|found| found.kind.name == self.kind);
-        kind.map(|found| Target { kind: found.kind, name: self.name.clone() }.to_string()).unwrap_or_default()
+        target(self.kind, &self.name)
     }
+}
+
+fn target(kind: &str, name: &str) -> String {
+    let kind = job_kinds().find(|found| found.kind.name == kind);
+    kind.map(|found| Target { kind: found.kind, name: name.to_owned() }.to_string()).unwrap_or_default()
 }
 
 /// Unlike a gate, this does not count a member that has run and is now crashing.
@@ -191,37 +197,6 @@ fn controller_problem(roll: &Roll, snapshot: &Snapshot<'_>) -> Option<Cause> {
     Some(Cause::new(Reason::Objects, message))
 }
 
-/// What is wrong with the groups' Services and templates. Groups that share a template have it tried once.
-async fn surroundings(rolls: &[Roll], snapshot: &Snapshot<'_>) -> Result<Vec<Cause>, Error> {
-    let mut causes = Vec::new();
-    let mut tried = Vec::new();
-    for roll in rolls {
-        if let (Some(name), 2..) = (&roll.subdomain, roll.members.len()) {
-            let service = snapshot.get(Kind::SERVICE, name).map(AsRef::as_ref);
-            causes.extend(roll::service_cause(name, service, &roll.members));
-        }
-        if let Some(source) = roll.files.as_ref().filter(|source| !tried.contains(source)) {
-            tried.push(source);
-            causes.extend(
-                template_problem(source, roll, snapshot).await?.map(|found| Cause::new(Reason::TemplateFailed, found)),
-            );
-        }
-    }
-    Ok(causes)
-}
-
-/// Renders the templates as the controller would.
-async fn template_problem(source: &str, roll: &Roll, snapshot: &Snapshot<'_>) -> Result<Option<String>, Error> {
-    let config_map = snapshot.config_map(source).await?.map(|found| found.json());
-    let entries = roll.members.iter().map(|member| member.entry.clone()).collect();
-    Ok(match files::templates(source, config_map.as_ref()) {
-        Ok(templates) => {
-            files::render(source, &templates, &Roster::new(&roll.name, snapshot.namespace, entries))?.err()
-        }
-        Err(problem) => Some(problem),
-    })
-}
-
 fn rows(roll: &Roll) -> impl Iterator<Item = Row> {
     let row = |member: &LiveMember, rank: Option<u32>| {
         let pod = member.found.as_ref().and_then(|found| found.pod());
@@ -236,6 +211,6 @@ fn rows(roll: &Roll) -> impl Iterator<Item = Row> {
             restarts: pod.and_then(|pod| pod.runs.first()).map_or(0, |run| run.number),
         }
     };
-    let launcher = roll.launcher.iter().map(move |launcher| row(launcher, None));
-    launcher.chain(roll.members.iter().map(move |member| row(member, member.entry.index.checked_sub(roll.head))))
+    let others = roll.others.iter().map(move |other| row(other, None));
+    others.chain(roll.members.iter().map(move |member| row(member, member.entry.index.checked_sub(roll.head))))
 }

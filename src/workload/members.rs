@@ -4,16 +4,8 @@ use super::LiveGroup;
 use crate::{
     files::RosterEntry,
     group::{Group, Options},
-    roll::{LiveMember, Roll},
+    roll::{LiveMember, MOST_CALLED, Roll},
 };
-
-/// The most pods of one job whose roll is called. Each is held in memory, whether or not it exists.
-pub const MOST_CALLED: u32 = 100_000;
-
-/// Why the roll of a job with more is not called.
-pub fn too_large() -> String {
-    format!("it has over {MOST_CALLED} pods")
-}
 
 /// Every member of `group`, which is the leader's, in the order of their indices.
 pub fn members(live: &dyn LiveGroup, group: &Group<'_>) -> Vec<LiveMember> {
@@ -36,7 +28,7 @@ pub fn roll(live: &dyn LiveGroup) -> Option<Roll> {
     Some(Roll {
         name: group.name.to_owned(),
         members,
-        launcher: None,
+        others: Vec::new(),
         head,
         subdomain: Some(group.hosts.subdomain.to_owned()).filter(|subdomain| !subdomain.is_empty()),
         files: leader.options.files.map(str::to_owned),

@@ -8,7 +8,7 @@ mod planned_pod;
 
 pub use interface::{Account, JobKind, LiveGroup, Mounts, PlannedGroup, Workload};
 pub use members::members;
-use members::{MOST_CALLED, roll, too_large};
+use members::roll;
 use planned_pod::PlannedPod;
 
 use crate::{findings::Findings, group::Member, pod::PodMeta, tags::Tags};

@@ -2,7 +2,7 @@
 
 use crate::{
     support::{
-        batch::{job, job_set, replicated},
+        batch::job,
         jobs::{mpijob, template_map},
         objects::IMAGE,
         user::wait_status,
@@ -88,9 +88,9 @@ fn a_service_that_is_not_headless_is_found_although_every_pod_is_ready() {
 fn a_missing_template_is_found_although_every_pod_is_ready() {
     let ns = Sandbox::restricted("status-template");
     let viewer = ns.user_with("view");
-    ns.start_job_set(&job_set("j", &[replicated("w", 2, 1, sleeper(json!({"rollcall.dev/files": "t"})))]));
-    wait_status(&viewer, &["jobset/j"], 1, &["2 of 2 present", "First cause: template t is missing"]);
+    ns.create(&job("j", 2, sleeper(json!({"rollcall.dev/files": "t"}))));
+    wait_status(&viewer, &["job/j"], 1, &["2 of 2 present", "First cause: template t is missing"]);
 
     ns.create(&template_map("t", json!({"size": "{{ size }}"})));
-    wait_status(&viewer, &["jobset/j"], 0, &["whole"]);
+    wait_status(&viewer, &["job/j"], 0, &["whole"]);
 }

@@ -29,8 +29,14 @@ fn job_sets() -> impl Strategy<Value = Value> {
 fn members(set: &Value) -> Vec<Vec<Value>> {
     let webhook = Rollcall::shared();
     let admit = |object: &Value| webhook.admit(object).accepts();
+    let is_member = |job: &&Value| job["replicas"] != 0 && job.to_string().contains("rollcall.dev/");
+    let asking: Vec<&Value> = list(&set["spec"]["replicatedJobs"]).iter().filter(is_member).collect();
+    let has_tpus = |job: &&Value| job.to_string().contains(r#""google.com/tpu":1"#);
+    let is_sound = asking.is_empty() || asking.iter().any(has_tpus);
+    let set = if is_sound { admit(set) } else { webhook.admit(set).warns(&["multislice has no effect"]) };
+
     let mut members = Vec::new();
-    for job in jobs_of(&admit(set), 0) {
+    for job in jobs_of(&set, 0) {
         let pods: Vec<Value> = pods_of(&admit(&job)).iter().map(admit).collect();
         if job["spec"]["template"]["metadata"]["annotations"]["rollcall.dev/ranks"].is_string() {
             members.push(pods);

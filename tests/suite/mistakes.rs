@@ -83,7 +83,7 @@ fn each_file_of_mistakes_is_caught_and_is_quiet_once_mended() {
             "service-takes-name",
             "warning",
             &["Service serve is not headless"],
-            &[("  ports:", "  clusterIP: None\n  ports:")],
+            &[("name: serve\nspec:\n  selector", "name: front\nspec:\n  selector")],
         ),
         ("env-from", "warning", &["knobs loses to the injected variables"], &[("PET_", "MY_")]),
     ];
@@ -152,6 +152,8 @@ fn the_rules_for_templates_hold_for_every_kind() {
         (init("First"), "\"First\" is not valid", init("first")),
         (mount.clone(), "\"a\" is no volume", merged(mount, volumes(["a", "b"]))),
         (memory("1100M"), "memory is above its limit", memory("1024Mi")),
+        (main_with(json!({"resources": {"requests": {"amd.com/gpu": 1}}})), "no limit", devices("amd.com/gpu")),
+        (devices("example.com/accelerator"), "does not count", devices("nvidia.com/mlnxnics")),
         (devices("example.com/npu"), "8 of example.com/npu", devices("rdma/hca")),
         (devices("habana.ai/gaudi2"), "rollcall.dev/slots", devices("nvidia.com/gpu")),
         (
@@ -213,8 +215,25 @@ fn templates_are_judged_together_and_with_their_parent() {
     let labelled = |key: &str| merged(plain(), json!({"metadata": {"labels": prefixed(json!({key: "1"}))}}));
     let colocated = template(json!({"rollcall.dev/colocate-topology": "rack"}));
     let colocated = disaggregated(&set_of(colocated.clone(), colocated));
+    let claiming = |name: &str| {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let claims = json!({"volumeClaimTemplates": [{"metadata": {"name": name}, "spec": spec}]});
+        merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": claims}}))
+    };
+    let mounting_host_files = |frameworks| {
+        merged(with(frameworks), main_with(json!({"volumeMounts": [{"name": "rollcall-mpi", "mountPath": "/m"}]})))
+    };
+    let mpi_job_set = |launcher: Value, worker: Value| {
+        let launcher = merged(launcher, main_with(json!({"command": ["mpirun", "sum"]})));
+        job_set("j", &[replicated("l", 1, 1, launcher), replicated("w", 1, 2, worker)])
+    };
     let placement = json!({"spec": {"placementPolicy": {"type": "ExclusiveSlice", "topology": "zone"}}});
     let cases = [
+        (set_of(plain(), merged(plain(), json!({"spec": {"containers": []}}))), "is empty", set_of(plain(), plain())),
+        (set_of(plain(), labelled("exclusive-topology")), "annotation of the set", set_of(plain(), plain())),
+        (claiming("ModelCache"), "not a valid volume name", claiming("model-cache")),
+        (set_of(mounting_host_files("env"), with("env")), "is no volume", set_of(mounting_host_files("mpi"), plain())),
+        (mpi_job_set(plain(), with("mpi")), "on the workers alone", mpi_job_set(with("mpi"), with("mpi"))),
         (set_of(gpus(4), gpus(8)), "with 4 and 8", set_of(gpus(8), gpus(8))),
         (two_parts(4), "with 8 and 4", two_parts(8)),
         (slices(2, 1), "2x2x2 needs 2 hosts", slices(3, 2)),
@@ -244,10 +263,18 @@ fn templates_are_judged_together_and_with_their_parent() {
 #[test]
 fn other_objects_in_the_input_are_held_against_every_kind() {
     let service = |namespace: &str| json!({"kind": "Service", "metadata": {"name": "j", "namespace": namespace}});
-    let [_, set, job, job_set, mpijob] = of_every_kind(&json!({}));
+    let [_, set, job, job_set, mpijob] = of_every_kind(&json!({"metadata": {"labels": {"app": "a"}}}));
     for parent in [set, job, job_set, mpijob] {
         assert_found(&format!("{parent}\n{}", service("default")), "warning", &["Service j is not headless"]);
         assert_quiet(&format!("{parent}\n{}", service("other")));
+        let headless =
+            |selector| merged(service("default"), json!({"spec": {"clusterIP": "None", "selector": selector}}));
+        assert_found(
+            &format!("{parent}\n{}", headless(json!({"app": "b"}))),
+            "warning",
+            &["does not select every pod"],
+        );
+        assert_quiet(&format!("{parent}\n{}", headless(json!({"app": "a"}))));
     }
 
     let knobs = json!({"kind": "ConfigMap", "metadata": {"name": "knobs"}, "data": {"PORT": "1"}});

@@ -28,7 +28,7 @@ fn a_set_needs_no_controller_and_no_annotation() {
     let (ns, viewer) = start("status-set");
     ns.create_leaders("s", 1, 2, plain());
     ns.create_workers("s-0", plain());
-    wait_status(&viewer, &["lws/s"], 1, &["blocked, 0 of 2 present", "First cause: s-0: no nodes available"]);
+    wait_status(&viewer, &["lws/s"], 1, &["blocked, 0 of 2 present", "First cause: s-0: ", "Unschedulable"]);
 
     ns.run_pod("s-0", "10.0.0.1");
     ns.run_pod("s-0-1", "10.0.0.2");
@@ -39,6 +39,10 @@ fn a_set_needs_no_controller_and_no_annotation() {
         \x20 s-0       0  -     10.0.0.1  Running\n\
         \x20 s-0-1     1  -     10.0.0.2  Running\n";
     assert_eq!(status(&viewer, &["leaderworkersets.leaderworkerset.x-k8s.io/s"]).success(), expected);
+
+    ns.patch("Service", "s", json!({"spec": {"selector": prefixed(json!({"worker-index": "0"}))}}));
+    wait_status(&viewer, &["lws/s"], 1, &["First cause: Service s does not select s-0-1"]);
+    ns.patch("Service", "s", json!({"spec": {"selector": prefixed(json!({"worker-index": null}))}}));
 
     ns.crash_pod("s-0-1");
     let verdict: Value = serde_json::from_str(&status(&viewer, &["lws/s", "-o", "json"]).stdout).unwrap();
@@ -58,7 +62,7 @@ fn groups_with_random_identities_are_found_too() {
     let leader = eventually("a leader", || ns.list("Pod", "").pop().ok_or(()));
     ns.run_pod(name(&leader), "10.0.0.1");
     let host = ns.create_hash_workers(&leader, plain());
-    wait_status(&viewer, &["lws/s"], 1, &["1 of 2 present", &format!("First cause: {host}-1: no nodes")]);
+    wait_status(&viewer, &["lws/s"], 1, &["1 of 2 present", &format!("First cause: {host}-1")]);
 }
 
 #[test]
@@ -90,6 +94,32 @@ fn a_namespace_is_listed_without_its_ordinary_jobs() {
 }
 
 #[test]
+fn a_job_set_is_whole_only_with_all_its_jobs_in_the_group_or_not() {
+    let (ns, viewer) = start("status-job-set");
+    let driver =
+        merged(replicated("driver", 1, 1, plain()), json!({"template": {"spec": {"completionMode": "NonIndexed"}}}));
+    let set = ns.start_job_set(&job_set("s", &[driver, replicated("w", 1, 2, plain())]));
+    ns.run_host("s-w-0-0", "10.0.0.1");
+    let finishing = ns.run_host("s-w-0-1", "10.0.0.2");
+    let driver = eventually("the driver", || ns.names("Pod", "job-name%3Ds-driver-0").pop().ok_or(()));
+    ns.crash_pod(&driver);
+    wait_status(&viewer, &["jobset/s"], 1, &["2 of 3 present", &format!("First cause: {driver}: CrashLoopBackOff")]);
+    assert_has(&status(&viewer, &["job/s-w-0"]).stderr, &["it is part of jobset/s: ask for that"]);
+
+    ns.delete("Job", "s-driver-0");
+    wait_status(&viewer, &["jobset/s"], 1, &["starting", "only 1 of its 2 Jobs exist"]);
+
+    // A member that has finished is not missed once its pod is collected.
+    ns.create(&jobs_of(&set, 0)[0]);
+    let successor = || ns.names("Pod", "job-name%3Ds-driver-0").into_iter().find(|pod| *pod != driver).ok_or(());
+    ns.run_pod(&eventually("a new driver", successor), "10.0.0.3");
+    ns.end_pod(&finishing, "Succeeded");
+    ns.wait_for("Job", "s-w-0", |job| job["status"]["completedIndexes"] == "1");
+    ns.delete("Pod", &finishing);
+    wait_status(&viewer, &["jobset/s"], 0, &["whole, 3 of 3 present", "s-w-0-1 1 - - Succeeded"]);
+}
+
+#[test]
 fn what_it_cannot_tell_exits_with_two() {
     let (ns, viewer) = start("status-unknown");
     ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
@@ -97,6 +127,7 @@ fn what_it_cannot_tell_exits_with_two() {
     let cases = [
         (status(&viewer, &["job/absent"]), "job/absent is not in namespace status-unknown"),
         (status(&viewer, &["job/ordinary"]), "completionMode: Indexed"),
+        (status(&viewer, &["lws/unmade"]), "forbidden"),
         (status(&viewer, &["pod/p"]), "one of lws, job, jobset, mpijob"),
         (status(&viewer, &["-n", "default"]), "forbidden"),
         (status(&away, &[]), "cannot reach the API server"),

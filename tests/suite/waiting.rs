@@ -176,7 +176,11 @@ fn after_half_a_minute_the_leader_and_its_job_get_an_event() {
     until("its arrival", || ns.file("unresolved-wait", "waiting"), |reason| reason.contains("1 of 2"));
     ns.hold_pod(unresolved, "10.0.0.4", Duration::from_secs(60));
 
-    ns.wait_event(unresolved, &["Warning Waiting", "every member is present", "unresolved-0", "headless Service"]);
+    ns.wait_event(unresolved, &["Warning Waiting", "every member is present", "unresolved-0", "to resolve"]);
+
+    ns.create(&job("nameless", 1, merged(waiting("group"), json!({"spec": {"subdomain": "absent"}}))));
+    ns.hold_pod(name(&ns.pod_at("nameless-0")), "10.0.0.5", Duration::from_secs(60));
+    ns.wait_event("nameless", &["Warning Waiting", "Service absent is missing", "headless Service"]);
     for about in ["missing", missing] {
         ns.wait_event(about, &["Warning Waiting", &ns.file("missing-wait", "waiting"), "missing-1 is starting"]);
     }

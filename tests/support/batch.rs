@@ -30,11 +30,14 @@ pub fn jobs_of(set: &Value, restarts: u32) -> Vec<Value> {
         "controller": true,
     });
     let subdomain = set["spec"]["network"]["subdomain"].as_str().unwrap_or(name(set));
+    let all_jobs: u64 =
+        list(&set["spec"]["replicatedJobs"]).iter().map(|job| job["replicas"].as_u64().unwrap_or(1)).sum();
     let job = |replicated: &Value, index: u64| {
         let labels = json!({
             "jobset.sigs.k8s.io/jobset-name": name(set),
             "jobset.sigs.k8s.io/replicatedjob-name": replicated["name"],
             "jobset.sigs.k8s.io/job-index": index.to_string(),
+            "jobset.sigs.k8s.io/global-replicas": all_jobs.to_string(),
             "jobset.sigs.k8s.io/restart-attempt": restarts.to_string(),
         });
         let job_name = format!("{}-{}-{index}", name(set), text(&replicated["name"]));

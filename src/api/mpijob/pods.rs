@@ -112,7 +112,7 @@ impl MPIJob {
         let job = cache.child(root, Kind::JOB, &name);
         let pods = job.into_iter().flat_map(|job| cache.children(job));
         let latest = pods.max_by_key(|pod: &&Rc<Object>| (pod.live_pod().is_some(), pod.created));
-        LiveMember::new(RosterEntry { name, ..RosterEntry::new(&self.hosts(), 0, 0) }, latest, job)
+        LiveMember::new(RosterEntry::outside(&name), latest, job)
     }
 
     /// Whether workers may come and go under the launcher.

@@ -10,11 +10,15 @@ use crate::{
     cache::{Cache, Kind, Object},
     files::RosterEntry,
     group::{Hosts, Numbering},
-    roll::{LiveJob, LiveMember, Phase, Roll},
+    roll::{Cause, LiveJob, LiveMember, MOST_CALLED, NoRoll, Phase, Reason, Roll},
     text::Text,
-    workload::{self, MOST_CALLED, too_large},
+    workload,
 };
-use std::{collections::BTreeMap, rc::Rc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::RangeInclusive,
+    rc::Rc,
+};
 
 /// A Job in the cache, and its view.
 struct Found<'a> {
@@ -62,17 +66,55 @@ fn live_job(kind: ParentKind, name: &str, mut jobs: Vec<Found<'_>>, cache: &Cach
 
     let size = jobs.iter().filter_map(Found::size).fold(0, u32::saturating_add);
     let rolls = match size {
-        0 => {
-            Err("it is no group of pods, which takes completionMode: Indexed and parallelism equal to completions"
-                .into())
-        }
-        1..=MOST_CALLED => {
-            let asking = jobs.iter().find_map(|job| workload::roll(&JobGroup::led_by(job.object, cache)?));
-            Ok(vec![asking.unwrap_or_else(|| all_pods(name, &jobs, cache))])
-        }
-        _ => Err(too_large()),
+        0 => Err(NoRoll::NoGroup),
+        1..=MOST_CALLED => Ok(vec![roll(name, &jobs, cache)]),
+        _ => Err(NoRoll::TooLarge),
     };
-    LiveJob { kind: kind.as_str(), name: name.to_owned(), phase: phase(&jobs), rolls }
+    let wanted = jobs.iter().map(|job| job.number(keys::GLOBAL_REPLICAS)).max().unwrap_or(0);
+    let gap = (jobs.len() < wanted as usize).then(|| {
+        let message =
+            format!("only {} of its {wanted} Jobs exist: the others wait their turn, or were refused", jobs.len());
+        Cause::new(Reason::NotYetDue, message)
+    });
+    let phase = Some(phase(&jobs)).filter(|phase| *phase != Phase::Succeeded || gap.is_none());
+    LiveJob { kind: kind.as_str(), name: name.to_owned(), phase: phase.unwrap_or(Phase::Active), rolls, gap }
+}
+
+fn roll(name: &str, jobs: &[Found<'_>], cache: &Cache) -> Roll {
+    let asking = jobs.iter().find_map(|job| workload::roll(&JobGroup::led_by(job.object, cache)?));
+    let mut roll = asking.unwrap_or_else(|| all_pods(name, jobs, cache));
+    note_completed(&mut roll.members, jobs);
+    let in_group: HashSet<&str> = roll.members.iter().filter_map(|member| Some(&*member.maker.as_ref()?.uid)).collect();
+    let outside = jobs.iter().filter(|job| !in_group.contains(&*job.object.uid));
+    roll.others = outside.flat_map(|job| pods_outside_group(job.object, cache)).collect();
+    roll
+}
+
+fn note_completed(members: &mut [LiveMember], jobs: &[Found<'_>]) {
+    let completed: HashMap<&str, Vec<RangeInclusive<u32>>> =
+        jobs.iter().map(|job| (&*job.object.uid, job.view.completed())).collect();
+    let has_completed = |member: &LiveMember| {
+        let runs = completed.get(&*member.maker.as_ref()?.uid)?;
+        let position: u32 = member.entry.name.rsplit_once('-')?.1.parse().ok()?;
+        Some(runs.get(runs.partition_point(|run| *run.end() < position))?.contains(&position))
+    };
+    for member in members {
+        member.has_completed = has_completed(member) == Some(true);
+    }
+}
+
+/// The live pods of a `job` that has no members. With none, one row stands for the Job.
+fn pods_outside_group(job: &Rc<Object>, cache: &Cache) -> Vec<LiveMember> {
+    let other =
+        |pod: Option<&Rc<Object>>| LiveMember::new(RosterEntry::outside(&pod.unwrap_or(job).key.name), pod, Some(job));
+    let mut live: Vec<&Rc<Object>> = cache.children(job).filter(|pod| pod.live_pod().is_some()).collect();
+    live.sort_by_key(|pod| &pod.key.name);
+    if !live.is_empty() {
+        return live.into_iter().map(Some).map(other).collect();
+    }
+    let mut latest = other(cache.children(job).filter(|child| child.pod().is_some()).max_by_key(|pod| pod.created));
+    latest.has_completed = Phase::of(job) == Phase::Succeeded;
+    vec![latest]
 }
 
 /// A JobSet has failed with any of its Jobs, and is otherwise what all of them are.

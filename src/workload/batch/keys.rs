@@ -10,6 +10,7 @@ pub const SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
 pub const REPLICATED_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub const JOB_INDEX: &str = "jobset.sigs.k8s.io/job-index";
 pub const GLOBAL_INDEX: &str = "jobset.sigs.k8s.io/job-global-index";
+pub const GLOBAL_REPLICAS: &str = "jobset.sigs.k8s.io/global-replicas";
 pub const RESTART_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
 
 /// JobSet's annotation that gives each Job a domain to itself.

@@ -15,7 +15,8 @@ use crate::{
     names,
     objects::StringMap,
     pod::{Pod, Spec},
-    workload::{Account, LiveGroup, MOST_CALLED, Mounts, PlannedPod},
+    roll::MOST_CALLED,
+    workload::{Account, LiveGroup, Mounts, PlannedPod},
 };
 use std::{cmp::Reverse, collections::HashMap, rc::Rc};
 

@@ -3,7 +3,7 @@
 use super::{keys, member, parent::Parent};
 use crate::{
     findings::Findings,
-    group::{Member, Parts},
+    group::{self, Member, Parts},
     rules::{self, Maker},
     tags, workload,
 };
@@ -35,6 +35,22 @@ pub fn check(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
         });
     }
     let has_launcher = templates.iter().any(|template| template.is_launcher);
+    if has_launcher {
+        check_launcher_asks(parent, findings);
+    }
     let has_peers = parts.size().get() > 1;
     rules::check(&rules::Job { templates, has_peers, has_launcher, has_own_slots: false, variables: &[] }, findings);
+}
+
+/// With `mpi` on the workers alone, the first of them is the launcher, and the pod that runs `mpirun` gets nothing.
+fn check_launcher_asks(parent: &Parent<'_>, findings: &mut Findings) {
+    for template in parent.templates.iter().filter(|template| !template.asks()) {
+        if template.pod.default_container().is_some_and(rules::launches) {
+            findings.warn(format_args!(
+                "{} seems to run MPI, which is on the workers alone: give it {}: mpi, and list it first",
+                template.field("template"),
+                group::keys::FRAMEWORKS
+            ));
+        }
+    }
 }

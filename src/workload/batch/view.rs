@@ -6,6 +6,7 @@ use crate::{
     text::Text,
 };
 use serde::Deserialize;
+use std::ops::RangeInclusive;
 
 /// A Job, or a JobSet's template for some.
 #[derive(Default, Deserialize)]
@@ -34,9 +35,11 @@ pub struct Selector {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "'de: 'a", expecting = "a Job's status")]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a Job's status")]
 pub struct JobStatus<'a> {
     conditions: Option<Vec<Condition<'a>>>,
+    /// As in `1,3-5`.
+    completed_indexes: Option<Text<'a>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -50,6 +53,16 @@ impl<'a> Job<'a> {
     /// The template of its pods.
     pub fn template(&self) -> Option<&Pod<'a>> {
         self.spec.as_ref()?.template.as_ref()
+    }
+
+    /// The runs of completion indices whose pods have succeeded, in order.
+    pub fn completed(&self) -> Vec<RangeInclusive<u32>> {
+        let run = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some(first.parse().ok()?..=last.parse().ok()?)
+        };
+        let text = self.status.as_ref().map_or("", |status| Text::or_empty(&status.completed_indexes));
+        text.split(',').filter_map(run).collect()
     }
 
     /// Whether it is to have pods: it is neither suspended nor finished.

@@ -9,10 +9,9 @@ use super::{
 use crate::{
     cache::{Cache, Kind, Object, StatefulSetView},
     files::RosterEntry,
-    roll::{LiveJob, LiveMember, Phase, Roll},
-    workload::{MOST_CALLED, too_large},
+    roll::{LiveJob, LiveMember, MOST_CALLED, NoRoll, Phase, Roll},
 };
-use std::rc::Rc;
+use std::{num::NonZeroU32, rc::Rc};
 
 pub fn live_jobs(cache: &Cache) -> Vec<LiveJob> {
     let leaders = cache.objects().filter(|object| [Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&object.key.kind));
@@ -24,14 +23,14 @@ fn live_job(leaders: &Rc<Object>, cache: &Cache) -> Option<LiveJob> {
     let view: StatefulSetView<'_> = leaders.view()?;
     let template = &view.spec.template;
     let name = template.labels().get(keys::SET_NAME).filter(|_| is_leader(template.labels()))?;
-    let size: u32 = template.annotations().get(keys::SIZE)?.parse().ok()?;
+    let size = template.annotations().get(keys::SIZE)?.parse::<NonZeroU32>().ok()?.get();
     let groups = view.spec.replicas.unsigned_abs();
 
     let rolls = match size.saturating_mul(groups) {
         0..=MOST_CALLED => Ok(rolls(leaders, groups, size, cache)),
-        _ => Err(too_large()),
+        _ => Err(NoRoll::TooLarge),
     };
-    Some(LiveJob { kind: SET_KIND, name: name.to_owned(), phase: Phase::Active, rolls })
+    Some(LiveJob { kind: SET_KIND, name: name.to_owned(), phase: Phase::Active, rolls, gap: None })
 }
 
 fn rolls(leaders: &Rc<Object>, groups: u32, size: u32, cache: &Cache) -> Vec<Roll> {

@@ -77,6 +77,10 @@ fn check_upstreams_tags(set: &Blueprint<'_>, template: Template<'_>, index: u32,
         // These say what the controller would say too, as for a Service to select by.
         let is_true =
             (key == keys::SET_NAME && value == set.name) || (key, value, index) == (keys::WORKER_INDEX, "0", 0);
+        if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
+            let label = tags::label(key);
+            findings.warn(format_args!("{name}: {label} has no effect: make it an annotation of the set itself"));
+        }
         if keys::IDENTITY.contains(&key) && !is_true {
             let label = tags::label(key);
             findings.warn(format_args!(
