@@ -201,7 +201,8 @@ fn a_leader_that_launches_again_does_not_run_on_the_workers_that_are_left() {
     }
     for mpi in TESTED {
         let mounted_reason = || ns.exec(&format!("{mpi}-0"), &["cat", "/etc/mpi/waiting"], "").stdout;
-        until("the leader's files to show the loss", mounted_reason, |reason| reason.contains("-0-2 does not exist"));
+        let has_gone = |reason: &String| reason.contains("-0-2 does not exist") || reason.contains("-0-2 was refused");
+        until("the leader's files to show the loss", mounted_reason, has_gone);
         let output = launch(mpi);
         assert!(output.code != Some(0) && !output.stdout.contains("sum"), "{mpi}: {output:?}");
         assert_has(&output.stderr, &[&format!("cannot exec in pod {mpi}-0-2")]);
