@@ -62,6 +62,9 @@ pub fn headless_service(name: &str, selector: StringMap) -> Service {
     Service { metadata: named(name), spec: Some(spec), status: None }
 }
 
+/// The most that a ConfigMap holds, in keys and values together.
+pub const CONFIG_MAP_BYTES: usize = 1 << 20;
+
 /// A ConfigMap that holds `data`.
 pub fn config_map(name: &str, data: StringMap) -> ConfigMap {
     ConfigMap { metadata: named(name), data: Some(data), ..ConfigMap::default() }

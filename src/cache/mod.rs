@@ -14,4 +14,4 @@ pub use obstacle::ObstacleKind;
 pub use pod::{AgentState, PodSummary};
 pub use runs::{Exit, Run};
 pub use store::Cache;
-pub use views::{JobView, StatefulSetView};
+pub use views::{Condition, JobView, StatefulSetView};

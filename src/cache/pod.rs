@@ -3,6 +3,7 @@
 use super::{
     obstacle::{self, Obstacle, ObstacleKind},
     runs::{ContainerStatus, Exit, Run},
+    views::Condition,
 };
 use crate::{gate, pod::Pod, tags::Tags};
 use k8s_openapi::{
@@ -169,15 +170,6 @@ enum Phase {
     #[default]
     #[serde(other)]
     Other,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: Option<String>,
 }
 
 impl Spec {

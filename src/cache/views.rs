@@ -38,3 +38,13 @@ pub struct JobView {
     pub metadata: ObjectMeta,
     pub status: JobStatus,
 }
+
+/// An entry of `status.conditions`, in an object of any kind.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: Option<String>,
+}

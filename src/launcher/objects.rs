@@ -72,6 +72,5 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: &Gate<'_>) -
 /// How many hosts those files have room for when [`PODS_KEY`] is among them, and no name is longer than this.
 pub fn most_hosts_with_own_pod_names(longest_host: usize) -> usize {
     // A host is in four files, and its pod's name is about as long. The rest is slots, punctuation and `echo`.
-    const CONFIG_MAP_BYTES: usize = 1 << 20;
-    CONFIG_MAP_BYTES / longest_host.saturating_mul(5).saturating_add(40)
+    objects::CONFIG_MAP_BYTES / longest_host.saturating_mul(5).saturating_add(40)
 }

@@ -11,7 +11,7 @@ pub use cause::{Cause, Reason, first_cause};
 pub use member::{LiveMember, MemberState};
 pub use surroundings::{latest_warning, refusal, service_cause};
 
-use crate::cache::Object;
+use crate::cache::{Condition, Kind, Object};
 use serde::Deserialize;
 
 /// The members of one group, or of one MPIJob.
@@ -33,12 +33,12 @@ pub struct Roll {
 
 /// A parent in the cluster, as far as the objects that were made for it show.
 pub struct LiveJob {
-    pub kind: &'static str,
+    pub kind: Kind,
     pub name: String,
     pub phase: Phase,
     /// Its groups, or why the roll cannot be called.
     pub rolls: Result<Vec<Roll>, NoRoll>,
-    /// What it lacks, where that leaves no member to be missed.
+    /// What it lacks, where no member shows that: some of its Jobs, or the objects that Rollcall makes for it.
     pub gap: Option<Cause>,
 }
 
@@ -80,15 +80,6 @@ struct StatusView {
     conditions: Vec<Condition>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
-    message: String,
-}
-
 impl Phase {
     /// From the conditions of a Job, a JobSet or an MPIJob.
     pub fn of(object: &Object) -> Self {
@@ -97,7 +88,7 @@ impl Phase {
             conditions.iter().find(|found| found.status == "True" && types.contains(&found.r#type.as_str()))
         };
         if let Some(Condition { reason, message, .. }) = holds(&["Failed", "FailureTarget"]) {
-            Self::Failed(format!("{reason}: {message}"))
+            Self::Failed(format!("{reason}: {}", message.as_deref().unwrap_or_default()))
         } else if holds(&["Complete", "Completed", "Succeeded", "SuccessCriteriaMet"]).is_some() {
             Self::Succeeded
         } else if holds(&["Suspended"]).is_some() {

@@ -30,7 +30,7 @@ const NOT_FOR_COMPUTING: [&str; 14] = [
 /// Whether a number of processes is started in the template's pods that goes by their slots.
 fn counts_slots(job: &Job<'_>, template: &Template<'_>) -> bool {
     let options = Options::of(template.pod.annotations());
-    template.has_rank && (job.has_launcher || options.uses(Framework::Torch) || options.uses(Framework::Env))
+    template.has_rank && (job.has_launcher() || options.uses(Framework::Torch) || options.uses(Framework::Env))
 }
 
 /// With one slot on a host of eight devices, a job runs, and leaves seven of them idle.

@@ -19,8 +19,6 @@ pub struct Job<'a> {
     pub templates: Vec<Template<'a>>,
     /// Whether it has more than one pod.
     pub has_peers: bool,
-    /// Whether one of its pods is an MPI launcher.
-    pub has_launcher: bool,
     /// Whether the parent says how many slots there are, whatever the templates do.
     pub has_own_slots: bool,
     /// The variables that its kind gives every container.
@@ -41,6 +39,12 @@ pub struct Template<'a> {
     pub member: Option<Member<'a>>,
     pub is_launcher: bool,
     pub has_rank: bool,
+}
+
+impl Job<'_> {
+    fn has_launcher(&self) -> bool {
+        self.templates.iter().any(|template| template.is_launcher)
+    }
 }
 
 /// Applies every rule.

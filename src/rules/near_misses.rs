@@ -37,7 +37,7 @@ pub fn misplaced_tags(labels: &Tags<'_>, annotations: &Tags<'_>) -> Vec<String> 
 /// `mpirun` and its ranks run in the container that `kubectl exec` chooses. A mesh may have put its proxy there.
 pub(super) fn check_main_container(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let Some(main) = template.pod.default_container() else { return };
-    if !job.has_launcher || template.pod.annotations().get(DEFAULT_CONTAINER) == Some(main.name()) {
+    if !job.has_launcher() || template.pod.annotations().get(DEFAULT_CONTAINER) == Some(main.name()) {
         return;
     }
     let elsewhere = |has_it: fn(ContainerRef<'_>) -> bool| {

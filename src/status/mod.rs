@@ -25,9 +25,9 @@ use snapshot::Snapshot;
 /// The verdict on the `target`.
 pub async fn of_job(cluster: &Cluster, namespace: &str, target: &Target) -> Result<Verdict, Error> {
     let snapshot = Snapshot::read(cluster, namespace, Some(target)).await?;
-    let found = live_jobs(&snapshot).into_iter().find(|job| job.kind == target.kind.name && job.name == target.name);
+    let found = live_jobs(&snapshot).into_iter().find(|job| target.is(job));
     let no_roll = |reason: NoRoll| Error::NoRoll { target: target.to_string(), reason };
-    let job = match (found, snapshot.parent(target.kind.name, &target.name)) {
+    let job = match (found, snapshot.get(target.kind, &target.name)) {
         (Some(job), _) => job,
         (None, Some(job)) if target.kind == Kind::JOB => {
             let parent = job.owner.as_ref().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
@@ -47,12 +47,12 @@ pub async fn of_namespace(cluster: &Cluster, namespace: &str) -> Result<Vec<Verd
     let snapshot = Snapshot::read(cluster, namespace, None).await?;
     let mut jobs = live_jobs(&snapshot);
     for target in snapshot.parents() {
-        if !jobs.iter().any(|job| job.kind == target.kind.name && job.name == target.name) {
+        if !jobs.iter().any(|job| target.is(job)) {
             jobs.push(target.without_pods());
         }
     }
     jobs.retain(|job| !matches!(job.rolls, Err(NoRoll::NoGroup)));
-    jobs.sort_by(|first, second| (first.kind, &first.name).cmp(&(second.kind, &second.name)));
+    jobs.sort_by(|first, second| (first.kind.name, &first.name).cmp(&(second.kind.name, &second.name)));
 
     let mut verdicts = Vec::new();
     for job in jobs {
@@ -67,14 +67,12 @@ fn live_jobs(snapshot: &Snapshot<'_>) -> Vec<LiveJob> {
 }
 
 impl Target {
+    fn is(&self, job: &LiveJob) -> bool {
+        job.kind == self.kind && job.name == self.name
+    }
+
     /// The job, for which its controller has made nothing.
     fn without_pods(&self) -> LiveJob {
-        LiveJob {
-            kind: self.kind.name,
-            name: self.name.clone(),
-            phase: Phase::Active,
-            rolls: Ok(Vec::new()),
-            gap: None,
-        }
+        LiveJob { kind: self.kind, name: self.name.clone(), phase: Phase::Active, rolls: Ok(Vec::new()), gap: None }
     }
 }

@@ -1,19 +1,37 @@
 //! The roll of each MPIJob.
 
 use crate::{
-    api::mpijob::{self, MPIJob},
+    api::{
+        ConditionStatus, ConditionType,
+        mpijob::{self, MPIJob},
+    },
     cache::{Cache, Object},
-    roll::{LiveJob, NoRoll, Phase, Roll},
+    roll::{Cause, LiveJob, NoRoll, Phase, Reason, Roll},
 };
 
 pub fn live_jobs(cache: &Cache) -> impl Iterator<Item = LiveJob> {
-    cache.objects().filter(|object| object.key.kind == mpijob::KIND).map(|root| LiveJob {
-        kind: mpijob::KIND.name,
-        name: root.key.name.clone(),
-        phase: Phase::of(root),
-        rolls: root.view().map(|job| vec![roll(root, &job, cache)]).ok_or(NoRoll::Invalid),
-        gap: None,
+    cache.objects().filter(|object| object.key.kind == mpijob::KIND).map(|root| {
+        let job: Option<MPIJob> = root.view();
+        LiveJob {
+            kind: mpijob::KIND,
+            name: root.key.name.clone(),
+            phase: Phase::of(root),
+            rolls: job.as_ref().map(|job| vec![roll(root, job, cache)]).ok_or(NoRoll::Invalid),
+            gap: job.as_ref().and_then(objects_cause),
+        }
     })
+}
+
+/// The problem in the job's status. A broken template is found again by `surroundings`.
+fn objects_cause(job: &MPIJob) -> Option<Cause> {
+    let Some(status) = &job.status else {
+        return Some(Cause::new(
+            Reason::Objects,
+            "it has no status: Rollcall's mpijob controller is off or cannot watch",
+        ));
+    };
+    let created = status.progress.condition(ConditionType::Created)?;
+    (created.status == ConditionStatus::False).then(|| Cause::new(Reason::Objects, &created.message))
 }
 
 fn roll(root: &Object, job: &MPIJob, cache: &Cache) -> Roll {

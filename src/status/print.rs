@@ -21,7 +21,7 @@ pub struct Detail<'a> {
 
 impl fmt::Display for Detail<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Verdict { kind, namespace, name, state, present, size, cause, members } = self.verdict;
+        let Verdict { kind, namespace, name, state, present, size, cause, members, .. } = self.verdict;
         write!(f, "{kind} {namespace}/{name}: {}", word(*state))?;
         if matches!(state, JobState::Whole | JobState::Starting | JobState::Blocked) {
             write!(f, ", {present} of {size} present")?;
@@ -100,7 +100,7 @@ pub fn list(verdicts: &[Verdict]) -> String {
     for verdict in verdicts {
         let cause = verdict.cause.as_ref().map(|cause| shorten(cause.message.clone(), WIDTH));
         let present = format!("{}/{}", verdict.present, verdict.size);
-        table.add(vec![verdict.target(), word(verdict.state), present, cause.unwrap_or_default()]);
+        table.add(vec![verdict.target.to_string(), word(verdict.state), present, cause.unwrap_or_default()]);
     }
     table.to_string()
 }

@@ -82,11 +82,6 @@ impl<'a> Snapshot<'a> {
         self.warnings.get(&object.uid).map_or(&[], Vec::as_slice)
     }
 
-    /// The job's own object, if it could be read.
-    pub fn parent(&self, kind: &str, name: &str) -> Option<&Rc<Object>> {
-        self.get(job_kinds().find(|found| found.kind.name == kind)?.kind, name)
-    }
-
     /// The jobs whose own objects were read, apart from Jobs, most of which are no groups.
     pub fn parents(&self) -> Vec<Target> {
         let is_parent = |key: &&Key| key.kind != Kind::JOB && job_kinds().any(|found| found.kind == key.kind);

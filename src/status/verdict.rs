@@ -4,15 +4,14 @@ use super::{
     Target,
     snapshot::{Error, Snapshot},
     surroundings,
-    target::job_kinds,
 };
 use crate::{
-    api::{ConditionStatus, ConditionType, mpijob::MPIJob},
     gate::AGENT_CONTAINER,
     roll::{self, Cause, LiveJob, LiveMember, MemberState, Phase, Reason, Roll},
 };
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
+use std::collections::HashMap;
 
 /// The reasons of the events by which the group controller says that it cannot make a group's objects.
 const CONTROLLER_PROBLEMS: [&str; 3] = ["NameTaken", "Refused", "Invalid"];
@@ -22,6 +21,9 @@ const KUBELET_PROBLEMS: [&str; 3] = ["FailedMount", "FailedAttachVolume", "Faile
 /// One job.
 #[derive(Serialize)]
 pub struct Verdict {
+    /// The job as the command line names it.
+    #[serde(skip)]
+    pub target: Target,
     pub kind: &'static str,
     pub namespace: String,
     pub name: String,
@@ -76,15 +78,12 @@ impl JobState {
 
 impl Verdict {
     pub(super) async fn of(job: LiveJob, snapshot: &Snapshot<'_>) -> Result<Self, Error> {
-        let parent = snapshot.parent(job.kind, &job.name);
+        let target = Target { kind: job.kind, name: job.name.clone() };
+        let parent = snapshot.get(job.kind, &job.name);
         // A parent knows better than its Jobs, one of which may fail only to be restarted.
         let phase = parent.map_or(job.phase, |parent| Phase::of(parent));
-        let mut rolls = job.rolls.map_err(|reason| Error::NoRoll { target: target(job.kind, &job.name), reason })?;
-        let now = Timestamp::now();
-        for member in rolls.iter_mut().flat_map(|roll| roll.others.iter_mut().chain(&mut roll.members)) {
-            member.note_crashes(now);
-            look_up_refusal(member, snapshot);
-        }
+        let mut rolls = job.rolls.map_err(|reason| Error::NoRoll { target: target.to_string(), reason })?;
+        look_closer(&mut rolls, snapshot);
         let everyone = || rolls.iter().flat_map(Roll::everyone);
 
         let (state, cause) = match phase {
@@ -98,9 +97,10 @@ impl Verdict {
                 (JobState::Failed, of_member.or(Some(Cause::new(Reason::Failed, message))))
             }
             Phase::Active => {
-                let mut others = Vec::from_iter(parent.and_then(|parent| objects_cause(&parent.view()?)));
-                others.extend(surroundings::causes(&rolls, snapshot).await?.into_iter().chain(job.gap));
-                if rolls.is_empty() && !has_no_replicas(job.kind, &job.name, snapshot) {
+                let mut others = surroundings::causes(&rolls, snapshot).await?;
+                others.extend(job.gap);
+                // A set may have been scaled to zero.
+                if rolls.is_empty() && parent.is_some_and(|parent| parent.json()["spec"]["replicas"] != 0) {
                     let message = "its controller has made no pod and nothing that would: see that controller's log";
                     others.push(Cause::new(Reason::Objects, message));
                 }
@@ -108,7 +108,8 @@ impl Verdict {
             }
         };
         Ok(Self {
-            kind: job.kind,
+            target,
+            kind: job.kind.name,
             namespace: snapshot.namespace.to_owned(),
             name: job.name,
             state,
@@ -118,16 +119,6 @@ impl Verdict {
             members: rolls.iter().flat_map(rows).collect(),
         })
     }
-
-    /// The job as the command line names it.
-    pub fn target(&self) -> String {
-        target(self.kind, &self.name)
-    }
-}
-
-fn target(kind: &str, name: &str) -> String {
-    let kind = job_kinds().find(|found| found.kind.name == kind);
-    kind.map(|found| Target { kind: found.kind, name: name.to_owned() }.to_string()).unwrap_or_default()
 }
 
 /// Unlike a gate, this does not count a member that has run and is now crashing.
@@ -139,15 +130,16 @@ fn has_crashed(member: &LiveMember) -> bool {
     matches!(member.state(), MemberState::Stuck(_))
 }
 
-/// A set may have been scaled to zero.
-fn has_no_replicas(kind: &str, name: &str, snapshot: &Snapshot<'_>) -> bool {
-    let parent = snapshot.parent(kind, name);
-    parent.is_none_or(|parent| parent.json()["spec"]["replicas"] == 0)
-}
-
-fn look_up_refusal(member: &mut LiveMember, snapshot: &Snapshot<'_>) {
-    if let (None, Some(maker)) = (member.pod(), &member.maker) {
-        member.refusal = roll::refusal(maker, snapshot.warnings_about(maker), &snapshot.cache);
+/// Adds what the time and the events say of each member. A maker's events are read once, however many pods it lacks.
+fn look_closer(rolls: &mut [Roll], snapshot: &Snapshot<'_>) {
+    let now = Timestamp::now();
+    let mut refusals: HashMap<String, Option<String>> = HashMap::new();
+    for member in rolls.iter_mut().flat_map(|roll| roll.others.iter_mut().chain(&mut roll.members)) {
+        member.note_crashes(now);
+        if let (None, Some(maker)) = (member.pod(), &member.maker) {
+            let look_up = || roll::refusal(maker, snapshot.warnings_about(maker), &snapshot.cache);
+            member.refusal = refusals.entry(maker.uid.clone()).or_insert_with(look_up).clone();
+        }
     }
 }
 
@@ -175,18 +167,6 @@ fn judge_active(rolls: &[Roll], mut others: Vec<Cause>, snapshot: &Snapshot<'_>)
         _ => {}
     }
     (if cause.is_obstacle() { JobState::Blocked } else { JobState::Starting }, Some(cause))
-}
-
-/// The problem in an MPIJob's status. A broken template is found again by [`surroundings`].
-fn objects_cause(job: &MPIJob) -> Option<Cause> {
-    let Some(status) = &job.status else {
-        return Some(Cause::new(
-            Reason::Objects,
-            "it has no status: Rollcall's mpijob controller is off or cannot watch",
-        ));
-    };
-    let created = status.progress.condition(ConditionType::Created)?;
-    (created.status == ConditionStatus::False).then(|| Cause::new(Reason::Objects, &created.message))
 }
 
 /// The group controller's last complaint, which is about the leader or about the leader's Job.

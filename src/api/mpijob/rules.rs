@@ -118,10 +118,7 @@ impl MPIJob {
         });
         let has_own_slots = self.spec.slots_per_worker.is_some();
         let templates = templates.collect();
-        rules::check(
-            &rules::Job { templates, has_peers: true, has_launcher: true, has_own_slots, variables: &[] },
-            findings,
-        );
+        rules::check(&rules::Job { templates, has_peers: true, has_own_slots, variables: &[] }, findings);
     }
 
     /// Faults and warnings are named as in a pod.

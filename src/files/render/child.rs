@@ -1,7 +1,10 @@
 //! The process that renders templates: `rollcall agent render`.
 
 use super::misread::Misread;
-use crate::files::{Files, Roster};
+use crate::{
+    files::{Files, Roster},
+    objects::CONFIG_MAP_BYTES,
+};
 use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
@@ -13,8 +16,6 @@ const FUEL_PER_FILE: u64 = 500_000;
 const TOTAL_FUEL: u64 = 4 * FUEL_PER_FILE;
 const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 64 << 20;
-/// The most that a ConfigMap holds, in keys and values together.
-const CONFIG_MAP_BYTES: usize = 1 << 20;
 /// How many warnings are reported. Each becomes an event.
 const MOST_WARNINGS: usize = 5;
 

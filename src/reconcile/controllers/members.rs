@@ -17,7 +17,7 @@ use std::time::Duration;
 pub const TEMPLATES: Watch = Watch::Labelled(Kind::CONFIG_MAP, "rollcall.dev/template=true,!rollcall.dev/controller");
 
 /// How long a controller may go without making a pod, before a missing one is looked into.
-const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
+pub const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
 /// No watch shows an event come.
 const REFUSAL_RECHECK: Duration = Duration::from_secs(10);
 

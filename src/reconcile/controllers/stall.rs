@@ -12,13 +12,9 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Adds the event to `plan` if it is due, and otherwise the time at which it could be. `subdomain` is the group's.
 pub fn report(members: &Members<'_>, subdomain: &str, plan: &mut Plan) -> Result<(), NoPlan> {
-    let waiting_since = |member: &LiveMember| member.pod()?.agent.waiting_since();
-    let longest_waiter =
-        members.all.iter().filter(|member| waiting_since(member).is_some()).min_by_key(|m| waiting_since(m));
-    let began = match longest_waiter {
-        Some(waiter) => waiting_since(waiter),
-        None => members.all.iter().filter_map(stuck_since).min(),
-    };
+    let waiters = members.all.iter().filter_map(|member| Some((member.pod()?.agent.waiting_since()?, member)));
+    let longest_waiter = waiters.min_by_key(|(since, _)| *since);
+    let began = longest_waiter.map(|(since, _)| since).or_else(|| members.all.iter().filter_map(stuck_since).min());
     let Some(began) = began else { return Ok(()) };
     let left = PATIENCE.saturating_sub(members.observed.now.duration_since(began));
     if left.is_positive() {
@@ -27,7 +23,7 @@ pub fn report(members: &Members<'_>, subdomain: &str, plan: &mut Plan) -> Result
     }
 
     let (reason, message) = match longest_waiter {
-        Some(waiter) => ("Waiting", Waiting::of(members).reason_of(waiter, subdomain)?),
+        Some((_, waiter)) => ("Waiting", Waiting::of(members).reason_of(waiter, subdomain)?),
         None => ("Blocked", roll::first_cause(&members.all, None).map(|cause| cause.message).unwrap_or_default()),
     };
     let leader = members.leader().and_then(LiveMember::object).cloned();

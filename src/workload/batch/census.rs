@@ -1,15 +1,16 @@
 //! For `rollcall status`: every Job and JobSet, whether or not it asks.
 
 use super::{
-    keys,
+    SET_KIND, keys,
     owners::{JobGroup, pods_by_index},
-    parent::{JobTemplate, ParentKind},
+    parent::JobTemplate,
     view::Job,
 };
 use crate::{
     cache::{Cache, Kind, Object},
     files::RosterEntry,
     group::{Hosts, Numbering},
+    names,
     roll::{Cause, LiveJob, LiveMember, MOST_CALLED, NoRoll, Phase, Reason, Roll},
     text::Text,
     workload,
@@ -52,14 +53,14 @@ pub fn live_jobs(cache: &Cache) -> Vec<LiveJob> {
         let job = Found { object, view };
         match job.label(keys::SET_NAME) {
             Some(set) => sets.entry(set.to_owned()).or_default().push(job),
-            None => live.push(live_job(ParentKind::Job, &object.key.name, vec![job], cache)),
+            None => live.push(live_job(Kind::JOB, &object.key.name, vec![job], cache)),
         }
     }
-    live.extend(sets.into_iter().map(|(name, jobs)| live_job(ParentKind::JobSet, &name, jobs, cache)));
+    live.extend(sets.into_iter().map(|(name, jobs)| live_job(SET_KIND, &name, jobs, cache)));
     live
 }
 
-fn live_job(kind: ParentKind, name: &str, mut jobs: Vec<Found<'_>>, cache: &Cache) -> LiveJob {
+fn live_job(kind: Kind, name: &str, mut jobs: Vec<Found<'_>>, cache: &Cache) -> LiveJob {
     let restarts = jobs.iter().map(|job| job.number(keys::RESTART_ATTEMPT)).max().unwrap_or(0);
     jobs.retain(|job| job.number(keys::RESTART_ATTEMPT) == restarts);
     jobs.sort_by_key(|job| (job.number(keys::GLOBAL_INDEX), &job.object.key.name));
@@ -76,8 +77,11 @@ fn live_job(kind: ParentKind, name: &str, mut jobs: Vec<Found<'_>>, cache: &Cach
             format!("only {} of its {wanted} Jobs exist: the others wait their turn, or were refused", jobs.len());
         Cause::new(Reason::NotYetDue, message)
     });
-    let phase = Some(phase(&jobs)).filter(|phase| *phase != Phase::Succeeded || gap.is_none());
-    LiveJob { kind: kind.as_str(), name: name.to_owned(), phase: phase.unwrap_or(Phase::Active), rolls, gap }
+    let phase = match phase(&jobs) {
+        Phase::Succeeded if gap.is_some() => Phase::Active,
+        phase => phase,
+    };
+    LiveJob { kind, name: name.to_owned(), phase, rolls, gap }
 }
 
 fn roll(name: &str, jobs: &[Found<'_>], cache: &Cache) -> Roll {
@@ -95,7 +99,7 @@ fn note_completed(members: &mut [LiveMember], jobs: &[Found<'_>]) {
         jobs.iter().map(|job| (&*job.object.uid, job.view.completed())).collect();
     let has_completed = |member: &LiveMember| {
         let runs = completed.get(&*member.maker.as_ref()?.uid)?;
-        let position: u32 = member.entry.name.rsplit_once('-')?.1.parse().ok()?;
+        let (_, position) = names::split_ordinal(&member.entry.name)?;
         Some(runs.get(runs.partition_point(|run| *run.end() < position))?.contains(&position))
     };
     for member in members {

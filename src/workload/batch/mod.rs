@@ -35,6 +35,7 @@ use std::rc::Rc;
 const JOB: Resource = Resource { api_version: "batch/v1", kind: ParentKind::Job.as_str(), limits: Limits::VIEWED };
 const JOB_SET: Resource =
     Resource { api_version: "jobset.x-k8s.io/v1alpha2", kind: ParentKind::JobSet.as_str(), limits: Limits::VIEWED };
+const SET_KIND: Kind = Kind { name: JOB_SET.kind, api_version: JOB_SET.api_version };
 
 static ROUTES: &[Route] = &[
     route!("/mutate-batch-v1-job", JOB, mutator = job::mutate),
@@ -104,10 +105,9 @@ impl Workload for Batch {
     }
 
     fn job_kinds(&self) -> &'static [JobKind] {
-        const SET: Kind = Kind { name: JOB_SET.kind, api_version: JOB_SET.api_version };
         &[
             JobKind { kind: Kind::JOB, names: &["job"], pod_label: None },
-            JobKind { kind: SET, names: &["jobset"], pod_label: Some(keys::SET_NAME) },
+            JobKind { kind: SET_KIND, names: &["jobset"], pod_label: Some(keys::SET_NAME) },
         ]
     }
 

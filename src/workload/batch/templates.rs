@@ -34,12 +34,11 @@ pub fn check(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
             member,
         });
     }
-    let has_launcher = templates.iter().any(|template| template.is_launcher);
-    if has_launcher {
+    if templates.iter().any(|template| template.is_launcher) {
         check_launcher_asks(parent, findings);
     }
     let has_peers = parts.size().get() > 1;
-    rules::check(&rules::Job { templates, has_peers, has_launcher, has_own_slots: false, variables: &[] }, findings);
+    rules::check(&rules::Job { templates, has_peers, has_own_slots: false, variables: &[] }, findings);
 }
 
 /// With `mpi` on the workers alone, the first of them is the launcher, and the pod that runs `mpirun` gets nothing.

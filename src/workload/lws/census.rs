@@ -1,10 +1,9 @@
 //! For `rollcall status`: every set that has leaders, or should have.
 
 use super::{
-    keys,
+    KIND, keys,
     member::{self, is_leader},
     owners::SetGroup,
-    set::SET_KIND,
 };
 use crate::{
     cache::{Cache, Kind, Object, StatefulSetView},
@@ -30,7 +29,7 @@ fn live_job(leaders: &Rc<Object>, cache: &Cache) -> Option<LiveJob> {
         0..=MOST_CALLED => Ok(rolls(leaders, groups, size, cache)),
         _ => Err(NoRoll::TooLarge),
     };
-    Some(LiveJob { kind: SET_KIND, name: name.to_owned(), phase: Phase::Active, rolls, gap: None })
+    Some(LiveJob { kind: KIND, name: name.to_owned(), phase: Phase::Active, rolls, gap: None })
 }
 
 fn rolls(leaders: &Rc<Object>, groups: u32, size: u32, cache: &Cache) -> Vec<Roll> {

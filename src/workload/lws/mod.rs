@@ -28,6 +28,8 @@ use member::SetMember;
 use serde_json::Value;
 use std::rc::Rc;
 
+const KIND: Kind = Kind { name: set::SET_KIND, api_version: set::API_VERSION };
+
 /// The adapter for both kinds.
 pub struct Lws;
 
@@ -92,7 +94,6 @@ impl Workload for Lws {
     }
 
     fn job_kinds(&self) -> &'static [JobKind] {
-        const KIND: Kind = Kind { name: set::SET_KIND, api_version: set::API_VERSION };
         &[JobKind { kind: KIND, names: &["lws", "leaderworkerset"], pod_label: Some(keys::SET_NAME) }]
     }
 

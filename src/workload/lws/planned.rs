@@ -1,6 +1,7 @@
 //! For preview: the first group of a set, or of each role of a DisaggregatedSet.
 
 use super::{
+    keys,
     newer::Identity,
     set::{self, Blueprint, LeaderWorkerSet, SET_KIND},
 };
@@ -71,7 +72,7 @@ impl PlannedGroup for FirstGroup<'_> {
             title = format!("{title}, in subgroups of {}", subgroups.width);
         }
         if set.identity() == Identity::Hash {
-            title = format!("{title}, each with xxxxxxxx drawn at random");
+            title = format!("{title}, each with {} drawn at random", keys::DRAWN);
         }
         title
     }

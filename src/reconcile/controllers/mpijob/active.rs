@@ -27,8 +27,6 @@ use crate::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
-/// How long the StatefulSet may go without making a pod, before a missing one is looked into.
-const CREATION_GRACE_SECONDS: i64 = 3;
 /// No watch shows a stranger's pod come or go.
 const STRANGER_RECHECK: Duration = Duration::from_secs(10);
 /// The pod of a deleted Job leads to no root, so its end wakes none.
@@ -127,7 +125,7 @@ fn look_for_stranger(state: &JobState<'_>) -> Result<Stranger, NoPlan> {
     };
     let creations = workers.iter().filter_map(|worker| worker.object()?.created).map(Time);
     let last_progress = state.run.start_time.clone().and_then(|start| creations.chain([start]).max());
-    let grace = state.time_left(last_progress.as_ref(), CREATION_GRACE_SECONDS);
+    let grace = state.time_left(last_progress.as_ref(), members::CREATION_GRACE.as_secs());
     if !grace.is_zero() {
         return Ok(Stranger { problem: None, recheck: Some(grace) });
     }

@@ -48,7 +48,6 @@ pub fn check(set: &Blueprint<'_>, layout: &Layout, findings: &mut Findings) {
     }
     let job = rules::Job {
         has_peers: layout.last_index() > 0,
-        has_launcher: templates.iter().any(|template| template.is_launcher),
         has_own_slots: false,
         variables: &stamp::VARIABLES,
         templates,
