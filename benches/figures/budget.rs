@@ -71,7 +71,7 @@ fn peak_of_status(ns: &Namespace) -> f64 {
     peak
 }
 
-/// How long a new job waits for its gate, while another namespace has a backlog.
+/// How long a new job waits for its barrier, while another namespace has a backlog.
 pub fn turns() {
     let bench = Bench::start();
     let api = &bench.plane.api;

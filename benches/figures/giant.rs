@@ -83,7 +83,7 @@ fn start_mpi_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     Start { arrived, told, released_by: "j-launcher" }
 }
 
-/// The job is released when its gate opens.
+/// The job is released when its barrier opens.
 fn start_indexed_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     let template = unscheduled(json!({"rollcall.dev/files": "ranks", "rollcall.dev/wait-for": "group"}));
     ns.create(&job("j", size as u32, template));

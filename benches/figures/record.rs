@@ -151,14 +151,14 @@ fn gated(annotations: Value) -> Value {
     unscheduled(merged(json!({"rollcall.dev/files": "peers", "rollcall.dev/wait-for": "group"}), annotations))
 }
 
-/// Brings these members to the gate, at 10.0.0.1 and up.
+/// Brings these members to the barrier, at 10.0.0.1 and up.
 fn arrive(ns: &Namespace, hosts: &[&str]) {
     for (index, host) in hosts.iter().enumerate() {
         ns.hold_pod(name(&ns.pod_at(host)), &format!("10.0.0.{}", index + 1), Duration::ZERO);
     }
 }
 
-/// Takes all the members of a job through its gate.
+/// Takes all the members of a job through its barrier.
 fn start_together(ns: &Namespace, job: &str, hosts: &[&str]) {
     arrive(ns, hosts);
     until_eq(|| ns.file(&format!("{job}-wait"), "ready").lines().count(), hosts.len());
@@ -181,7 +181,7 @@ fn waiting_job(api: &Api, namespace: &str) {
     ns.create(&peers_template());
     ns.create(&job("late", 3, gated(json!({}))));
     arrive(&ns, &["late-0", "late-1"]);
-    until("the gate to miss one", || ns.file("late-wait", "waiting"), |reason| reason.contains("1 of 3"));
+    until("the barrier to miss one", || ns.file("late-wait", "waiting"), |reason| reason.contains("1 of 3"));
 }
 
 /// The launcher has no rank, so the head is the first worker. Each worker has a Job of its own.

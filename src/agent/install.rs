@@ -1,6 +1,6 @@
 //! Delivering the static binary to the containers of the user's images.
 
-use crate::inject::{gate::AGENT_DIR, launcher::PRTERUN};
+use crate::inject::{barrier::AGENT_DIR, launcher::PRTERUN};
 use std::{
     fs, io,
     os::unix::fs::{PermissionsExt, symlink},

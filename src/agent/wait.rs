@@ -1,13 +1,13 @@
-//! Waiting at a gate, and then until the network shows this pod what the gate has said.
+//! Waiting at a barrier, and then until the network shows this pod what the barrier has said.
 //!
 //! Without a timeout the agent never gives up, because upstream recreates a whole group whose init container fails. At a
-//! closed gate it uses no network. So it asks for no name before that exists, and leaves no resolver remembering that.
+//! closed barrier it uses no network. So it asks for no name before that exists, and leaves no resolver remembering that.
 
 use super::{
-    gate::{HeadEntry, MountedGate},
+    barrier::{HeadEntry, MountedBarrier},
     patience::{Delay, GaveUp, Patience},
 };
-use crate::inject::gate::OWN_IPS_VARIABLE;
+use crate::inject::barrier::OWN_IPS_VARIABLE;
 use std::{
     net::IpAddr,
     num::NonZeroU16,
@@ -21,10 +21,10 @@ use tokio::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What must hold beyond the gate of `wait-for`.
+/// What must hold beyond the barrier of `wait-for`.
 #[derive(clap::Args)]
 pub struct Peers {
-    /// Wait until this name resolves to the head's current pod, unless the gate names another
+    /// Wait until this name resolves to the head's current pod, unless the barrier names another
     #[arg(long)]
     head_address: Option<String>,
     /// Wait until the head accepts a connection on this port
@@ -36,13 +36,13 @@ pub struct Peers {
     /// This pod's IPs
     #[arg(long, env = OWN_IPS_VARIABLE, value_delimiter = ',')]
     own_ips: Vec<IpAddr>,
-    /// The folder with the gate
-    #[arg(long, default_value = crate::inject::gate::MOUNT.path)]
-    gate: PathBuf,
+    /// The folder with the barrier
+    #[arg(long, default_value = crate::inject::barrier::MOUNT.path)]
+    barrier: PathBuf,
 }
 
 impl Peers {
-    /// Returns once the gate lets `uid` through and all else holds. With nothing to check, it returns at once.
+    /// Returns once the barrier lets `uid` through and all else holds. With nothing to check, it returns at once.
     pub async fn wait(&self, uid: &str, patience: &Patience) -> Result<(), GaveUp> {
         if self.head_address.is_some() || self.own_address.is_some() {
             patience.retry(async || self.check(uid).await).await?;
@@ -51,14 +51,14 @@ impl Peers {
         Ok(())
     }
 
-    /// The gate is read anew each time, since the head may be replaced meanwhile.
+    /// The barrier is read anew each time, since the head may be replaced meanwhile.
     async fn check(&self, uid: &str) -> Result<(), Delay> {
-        let gate = MountedGate::new(&self.gate);
-        gate.pass(uid)?;
-        let named_by_gate = gate.head_address();
-        let head = named_by_gate.as_ref().or(self.head_address.as_ref());
+        let barrier = MountedBarrier::new(&self.barrier);
+        barrier.pass(uid)?;
+        let named_by_barrier = barrier.head_address();
+        let head = named_by_barrier.as_ref().or(self.head_address.as_ref());
         if let Some(address) = head {
-            self.check_head(address, gate.head()).await?;
+            self.check_head(address, barrier.head()).await?;
         }
         match &self.own_address {
             Some(address) if head != Some(address) => check_name(address, &self.own_ips).await,
@@ -72,7 +72,7 @@ impl Peers {
             HeadEntry::Finished if self.head_port.is_none() => return Ok(()),
             HeadEntry::Finished => Vec::new(),
         };
-        // The kubelet has replaced the files since the gate was found open.
+        // The kubelet has replaced the files since the barrier was found open.
         let Some(ip) = ips.first() else { return Err(format!("waiting for the head, {address}").into()) };
         check_name(address, &ips).await?;
         match self.head_port {
@@ -82,9 +82,9 @@ impl Peers {
     }
 }
 
-/// Returns once the gate in `folder` lets `uid` through.
-pub async fn at_gate(folder: &Path, uid: &str, patience: &Patience) -> Result<(), GaveUp> {
-    patience.retry(async || Ok(MountedGate::new(folder).pass(uid)?)).await
+/// Returns once the barrier in `folder` lets `uid` through.
+pub async fn at_barrier(folder: &Path, uid: &str, patience: &Patience) -> Result<(), GaveUp> {
+    patience.retry(async || Ok(MountedBarrier::new(folder).pass(uid)?)).await
 }
 
 async fn check_name(address: &str, ips: &[IpAddr]) -> Result<(), Delay> {

@@ -81,7 +81,7 @@ pub struct Registration {
 /// A pod that waits.
 #[derive(clap::Args)]
 pub struct Waiter {
-    /// The UID that a gate must let through
+    /// The UID that a barrier must let through
     #[arg(long, env = "ROLLCALL_AWAIT_UID")]
     await_uid: String,
     /// Fail after this long, such as 20m
@@ -138,7 +138,7 @@ impl Waiter {
         let patience = Patience::new(self.timeout);
         install::run()?;
         self.peers.wait(&self.await_uid, &patience).await?;
-        wait::at_gate(Path::new(launcher::CONFIG_DIR), &self.await_uid, &patience).await?;
+        wait::at_barrier(Path::new(launcher::CONFIG_DIR), &self.await_uid, &patience).await?;
         eprintln!("every worker is running");
         Ok(token::check().await?)
     }

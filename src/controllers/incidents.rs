@@ -2,7 +2,7 @@
 
 use super::{
     job_view::time_until,
-    plan::{Breaks, Observed, Plan},
+    plan::{GroupFailures, Observed, Plan},
 };
 use crate::live::{
     cache::{Key, Kind, Object},
@@ -22,7 +22,7 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_
         plan.recheck_in(wait);
     }
     found.truncate(settled);
-    plan.breaks = (!found.is_empty()).then_some(Breaks { kind: job.kind, parent, uid, found, announced });
+    plan.breaks = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
 }
 
 /// The user's object of this `kind` and its UID, unless that is being deleted. No watch shows a set or a JobSet.

@@ -4,8 +4,8 @@ use super::plan::{Action, Countdown, FilesRequest, Milestone, Observed, Refresh,
 use crate::{
     base::names::digest,
     inject::{
+        barrier::Barrier,
         files,
-        gate::Gate,
         launcher::{self, objects::Host},
     },
     live::{
@@ -49,9 +49,9 @@ impl JobObjects<'_> {
         // Running, and not Ready: a worker's readiness may depend on `mpirun`.
         let waiting = group.waiting_for(Goal::Running);
         let ready = Vec::from_iter(if waiting.is_none() { launcher } else { None });
-        let gate = Gate { ready, waiting, ..Gate::default() };
+        let barrier = Barrier { ready, waiting, ..Barrier::default() };
         let local = group.leader().map_or(&group.name, |leader| &leader.entry.name);
-        Wanted::new(launcher::objects::host_files(&group.name, local, &hosts, &gate, is_elastic))
+        Wanted::new(launcher::objects::host_files(&group.name, local, &hosts, &barrier, is_elastic))
     }
 
     /// Which templates to render, if the group has any, and the roster to render them with.

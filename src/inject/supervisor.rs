@@ -1,6 +1,6 @@
 //! Admission's half of `restart: group`: putting the agent in front of the main container's command.
 
-use super::gate::{AGENT_DIR, OWN_IPS_VARIABLE};
+use super::barrier::{AGENT_DIR, OWN_IPS_VARIABLE};
 use crate::{
     base::{findings::Findings, objects},
     model::{
@@ -35,8 +35,8 @@ pub fn is_supervised(container: ContainerRef<'_>) -> bool {
     matches!(container.command(), [program, agent, task, ..] if *program == &*binary() && *agent == "agent" && *task == "supervise")
 }
 
-/// Whether that agent waits for news in the gate: each does until its container `has_started`, and the head's for ever.
-pub fn reads_gate(container: ContainerRef<'_>, has_started: bool) -> bool {
+/// Whether that agent waits for news in the barrier: each does until its container `has_started`, and the head's for ever.
+pub fn reads_barrier(container: ContainerRef<'_>, has_started: bool) -> bool {
     is_supervised(container) && (!has_started || container.command().get(3).is_some_and(|flag| *flag == "--head"))
 }
 

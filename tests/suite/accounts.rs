@@ -70,7 +70,7 @@ fn every_group_of_a_settled_set_loses_its_grant_with_its_account() {
     for (round, take_over) in [replace_account, give_away].into_iter().enumerate() {
         ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
         for leader in ["s-0", "s-1"] {
-            until("the gate to open", || ns.file(&format!("{leader}-config"), "ready"), |uid| !uid.is_empty());
+            until("the barrier to open", || ns.file(&format!("{leader}-config"), "ready"), |uid| !uid.is_empty());
             controller.assert_at_rest(&ns, "StatefulSet", leader);
         }
         take_over(&ns, "s-launcher");

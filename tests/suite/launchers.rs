@@ -52,7 +52,7 @@ fn each_file_has_its_result_and_its_twin_is_quiet() {
         assert_has(&pods["items"][1].to_string(), &[part]);
         assert_quiet(&read(&format!("{file}.ok")));
     }
-    // The gate tells the leader who the head is: `live_view` shows that.
+    // The barrier tells the leader who the head is: `live_view` shows that.
     assert_quiet(&read("two-heads"));
     let files = fs::read_dir(project("tests/fixtures/commands")).unwrap().count();
     assert_eq!(files, 2 * (caught.len() + wired.len()) + 1);

@@ -1,4 +1,4 @@
-//! The gate, the metric and `rollcall status` say the same of a job.
+//! The barrier, the metric and `rollcall status` say the same of a job.
 
 use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -41,7 +41,7 @@ fn a_member_that_has_succeeded_holds_nobody_up_once_its_pod_is_gone() {
 }
 
 #[test]
-fn a_leader_that_does_not_know_who_the_head_is_hears_it_from_the_gate() {
+fn a_leader_that_does_not_know_who_the_head_is_hears_it_from_the_barrier() {
     let (ns, _controller, viewer) = start("view-two-heads");
     ns.create_service("s");
     ns.create_leaders("s", 1, 2, waiting());

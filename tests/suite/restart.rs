@@ -155,8 +155,8 @@ fn a_pod_leaves_a_lost_node_after_30_seconds_unless_its_template_says_otherwise(
 }
 
 #[test]
-fn a_group_is_whole_only_once_its_programs_run_and_its_gate_follows_its_pods() {
-    let ns = ControlPlane::shared().api.namespace("restart-gate");
+fn a_group_is_whole_only_once_its_programs_run_and_its_barrier_follows_its_pods() {
+    let ns = ControlPlane::shared().api.namespace("restart-barrier");
     let (_controller, viewer) = (ns.controller("group"), ns.user_with("view"));
     ns.create(&job("j", 2, plain()));
     let pods = ["j-0", "j-1"].map(|host| ns.pod_at(host));

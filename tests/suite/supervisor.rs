@@ -126,7 +126,7 @@ fn a_program_that_does_not_exist_ends_its_container_with_the_reason() {
 }
 
 #[test]
-fn the_last_words_have_the_exception_unless_the_program_has_left_its_own() {
+fn the_error_output_has_the_exception_unless_the_program_has_left_its_own() {
     let group = Agents::new(1);
     let traceback = "printf 'Traceback (most recent call last):\\n  File \"t.py\"\\nValueError: boom\\n' >&2";
     group.start(0, &[], &format!("{traceback}; seq 3000 >&2; exit 1")).exit();
@@ -216,14 +216,14 @@ fn an_older_pod_gives_way_to_the_newer_and_is_not_let_in_again() {
     assert_has(&older.log(), &["a newer pod"]);
     all_log(&members, "started 1");
 
-    // Its own gate may be behind, and still let it through.
+    // Its own barrier may be behind, and still let it through.
     group.write("ready", &group.uid(1, 0));
     group.start(1, &[], STAND_IN).logs("it has not let this pod in");
     finish(&mut members);
 }
 
 #[test]
-fn a_new_container_waits_at_the_gate_and_for_its_own_name_and_a_survivor_for_neither() {
+fn a_new_container_waits_at_the_barrier_and_for_its_own_name_and_a_survivor_for_neither() {
     let group = Agents::new(2);
     group.write("ready", "");
     group.write("waiting", "waiting for 1 of 2 members to be present");
@@ -248,7 +248,7 @@ fn a_new_container_waits_at_the_gate_and_for_its_own_name_and_a_survivor_for_nei
 }
 
 #[test]
-fn a_member_that_has_missed_the_end_learns_it_from_the_gate() {
+fn a_member_that_has_missed_the_end_learns_it_from_the_barrier() {
     let group = Agents::new(2);
     group.write("head", "finished");
     let mut replacement = group.start(1, &[], STAND_IN);

@@ -119,7 +119,7 @@ fn a_namespace_has_its_budget_and_its_turn_and_no_more() {
     a_backlog_holds_up_neither_another_namespace_nor_a_grant(&greedy, &other, serve);
 }
 
-/// Waits until a new job in `ns` has its gate.
+/// Waits until a new job in `ns` has its barrier.
 fn assert_is_served(ns: &Namespace, job: &str) {
     ns.create(&job_without_pods(job, 2, json!({"rollcall.dev/wait-for": "group"})));
     ns.wait("ConfigMap", &format!("{job}-wait"));

@@ -26,7 +26,7 @@ fn init_containers(pod: &Value) -> Vec<&str> {
     list(&pod["spec"]["initContainers"]).iter().map(|container| text(&container["name"])).collect()
 }
 
-/// The UIDs that the gate lets through.
+/// The UIDs that the barrier lets through.
 fn released(ns: &Namespace, job: &str) -> Vec<String> {
     ns.file(&format!("{job}-wait"), "ready").lines().map(str::to_owned).collect()
 }
@@ -67,7 +67,7 @@ fn the_head_a_leader_with_no_rank_and_a_pod_that_opts_out_are_not_held() {
 }
 
 #[test]
-fn a_launcher_waits_at_both_gates_in_one_container() {
+fn a_launcher_waits_at_both_barriers_in_one_container() {
     let launcher = pod(0, 3, merged(wait_for("group"), json!({"rollcall.dev/frameworks": "mpi"})));
     let launcher = webhook().mutate(&launcher).accepts();
     assert!(!webhook().mutate(&launcher).patched);
@@ -106,8 +106,8 @@ fn a_wait_that_could_never_end_is_refused() {
 }
 
 #[test]
-fn the_gate_opens_once_every_member_is_present_and_again_for_a_replacement() {
-    let (ns, controller) = start("gate");
+fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() {
+    let (ns, controller) = start("barrier");
     // The leader does not wait, so it is present once it runs.
     ns.create_leaders("s", 1, 3, waiting("none"));
     ns.create_workers("s-0", waiting("group"));
@@ -137,7 +137,7 @@ fn the_gate_opens_once_every_member_is_present_and_again_for_a_replacement() {
 
 #[test]
 fn a_member_that_has_succeeded_holds_nobody_up() {
-    let (ns, _controller) = start("gate-finished");
+    let (ns, _controller) = start("barrier-finished");
     ns.create(&job("j", 2, waiting("group")));
     let head = ns.run_host("j-0", "10.0.0.1");
     ns.end_pod(&head, "Succeeded");
@@ -149,7 +149,7 @@ fn a_member_that_has_succeeded_holds_nobody_up() {
 
 #[test]
 fn those_that_wait_for_the_head_need_only_its_current_pod() {
-    let (ns, _controller) = start("gate-head");
+    let (ns, _controller) = start("barrier-head");
     ns.start_job_set(&job_set("s", &[replicated("a", 1, 3, waiting("head:80"))]));
     let workers = ["s-a-0-1", "s-a-0-2"].map(|host| uid(&ns.pod_at(host)).to_owned());
     until_eq(|| ns.file("s-wait", "waiting"), "waiting for the head; s-a-0-0 is starting");
@@ -163,7 +163,7 @@ fn those_that_wait_for_the_head_need_only_its_current_pod() {
 
 #[test]
 fn after_half_a_minute_the_leader_and_its_job_get_an_event() {
-    let (ns, _controller) = start("gate-event");
+    let (ns, _controller) = start("barrier-event");
     let leader_of = |job_name: &str| {
         ns.create(&job(job_name, 2, waiting("group")));
         name(&ns.pod_at(&format!("{job_name}-0"))).to_owned()
@@ -195,7 +195,7 @@ fn after_half_a_minute_the_leader_and_its_job_get_an_event() {
 #[test]
 fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
     for size in [64, 640] {
-        let (ns, controller) = start(&format!("gate-{size}"));
+        let (ns, controller) = start(&format!("barrier-{size}"));
         ns.create(&job("j", size, waiting("group")));
         let pods = until("every pod", || ns.list("Pod", ""), |pods| pods.len() == size as usize);
         for (number, pod) in pods.iter().enumerate() {
@@ -217,24 +217,24 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
     }
 }
 
-/// The agent of a pod with the UID `me`, at a gate that the test writes.
+/// The agent of a pod with the UID `me`, at a barrier that the test writes.
 struct Agent {
     process: Process,
-    gate: tempfile::TempDir,
+    barrier: tempfile::TempDir,
 }
 
 impl Agent {
     fn start(flags: &[&str]) -> Self {
-        let gate = tempfile::tempdir().unwrap();
+        let barrier = tempfile::tempdir().unwrap();
         let mut command = rollcall();
-        command.args(["agent", "wait", "--await-uid=me", "--gate"]).arg(gate.path()).args(flags);
-        Self { process: Process::start(&mut command), gate }
+        command.args(["agent", "wait", "--await-uid=me", "--barrier"]).arg(barrier.path()).args(flags);
+        Self { process: Process::start(&mut command), barrier }
     }
 
-    /// Writes a file of the gate, and waits for these words in the log.
+    /// Writes a file of the barrier, and waits for these words in the log.
     #[track_caller]
     fn after(&self, file: &str, text: &str, logs: &str) {
-        fs::write(self.gate.path().join(file), text).unwrap();
+        fs::write(self.barrier.path().join(file), text).unwrap();
         self.process.logs(logs);
     }
 }
@@ -259,10 +259,10 @@ fn the_agent_passes_only_with_its_own_uid_and_names_that_lead_to_current_pods() 
 
 #[test]
 fn the_agent_gives_up_after_its_timeout_and_says_who_was_missing() {
-    let gate = tempfile::tempdir().unwrap();
-    fs::write(gate.path().join("waiting"), "waiting for j-1").unwrap();
-    let flags = ["agent", "wait", "--await-uid=me", "--own-address=127.0.0.1", "--timeout=1s", "--gate"];
-    let output = Output::of(rollcall().args(flags).arg(gate.path()), "");
+    let barrier = tempfile::tempdir().unwrap();
+    fs::write(barrier.path().join("waiting"), "waiting for j-1").unwrap();
+    let flags = ["agent", "wait", "--await-uid=me", "--own-address=127.0.0.1", "--timeout=1s", "--barrier"];
+    let output = Output::of(rollcall().args(flags).arg(barrier.path()), "");
     assert_eq!(output.code, Some(1));
     assert_eq!(output.stderr.lines().last(), Some("rollcall: gave up after 1s, waiting for j-1"));
 }
@@ -300,7 +300,7 @@ fn a_job_that_would_go_on_without_an_index_cannot_wait() {
 }
 
 #[test]
-fn the_agent_takes_the_gates_word_for_who_the_head_is() {
+fn the_agent_takes_the_barriers_word_for_who_the_head_is() {
     let mut agent = Agent::start(&["--head-address=127.0.0.1", "--own-address=127.0.0.1", "--own-ips=127.0.0.1"]);
     agent.after("head", "127.0.0.2", "waiting for Rollcall's controller");
     agent.after("ready", "me", "it still resolves to 127.0.0.1");

@@ -1,4 +1,4 @@
-//! Real supervisors on loopback, with a folder for their gate.
+//! Real supervisors on loopback, with a folder for their barrier.
 
 use super::{Process, rollcall};
 use std::{
@@ -24,7 +24,7 @@ pub struct Agents {
 }
 
 impl Agents {
-    /// With a gate that lists and lets through the first pod of each index.
+    /// With a barrier that lists and lets through the first pod of each index.
     pub fn new(size: usize) -> Self {
         static GROUPS: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
@@ -34,14 +34,14 @@ impl Agents {
         agents
     }
 
-    /// Has the gate list, for each index, its pod with this number.
+    /// Has the barrier list, for each index, its pod with this number.
     pub fn list(&self, pods: &[u32]) {
         let uids: Vec<_> = pods.iter().enumerate().map(|(index, pod)| self.uid(index, *pod)).collect();
         self.write("members", &uids.join("\n"));
         self.write("ready", &uids.join("\n"));
     }
 
-    /// Replaces a file of the gate.
+    /// Replaces a file of the barrier.
     pub fn write(&self, key: &str, text: &str) {
         fs::write(self.path("draft"), text).unwrap();
         fs::rename(self.path("draft"), self.path(key)).unwrap();
@@ -63,7 +63,7 @@ impl Agents {
         command.args(flags.iter().all(|flag| !flag.starts_with("--grace")).then_some("--grace=3600"));
         command.args([format!("--index={index}"), format!("--size={}", self.size)]);
         command.args([format!("--head-address={}", self.head), format!("--termination-log=message-{index}")]);
-        command.args([&format!("--own-address={}", self.head), "--gate=.", "--"]).current_dir(self.folder.path());
+        command.args([&format!("--own-address={}", self.head), "--barrier=.", "--"]).current_dir(self.folder.path());
         command.env("ROLLCALL_POD_UID", self.uid(index, pod)).env("ROLLCALL_OWN_IPS", self.head.to_string());
         command
     }

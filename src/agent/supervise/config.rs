@@ -1,9 +1,9 @@
 //! The supervisor's command line, which `inject/supervisor.rs` writes.
 
 use crate::{
-    agent::gate::MountedGate,
+    agent::barrier::MountedBarrier,
     inject::{
-        gate::{self, OWN_IPS_VARIABLE},
+        barrier::{self, OWN_IPS_VARIABLE},
         supervisor::{DEFAULT_PORT, DEFAULT_TERMINATION_LOG, PORT_VARIABLE, UID_VARIABLE},
     },
 };
@@ -55,9 +55,9 @@ pub struct Config {
     /// Fail after waiting this long for an attempt
     #[arg(long)]
     pub wait_timeout: Option<SignedDuration>,
-    /// The folder with the gate
-    #[arg(long, default_value = gate::MOUNT.path)]
-    gate: PathBuf,
+    /// The folder with the barrier
+    #[arg(long, default_value = barrier::MOUNT.path)]
+    barrier: PathBuf,
     /// Where the kubelet looks for the container's last words
     #[arg(long, default_value = DEFAULT_TERMINATION_LOG)]
     pub termination_log: PathBuf,
@@ -67,9 +67,9 @@ pub struct Config {
 }
 
 impl Config {
-    /// The gate in that folder.
-    pub fn gate(&self) -> MountedGate {
-        MountedGate::new(&self.gate)
+    /// The barrier in that folder.
+    pub fn barrier(&self) -> MountedBarrier {
+        MountedBarrier::new(&self.barrier)
     }
 
     /// The time from SIGTERM to SIGKILL.

@@ -2,9 +2,9 @@
 //!
 //! `group` decides, and is the place to start reading. The rest gives it sockets, processes and clocks.
 
+mod barrier;
 mod clock;
 mod config;
-mod gate;
 mod group;
 mod net;
 mod program;

@@ -1,9 +1,9 @@
 //! The loop that turns signals, lines and time into a [`Member`]'s events, and carries out its actions.
 
 use super::{
+    barrier::{HeadWatch, Members},
     clock::{self, Silence, Wait},
     config::Config,
-    gate::{HeadWatch, Members},
     group::{Action, Ending, Event, Head, Loss, Member, Order, Report},
     net::{self, Joined, Server},
     program::{self, Output, Program},
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     agent::{child, patience::GaveUp},
     inject::{
-        gate::OWN_IPS_VARIABLE,
+        barrier::OWN_IPS_VARIABLE,
         supervisor::{ATTEMPT_VARIABLE, UID_VARIABLE},
     },
 };
@@ -27,7 +27,7 @@ use std::{
 };
 use tokio::{task, time};
 
-/// How often it looks at its gate, its program's output and its wait.
+/// How often it looks at its barrier, its program's output and its wait.
 const TICK: Duration = Duration::from_secs(1);
 /// The pause between tries to join is a twentieth of the wait so far, within these. A large group adds to it.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -121,7 +121,7 @@ impl<'a> Supervisor<'a> {
         let Config { index, size, own_ips, port, .. } = self.config;
         process::setrlimit(Resource::Nofile, Rlimit { current: self.open_files.maximum, ..self.open_files })?;
         let head = Head::new(*index, (*size).into(), self.config.grace());
-        task::spawn(Server::listen(head, Members::new(self.config.gate()), own_ips, port.get())?);
+        task::spawn(Server::listen(head, Members::new(self.config.barrier()), own_ips, port.get())?);
         Ok(())
     }
 
@@ -200,7 +200,7 @@ impl<'a> Supervisor<'a> {
             self.report(Report::Output { is_quiet }).await;
         }
         if let Some(event) =
-            self.head_watch.news(self.config.gate().head(), self.joined.as_ref().map(|joined| joined.head))
+            self.head_watch.news(self.config.barrier().head(), self.joined.as_ref().map(|joined| joined.head))
         {
             self.events.push_back(event);
             return Ok(());
@@ -223,7 +223,7 @@ impl<'a> Supervisor<'a> {
             (Action::KillAll, Some(program)) => program.signal_all(Signal::KILL),
             (Action::Terminate | Action::TerminateAll | Action::KillAll, None) => {}
             (Action::Exit { status, ending }, _) => {
-                self.say_farewell(ending);
+                self.write_termination_message(ending);
                 return Ok(Some(status));
             }
         }
@@ -256,7 +256,7 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn say_farewell(&self, ending: Ending) {
+    fn write_termination_message(&self, ending: Ending) {
         self.output.as_ref().inspect(|output| output.drain());
         let reason = words::why_ending(ending).inspect(|reason| log(reason));
         if ending != Ending::Finished {

@@ -55,7 +55,7 @@ pub fn why_ending(ending: Ending) -> Option<&'static str> {
 pub fn leave_message(file: &Path, reason: Option<&str>, output: Option<&Output>) {
     let mut message = reason.map(|reason| format!("{reason}\n")).unwrap_or_default();
     match (fs::read(file).unwrap_or_default(), output) {
-        (own, Some(output)) if own.is_empty() => message += &output.last_words(ROOM.saturating_sub(message.len())),
+        (own, Some(output)) if own.is_empty() => message += &output.error_output(ROOM.saturating_sub(message.len())),
         (own, _) => message += &String::from_utf8_lossy(&own),
     }
     // The container's status matters more than its message.

@@ -72,7 +72,7 @@ impl Summary {
     /// That of the `job` that is the `target`, with no member listed.
     pub fn of(target: &Target, namespace: &str, job: &LiveJob) -> Self {
         Self {
-            // Unlike a gate, this does not count a member that has run and is now crashing.
+            // Unlike a barrier, this does not count a member that has run and is now crashing.
             present: job.everyone().filter(|member| member.state >= MemberState::Waiting).count(),
             size: job.everyone().count(),
             ..Self::without_members(target, namespace, job.state(), job.cause.clone())

@@ -6,10 +6,10 @@
 use super::{context::problem, events::Notice, writer::Writer};
 use crate::{
     base::{names::digest, objects},
-    controllers::plan::{Breaks, Problem},
+    controllers::plan::{GroupFailures, Problem},
     live::{
         cache::{Key, Kind, MANAGED_BY_LABEL},
-        job::{Break, IncidentRecord, RECORD_LABEL},
+        job::{GroupFailure, IncidentRecord, RECORD_LABEL},
     },
 };
 use k8s_openapi::jiff::Timestamp;
@@ -34,9 +34,9 @@ pub struct Recorder {
 
 impl Recorder {
     /// Brings the record up to date with these `breaks`. Returns when to try again, if that is needed.
-    pub async fn record(&mut self, writer: &Writer<'_>, breaks: &Breaks, now: Timestamp) -> Option<Duration> {
+    pub async fn record(&mut self, writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Option<Duration> {
         let known = breaks.found.iter().map(|found| {
-            let Break { id, same_from, incident, .. } = found;
+            let GroupFailure { id, same_from, incident, .. } = found;
             format!("{id} {same_from} {} {}", incident.exit_code.is_some(), incident.output.is_some())
         });
         let hash = digest(&[&String::from_iter(known)]);
@@ -65,8 +65,8 @@ impl Recorder {
 }
 
 /// Returns when the record has room for a break that had to wait.
-async fn update(writer: &Writer<'_>, breaks: &Breaks, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
-    let Breaks { kind, parent, uid, found, announced } = breaks;
+async fn update(writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
+    let GroupFailures { kind, parent, uid, found, announced } = breaks;
     let key = parent.sibling(Kind::CONFIG_MAP, &IncidentRecord::name(&parent.name));
     let stored = writer.context.cluster.get_whole(&key).await.map_err(|error| problem(&key, error))?;
     let mut record = match &stored {
@@ -101,7 +101,11 @@ async fn update(writer: &Writer<'_>, breaks: &Breaks, now: Timestamp) -> Result<
 }
 
 /// What the `stored` ConfigMap holds of this very job. That of an earlier job of its name is taken over empty.
-fn own_record(stored: &Value, key: &Key, Breaks { kind, uid, .. }: &Breaks) -> Result<IncidentRecord, Problem> {
+fn own_record(
+    stored: &Value,
+    key: &Key,
+    GroupFailures { kind, uid, .. }: &GroupFailures,
+) -> Result<IncidentRecord, Problem> {
     let metadata = &stored["metadata"];
     if metadata["labels"][RECORD_LABEL] != kind.name {
         Err(Problem::NameTaken(key.clone()))

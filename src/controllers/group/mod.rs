@@ -1,6 +1,6 @@
 //! The objects for the groups of every kind of workload: for `mpi`, `files` and `wait-for`, and a Service where none is.
 
-mod gate;
+mod barrier;
 mod stall;
 
 use crate::{
@@ -82,7 +82,7 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     objects.extend(service);
 
     let files = of_group.files_request();
-    let has_mounts = group.launcher().is_some() || mounts.files || mounts.gate;
+    let has_mounts = group.launcher().is_some() || mounts.files || mounts.barrier;
     let mut refresh = has_mounts.then(|| of_group.refresh(files.as_ref()));
     if let Some(request) = files {
         objects.push(of_group.files(request));
@@ -92,9 +92,9 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
         objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
     }
     // Last, so that no pod is let through before what it will read is there.
-    if let (true, Some(refresh)) = (mounts.gate, &mut refresh) {
-        objects.push(gate::config_map(group));
-        gate::add_to_milestone(group, &mut refresh.milestone);
+    if let (true, Some(refresh)) = (mounts.barrier, &mut refresh) {
+        objects.push(barrier::config_map(group));
+        barrier::add_to_milestone(group, &mut refresh.milestone);
     }
 
     plan = Plan { objects: Objects::Exactly(objects), refresh, countdown: of_group.countdown(), ..plan };

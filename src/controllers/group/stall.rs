@@ -32,7 +32,7 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, plan: &mut Plan) -> Result
     let mut of_service = None;
     let (reason, message) = match (longest_waiter, &job.cause) {
         (Some((_, waiter)), _) => {
-            if waiter.wait_for != WaitFor::None && group.gate_closed_to(waiter.wait_for).is_none() {
+            if waiter.wait_for != WaitFor::None && group.barrier_closed_to(waiter.wait_for).is_none() {
                 of_service = look_at_service(observed, group)?;
             }
             ("Waiting", of_service.as_ref().map_or_else(|| group.why_waiting(waiter), |cause| cause.message.clone()))

@@ -18,7 +18,7 @@ use crate::{
     kinds::mpijob::{CleanPodPolicy, KIND, MPIJob, RunStatus, WorkerLoss},
     live::{
         cache::Kind,
-        job::{Break, Goal, JobState, ProvenLoss, WORKER_LOST},
+        job::{Goal, GroupFailure, JobState, ProvenLoss, WORKER_LOST},
     },
     model::custom_resource::State,
 };
@@ -50,7 +50,7 @@ fn next_step(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     };
     incidents::report(observed, &view.job, fresh_loss(&state), &mut plan);
     // The pods that a suspension took away may still be remembered.
-    let is_of_this_run = |found: &Break| Some(&found.incident.time) >= state.run.start_time.as_ref();
+    let is_of_this_run = |found: &GroupFailure| Some(&found.incident.time) >= state.run.start_time.as_ref();
     plan.breaks.iter_mut().for_each(|breaks| breaks.found.retain(is_of_this_run));
     Ok(Plan { job: job_view::summary(&view.job), relabel: lost_nodes::marks(observed, group), ..plan })
 }

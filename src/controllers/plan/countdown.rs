@@ -17,7 +17,7 @@ const DELAY_PER_MEMBER: Duration = Duration::from_millis(10);
 /// The leader and the head are among this many first members. Others wait for those alone.
 const KEY_MEMBERS: usize = 2;
 const STAGES: usize = 5;
-/// Which of the [`stages`] opens a gate.
+/// Which of the [`stages`] opens a barrier.
 const PRESENT: usize = 2;
 
 /// How long progress may go unreconciled in a job with this many members.

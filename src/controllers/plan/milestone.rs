@@ -10,7 +10,7 @@ pub struct Milestone {
     pub pods: Option<String>,
     pub all_running: bool,
     pub all_ready: bool,
-    /// Whether the gate of `wait-for: group` is open.
+    /// Whether the barrier of `wait-for: group` is open.
     pub all_present: bool,
     /// While some pod waits for the head: its IPs, and whether every member has a pod to be let through.
     pub head: Option<(Vec<String>, bool)>,

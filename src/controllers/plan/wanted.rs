@@ -6,7 +6,7 @@ use crate::{
     inject::files::Roster,
     live::{
         cache::{Key, Kind, Object},
-        job::{Break, JobState},
+        job::{GroupFailure, JobState},
     },
 };
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -33,17 +33,17 @@ pub struct Plan {
     /// The job that the root stands for, if any.
     pub job: Option<JobSummary>,
     /// What the job's record of incidents should have.
-    pub breaks: Option<Breaks>,
+    pub breaks: Option<GroupFailures>,
 }
 
 /// The breaks of one group.
-pub struct Breaks {
+pub struct GroupFailures {
     /// The kind of its job.
     pub kind: Kind,
     /// The user's object, with which the record goes.
     pub parent: Key,
     pub uid: String,
-    pub found: Vec<Break>,
+    pub found: Vec<GroupFailure>,
     /// A member whose failure has had its event already.
     pub announced: Option<String>,
 }

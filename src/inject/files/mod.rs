@@ -8,7 +8,7 @@ pub use roster::{Roster, RosterEntry};
 
 use crate::{
     base::{findings::Findings, objects},
-    inject::gate,
+    inject::barrier,
     model::pod::{Mount, PatchBuilder, Spec},
 };
 use serde::{Deserialize, de::IgnoredAny};
@@ -31,7 +31,7 @@ pub fn config_name(job: &str) -> String {
 
 /// Mounts the job's files in each of the user's containers.
 pub fn attach(job: &str, spec: &Spec<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
-    let containers = spec.all_containers().filter(|container| !gate::is_own(*container));
+    let containers = spec.all_containers().filter(|container| !barrier::is_own(*container));
     MOUNT.attach(objects::config_map_volume(&config_name(job)), spec, containers, patch, findings);
 }
 

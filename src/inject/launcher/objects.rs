@@ -3,7 +3,7 @@
 use super::{ELASTIC_KEY, PODS_KEY, config_name, name};
 use crate::{
     base::objects::{self, RoleKind},
-    inject::gate::{AGENT_DIR, Gate},
+    inject::barrier::{AGENT_DIR, Barrier},
 };
 use k8s_openapi::api::{
     core::v1::ConfigMap,
@@ -44,7 +44,7 @@ pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
 }
 
 /// The ConfigMap that is mounted at `/etc/mpi` in the launcher, whose own host name is `local`.
-pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: &Gate<'_>, is_elastic: bool) -> ConfigMap {
+pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], barrier: &Barrier<'_>, is_elastic: bool) -> ConfigMap {
     let open_mpi = hosts.iter().map(|host| format!("{} slots={}\n", host.name, host.slots));
     let hydra = hosts.iter().map(|host| format!("{}:{}\n", host.name, host.slots));
     // The names of hosts and jobs hold only letters, digits, dots and dashes, so they are safe in the scripts.
@@ -57,7 +57,7 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], gate: &Gate<'_>, i
         ("discover_hosts.sh", format!("#!/bin/sh\n{running}")),
     ];
     let mut files = objects::map(files);
-    files.extend(gate.files());
+    files.extend(barrier.files());
     files.extend(is_elastic.then(|| (ELASTIC_KEY.to_owned(), "true".to_owned())));
     if hosts.iter().any(|host| host.pod.is_some_and(|pod| pod != host.name)) {
         let line = |host: &Host<'_>| match host.pod {

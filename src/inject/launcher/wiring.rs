@@ -3,7 +3,7 @@
 use super::{CONFIG_DIR, config_name};
 use crate::{
     base::{findings::Findings, tags::Tags},
-    inject::gate::Agent,
+    inject::barrier::Agent,
     model::pod::{Mount, PatchBuilder, Spec},
 };
 use json_patch::jsonptr::Pointer;

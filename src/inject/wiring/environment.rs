@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::findings::Findings,
-    inject::{gate, launcher},
+    inject::{barrier, launcher},
     model::{
         group::Member,
         pod::{
@@ -30,7 +30,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         }
         let tpu_process = tpus.next_process(container);
         let is_main = main == Some(container.path);
-        let of_frameworks = if !gate::is_own(container) {
+        let of_frameworks = if !barrier::is_own(container) {
             frameworks::variables(&Target { member, container, head: &head, slots, is_main, tpu_process })
         } else {
             Vec::new()

@@ -18,7 +18,7 @@ pub use frameworks::OF_ONE_POD;
 pub use new_pod::{Label, NewPod};
 pub use tpu::has_own_tpu_hosts;
 
-use super::last_words;
+use super::error_output;
 use crate::{
     base::findings::Findings,
     model::{
@@ -51,6 +51,6 @@ fn mark_main_container(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
         if !pod.annotations.has(DEFAULT_CONTAINER) {
             patch.set(ANNOTATIONS, DEFAULT_CONTAINER, main.name());
         }
-        last_words::keep(main, patch);
+        error_output::keep(main, patch);
     }
 }

@@ -4,9 +4,8 @@ use super::{NewPod, tolerations};
 use crate::{
     base::{findings::Findings, settings::ControllerName, tags},
     inject::{
-        files,
-        gate::{Agent, Peers},
-        launcher, supervisor,
+        barrier::{Agent, Peers},
+        files, launcher, supervisor,
     },
     model::{
         group::{Restart, WaitFor, keys},

@@ -2,7 +2,7 @@
 
 use super::NewPod;
 use crate::{
-    inject::gate,
+    inject::barrier,
     model::{
         group::Framework,
         pod::{ContainerRef, Mount, PatchBuilder},
@@ -24,7 +24,7 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
     let memory = EmptyDirVolumeSource { medium: Some("Memory".to_owned()), ..EmptyDirVolumeSource::default() };
     MOUNT.add_volume(Volume { empty_dir: Some(memory), ..Volume::default() }, pod.spec, patch);
     for container in pod.spec.all_containers() {
-        if !gate::is_own(container) && container.volume_at(MOUNT.path).is_none() {
+        if !barrier::is_own(container) && container.volume_at(MOUNT.path).is_none() {
             container.add_mount(MOUNT.writable(), patch);
         }
     }

@@ -46,7 +46,7 @@ pub struct RootedGroup {
 #[derive(Clone, Copy)]
 pub struct Mounts {
     pub files: bool,
-    pub gate: bool,
+    pub barrier: bool,
 }
 
 impl Mounts {
@@ -55,7 +55,7 @@ impl Mounts {
         let all = || workers.iter().chain([leader]);
         Self {
             files: all().any(|options| options.files.is_some()),
-            gate: all().any(|options| options.wait_for() != WaitFor::None),
+            barrier: all().any(|options| options.wait_for() != WaitFor::None),
         }
     }
 }

@@ -8,9 +8,10 @@ use crate::{
         settings::ControllerName,
     },
     inject::{
+        barrier::Agent,
+        error_output,
         files::{self, RosterEntry},
-        gate::Agent,
-        last_words, launcher,
+        launcher,
     },
     live::cache::managed_labels,
     model::{
@@ -151,7 +152,7 @@ impl MPIJob {
             files::attach(&job, spec, &mut patch, findings);
         }
         if let (Role::Launcher, Some(container)) = (role, pod.default_container()) {
-            last_words::keep(container, &mut patch);
+            error_output::keep(container, &mut patch);
             launcher::move_own_prterun(container, &mut patch);
             env::inject(container, &[], launcher::VARIABLES.iter(), &mut patch);
             let awaited_uid = self.metadata.uid.as_deref();

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::tags::Tags,
-    inject::{gate, proxy, supervisor},
+    inject::{barrier, proxy, supervisor},
     model::pod::Pod,
 };
 use k8s_openapi::{
@@ -83,7 +83,7 @@ pub enum AgentState {
     NotStarted,
     /// It runs, and has since this time by its node's clock.
     Waiting(Option<Timestamp>),
-    /// Since this time it waits in the main container: at the gate, and then for an attempt to start.
+    /// Since this time it waits in the main container: at the barrier, and then for an attempt to start.
     Gathering(Option<Timestamp>),
     Passed,
 }
@@ -131,8 +131,8 @@ impl PodSummary {
         let is_held = pod.default_container().is_some_and(supervisor::is_probed) && main.is_some() && !has_started;
         let held_run = runs.first().filter(|run| is_held && run.exit.is_none());
         let agent = held_run.map_or_else(|| status.agent(), |run| AgentState::Gathering(run.started));
-        let reads_gate = matches!(agent, AgentState::NotStarted | AgentState::Waiting(_))
-            || pod.default_container().is_some_and(|main| supervisor::reads_gate(main, has_started));
+        let reads_barrier = matches!(agent, AgentState::NotStarted | AgentState::Waiting(_))
+            || pod.default_container().is_some_and(|main| supervisor::reads_barrier(main, has_started));
         let is_ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
         // A node that is back says so by itself, a moment before the label is taken away.
         let is_unreachable = status.is_unreachable() || (pod.labels().has(NODE_LOST_LABEL) && !is_ready);
@@ -145,7 +145,7 @@ impl PodSummary {
             deletion_due: metadata.due(),
             scheduled: scheduled.and_then(Condition::since),
             slots: pod.slots(),
-            config_maps: spec.config_maps(reads_gate),
+            config_maps: spec.config_maps(reads_barrier),
             hostname: spec.hostname,
             subdomain: spec.subdomain,
             account: spec.service_account_name,
@@ -257,8 +257,8 @@ enum Phase {
 }
 
 impl Spec {
-    fn config_maps(&self, reads_gate: bool) -> Vec<String> {
-        let is_read = |volume: &&VolumeSource| reads_gate || volume.name.as_deref() != Some(gate::MOUNT.name);
+    fn config_maps(&self, reads_barrier: bool) -> Vec<String> {
+        let is_read = |volume: &&VolumeSource| reads_barrier || volume.name.as_deref() != Some(barrier::MOUNT.name);
         let projected = self.volumes.iter().filter_map(|volume| volume.projected.as_ref()?.sources.as_ref()).flatten();
         self.volumes
             .iter()
@@ -294,7 +294,7 @@ impl Status {
     }
 
     fn agent_run(&self) -> Option<Run> {
-        let status = self.init_container_statuses.iter().find(|found| found.name == gate::AGENT_CONTAINER)?;
+        let status = self.init_container_statuses.iter().find(|found| found.name == barrier::AGENT_CONTAINER)?;
         status.runs().into_iter().next()
     }
 

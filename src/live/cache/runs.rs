@@ -1,6 +1,6 @@
 //! When a container has run, from the status that the kubelet reports for it.
 
-use crate::inject::{gate::AGENT_CONTAINER, supervisor::GAVE_UP};
+use crate::inject::{barrier::AGENT_CONTAINER, supervisor::GAVE_UP};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
 

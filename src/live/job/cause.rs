@@ -10,7 +10,7 @@ pub struct Cause {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
     pub message: String,
-    /// What it costs meanwhile, and how to avoid that. It changes with the time, so no event or gate repeats it.
+    /// What it costs meanwhile, and how to avoid that. It changes with the time, so no event or barrier repeats it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }

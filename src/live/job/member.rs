@@ -53,7 +53,7 @@ pub enum MemberState {
     Missing,
     Terminating,
     Starting,
-    /// It is at a gate, and could start.
+    /// It is at a barrier, and could start.
     Waiting,
     NotReady,
     Running,

@@ -1,7 +1,7 @@
 //! The one view of a live job: where each member is, who waits for whom, and the first cause if the job is not whole.
 //!
 //! A kind of job finds its [`JobOutline`] in the cache: which members there should be, and which pods are theirs.
-//! [`LiveJob::of`] makes the view from that, the events and the time. The gate, the files, the grant, the events, the
+//! [`LiveJob::of`] makes the view from that, the events and the time. The barrier, the files, the grant, the events, the
 //! metric and `rollcall status` all read the view. Nothing here does I/O.
 
 mod blame;
@@ -24,7 +24,9 @@ pub use blame::first_cause;
 pub use cause::{Cause, Reason};
 pub use events::{Events, MENDED};
 pub use group::LiveGroup;
-pub use incidents::{Break, Evidence, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, leaving};
+pub use incidents::{
+    Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, leaving,
+};
 pub use member::{LiveMember, MemberState, Predecessor, REPLACED_LABEL};
 pub use outline::{GroupOutline, JobOutline, Leader, MOST_MEMBERS, MemberOutline, NoOutline, Record};
 pub use phase::{Finish, Phase, WORKER_LOST};

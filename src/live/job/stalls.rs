@@ -9,7 +9,7 @@ use super::{
 use crate::model::group::{WaitFor, keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// Once nobody is missing, a kubelet has refreshed the gate and every resolver has the new names within this long.
+/// Once nobody is missing, a kubelet has refreshed the barrier and every resolver has the new names within this long.
 const RELEASE: SignedDuration = SignedDuration::from_mins(3);
 /// A pull, an init container or a head that loads a model can take long, and looks the same as one that never ends.
 const STANDSTILL: SignedDuration = SignedDuration::from_mins(30);
@@ -48,7 +48,7 @@ impl LiveGroup {
         ))
     }
 
-    /// With nobody at a gate: that a pod has yet to start, or that one runs while nothing would make another's.
+    /// With nobody at a barrier: that a pod has yet to start, or that one runs while nothing would make another's.
     fn held_by_kubernetes(&self) -> Option<String> {
         let is_unmade = |member: &&LiveMember| member.state == MemberState::Missing && member.owner.is_none();
         let unmade = || self.members.iter().find(is_unmade).filter(|_| self.members.iter().any(LiveMember::is_running));
@@ -74,10 +74,10 @@ impl LiveGroup {
         Some(Cause::of_member(Reason::Stalled, finished, message))
     }
 
-    /// Whether every gate is open to `waiter`, and no old pod that will go by itself still has a member's name.
+    /// Whether every barrier is open to `waiter`, and no old pod that will go by itself still has a member's name.
     fn holds_nobody_back(&self, waiter: &LiveMember) -> bool {
         let mut predecessors = self.members.iter().flat_map(|member| &member.predecessors);
-        self.held_by_gate(waiter).is_none() && !predecessors.any(|old| old.state == MemberState::Terminating)
+        self.held_by_barrier(waiter).is_none() && !predecessors.any(|old| old.state == MemberState::Terminating)
     }
 }
 

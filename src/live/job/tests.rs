@@ -157,7 +157,7 @@ fn any_other_wait_is_blocked_once_nothing_has_moved_for_half_an_hour() {
 }
 
 #[test]
-fn so_is_a_start_in_which_nobody_waits_at_a_gate() {
+fn so_is_a_start_in_which_nobody_waits_at_a_barrier() {
     let untouched =
         |minutes| vec![pod_with(&json!({})).remove(0).with(json!({"metadata": {"creationTimestamp": ago(minutes)}}))];
     assert_eq!(view(Leader::Member, [runner(), untouched(29)]).state(), JobState::Starting);
@@ -172,14 +172,14 @@ fn so_is_a_start_in_which_nobody_waits_at_a_gate() {
 }
 
 #[test]
-fn no_gate_opens_for_a_head_on_a_lost_node() {
-    let gate = |head: Vec<Draft>| {
+fn no_barrier_opens_for_a_head_on_a_lost_node() {
+    let barrier = |head: Vec<Draft>| {
         view(Leader::Member, [head, waiter("head:80", 1)]).groups[0]
-            .gate_closed_to(WaitFor::Head(80.try_into().unwrap()))
+            .barrier_closed_to(WaitFor::Head(80.try_into().unwrap()))
     };
-    assert_eq!(gate(runner()), None);
+    assert_eq!(barrier(runner()), None);
     let lost = runner().remove(0).with(json!({"metadata": {"labels": {NODE_LOST_LABEL: "true"}}}));
-    assert!(gate(vec![lost]).unwrap().contains("j-0: its node node-1 has stopped reporting"));
+    assert!(barrier(vec![lost]).unwrap().contains("j-0: its node node-1 has stopped reporting"));
 }
 
 #[test]

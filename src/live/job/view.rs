@@ -5,12 +5,12 @@ use super::{
     cause::{Cause, Reason},
     events::Events,
     group::LiveGroup,
-    incidents::{Break, Evidence, Incident, IncidentReason},
+    incidents::{Evidence, GroupFailure, Incident, IncidentReason},
     member::{LiveMember, MemberState},
     outline::JobOutline,
     phase::{Finish, Phase, WORKER_LOST},
 };
-use crate::{base::text::count, inject::gate::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
+use crate::{base::text::count, inject::barrier::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::fmt;
@@ -87,7 +87,7 @@ impl LiveJob {
     }
 
     /// Where its groups have broken, by the pods that are there and by the rest of the `evidence`.
-    pub fn breaks(&self, evidence: &Evidence<'_>) -> Vec<Break> {
+    pub fn breaks(&self, evidence: &Evidence<'_>) -> Vec<GroupFailure> {
         let until = match &self.phase {
             Phase::Active => Timestamp::MAX,
             Phase::Finished(finish) => finish.time.as_ref().map_or(Timestamp::MAX, |time| time.0),

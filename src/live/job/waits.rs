@@ -1,7 +1,7 @@
 //! Who waits for whom.
 
 use super::{blame::first_cause, group::LiveGroup, member::LiveMember};
-use crate::{inject::gate::AGENT_CONTAINER, model::group::WaitFor};
+use crate::{inject::barrier::AGENT_CONTAINER, model::group::WaitFor};
 
 /// How far who must have come.
 #[derive(Clone, Copy)]
@@ -37,8 +37,8 @@ impl LiveGroup {
         Some(format!("waiting for {} of {} {words}; {example}", late.len(), awaited.len()))
     }
 
-    /// Why the gate is closed to a pod that waits for this.
-    pub fn gate_closed_to(&self, wait_for: WaitFor) -> Option<String> {
+    /// Why the barrier is closed to a pod that waits for this.
+    pub fn barrier_closed_to(&self, wait_for: WaitFor) -> Option<String> {
         match wait_for {
             WaitFor::None => None,
             WaitFor::Group => self.waiting_for(Goal::Present),
@@ -49,9 +49,9 @@ impl LiveGroup {
         }
     }
 
-    /// Why one of its gates is closed to `waiter`. A launcher has one more, which opens once every worker runs.
-    pub fn held_by_gate(&self, waiter: &LiveMember) -> Option<String> {
-        self.gate_closed_to(waiter.wait_for)
+    /// Why one of its barriers is closed to `waiter`. A launcher has one more, which opens once every worker runs.
+    pub fn held_by_barrier(&self, waiter: &LiveMember) -> Option<String> {
+        self.barrier_closed_to(waiter.wait_for)
             .or_else(|| self.is_launcher(waiter).then(|| self.waiting_for(Goal::Running))?)
     }
 
@@ -59,7 +59,7 @@ impl LiveGroup {
     pub fn why_waiting(&self, waiter: &LiveMember) -> String {
         let name = &waiter.entry.name;
         let head = self.head().map_or("", |head| &head.entry.address);
-        self.held_by_gate(waiter).unwrap_or_else(|| match waiter.wait_for {
+        self.held_by_barrier(waiter).unwrap_or_else(|| match waiter.wait_for {
             WaitFor::None => format!(
                 "every worker runs, but {name} has yet to read that: see the log of its container {AGENT_CONTAINER}"
             ),

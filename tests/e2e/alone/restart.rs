@@ -102,8 +102,8 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
 
     train.ask_for("raise", 2);
     assert_eq!(train.resumed(), 2);
-    let last_words = &train.pods[2]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
-    assert_has(text(last_words), &["ValueError: the loss of rank 2 is not a number"]);
+    let error_output = &train.pods[2]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
+    assert_has(text(error_output), &["ValueError: the loss of rank 2 is not a number"]);
 
     signal_agent(&train.pods[0], Signal::KILL);
     assert_eq!(train.resumed(), 0);
@@ -129,8 +129,8 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
 
     let after = ns.all_say(["healed-0", "healed-1"], "started 1");
     assert_eq!([life(&after[0]), life(&after[1])], [life(&healed[0]), (uid(&healed[1]).to_owned(), 1)]);
-    let last_words = &after[1]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
-    assert_has(text(last_words), &["cut off from its group", "stopped 0"]);
+    let error_output = &after[1]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
+    assert_has(text(error_output), &["cut off from its group", "stopped 0"]);
     assert!(stopped.iter().all(|pod| ns.logs(name(pod), "main") == "started 0\n"));
     {
         let _outage = Outage::begin();

@@ -112,11 +112,11 @@ fn additions_are_no_harm_but_restarts_and_losses_are() {
     const WORKERS: &str = "StatefulSet running-mpijob/train-worker";
     const HOST_FILES: &str = "ConfigMap running-mpijob/train-config";
     const POD: &str = "Pod running-mpijob/train-worker-0";
-    const OPEN_GATE: &str = "ConfigMap running-job/tune-wait";
-    const CLOSED_GATE: &str = "ConfigMap waiting-job/late-wait";
+    const OPEN_BARRIER: &str = "ConfigMap running-job/tune-wait";
+    const CLOSED_BARRIER: &str = "ConfigMap waiting-job/late-wait";
     let older = recording("ffc68f3", &[scenes::RUNNING_MPIJOB, scenes::PIPELINE]);
     let before = by_name([older, recording("6722665", &[scenes::RUNNING_JOB, scenes::WAITING_JOB])].concat());
-    let released: Vec<_> = text(&before[OPEN_GATE]["data"]["ready"]).lines().collect();
+    let released: Vec<_> = text(&before[OPEN_BARRIER]["data"]["ready"]).lines().collect();
     let harm_of = |name: &str, patch: &Value| {
         let mut after = before.clone();
         json_patch::merge(after.entry(name.to_owned()).or_default(), patch);
@@ -132,8 +132,8 @@ fn additions_are_no_harm_but_restarts_and_losses_are() {
         (POD, annotation(CONFIG_HASH)),
         (HOST_FILES, hostfile("train-worker-0 slots=2\ntrain-worker-1 slots=2\ntrain-worker-2 slots=2\n")),
         ("ConfigMap running-mpijob/added", json!({"kind": "ConfigMap"})),
-        (OPEN_GATE, json!({"data": {"ready": format!("{}\n{}\n", released[1], released[0]), "added": "new"}})),
-        (CLOSED_GATE, json!({"data": {"waiting": "reworded"}})),
+        (OPEN_BARRIER, json!({"data": {"ready": format!("{}\n{}\n", released[1], released[0]), "added": "new"}})),
+        (CLOSED_BARRIER, json!({"data": {"waiting": "reworded"}})),
     ];
     for (name, patch) in harmless {
         assert_eq!(harm_of(name, &patch), [""; 0], "{name}: {patch}");
@@ -149,10 +149,10 @@ fn additions_are_no_harm_but_restarts_and_losses_are() {
         ("Role running-mpijob/train-launcher", json!({"rules": []})),
         ("Secret rollcall-pipeline/jenkins", json!({"data": {"password": "YW5vdGhlcg=="}})),
         ("Job finished-mpijob/added", json!({"kind": "Job"})),
-        (OPEN_GATE, json!({"data": {"ready": released[0]}})),
-        (OPEN_GATE, json!({"data": {"head": null}})),
-        (CLOSED_GATE, json!({"data": {"ready": released[0]}})),
-        (CLOSED_GATE, json!({"data": {"waiting": null}})),
+        (OPEN_BARRIER, json!({"data": {"ready": released[0]}})),
+        (OPEN_BARRIER, json!({"data": {"head": null}})),
+        (CLOSED_BARRIER, json!({"data": {"ready": released[0]}})),
+        (CLOSED_BARRIER, json!({"data": {"waiting": null}})),
     ];
     for (name, patch) in harmful {
         assert_has(&harm_of(name, &patch).join("\n"), &[name]);

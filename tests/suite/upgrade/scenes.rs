@@ -73,7 +73,7 @@ pub const WAITING_JOB: Scene = Scene {
     root: ("Job", "late"),
     has_its_grants: |_| {},
     follows_an_edit: |ns| files_follow_an_edit(ns, "late-files", "late-1", "10.0.0.1,10.0.0.2,,"),
-    goes_on: the_gate_opens_for_the_last_member,
+    goes_on: the_barrier_opens_for_the_last_member,
 };
 
 pub const RUNNING_JOB_SET: Scene = Scene {
@@ -127,18 +127,18 @@ fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
     }
 }
 
-/// Waits until the gate lets just the current pods of `hosts` through, and gives them this IP for the head.
+/// Waits until the barrier lets just the current pods of `hosts` through, and gives them this IP for the head.
 #[track_caller]
-fn wait_open(ns: &Namespace, gate: &str, hosts: &[&str], head: &str) {
+fn wait_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
     let pods: Vec<_> = hosts.iter().map(|host| ns.pod_at(host)).collect();
     let uids: BTreeSet<_> = pods.iter().map(uid).collect();
-    ns.wait_for("ConfigMap", gate, |gate| {
-        BTreeSet::from_iter(text(&gate["data"]["ready"]).lines()) == uids
-            && text(&gate["data"]["head"]).lines().eq([head])
+    ns.wait_for("ConfigMap", barrier, |barrier| {
+        BTreeSet::from_iter(text(&barrier["data"]["ready"]).lines()) == uids
+            && text(&barrier["data"]["head"]).lines().eq([head])
     });
 }
 
-/// Deletes a member's pod, and brings its successor to the gate. Today's webhook admits that from the release's layout,
+/// Deletes a member's pod, and brings its successor to the barrier. Today's webhook admits that from the release's layout,
 /// and must give it the variables that its peers expect of it.
 fn replace(ns: &Namespace, host: &str, ip: &str) {
     let old = ns.pod_at(host);
@@ -155,7 +155,7 @@ fn replace(ns: &Namespace, host: &str, ip: &str) {
     ns.hold_pod(name(&new), ip, Duration::ZERO);
 }
 
-fn the_gate_opens_for_the_last_member(ns: &Namespace, _: &Objects) {
+fn the_barrier_opens_for_the_last_member(ns: &Namespace, _: &Objects) {
     let hosts = ["late-0", "late-1", "late-2"];
     assert_eq!(ns.file("late-wait", "ready"), "");
     assert_has(&ns.file("late-wait", "waiting"), &["late-2"]);

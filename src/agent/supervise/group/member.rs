@@ -15,9 +15,9 @@ pub enum Event {
     Ordered(Order),
     /// Its connection to the head has ended.
     Lost(Loss),
-    /// Its gate names another pod as the head, as when the old one runs on under a dead kubelet.
+    /// Its barrier names another pod as the head, as when the old one runs on under a dead kubelet.
     HeadReplaced,
-    /// Its gate says that some member has succeeded, and so that all programs have finished.
+    /// Its barrier says that some member has succeeded, and so that all programs have finished.
     GroupFinished,
     /// The program's own process has ended, with this status.
     Ended(u8),

@@ -21,7 +21,7 @@ pub enum Report {
     Stopping,
     /// Its container is about to end.
     Leaving,
-    /// Its gate names another pod as the head.
+    /// Its barrier names another pod as the head.
     HeadReplaced,
 }
 

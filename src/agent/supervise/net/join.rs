@@ -23,10 +23,10 @@ pub struct Joined {
     pub head: IpAddr,
 }
 
-/// Checks the rest of what `wait-for: group` waits for: the gate, and then the member's own name. At a closed gate
+/// Checks the rest of what `wait-for: group` waits for: the barrier, and then the member's own name. At a closed barrier
 /// no name is asked for, since a resolver would remember that it does not exist.
 pub async fn arrive(config: &Config) -> Result<(), String> {
-    config.gate().pass(&config.uid)?;
+    config.barrier().pass(&config.uid)?;
     let found = look_up(&config.own_address, config).await;
     wait::leads_only_to(&config.own_address, &found, &config.own_ips)
 }
@@ -67,7 +67,7 @@ async fn greet(head: IpAddr, config: &Config, life: u64) -> Result<Link, String>
     match link.incoming.expect::<Welcome>().await {
         Some(welcome) if is_sent && Side::Head.is_proven(uid, head, &welcome.proof) => Ok(link),
         _ => Err(format!(
-            "it has not let this pod in. It waits for its gate to list the pod and for an older one to leave, or \
+            "it has not let this pod in. It waits for its barrier to list the pod and for an older one to leave, or \
              another program has the port: {PORT_VARIABLE} changes that"
         )),
     }

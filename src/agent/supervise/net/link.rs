@@ -1,7 +1,7 @@
 //! One connection, which carries lines of JSON, and how it begins.
 //!
 //! The member says [`Hello`] and the head answers [`Welcome`]. Each proves that it knows the UID of the member's pod,
-//! which the head has from its gate. So neither a stranger at the port nor one with the head's old IP is believed.
+//! which the head has from its barrier. So neither a stranger at the port nor one with the head's old IP is believed.
 
 use crate::agent::supervise::group::{LOST_AFTER, Loss, PROBE_EVERY};
 use aws_lc_rs::hmac;

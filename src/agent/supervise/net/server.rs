@@ -3,8 +3,8 @@
 use super::link::{Hello, Incoming, Link, Outgoing, Side, Welcome};
 use crate::{
     agent::supervise::{
+        barrier::Members,
         clock::{self, sleep_until},
-        gate::Members,
         group::{Absent, Head, Identity, Loss, Order, Report},
     },
     inject::supervisor::PORT_VARIABLE,

@@ -1,7 +1,7 @@
 //! One run of the user's program: its processes, and its output.
 
 mod descendants;
-mod last_words;
+mod error_output;
 mod output;
 
 pub use output::Output;

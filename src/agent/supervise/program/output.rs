@@ -1,6 +1,6 @@
 //! Passing a program's output on unchanged, and keeping its end.
 
-use super::last_words;
+use super::error_output;
 use std::{
     collections::VecDeque,
     fs::File,
@@ -65,8 +65,8 @@ impl Output {
     }
 
     /// The end of it, in at most `room` bytes.
-    pub fn last_words(&self, room: usize) -> String {
-        last_words::of(&String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()), room)
+    pub fn error_output(&self, room: usize) -> String {
+        error_output::of(&String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()), room)
     }
 }
 

@@ -19,8 +19,8 @@ use crate::{
     controllers::{
         metrics::Counted,
         plan::{
-            Action, Answers, Breaks, LostNodes, Milestone, NoPlan, Objects, Observed, Plan, Planner, Problem, Query,
-            Refresh, Wanted,
+            Action, Answers, GroupFailures, LostNodes, Milestone, NoPlan, Objects, Observed, Plan, Planner, Problem,
+            Query, Refresh, Wanted,
         },
     },
     live::{
@@ -183,13 +183,13 @@ struct Reconcile<'a> {
 
 impl Reconcile<'_> {
     async fn run(&mut self) -> Result<(), Problem> {
-        let result = if self.root.is_deleting { self.see_off().await } else { self.follow_plan().await };
+        let result = if self.root.is_deleting { self.reconcile_deletion().await } else { self.follow_plan().await };
         let caught_up = self.writer.catch_up().await;
         result.and(caught_up)
     }
 
     /// For a root that is being deleted. If its pods cannot go, it keeps its successor away, so it still counts then.
-    async fn see_off(&mut self) -> Result<(), Problem> {
+    async fn reconcile_deletion(&mut self) -> Result<(), Problem> {
         self.memory.rendering.stop();
         self.applier().revoke_grants(Situation::Deleting).await?;
         let plan = self.plan_after_relabelling().await;
@@ -357,7 +357,7 @@ impl Reconcile<'_> {
         due.annotate(self.writer).await
     }
 
-    async fn record(&mut self, breaks: Option<Breaks>) {
+    async fn record(&mut self, breaks: Option<GroupFailures>) {
         if let Some(breaks) = breaks {
             let again = self.memory.recorder.record(self.writer, &breaks, self.now).await;
             self.again_in(again);

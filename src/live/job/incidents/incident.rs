@@ -71,7 +71,7 @@ impl Incident {
     }
 
     /// The same within its limits, and with nothing that would steer a terminal. Users write both logs and ConfigMaps.
-    pub(super) fn tamed(self) -> Self {
+    pub(super) fn sanitized(self) -> Self {
         let name = |name: String| shorten(name.replace(char::is_control, " "), LONGEST_NAME);
         let output = self.output.map(|output| {
             let output = plain(&output);

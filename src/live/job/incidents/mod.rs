@@ -4,15 +4,15 @@
 //! all of them ran and then one failed, the group broke. That needs no memory of earlier views. `record` is what is
 //! stored, since pods and their statuses do not last.
 
-mod breaks;
+mod container_runs;
 mod dismissal;
+mod failures;
 mod incident;
-mod lives;
 mod record;
 #[cfg(test)]
 mod tests;
 
-pub use breaks::{Break, Evidence, ProvenLoss};
 pub use dismissal::leaving;
+pub use failures::{Evidence, GroupFailure, ProvenLoss};
 pub use incident::{Incident, IncidentReason};
 pub use record::{IncidentRecord, RECORD_LABEL};

@@ -1,7 +1,7 @@
 //! A job's last incidents, as the ConfigMap `<job>-incidents` stores them.
 
 use super::{
-    breaks::Break,
+    failures::GroupFailure,
     incident::{Incident, IncidentReason},
 };
 use crate::base::objects::{self, StringMap};
@@ -70,7 +70,8 @@ impl IncidentRecord {
         }
         let mut record: Self = serde_json::from_str(text).unwrap_or_default();
         let last = record.incidents.split_off(record.incidents.len().saturating_sub(KEPT));
-        record.incidents = last.into_iter().map(|entry| Entry { incident: entry.incident.tamed(), ..entry }).collect();
+        record.incidents =
+            last.into_iter().map(|entry| Entry { incident: entry.incident.sanitized(), ..entry }).collect();
         Some(record)
     }
 
@@ -87,7 +88,7 @@ impl IncidentRecord {
     }
 
     /// Adds those of one group's `breaks` that are new, and completes those that it has.
-    pub fn add(&mut self, breaks: &[Break], now: Timestamp) -> Recorded {
+    pub fn add(&mut self, breaks: &[GroupFailure], now: Timestamp) -> Recorded {
         let mut recorded = Recorded::default();
         for found in breaks {
             let is_same = |entry: &&mut Entry| entry.id == found.id && entry.incident.time.0 >= found.same_from;
@@ -112,7 +113,7 @@ impl IncidentRecord {
         recorded
     }
 
-    fn is_new(&self, found: &Break) -> bool {
+    fn is_new(&self, found: &GroupFailure) -> bool {
         let incident = &found.incident;
         let of_group = self.incidents.iter().map(|entry| &entry.incident).filter(|other| other.group == incident.group);
         let last = of_group.max_by_key(|other| other.time.0);
@@ -128,7 +129,7 @@ impl IncidentRecord {
         added.checked_add(LEAST_STAY).ok().filter(|until| (added..*until).contains(&now))
     }
 
-    fn push(&mut self, found: &Break, now: Timestamp) {
+    fn push(&mut self, found: &GroupFailure, now: Timestamp) {
         if self.incidents.len() >= KEPT {
             let oldest = self.incidents.remove(0);
             self.forgotten_until = self.forgotten_until.take().max(Some(oldest.incident.time));
@@ -146,7 +147,7 @@ fn explains(found: &Incident, known: &Incident) -> bool {
 }
 
 /// A node takes all its members along. If it returns, each of their pods tells of that again, and with another time.
-fn is_same_loss(known: &Incident, found: &Break) -> bool {
+fn is_same_loss(known: &Incident, found: &GroupFailure) -> bool {
     [known.reason, found.incident.reason] == [IncidentReason::NodeLost; 2]
         && known.node == found.incident.node
         && known.time.0 >= found.same_from.max(found.began)

@@ -1,6 +1,6 @@
 //! What comes on record for a Job's pods. Times are in seconds, and the view is taken at 1,000.
 
-use super::{breaks::Break, *};
+use super::{failures::GroupFailure, *};
 use crate::{
     inject::{
         files::RosterEntry,
@@ -66,7 +66,7 @@ fn view(pods: &[Draft]) -> LiveJob {
     view_of(group(pods))
 }
 
-fn breaks(pods: &[Draft]) -> Vec<Break> {
+fn breaks(pods: &[Draft]) -> Vec<GroupFailure> {
     let cache = &cache(&[object(Kind::JOB, "j")]);
     view(pods).breaks(&Evidence { cache, namespace: NAMESPACE, parent: "Job j", loss: None, now: at(1000) })
 }
@@ -244,11 +244,11 @@ fn an_old_incident_is_not_the_cause_of_a_later_start() {
 }
 
 /// A break of its own group at this `second`, with these last words.
-fn break_of_group(second: i64, output: &str) -> Break {
+fn break_of_group(second: i64, output: &str) -> GroupFailure {
     let mut end = exited(0, second, 1);
     end["terminated"]["message"] = output.into();
     let found = breaks(&[ran(&[end])]).remove(0);
-    Break { id: second.to_string(), incident: Incident { group: second.to_string(), ..found.incident }, ..found }
+    GroupFailure { id: second.to_string(), incident: Incident { group: second.to_string(), ..found.incident }, ..found }
 }
 
 #[test]

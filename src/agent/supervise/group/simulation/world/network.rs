@@ -4,7 +4,7 @@ use super::{Container, HEAD, Link, MEMBER, Message, Step, World};
 use crate::agent::supervise::group::*;
 
 impl World {
-    /// What a supervisor does every so often: it reads its gate, and tries to join.
+    /// What a supervisor does every so often: it reads its barrier, and tries to join.
     pub(super) fn seek(&mut self, id: usize) {
         let pause = 200 + self.random.below(2_000);
         self.schedule(pause, Step::Seek(id));

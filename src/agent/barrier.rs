@@ -1,6 +1,8 @@
-//! Reading a mounted gate. The kubelet replaces its files at any time, and keeps them while the API server is away.
+//! Reading a mounted barrier. The kubelet replaces its files at any time, and keeps them while the API server is away.
 
-use crate::inject::gate::{HEAD_ADDRESS_KEY, HEAD_FINISHED, HEAD_KEY, MEMBERS_KEY, NOT_SEEN, READY_KEY, WAITING_KEY};
+use crate::inject::barrier::{
+    HEAD_ADDRESS_KEY, HEAD_FINISHED, HEAD_KEY, MEMBERS_KEY, NOT_SEEN, READY_KEY, WAITING_KEY,
+};
 use std::{
     fs,
     net::IpAddr,
@@ -8,17 +10,17 @@ use std::{
     time::SystemTime,
 };
 
-/// The folder with a gate's files.
-pub struct MountedGate(PathBuf);
+/// The folder with a barrier's files.
+pub struct MountedBarrier(PathBuf);
 
-/// What a gate says of the head.
+/// What a barrier says of the head.
 pub enum HeadEntry {
     /// The IPs of its current pod, of which there may be none.
     At(Vec<IpAddr>),
     Finished,
 }
 
-impl MountedGate {
+impl MountedBarrier {
     /// The one in `folder`.
     pub fn new(folder: &Path) -> Self {
         Self(folder.to_owned())

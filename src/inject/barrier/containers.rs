@@ -38,14 +38,14 @@ pub struct Agent<'a> {
     pub image: &'a str,
     /// The variables that admission gives every container, and so these too.
     pub identity: &'a [Var<'a>],
-    /// The UID that a gate must let through. `None` is the pod's own.
+    /// The UID that a barrier must let through. `None` is the pod's own.
     pub awaited_uid: Option<&'a str>,
     pub peers: Option<Peers<'a>>,
     /// After how long it gives up.
     pub timeout: Option<SignedDuration>,
 }
 
-/// What `wait-for` has the agent check from inside the pod, once the gate of the `job` has let it through. With
+/// What `wait-for` has the agent check from inside the pod, once the barrier of the `job` has let it through. With
 /// no address to check, it does not wait at all.
 pub struct Peers<'a> {
     pub job: &'a str,
@@ -55,12 +55,12 @@ pub struct Peers<'a> {
     pub head_port: Option<NonZeroU16>,
     /// It must resolve to this pod.
     pub own_address: Option<String>,
-    /// Whether the main container runs under the agent, and so needs the binary and the gate too.
+    /// Whether the main container runs under the agent, and so needs the binary and the barrier too.
     pub is_supervised: bool,
 }
 
 impl Agent<'_> {
-    /// Adds whatever is missing of the containers and their volumes. A launcher has `host_files`, whose gate it waits at
+    /// Adds whatever is missing of the containers and their volumes. A launcher has `host_files`, whose barrier it waits at
     /// too, and keeps the binary for its remote shell.
     pub fn attach(
         &self,

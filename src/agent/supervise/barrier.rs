@@ -1,48 +1,48 @@
-//! What the supervisor remembers of its gate.
+//! What the supervisor remembers of its barrier.
 
 use super::group::Event;
-use crate::agent::gate::{HeadEntry, MountedGate};
+use crate::agent::barrier::{HeadEntry, MountedBarrier};
 use std::{mem, net::IpAddr, time::SystemTime};
 
 /// The current pod of each index.
 pub struct Members {
-    gate: MountedGate,
+    barrier: MountedBarrier,
     written: Option<SystemTime>,
     uids: Vec<String>,
 }
 
 impl Members {
-    /// Those that the `gate` lists.
-    pub fn new(gate: MountedGate) -> Self {
-        Self { gate, written: None, uids: Vec::new() }
+    /// Those that the `barrier` lists.
+    pub fn new(barrier: MountedBarrier) -> Self {
+        Self { barrier, written: None, uids: Vec::new() }
     }
 
-    /// The UID of the member `index`. A gate that has been deleted leaves the last list in force.
+    /// The UID of the member `index`. A barrier that has been deleted leaves the last list in force.
     pub fn uid(&mut self, index: usize) -> Option<&str> {
-        let written = self.gate.members_written();
+        let written = self.barrier.members_written();
         if written != self.written
-            && let Some(text) = self.gate.members()
+            && let Some(text) = self.barrier.members()
         {
             (self.written, self.uids) = (written, text.lines().map(str::to_owned).collect());
         }
         self.uids.get(index).map(String::as_str).filter(|uid| !uid.is_empty())
     }
 
-    /// Whether the gate is open to this pod: it is current, and Kubernetes takes every member to be there.
+    /// Whether the barrier is open to this pod: it is current, and Kubernetes takes every member to be there.
     pub fn is_present(&self, uid: &str) -> bool {
-        self.gate.pass(uid).is_ok()
+        self.barrier.pass(uid).is_ok()
     }
 }
 
-/// Follows what a gate says of the head.
+/// Follows what a barrier says of the head.
 #[derive(Default)]
 pub struct HeadWatch {
-    /// The head that this member has joined, once the gate has listed it. Until then it is the gate that is behind.
+    /// The head that this member has joined, once the barrier has listed it. Until then it is the barrier that is behind.
     confirmed: Option<IpAddr>,
 }
 
 impl HeadWatch {
-    /// What the gate's `entry` now means for a member that has `joined` the head with this IP.
+    /// What the barrier's `entry` now means for a member that has `joined` the head with this IP.
     pub fn news(&mut self, entry: HeadEntry, joined: Option<IpAddr>) -> Option<Event> {
         let HeadEntry::At(listed) = entry else { return Some(Event::GroupFinished) };
         if listed.is_empty() {
@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_head_is_replaced_only_once_the_gate_has_moved_on_from_it() {
+    fn a_head_is_replaced_only_once_the_barrier_has_moved_on_from_it() {
         let mut watch = HeadWatch::default();
         let is_replaced = ["10.0.0.1", "", "10.0.0.2", "", "10.0.0.3", "10.0.0.3"].map(|listed| {
             watch.news(HeadEntry::At(Vec::from_iter(listed.parse().ok())), "10.0.0.2".parse().ok()).is_some()

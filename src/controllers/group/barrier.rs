@@ -1,41 +1,44 @@
-//! The controller's half of `wait-for`: whom the gate lets through.
+//! The controller's half of `wait-for`: whom the barrier lets through.
 
 use crate::{
     base::objects,
     controllers::plan::{Milestone, Wanted},
-    inject::gate::{self, Gate},
+    inject::barrier::{self, Barrier},
     live::job::{LiveGroup, LiveMember, MemberState},
     model::group::WaitFor,
 };
 use std::{collections::HashMap, mem::discriminant};
 
-/// The ConfigMap with the gate of `group`.
+/// The ConfigMap with the barrier of `group`.
 pub fn config_map(group: &LiveGroup) -> Wanted {
     let head = group.head();
-    let mut gate = Gate { head_address: head.map(|head| head.entry.address.as_str()), ..Gate::default() };
+    let mut barrier = Barrier { head_address: head.map(|head| head.entry.address.as_str()), ..Barrier::default() };
     let has_succeeded = |member: &LiveMember| member.state == MemberState::Succeeded;
     let mut has_finished = head.is_some_and(has_succeeded);
     if group.members.iter().find(|member| member.found.is_some()).is_some_and(LiveMember::is_supervised) {
-        gate.members = group.members.iter().map(|member| member.object().map_or("", |pod| &pod.uid)).collect();
+        barrier.members = group.members.iter().map(|member| member.object().map_or("", |pod| &pod.uid)).collect();
         // No such member succeeds until all have finished. One whose Job is going belongs to a JobSet's earlier try.
         let is_current = |member: &&LiveMember| member.owner.as_ref().is_some_and(|owner| !owner.is_deleting);
         has_finished = group.members.iter().filter(is_current).any(has_succeeded);
     }
-    gate.head =
-        if has_finished { vec![gate::HEAD_FINISHED] } else { group.head_ips().iter().map(String::as_str).collect() };
+    barrier.head =
+        if has_finished { vec![barrier::HEAD_FINISHED] } else { group.head_ips().iter().map(String::as_str).collect() };
     // Finding that out can take a look at every member.
     let mut closed_to = HashMap::new();
     for member in group.members.iter().filter(|member| member.wait_for != WaitFor::None) {
-        match closed_to.entry(discriminant(&member.wait_for)).or_insert_with(|| group.gate_closed_to(member.wait_for)) {
-            None => gate.ready.extend(member.object().map(|pod| pod.uid.as_str())),
-            Some(reason) if gate.waiting.is_none() => gate.waiting = Some(reason.clone()),
+        match closed_to
+            .entry(discriminant(&member.wait_for))
+            .or_insert_with(|| group.barrier_closed_to(member.wait_for))
+        {
+            None => barrier.ready.extend(member.object().map(|pod| pod.uid.as_str())),
+            Some(reason) if barrier.waiting.is_none() => barrier.waiting = Some(reason.clone()),
             Some(_) => {}
         }
     }
-    Wanted::new(objects::config_map(&gate::config_name(&group.name), gate.files()))
+    Wanted::new(objects::config_map(&barrier::config_name(&group.name), barrier.files()))
 }
 
-/// Adds what opens or closes the gate for a whole kind of waiter.
+/// Adds what opens or closes the barrier for a whole kind of waiter.
 pub fn add_to_milestone(group: &LiveGroup, milestone: &mut Milestone) {
     let members = || group.members.iter();
     milestone.all_present = members().all(LiveMember::is_present);

@@ -1,9 +1,9 @@
 //! Finding where a whole group broke, and who broke it.
 
 use super::{
+    container_runs::{self, ContainerRun, Deletion, End},
     dismissal::{Dismisses, leaving},
     incident::{Incident, IncidentReason},
-    lives::{self, Deletion, End, Life},
 };
 use crate::{
     base::names::digest,
@@ -31,7 +31,7 @@ const ONE_FAILURE: SignedDuration = SignedDuration::from_mins(10);
 const TICK: SignedDuration = SignedDuration::from_nanos(1);
 
 /// A moment at which every member took part, and one failed.
-pub struct Break {
+pub struct GroupFailure {
     /// Stands for the run that has failed.
     pub id: String,
     /// An incident of that run at this time or later is this very one.
@@ -65,7 +65,7 @@ pub struct Evidence<'a> {
 struct Failure<'a> {
     member: &'a LiveMember,
     /// `None` for a loss that no pod shows.
-    life: Option<&'a Life<'a>>,
+    life: Option<&'a ContainerRun<'a>>,
     reason: IncidentReason,
     time: Timestamp,
 }
@@ -80,7 +80,7 @@ struct Attendance {
 
 impl LiveGroup {
     /// The breaks that its pods show, and those that have lately gone, the earliest first.
-    pub(in crate::live::job) fn breaks(&self, evidence: &Evidence<'_>) -> Vec<Break> {
+    pub(in crate::live::job) fn breaks(&self, evidence: &Evidence<'_>) -> Vec<GroupFailure> {
         let mut owners = HashMap::new();
         let lives: Vec<_> =
             self.participants().map(|member| (member, evidence.lives_of(member, &mut owners))).collect();
@@ -127,15 +127,16 @@ impl LiveGroup {
             let culprit = failures.iter().min_by_key(|failure| self.suspicion(failure, time, evidence.cache))?;
             let mut incident = culprit.incident(self, time);
             if let (None, Some((launcher, lives))) = (&incident.output, launchers) {
-                let saw_it = |life: &&Life<'_>| life.from <= time && time <= self.end_of(launcher, life, lately);
-                incident.output = lives.iter().find(saw_it).and_then(last_words);
+                let saw_it =
+                    |life: &&ContainerRun<'_>| life.from <= time && time <= self.end_of(launcher, life, lately);
+                incident.output = lives.iter().find(saw_it).and_then(error_output);
                 incident.output_of = incident.output.as_ref().map(|_| launcher.entry.name.clone());
             }
-            Some(Break {
+            Some(GroupFailure {
                 id: culprit.id(),
                 same_from: culprit.same_from(),
                 began: culprit.began(),
-                incident: incident.tamed(),
+                incident: incident.sanitized(),
                 settled: time.checked_add(SETTLE).ok()?,
                 echoes_from: culprit.echoes_from(is_just_whole, is_cleared_away),
             })
@@ -144,7 +145,7 @@ impl LiveGroup {
     }
 
     /// Until when a `life` keeps the group whole. With its launcher, the group's work ends.
-    fn end_of(&self, member: &LiveMember, life: &Life<'_>, lately: Timestamp) -> Timestamp {
+    fn end_of(&self, member: &LiveMember, life: &ContainerRun<'_>, lately: Timestamp) -> Timestamp {
         match life.end {
             End::Finished(time) if self.is_launcher(member) => time,
             End::NotYet | End::Finished(_) => Timestamp::MAX,
@@ -179,7 +180,7 @@ impl LiveGroup {
 
 impl<'a> Evidence<'a> {
     /// Those of all its pods. `owners` remembers what the owners of deleted pods want, by their UIDs.
-    fn lives_of(&self, member: &'a LiveMember, owners: &mut HashMap<&'a str, Dismisses>) -> Vec<Life<'a>> {
+    fn lives_of(&self, member: &'a LiveMember, owners: &mut HashMap<&'a str, Dismisses>) -> Vec<ContainerRun<'a>> {
         let cache = self.cache;
         let departed =
             cache.departures.of_member(self.namespace, &member.entry.name).filter(|pod| !cache.has_uid(&pod.uid));
@@ -195,7 +196,7 @@ impl<'a> Evidence<'a> {
                 let owner = owner.map(|owner| *owners.entry(&owner.uid).or_insert_with(|| Dismisses::of(owner)));
                 Deletion { leaving, owner: owner.unwrap_or(Dismisses::Any) }
             });
-            lives.extend(lives::of(pod, deletion));
+            lives.extend(container_runs::of(pod, deletion));
         }
         lives
     }
@@ -207,7 +208,7 @@ impl<'a> Evidence<'a> {
 }
 
 impl<'a> Failure<'a> {
-    fn of(member: &'a LiveMember, life: &'a Life<'a>, lately: Timestamp) -> Option<Self> {
+    fn of(member: &'a LiveMember, life: &'a ContainerRun<'a>, lately: Timestamp) -> Option<Self> {
         let End::Failed(reason, time) = life.end else { return None };
         Some(Self { member, life: Some(life), reason, time: time.unwrap_or(lately) })
     }
@@ -242,7 +243,7 @@ impl<'a> Failure<'a> {
         self.life.map_or(self.time, |life| life.from)
     }
 
-    /// See [`Break::same_from`].
+    /// See [`GroupFailure::same_from`].
     fn same_from(&self) -> Timestamp {
         self.life.and_then(|life| life.end.time()?.checked_sub(ONE_FAILURE).ok()).unwrap_or(Timestamp::MIN)
     }
@@ -255,20 +256,20 @@ impl<'a> Failure<'a> {
             node: self.life.and_then(|life| life.pod.pod()?.node.clone()),
             reason: self.reason,
             exit_code: self.life.and_then(|life| life.termination).map(|found| found.code),
-            output: self.life.and_then(last_words),
+            output: self.life.and_then(error_output),
             output_of: None,
         }
     }
 
     /// A set recreates a group by deleting its leader.
     fn may_be_a_recreation(&self) -> bool {
-        let is_of_set = |life: &Life<'_>| {
+        let is_of_set = |life: &ContainerRun<'_>| {
             !life.pod.is_managed && life.pod.owner.as_ref().is_some_and(|owner| !owner.has_kind(Kind::JOB))
         };
         self.reason == IncidentReason::Deleted && self.member.entry.index == 0 && self.life.is_some_and(is_of_set)
     }
 
-    /// See [`Break::echoes_from`]. A Job whose containers have been restarted too often `is_cleared_away`.
+    /// See [`GroupFailure::echoes_from`]. A Job whose containers have been restarted too often `is_cleared_away`.
     fn echoes_from(&self, is_just_whole: bool, is_cleared_away: bool) -> Option<Timestamp> {
         let Some(life) = self.life else { return self.time.checked_sub(TEARDOWN).ok() };
         match (self.reason, life.run?) {
@@ -284,7 +285,7 @@ impl<'a> Failure<'a> {
     }
 }
 
-fn last_words(life: &Life<'_>) -> Option<String> {
+fn error_output(life: &ContainerRun<'_>) -> Option<String> {
     Some(life.termination?.message.clone()).filter(|message| !message.is_empty())
 }
 

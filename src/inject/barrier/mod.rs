@@ -1,8 +1,8 @@
 //! Holding a pod back until others are there. An MPI launcher waits for its workers in this way, and any pod for
 //! what its `wait-for` names.
 //!
-//! A *gate* is a few files in a ConfigMap, which a controller writes and the *agent*, an init container, reads. It lets
-//! pods through by their UID, so a gate that was left open for a predecessor releases nobody. The pod needs no token.
+//! A *barrier* is a few files in a ConfigMap, which a controller writes and the *agent*, an init container, reads. It lets
+//! pods through by their UID, so a barrier that was left open for a predecessor releases nobody. The pod needs no token.
 
 mod containers;
 
@@ -12,7 +12,7 @@ use crate::{base::objects::StringMap, model::pod::Mount};
 
 /// Where the agent's binary is, for containers of the user's images.
 pub const AGENT_DIR: &str = "/opt/rollcall";
-/// Where the agent finds the gate of `wait-for`. A launcher's is among its host files.
+/// Where the agent finds the barrier of `wait-for`. A launcher's is among its host files.
 pub const MOUNT: Mount = Mount { name: "rollcall-wait", path: "/etc/rollcall-wait" };
 
 /// The file with the UIDs that may pass, one on each line.
@@ -31,17 +31,17 @@ pub const MEMBERS_KEY: &str = "members";
 /// The pod's IPs, for the agent.
 pub const OWN_IPS_VARIABLE: &str = "ROLLCALL_OWN_IPS";
 
-/// What a pod is waiting for while no gate knows of it.
+/// What a pod is waiting for while no barrier knows of it.
 pub const NOT_SEEN: &str = "waiting for Rollcall's controller to see this pod";
 
-/// The name of the ConfigMap with a group's gate for `wait-for`.
+/// The name of the ConfigMap with a group's barrier for `wait-for`.
 pub fn config_name(job: &str) -> String {
     format!("{job}-wait")
 }
 
-/// What a gate says.
+/// What a barrier says.
 #[derive(Default)]
-pub struct Gate<'a> {
+pub struct Barrier<'a> {
     /// The UIDs that may pass.
     pub ready: Vec<&'a str>,
     /// What any others are waiting for.
@@ -53,7 +53,7 @@ pub struct Gate<'a> {
     pub members: Vec<&'a str>,
 }
 
-impl Gate<'_> {
+impl Barrier<'_> {
     /// The files. One that would be empty is left out.
     pub fn files(&self) -> StringMap {
         let files = [

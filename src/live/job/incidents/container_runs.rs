@@ -8,8 +8,8 @@ use crate::{
 };
 use k8s_openapi::jiff::Timestamp;
 
-/// One run of a pod's main container, with the wait at the gate before its first.
-pub struct Life<'a> {
+/// One run of a pod's main container, with the wait at the barrier before its first.
+pub struct ContainerRun<'a> {
     pub pod: &'a Object,
     pub run: Option<Run>,
     pub termination: Option<&'a Termination>,
@@ -37,14 +37,20 @@ pub struct Deletion {
 }
 
 /// The lives of `object`, as far back as its status shows them.
-pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<Life<'_>> {
+pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<ContainerRun<'_>> {
     let Some(pod) = object.pod() else { return Vec::new() };
     let interruption = interruption(object, pod, deletion);
     // Under the supervisor, the waiting is done in the main container.
     let arrived = pod.arrived.filter(|_| Options::of(&pod.annotations).restart != Restart::Group);
     if pod.runs.is_empty() {
         let end = interruption.map_or(End::NotYet, |end| End::Dismissed(end.time().unwrap_or(Timestamp::MIN)));
-        return Vec::from_iter(arrived.map(|from| Life { pod: object, run: None, termination: None, from, end }));
+        return Vec::from_iter(arrived.map(|from| ContainerRun {
+            pod: object,
+            run: None,
+            termination: None,
+            from,
+            end,
+        }));
     }
 
     let runs_once = object.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::JOB));
@@ -59,7 +65,7 @@ pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<Life<'_>> {
             (own, interruption) => interruption.or(own).unwrap_or(End::NotYet),
         };
         let from = arrived.filter(|_| run.number == 0).or(run.started).or(object.created);
-        Some(Life { pod: object, run: Some(*run), termination, from: from.unwrap_or(Timestamp::MIN), end })
+        Some(ContainerRun { pod: object, run: Some(*run), termination, from: from.unwrap_or(Timestamp::MIN), end })
     };
     pod.runs.iter().enumerate().filter_map(life).collect()
 }
