@@ -3,7 +3,7 @@
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use std::{fs, time::Duration};
+use std::{collections::BTreeSet, fs, thread, time::Duration};
 
 /// Longer than the controllers put off a write that follows from a job's start.
 const SETTLED: Duration = Duration::from_secs(3);
@@ -13,7 +13,7 @@ const PASSWORD_PLACEHOLDER: &str = "placeholder-for-the-generated-password";
 type Scene = fn(&Api, &str);
 
 /// Each scene has a namespace, and a file of the same name.
-const SCENES: [(&str, Scene); 9] = [
+const SCENES: [(&str, Scene); 15] = [
     ("running-mpijob", running_mpijob),
     ("finished-mpijob", finished_mpijob),
     ("retried-mpijob", retried_mpijob),
@@ -21,6 +21,12 @@ const SCENES: [(&str, Scene); 9] = [
     ("running-job", running_job),
     ("waiting-job", waiting_job),
     ("running-jobset", running_job_set),
+    ("supervised-job", supervised_job),
+    ("supervised-lws", supervised_leader_worker_set),
+    ("job-incidents", job_with_incidents),
+    ("mpijob-incident", mpijob_with_incident),
+    ("head-port", head_port),
+    ("restarted-jobset", restarted_job_set),
     ("spark-history", spark_history),
     (PIPELINE_NAMESPACE, pipeline),
 ];
@@ -34,14 +40,23 @@ pub fn record(release: &str) {
     let folder = project("tests/fixtures").join(release);
     fs::create_dir_all(&folder).unwrap();
 
-    for (namespace, scene) in SCENES {
+    let record_scene = &|namespace: &str, scene: Scene| {
         scene(api, namespace);
         let objects = until_steady("the objects to settle", SETTLED, || api.stored_in(namespace));
         let documents: Vec<_> = objects.into_iter().map(without_password).map(to_yaml).collect();
         let file = folder.join(format!("{namespace}.yaml"));
         fs::write(&file, format!("# Written by `make fixtures`.\n{}", documents.join("---\n"))).unwrap();
         println!("{}: {} objects", file.display(), documents.len());
-    }
+    };
+    // The scenes run concurrently, because most of their time goes on waiting for Kubernetes' back-off.
+    thread::scope(|scope| {
+        for (namespace, scene) in SCENES {
+            thread::Builder::new()
+                .name(namespace.to_owned())
+                .spawn_scoped(scope, move || record_scene(namespace, scene))
+                .unwrap();
+        }
+    });
 }
 
 /// The template for `rollcall.dev/files` in the scenes that have files.
@@ -161,11 +176,17 @@ fn arrive(ns: &Namespace, hosts: &[&str]) {
 /// Takes all the members of a job through its barrier.
 fn start_together(ns: &Namespace, job: &str, hosts: &[&str]) {
     arrive(ns, hosts);
-    until_eq(|| ns.file(&format!("{job}-wait"), "ready").lines().count(), hosts.len());
+    wait_released(ns, job, hosts);
     // The leader is last, since an MPI launcher waits for its workers to run.
     for (index, host) in hosts.iter().enumerate().rev() {
         ns.run_host(host, &format!("10.0.0.{}", index + 1));
     }
+}
+
+/// Waits until the job's start barrier releases exactly the current pods of these members.
+fn wait_released(ns: &Namespace, job: &str, hosts: &[&str]) {
+    let uids: BTreeSet<_> = hosts.iter().map(|host| uid(&ns.pod_at(host)).to_owned()).collect();
+    until_eq(|| BTreeSet::from_iter(ns.file(&format!("{job}-wait"), "ready").lines().map(str::to_owned)), uids);
 }
 
 fn running_job(api: &Api, namespace: &str) {
@@ -193,6 +214,111 @@ fn running_job_set(api: &Api, namespace: &str) {
     ns.start_job_set(&job_set("solve", &[replicated("launcher", 1, 1, pod), replicated("worker", 2, 1, worker)]));
     start_together(&ns, "solve", &["solve-launcher-0-0", "solve-worker-0-0", "solve-worker-1-0"]);
     until_eq(|| ns.file("solve-config", "ready"), uid(&ns.pod_at("solve-launcher-0-0")));
+}
+
+const TRACEBACK: &str = "Traceback (most recent call last):\n    step()\nValueError: bad batch\n";
+
+/// A pod template with `restart: group`.
+fn supervised() -> Value {
+    let annotations = json!({
+        "rollcall.dev/restart": "group", "rollcall.dev/frameworks": "torch", "rollcall.dev/silence-timeout": "10m",
+    });
+    let container = json!({"name": "main", "image": IMAGE, "command": ["train"], "args": ["--fast"]});
+    merged(unscheduled(annotations), json!({"spec": {"containers": [container]}}))
+}
+
+/// Runs all the members of a job under `restart: group`. Their main containers wait at the start barrier.
+fn start_supervised(ns: &Namespace, job: &str, hosts: &[&str]) {
+    for (index, host) in hosts.iter().enumerate() {
+        ns.run_host(host, &format!("10.0.0.{}", index + 1));
+    }
+    wait_released(ns, job, hosts);
+}
+
+/// Waits until the job's incident record contains `fragment`.
+fn wait_recorded(ns: &Namespace, job: &str, fragment: &str) {
+    until(fragment, || ns.file(&format!("{job}-incidents"), "incidents.json"), |record| record.contains(fragment));
+}
+
+fn supervised_job(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    ns.create(&job("steps", 3, supervised()));
+    start_supervised(&ns, "steps", &["steps-0", "steps-1", "steps-2"]);
+}
+
+fn supervised_leader_worker_set(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    let group = json!({"restartPolicy": "None", "workerTemplate": supervised()});
+    let lws = ns.create(&merged(set("serve", 3), json!({"spec": {"leaderWorkerTemplate": group}})));
+    let pod = &lws["spec"]["leaderWorkerTemplate"]["workerTemplate"];
+    ns.create_service("serve");
+    ns.create_leaders("serve", 1, 3, pod.clone());
+    let owner = json!({
+        "apiVersion": lws["apiVersion"], "kind": lws["kind"], "name": name(&lws), "uid": uid(&lws), "controller": true,
+    });
+    ns.patch("StatefulSet", "serve", json!({"metadata": {"ownerReferences": [owner]}}));
+    ns.create_workers("serve-0", pod.clone());
+    start_supervised(&ns, "serve-0", &["serve-0", "serve-0-1", "serve-0-2"]);
+}
+
+/// The Job is running again after two incidents. The first failed pod has been deleted, and the second still exists.
+fn job_with_incidents(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    let hosts = ["flaky-0", "flaky-1"];
+    ns.create(&job("flaky", 2, supervised()));
+    let first = name(&ns.pod_at("flaky-1")).to_owned();
+    ns.bind_pod(&first, "node-1");
+    start_supervised(&ns, "flaky", &hosts);
+    ns.fail_pod(&first, 7, TRACEBACK);
+    wait_recorded(&ns, "flaky", "bad batch");
+    ns.delete("Pod", &first);
+    start_supervised(&ns, "flaky", &hosts);
+
+    // The times of incidents are in whole seconds, so the second failure must be later than the restart.
+    until_steady("the objects to settle", SETTLED, || api.stored_in(namespace));
+    let silent = "rollcall: no member has written any output for the silence timeout\nstep 41\n";
+    ns.fail_pod(name(&ns.pod_at("flaky-0")), 1, silent);
+    wait_recorded(&ns, "flaky", "Silent");
+    start_supervised(&ns, "flaky", &hosts);
+}
+
+/// The MPIJob has lost a worker and is running again. The incident's output is the launcher's.
+fn mpijob_with_incident(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    ns.start_job(&mpijob("lost", 2));
+    let launcher = ns.launcher_pod("lost");
+    ns.delete("Pod", "lost-worker-1");
+    wait_recorded(&ns, "lost", "lost-worker-1");
+    ns.fail_pod(name(&launcher), 1, "lost contact with a daemon\n");
+    wait_recorded(&ns, "lost", "outputOf");
+    ns.wait_gone("Pod", name(&launcher));
+    ns.run_workers("lost", 2);
+    ns.run_pod(name(&ns.launcher_pod("lost")), "10.0.1.1");
+    ns.wait_for("MPIJob", "lost", |job| condition(job, "Running")["reason"] == "LauncherRunning");
+}
+
+/// The head and one worker are running. The other worker is still waiting for the head's port.
+fn head_port(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    ns.create(&job("ray", 3, unscheduled(json!({"rollcall.dev/wait-for": "head:6379"}))));
+    ns.run_host("ray-0", "10.0.0.1");
+    ns.hold_pod(name(&ns.pod_at("ray-2")), "10.0.0.3", Duration::ZERO);
+    wait_released(&ns, "ray", &["ray-1", "ray-2"]);
+    ns.run_host("ray-1", "10.0.0.2");
+}
+
+/// A member has failed, and the JobSet is running again with the Jobs of its first restart.
+fn restarted_job_set(api: &Api, namespace: &str) {
+    let ns = api.namespace(namespace);
+    let hosts = ["again-w-0-0", "again-w-1-0"];
+    let pod = unscheduled(json!({"rollcall.dev/frameworks": "torch", "rollcall.dev/wait-for": "group"}));
+    let policy = json!({"spec": {"failurePolicy": {"maxRestarts": 3}}});
+    let job_set = ns.start_job_set(&merged(job_set("again", &[replicated("w", 2, 1, pod)]), policy));
+    start_together(&ns, "again", &hosts);
+    ns.fail_pod(name(&ns.pod_at(hosts[1])), 1, TRACEBACK);
+    wait_recorded(&ns, "again", "bad batch");
+    ns.restart_job_set(&job_set, 1);
+    start_together(&ns, "again", &hosts);
 }
 
 /// The example has one role group with the default resources and one with `cpu: 0.5`. A third reads whole numbers.

@@ -2,10 +2,12 @@
 //! again, nothing is lost, and everything goes on working. `tests/fixtures/README.md` describes the recordings.
 
 mod harm;
+mod recovery;
 mod scenes;
 
 use crate::support::{jobs::*, *};
 use harm::{assert_no_harm, workloads};
+use recovery::*;
 use scenes::*;
 use serde_json::Value;
 use std::{collections::BTreeMap, thread};
@@ -24,6 +26,13 @@ fn what_ffc68f3_stored_is_taken_up() {
 fn what_6722665_stored_is_taken_up() {
     let scenes = [RUNNING_MPIJOB, FINISHED_MPIJOB, RETRIED_MPIJOB, RUNNING_JOB, WAITING_JOB, RUNNING_JOB_SET];
     upgrade_from("6722665", &scenes);
+}
+
+#[test]
+fn what_90ba358_stored_is_taken_up() {
+    let scenes =
+        [SUPERVISED_JOB, SUPERVISED_LWS, JOB_INCIDENTS, MPIJOB_INCIDENT, HEAD_PORT, RESTARTED_JOB_SET, PIPELINE];
+    upgrade_from("90ba358", &scenes);
 }
 
 fn upgrade_from(release: &str, scenes: &[Scene]) {

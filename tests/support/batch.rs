@@ -1,6 +1,6 @@
 //! Indexed Jobs and JobSets, and a stand-in for JobSet's controller.
 
-use super::{Namespace, Rollcall, eventually, list, merged, name, objects::template, text};
+use super::{Namespace, Rollcall, eventually, list, merged, name, objects::template, text, until_eq};
 use serde_json::{Value, json};
 
 /// An Indexed Job of `size` pods, which go at once when they are deleted.
@@ -87,6 +87,17 @@ impl Namespace {
             self.create(&job);
         }
         set
+    }
+
+    /// Replaces the Jobs of the namespace's only JobSet, as the JobSet controller does for restart number `restarts`.
+    pub fn restart_job_set(&self, job_set: &Value, restarts: u32) {
+        for job in self.names("Job", "") {
+            self.delete("Job", &job);
+        }
+        until_eq(|| self.names("Pod", ""), [""; 0]);
+        for job in jobs_of(job_set, restarts) {
+            self.create(&job);
+        }
     }
 
     /// Waits for the pod that has this host name and has neither ended nor been deleted, and returns it.

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use std::{process::Command, sync::LazyLock};
 
 /// The kinds that users write, those that Rollcall makes, and those that Kubernetes makes from them. Owners come first.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 19] = [
     "ClusterPipeline",
     "Namespace",
     "MPIJob",
     "JobSet",
+    "LeaderWorkerSet",
     "SparkHistoryServer",
     "ServiceAccount",
     "Role",
@@ -89,7 +90,9 @@ fn as_this_version_stores(object: &Value) -> Value {
 fn etcd_key(object: &Value) -> String {
     let plural = format!("{}s", text(&object["kind"]).to_lowercase());
     let folder = match text(&object["apiVersion"]).split_once('/') {
-        Some((group @ ("rollcall.dev" | "jobset.x-k8s.io"), _)) => format!("{group}/{plural}"),
+        Some((group @ ("rollcall.dev" | "jobset.x-k8s.io" | "leaderworkerset.x-k8s.io"), _)) => {
+            format!("{group}/{plural}")
+        }
         _ if plural == "services" => "services/specs".to_owned(),
         _ => plural,
     };

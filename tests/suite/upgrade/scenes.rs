@@ -118,7 +118,7 @@ fn files_follow_an_edit(ns: &Namespace, files: &str, host: &str, ips: &str) {
 }
 
 /// After `change`, the kubelets of these members are made to refresh the mounted files.
-fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
+pub fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
     let hash = |host: &str| ns.pod_at(host)["metadata"]["annotations"][CONFIG_HASH].take();
     let old_hashes: Vec<_> = hosts.iter().map(|host| hash(host)).collect();
     change();
@@ -129,7 +129,7 @@ fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
 
 /// Waits until the barrier lets just the current pods of `hosts` through, and gives them this IP for the head.
 #[track_caller]
-fn wait_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
+pub fn wait_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
     let pods: Vec<_> = hosts.iter().map(|host| ns.pod_at(host)).collect();
     let uids: BTreeSet<_> = pods.iter().map(uid).collect();
     ns.wait_for("ConfigMap", barrier, |barrier| {
@@ -140,7 +140,7 @@ fn wait_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
 
 /// Deletes a member's pod, and brings its successor to the barrier. Today's webhook admits that from the release's layout,
 /// and must give it the variables that its peers expect of it.
-fn replace(ns: &Namespace, host: &str, ip: &str) {
+pub fn replace(ns: &Namespace, host: &str, ip: &str) {
     let old = ns.pod_at(host);
     ns.delete("Pod", name(&old));
     let new = ns.pod_at(host);
@@ -206,7 +206,7 @@ fn the_launcher_reaches_its_workers(ns: &Namespace) {
 }
 
 #[track_caller]
-fn assert_is_from(before: &Objects, object: &Value) {
+pub fn assert_is_from(before: &Objects, object: &Value) {
     assert!(before.values().any(|old| uid(old) == uid(object)), "{} is new", name(object));
 }
 
