@@ -9,8 +9,9 @@ PARTS ?=
 PROFILE ?= release
 # For test: how many run side by side. They spend much of their time waiting for the control plane.
 THREADS ?= $(shell echo $$((2 * $$(nproc))))
-# For e2e: the profile of the binary under test, and a filter on the tests' names.
+# For e2e: the profile of the binary under test.
 E2E_PROFILE ?= dev
+# For unit and e2e: a filter on the tests' names.
 ONLY ?=
 # For fixtures: the commit of the release whose binary is in ROLLCALL.
 RELEASE ?=
@@ -22,7 +23,7 @@ DEBUG_BINARY := $(TARGET)/debug/rollcall
 # Kubernetes' programs collect their garbage less often, which spends memory to spare the processors.
 test e2e: export GOGC = 300
 
-.PHONY: build demo run fetch test lint e2e bench fixtures static crds chart version deploy undeploy
+.PHONY: build demo run fetch unit test lint e2e bench fixtures static crds chart version deploy undeploy
 
 build:
 	cargo build --locked
@@ -39,9 +40,14 @@ certs/tls.crt: | build
 # What lint, test and e2e would each install when they first run.
 fetch:
 	scripts/control-plane
+	scripts/tool cargo-deny
 	scripts/tool promtool
 	scripts/tool ruff
 	tests/e2e/run --fetch
+
+# The tests in src/, which need no cluster and no other program.
+unit:
+	cargo test --locked --bin rollcall -- $(ONLY)
 
 test:
 	scripts/control-plane
@@ -55,6 +61,7 @@ lint:
 	cargo clippy --locked --test e2e -- --deny warnings
 	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images src/agent/shell/daemon.sh
 	ruff=$$(scripts/tool ruff) && "$$ruff" check && "$$ruff" format --check
+	deny=$$(scripts/tool cargo-deny) && "$$deny" --locked check licenses bans sources
 
 e2e:
 	$(MAKE) static PROFILE=$(E2E_PROFILE)
@@ -68,10 +75,8 @@ fixtures:
 	cargo bench --locked --profile dev --bench figures -- record $(RELEASE)
 
 # Only the last crate gets these flags, so this shares its dependencies with any other build in its profile.
-# The linker script tells functions apart by their symbols, and only those of v0 name a generic function's types.
 static:
-	cargo rustc --locked --profile $(PROFILE) --bin rollcall -- -C target-feature=+crt-static -C strip=symbols \
-		-C symbol-mangling-version=v0 -C link-arg=-Wl,--script=static.ld
+	cargo rustc --locked --profile $(PROFILE) --bin rollcall -- -C target-feature=+crt-static -C strip=symbols
 
 crds: build
 	$(DEBUG_BINARY) crds | awk -v folders='mpijob spark-history pipeline' 'BEGIN { split(folders, folder) } \
