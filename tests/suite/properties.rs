@@ -1,4 +1,4 @@
-//! What must hold for any group. The seed is fixed, so a failure repeats.
+//! Properties that must hold for any LeaderWorkerSet group. The default seed is fixed, so a failure is reproducible.
 
 use crate::support::{objects::*, *};
 use proptest::{
@@ -9,7 +9,10 @@ use proptest::{
     test_runner::{RngSeed, TestCaseResult, TestRunner},
 };
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 /// A container's `env`, or null. Its names include some that Rollcall sets.
 fn variables() -> impl Strategy<Value = Value> {
@@ -85,13 +88,21 @@ fn group() -> impl Strategy<Value = Vec<Value>> {
     })
 }
 
-/// Checks a property on 150 cases, and on failure shows the smallest that breaks it.
+/// The number in an environment variable, or `default` if the variable is not set.
+fn number_from_env<T: FromStr>(variable: &str, default: T) -> T {
+    let Ok(value) = std::env::var(variable) else { return default };
+    value.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number, but is {value:?}"))
+}
+
+/// Checks a property on ROLLCALL_TEST_CASES cases generated from ROLLCALL_TEST_SEED. A failure shows the smallest failing case.
 #[track_caller]
-pub fn for_any<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResult) {
+pub fn for_any<S: Strategy>(strategy: S, property: impl Fn(S::Value) -> TestCaseResult) {
+    let (seed, cases) = (number_from_env("ROLLCALL_TEST_SEED", 7), number_from_env("ROLLCALL_TEST_CASES", 150));
+    assert_ne!(cases, 0, "ROLLCALL_TEST_CASES must be at least 1");
     let config =
-        ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() };
-    if let Err(failure) = TestRunner::new(config).run(&cases, property) {
-        panic!("{failure}");
+        ProptestConfig { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Default::default() };
+    if let Err(failure) = TestRunner::new(config).run(&strategy, property) {
+        panic!("with ROLLCALL_TEST_SEED={seed} ROLLCALL_TEST_CASES={cases}: {failure}");
     }
 }
 
