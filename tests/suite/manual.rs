@@ -17,9 +17,10 @@ fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
 }
 
-/// The README, the changelog and all of `docs`.
+/// The README, the changelog, the contributors' guide and all of `docs`.
 fn manual() -> impl Iterator<Item = (PathBuf, Page)> {
-    let paths = files(&project("docs")).into_iter().chain(["README.md", "CHANGELOG.md"].map(project));
+    let paths =
+        files(&project("docs")).into_iter().chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(project));
     paths.filter(|path| is_markdown(path)).map(|path| (path.clone(), Page::read(&path)))
 }
 
