@@ -1,7 +1,7 @@
 //! The one place that turns an index into a host name or an address.
 
 use super::{Parts, parts::Block};
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, fmt::Write, ops::Range};
 
 /// What an index and the dots add to an address, at most.
 const LONGEST_INDEX: usize = "-4294967295..".len();
@@ -85,18 +85,14 @@ impl Hosts<'_> {
 
     fn push_name(&self, index: u32, text: &mut String) {
         text.push_str(&self.prefix);
-        let mut push_number = |before: &[&str], number: u32| {
-            text.extend(before.iter().copied());
-            text.push_str(itoa::Buffer::new().format(number));
-        };
-        match &self.numbering {
-            Numbering::BareLeader if index == 0 => {}
+        // Writing to a `String` cannot fail.
+        let _ = match &self.numbering {
+            Numbering::BareLeader if index == 0 => Ok(()),
             Numbering::ByPart(parts) if let Some(place) = parts.place(index) => {
-                push_number(&["-", &place.part.name, "-"], place.replica);
-                push_number(&["-"], place.position);
+                write!(text, "-{}-{}-{}", place.part.name, place.replica, place.position)
             }
-            _ => push_number(&["-"], index),
-        }
+            _ => write!(text, "-{index}"),
+        };
     }
 }
 
