@@ -13,7 +13,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// The routes of the admin port. Admission's own thread serves them, and only once admission's port is bound,
 /// so any answer proves that admission can serve.
-pub fn routes(registry: Registry, shutting_down: CancellationToken) -> Router {
+pub fn router(registry: Registry, shutting_down: CancellationToken) -> Router {
     let registry = Arc::new(registry);
     let ready = async move || {
         if shutting_down.is_cancelled() {

@@ -1,11 +1,11 @@
 //! Reading a request's body within limits on its size, its time and the server's memory.
 
 use super::budget::{Budget, Reservation};
-use http_body_util::BodyExt;
-use hyper::{
-    StatusCode,
-    body::{Body, Bytes, Incoming},
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    http::StatusCode,
 };
+use http_body_util::BodyExt;
 use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
@@ -40,7 +40,7 @@ impl Error {
 }
 
 /// Reads a whole body, and grows `reservation` to cover the memory that it takes.
-pub async fn read(body: Incoming, budget: &Budget, reservation: &mut Reservation) -> Result<Bytes, Error> {
+pub async fn read(body: Body, budget: &Budget, reservation: &mut Reservation) -> Result<Bytes, Error> {
     let content_length = body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
     let mut chunks = Chunks { body, received: 0, time_left: READ_TIMEOUT };
     if content_length.is_some_and(|length| length > SIZE_LIMIT) {
@@ -73,7 +73,7 @@ pub async fn read(body: Incoming, budget: &Budget, reservation: &mut Reservation
 
 /// A body that is being read.
 struct Chunks {
-    body: Incoming,
+    body: Body,
     /// The bytes in all chunks so far.
     received: usize,
     /// What is left of [`READ_TIMEOUT`]. Waiting for the client uses it up, and waiting for the budget does not.

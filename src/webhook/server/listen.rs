@@ -1,7 +1,7 @@
 //! One listening port, and HTTP on a connection to it.
 
-use super::{connections::Activity, tls::Certificates, webhook::Webhook};
-use axum::{BoxError, Router, response::Response};
+use super::{connections::Activity, tls::Certificates};
+use axum::{BoxError, Router};
 use hyper::{
     Request,
     body::Incoming,
@@ -14,7 +14,6 @@ use hyper_util::{
 };
 use socket2::{Domain, Socket, Type};
 use std::{
-    convert::Infallible,
     io,
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
@@ -38,28 +37,12 @@ pub struct Error {
     source: io::Error,
 }
 
-/// What a port serves.
-#[derive(Clone)]
-pub enum Routes {
-    Admission(Arc<Webhook>),
-    Admin(Router),
-}
-
-impl Routes {
-    async fn respond(self, request: Request<Incoming>, connection: Arc<Activity>) -> Result<Response, Infallible> {
-        match self {
-            Self::Admission(webhook) => Ok(webhook.respond(request, connection).await),
-            Self::Admin(router) => TowerToHyperService::new(router).call(request).await,
-        }
-    }
-}
-
 /// A bound port, and what is served on it.
 pub struct Listener {
     /// The address as bound: where port 0 was asked for, it has the port that the kernel chose.
     pub address: SocketAddr,
     socket: TcpListener,
-    routes: Routes,
+    router: Router,
     tls: Option<Arc<Certificates>>,
 }
 
@@ -68,18 +51,18 @@ impl Listener {
     pub fn bind(
         flag: &'static str,
         address: SocketAddr,
-        routes: Routes,
+        router: Router,
         tls: Option<Arc<Certificates>>,
     ) -> Result<Self, Error> {
         let error = |source| Error { flag, address, source };
         let socket = open_socket(address).map_err(error)?;
-        Ok(Self { address: socket.local_addr().map_err(error)?, socket, routes, tls })
+        Ok(Self { address: socket.local_addr().map_err(error)?, socket, router, tls })
     }
 
     /// Waits for the next connection. Dropping the future loses none.
     pub async fn accept(&self) -> io::Result<Accepted> {
         let (stream, peer) = self.socket.accept().await?;
-        Ok(Accepted { peer, stream, routes: self.routes.clone(), tls: self.tls.clone() })
+        Ok(Accepted { peer, stream, router: self.router.clone(), tls: self.tls.clone() })
     }
 }
 
@@ -105,7 +88,7 @@ fn open_socket(address: SocketAddr) -> io::Result<TcpListener> {
 pub struct Accepted {
     pub peer: SocketAddr,
     stream: TcpStream,
-    routes: Routes,
+    router: Router,
     tls: Option<Arc<Certificates>>,
 }
 
@@ -119,9 +102,11 @@ impl Accepted {
         shutdown: graceful::Watcher,
     ) -> Result<(), BoxError> {
         self.stream.set_nodelay(true)?;
-        let service = service_fn(move |request| {
+        let router = TowerToHyperService::new(self.router);
+        let service = service_fn(move |mut request: Request<Incoming>| {
             activity.request_began();
-            self.routes.clone().respond(request, activity.clone())
+            request.extensions_mut().insert(activity.clone());
+            router.call(request)
         });
         let http = http_builder(streams);
         match self.tls {

@@ -14,7 +14,6 @@ mod tls;
 mod webhook;
 
 use crate::base::settings::Settings;
-use listen::Routes;
 use prometheus_client::registry::Registry;
 use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
 use tokio_util::sync::CancellationToken;
@@ -58,10 +57,10 @@ impl Server {
         let certificates = Arc::new(certificates);
         let shutting_down = CancellationToken::new();
 
-        let routes = Routes::Admission(webhook::Webhook::new(config.settings, metrics, shutting_down.clone()).into());
-        let webhook = listen::Listener::bind("--listen", config.listen, routes, Some(certificates.clone()))?;
-        let routes = Routes::Admin(admin::routes(registry, shutting_down.clone()));
-        let admin = listen::Listener::bind("--admin-listen", config.admin_listen, routes, None)?;
+        let router = webhook::router(config.settings, &metrics, shutting_down.clone());
+        let webhook = listen::Listener::bind("--listen", config.listen, router, Some(certificates.clone()))?;
+        let router = admin::router(registry, shutting_down.clone());
+        let admin = listen::Listener::bind("--admin-listen", config.admin_listen, router, None)?;
         tracing::info!(
             webhook = %webhook.address, admin = %admin.address, version = env!("CARGO_PKG_VERSION"), "listening"
         );

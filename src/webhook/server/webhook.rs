@@ -12,14 +12,16 @@ use crate::{
     webhook::routes,
 };
 use axum::{
-    body::{Body, Bytes},
+    Extension, Router,
+    body::{Body, Bytes, HttpBody},
+    extract::{Request, State},
     http::{
-        HeaderMap, HeaderValue, Method, StatusCode, Version,
-        header::{ALLOW, CONNECTION, CONTENT_TYPE},
+        HeaderMap, HeaderValue, StatusCode, Version,
+        header::{CONNECTION, CONTENT_TYPE},
     },
     response::{IntoResponse, Response},
+    routing::post,
 };
-use hyper::body::{Body as _, Incoming};
 use std::sync::Arc;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -30,8 +32,6 @@ use tracing::Span;
 /// judged on the serving thread.
 const SMALL_REVIEW_BYTES: usize = 128 << 10;
 const JSON: &str = "application/json";
-
-type Request = hyper::Request<Incoming>;
 
 /// Why a request gets no review in reply.
 #[derive(Debug, thiserror::Error)]
@@ -87,57 +87,50 @@ struct Endpoint {
     shared: Arc<Shared>,
 }
 
-/// What the admission port serves: a POST for each of [`admission::routes`].
-///
-/// The paths are few and fixed, so they are compared one by one. That costs a review less than a router does.
-pub struct Webhook(Vec<Arc<Endpoint>>);
-
-impl Webhook {
-    /// Makes an endpoint, with its metrics, for each route.
-    pub fn new(settings: Settings, metrics: Metrics, shutting_down: CancellationToken) -> Self {
-        let shared = Arc::new(Shared { settings, shutting_down });
-        let pods = Lane::new(SMALL_REVIEW_BYTES);
-        let parents = Lane::new(0);
-        let endpoint = |route: &'static Route| Endpoint {
+/// Builds the router of the admission port, which has a POST endpoint for each of [`routes::all`].
+pub fn router(settings: Settings, metrics: &Metrics, shutting_down: CancellationToken) -> Router {
+    let shared = Arc::new(Shared { settings, shutting_down });
+    let pods = Lane::new(SMALL_REVIEW_BYTES);
+    let parents = Lane::new(0);
+    let mut router = Router::new();
+    for route in routes::all() {
+        let endpoint = Endpoint {
             route,
             metrics: metrics.for_route(route),
             span: tracing::info_span!("review", route = route.path),
             lane: if route.resource.is("Pod") { pods.clone() } else { parents.clone() },
             shared: shared.clone(),
         };
-        Self(routes::all().map(endpoint).map(Arc::new).collect())
+        router = router.route(route.path, post(handle).with_state(Arc::new(endpoint)));
     }
+    router.fallback((StatusCode::NOT_FOUND, "no admission webhook is served at this path\n"))
+}
 
-    /// Answers any request. `connection` is the one on which it came.
-    pub async fn respond(&self, request: Request, connection: Arc<Activity>) -> Response {
-        match self.0.iter().find(|endpoint| endpoint.route.path == request.uri().path()) {
-            Some(endpoint) if request.method() == Method::POST => endpoint.handle(request, connection).await,
-            Some(_) => (StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST")]).into_response(),
-            None => (StatusCode::NOT_FOUND, "no webhook has this path\n").into_response(),
+/// Handles one admission request. The listener attaches the connection's [`Activity`] to every request.
+async fn handle(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(connection): Extension<Arc<Activity>>,
+    request: Request,
+) -> Response {
+    let mut in_flight = endpoint.metrics.begin();
+    let is_http1 = request.version() < Version::HTTP_2;
+    let is_known_large = request.body().size_hint().lower() > SMALL_REVIEW_BYTES as u64;
+    let allowance = if is_http1 && !is_known_large { SMALL_REVIEW_BYTES } else { 0 };
+    let mut response = match endpoint.answer(request, Reservation::with_allowance(allowance), connection).await {
+        Ok(reply) => {
+            in_flight.outcome = Some(reply.outcome);
+            reply.into_response()
         }
+        Err(refusal) => refusal.into_response(),
+    };
+    // At shutdown, end the connection with this reply. Closing it later could cut off the client's next request.
+    if is_http1 && endpoint.shared.shutting_down.is_cancelled() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
+    response
 }
 
 impl Endpoint {
-    async fn handle(self: &Arc<Self>, request: Request, connection: Arc<Activity>) -> Response {
-        let mut in_flight = self.metrics.begin();
-        let is_http1 = request.version() < Version::HTTP_2;
-        let is_known_large = request.body().size_hint().lower() > SMALL_REVIEW_BYTES as u64;
-        let allowance = if is_http1 && !is_known_large { SMALL_REVIEW_BYTES } else { 0 };
-        let mut response = match self.answer(request, Reservation::with_allowance(allowance), connection).await {
-            Ok(reply) => {
-                in_flight.outcome = Some(reply.outcome);
-                reply.into_response()
-            }
-            Err(refusal) => refusal.into_response(),
-        };
-        // At shutdown, end the connection with this reply. Closing it later could cut off the client's next request.
-        if is_http1 && self.shared.shutting_down.is_cancelled() {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
-    }
-
     async fn answer(
         self: &Arc<Self>,
         request: Request,
