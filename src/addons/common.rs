@@ -1,4 +1,4 @@
-//! What the history server and the pipeline have in common: each runs a server from someone else's image.
+//! Helpers shared by the Spark history server and Jenkins, which both run a server from a third-party image.
 
 use crate::{
     base::objects::{self, StringMap},
@@ -23,7 +23,8 @@ pub fn pod_template(labels: StringMap, config_hash: &str, spec: PodSpec) -> PodT
     PodTemplateSpec { metadata: Some(metadata), spec: Some(spec) }
 }
 
-/// With [`objects::unprivileged`] containers, this passes the `restricted` Pod Security level.
+/// A pod security context that, with [`objects::unprivileged`] containers, meets the `restricted` Pod Security
+/// Standard.
 pub fn run_as(user: i64) -> PodSecurityContext {
     PodSecurityContext {
         run_as_non_root: Some(true),
@@ -36,7 +37,7 @@ pub fn run_as(user: i64) -> PodSecurityContext {
     }
 }
 
-/// A variable with the value under `key` of a Secret.
+/// An environment variable set from `key` of a Secret.
 pub fn from_secret(variable: &str, secret: &str, key: &str) -> EnvVar {
     let selector = SecretKeySelector { name: secret.to_owned(), key: key.to_owned(), optional: None };
     objects::variable_from(variable, EnvVarSource { secret_key_ref: Some(selector), ..EnvVarSource::default() })
@@ -47,7 +48,7 @@ pub fn port(name: &str, number: i32) -> ContainerPort {
     ContainerPort { name: Some(name.to_owned()), container_port: number, ..ContainerPort::default() }
 }
 
-/// The volume `name`, which is a PersistentVolumeClaim.
+/// A volume called `name` that is backed by the PersistentVolumeClaim `claim`.
 pub fn claim_volume(name: &str, claim: &str) -> Volume {
     let source = PersistentVolumeClaimVolumeSource { claim_name: claim.to_owned(), read_only: None };
     Volume { name: name.to_owned(), persistent_volume_claim: Some(source), ..Volume::default() }
@@ -58,7 +59,7 @@ pub fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount { name: volume.to_owned(), mount_path: path.to_owned(), ..VolumeMount::default() }
 }
 
-/// How many replicas of a StatefulSet or Deployment are ready, or 0 while it is still rolling.
+/// How many replicas of a StatefulSet or Deployment are ready, or 0 while a rollout is in progress.
 pub fn ready_replicas(workload: &Object) -> i32 {
     let StatefulSetView { status, .. } = workload.view().unwrap_or_default();
     let is_current = status.observed_generation == workload.generation && status.updated_replicas == status.replicas;

@@ -1,4 +1,4 @@
-//! Servers that Rollcall runs beside jobs. Each has its custom resource and its controller in one folder.
+//! Servers that Rollcall runs alongside jobs. Each has a directory with its custom resource and its controller.
 
 mod common;
 pub mod jenkins;

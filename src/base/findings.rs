@@ -1,28 +1,28 @@
-//! What a check finds: faults, which deny an object, and warnings, which do not.
+//! The results of validation: errors, which deny an object, and warnings, which do not.
 
 use std::fmt::{self, Display};
 
-/// The API server cuts a warning off at 256 characters.
+/// The API server truncates a warning at 256 characters.
 const WARNING_LENGTH: usize = 255;
-/// How much of a user's value a message repeats.
+/// The maximum length of a user's value when a message quotes it.
 const VALUE_LENGTH: usize = 80;
-/// How many faults, and how many warnings, are kept. An object can hold any number of mistakes, but a reply
-/// must stay readable.
+/// The maximum number of errors, and of warnings, that are kept. An object can contain any number of mistakes, but the
+/// response must stay readable.
 const MAX_FINDINGS: usize = 100;
 
-/// One reason to deny an object, worded for someone who has only `kubectl`'s output.
+/// A validation error, worded for someone who sees only `kubectl`'s output.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
-    /// The path of the field at fault, such as `spec.replicas`.
+    /// The path of the invalid field, such as `spec.replicas`.
     pub field: String,
-    /// The field's value, if that is what is wrong.
+    /// The field's value, if the value is what is wrong.
     pub value: Option<String>,
     /// What is wrong, and how to fix it.
     pub problem: String,
 }
 
 impl Fault {
-    /// Whether both blame the same value of the same field.
+    /// Whether both errors are about the same value of the same field.
     pub fn same_cause(&self, other: &Self) -> bool {
         self.field == other.field && self.value == other.value
     }
@@ -37,7 +37,8 @@ impl Display for Fault {
     }
 }
 
-/// The faults and warnings of one object. A check adds to them and carries on, so that one denial lists every fault.
+/// The validation errors and warnings of one object. Each check adds to them and continues, so that one denial lists
+/// every error.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub faults: Vec<Fault>,
@@ -45,19 +46,19 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Adds a fault for a field with a wrong value. `problem` continues a sentence that starts with the value,
-    /// as in "is not a size".
+    /// Adds an error for a field with an invalid value. `problem` continues a sentence that starts with the value, as
+    /// in "is not a valid size".
     pub fn invalid(&mut self, field: impl Display, value: impl Display, problem: impl Display) {
         let value = Some(shorten(value.to_string(), VALUE_LENGTH));
         self.add(Fault { field: field.to_string(), value, problem: problem.to_string() });
     }
 
-    /// Adds a fault that quotes no value: the field is missing, or wrong whatever it holds.
+    /// Adds an error that quotes no value, for a field that is missing or is not allowed with any value.
     pub fn fault(&mut self, field: impl Display, problem: impl Display) {
         self.add(Fault { field: field.to_string(), value: None, problem: problem.to_string() });
     }
 
-    /// Adds a fault, unless it is a duplicate or there are too many already.
+    /// Adds an error, unless it is a duplicate or there are too many already.
     pub fn add(&mut self, fault: Fault) {
         if self.faults.len() < MAX_FINDINGS && !self.faults.contains(&fault) {
             self.faults.push(fault);
@@ -76,13 +77,13 @@ impl Findings {
         }
     }
 
-    /// Adds a warning that is worded as [`Self::invalid`] words a fault.
+    /// Adds a warning in the same format as the errors of [`Self::invalid`].
     pub fn warn_of(&mut self, field: impl Display, value: impl Display, problem: impl Display) {
         self.warn(format_args!("{field}: {:?} {problem}", shorten(value.to_string(), VALUE_LENGTH)));
     }
 
-    /// Takes over what was found in a pod of the parent's `template`. `source_of` gives the parent's field for one of
-    /// the pod's. Pods of one template repeat each other's faults, so each cause is kept once.
+    /// Merges the findings for a pod created from the parent's `template`. `source_of` maps a field of the pod to the
+    /// corresponding field of the parent. Pods from one template have the same errors, so each cause is kept once.
     pub fn add_of_pod(&mut self, of_pod: Self, template: impl Display, source_of: impl Fn(&str) -> String) {
         for fault in of_pod.faults {
             let fault = Fault { field: source_of(&fault.field), ..fault };
@@ -95,8 +96,8 @@ impl Findings {
         }
     }
 
-    /// Applies `rules` to an object. A fault that its `old` version had too is only a warning, so
-    /// that what was stored before a rule existed can still be edited.
+    /// Applies `rules` to an object. An error that the `old` version also had is downgraded to a warning, so that an
+    /// object stored before a rule existed can still be edited.
     pub fn add_new<T>(&mut self, object: &T, old: Option<&T>, rules: impl Fn(&T, &mut Self)) {
         let mut current = Self::default();
         rules(object, &mut current);
@@ -121,7 +122,7 @@ impl Findings {
     }
 }
 
-/// Cuts `text` to at most `bytes`, marking the cut.
+/// Truncates `text` to at most `bytes`, ending it with an ellipsis if anything was removed.
 pub fn shorten(mut text: String, bytes: usize) -> String {
     if text.len() > bytes {
         text.truncate(text.floor_char_boundary(bytes.saturating_sub(3)));

@@ -1,4 +1,4 @@
-//! What every other layer uses: names, tags, findings, settings, and text.
+//! Utilities that every other layer uses: names, labels and annotations, validation results, settings and text.
 
 pub mod findings;
 pub mod names;

@@ -1,12 +1,12 @@
-//! Kubernetes' rules for names, checks that explain those rules to a user, and names made from hashes.
+//! Kubernetes' naming rules, validation that explains those rules to a user, and hashes for generated names.
 
 use super::findings::Findings;
 use sha1::{Digest, Sha1};
 use std::fmt::Display;
 
-/// The longest name with which a StatefulSet works. A pod's `controller-revision-hash` label is that name, a
-/// dash and ten characters, and a label's value has 63 at most. A StatefulSet with a longer name is stored,
-/// but never gets a pod.
+/// The maximum length of a usable StatefulSet name. A pod's `controller-revision-hash` label is that name, a dash and
+/// ten characters, and a label value is limited to 63 characters. The API server accepts a StatefulSet with a longer
+/// name, but its pods can never be created.
 pub const STATEFUL_SET_LENGTH: usize = 52;
 /// The longest DNS label, and the longest value of a Kubernetes label.
 pub const LABEL_LENGTH: usize = 63;
@@ -20,7 +20,7 @@ fn is_word(text: &str, is_alphanumeric: impl Fn(&u8) -> bool, punctuation: &[u8]
         && bytes.iter().all(|byte| is_alphanumeric(byte) || punctuation.contains(byte))
 }
 
-/// Whether `text` is spelt like a DNS label. Its length is for the caller to check.
+/// Whether `text` has the syntax of a DNS label. The caller must check its length.
 fn has_dns_label_syntax(text: &str) -> bool {
     is_word(text, |byte| byte.is_ascii_lowercase() || byte.is_ascii_digit(), b"-")
 }
@@ -50,7 +50,7 @@ fn is_label_key(key: &str) -> bool {
     }
 }
 
-/// Checks that `name` can be a Service's, and has at most `longest` characters.
+/// Checks that `name` is a valid Service name of at most `longest` characters.
 pub fn check_dns_1035(field: impl Display, name: &str, longest: usize, findings: &mut Findings) {
     if !has_dns_label_syntax(name) || name.starts_with(|first: char| first.is_ascii_digit()) {
         let rule = "use lower-case letters, digits and '-', start with a letter and end with a letter or digit";
@@ -66,7 +66,7 @@ pub fn check_object_name(field: impl Display, name: &str, kind: &str, findings: 
         findings.invalid(
             field,
             name,
-            format_args!("cannot name a {kind}: use lower-case letters, digits, '-' and '.'"),
+            format_args!("is not a valid {kind} name: use lower-case letters, digits, '-' and '.'"),
         );
     }
 }
@@ -74,7 +74,7 @@ pub fn check_object_name(field: impl Display, name: &str, kind: &str, findings: 
 /// Checks that `image` is not empty and holds no white space.
 pub fn check_image(field: &str, image: &str, findings: &mut Findings) {
     if image.is_empty() || image.contains(char::is_whitespace) {
-        findings.invalid(field, image, "is not an image: write one such as example.com/name:tag");
+        findings.invalid(field, image, "is not a valid image reference: use a value such as example.com/name:tag");
     }
 }
 
@@ -85,7 +85,7 @@ pub fn check_topology_key(field: impl Display, key: &str, findings: &mut Finding
     }
 }
 
-/// Splits the name of a StatefulSet's pod into the set's name and the pod's ordinal.
+/// Splits the name of a StatefulSet's pod into the StatefulSet's name and the pod's ordinal.
 pub fn split_ordinal(name: &str) -> Option<(&str, u32)> {
     let (parent, digits) = name.rsplit_once('-')?;
     if parent.is_empty() || digits.starts_with('+') {
@@ -96,7 +96,8 @@ pub fn split_ordinal(name: &str) -> Option<(&str, u32)> {
     Some((parent, ordinal.try_into().ok()?))
 }
 
-/// The lower-case hex SHA-1 of `parts` joined by slashes. It is for names and for noticing changes, not for security.
+/// The lower-case hex SHA-1 of `parts` joined by slashes. Use it for generated names and change detection, not for
+/// security.
 pub fn digest(parts: &[&str]) -> String {
     let mut hash = Sha1::new();
     for (position, part) in parts.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! Short ways to build the parts of Kubernetes objects that several of Rollcall's have in common.
+//! Constructors for the parts of Kubernetes objects that several controllers create.
 
 use k8s_openapi::{
     api::{
@@ -51,7 +51,7 @@ pub fn selector(labels: StringMap) -> LabelSelector {
     LabelSelector { match_labels: Some(labels), match_expressions: None }
 }
 
-/// The Service that gives each pod with these labels an address, ready or not.
+/// A headless Service that gives each selected pod a DNS record, whether or not the pod is ready.
 pub fn headless_service(name: &str, selector: StringMap) -> Service {
     let spec = ServiceSpec {
         cluster_ip: Some("None".to_owned()),
@@ -62,7 +62,7 @@ pub fn headless_service(name: &str, selector: StringMap) -> Service {
     Service { metadata: named(name), spec: Some(spec), status: None }
 }
 
-/// The most that a ConfigMap holds, in keys and values together.
+/// The size limit of a ConfigMap, counting keys and values.
 pub const CONFIG_MAP_BYTES: usize = 1 << 20;
 
 /// A ConfigMap that holds `data`.
@@ -70,29 +70,29 @@ pub fn config_map(name: &str, data: StringMap) -> ConfigMap {
     ConfigMap { metadata: named(name), data: Some(data), ..ConfigMap::default() }
 }
 
-/// A volume with the files of a ConfigMap. It has no name yet.
+/// A ConfigMap volume. The caller must set its name.
 pub fn config_map_volume(config_map: &str) -> Volume {
     let source = ConfigMapVolumeSource { name: config_map.to_owned(), ..ConfigMapVolumeSource::default() };
     Volume { config_map: Some(source), ..Volume::default() }
 }
 
-/// A variable with a literal value.
+/// An environment variable with a literal value.
 pub fn variable(name: &str, value: &str) -> EnvVar {
     EnvVar { name: name.to_owned(), value: Some(value.to_owned()), value_from: None }
 }
 
-/// A variable whose value the kubelet looks up.
+/// An environment variable whose value the kubelet resolves from `source`.
 pub fn variable_from(name: &str, source: EnvVarSource) -> EnvVar {
     EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
 }
 
-/// A variable with the value of the pod's own field at `path`.
+/// An environment variable set from the pod's field at `path`, through the downward API.
 pub fn field_variable(name: &str, path: &str) -> EnvVar {
     let field = ObjectFieldSelector { field_path: path.to_owned(), api_version: None };
     variable_from(name, EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() })
 }
 
-/// What the `restricted` Pod Security level demands of each container.
+/// The container security context that the `restricted` Pod Security Standard requires.
 pub fn unprivileged() -> SecurityContext {
     SecurityContext {
         allow_privilege_escalation: Some(false),
@@ -101,12 +101,12 @@ pub fn unprivileged() -> SecurityContext {
     }
 }
 
-/// The seccomp profile that the `restricted` level demands of a pod, or of each of its containers.
+/// The seccomp profile that the `restricted` Pod Security Standard requires on a pod, or on each of its containers.
 pub fn default_seccomp() -> SeccompProfile {
     SeccompProfile { type_: "RuntimeDefault".to_owned(), localhost_profile: None }
 }
 
-/// The binding `name`, which gives `role` to `subject`.
+/// A RoleBinding called `name` that binds `role` to `subject`.
 pub fn binding(name: &str, kind: RoleKind, role: &str, subject: Subject) -> RoleBinding {
     let kind = match kind {
         RoleKind::Role => "Role",
@@ -119,7 +119,7 @@ pub fn binding(name: &str, kind: RoleKind, role: &str, subject: Subject) -> Role
     }
 }
 
-/// A ServiceAccount, as a binding names it.
+/// The RBAC subject for a ServiceAccount.
 pub fn account_subject(namespace: &str, account: &str) -> Subject {
     Subject {
         kind: "ServiceAccount".to_owned(),
@@ -129,7 +129,7 @@ pub fn account_subject(namespace: &str, account: &str) -> Subject {
     }
 }
 
-/// A user, as a binding names it.
+/// The RBAC subject for a user.
 pub fn user_subject(user: &str) -> Subject {
     Subject { kind: "User".to_owned(), name: user.to_owned(), namespace: None, api_group: Some(RBAC_GROUP.to_owned()) }
 }

@@ -1,16 +1,17 @@
-//! What the deployment's flags change, for admission and the controllers alike.
+//! Settings from the command line that both admission and the controllers use.
 
-/// The flags of `rollcall serve` that bear on decisions.
+/// The flags of `rollcall serve` that affect admission and reconciliation.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub scheduler_provider: Option<SchedulerProvider>,
-    /// The image that delivers the agent to MPI launchers and to pods that wait.
+    /// The image that delivers the agent to MPI launchers and to pods with a start barrier.
     pub agent_image: Option<String>,
-    /// Whether launchers are refused, because Rollcall lacks the right that it would have to grant them.
+    /// Whether MPI launchers are denied, because Rollcall lacks the `pods/exec` permission that it would have to grant
+    /// them.
     pub refuses_mpi: bool,
-    /// The controllers that are switched on.
+    /// The enabled controllers.
     pub controllers: Vec<ControllerName>,
-    /// Where the controllers watch. Empty means everywhere.
+    /// The namespaces that the controllers watch. Empty means all namespaces.
     pub namespaces: Vec<String>,
 }
 
@@ -30,7 +31,7 @@ pub enum ControllerName {
 }
 
 impl ControllerName {
-    /// The name as it stands in flags, labels and metrics.
+    /// The name used in flags, labels and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Mpijob => "mpijob",
@@ -42,7 +43,8 @@ impl ControllerName {
 }
 
 impl Settings {
-    /// Why `controller` will do nothing for an object in `namespace`, which is empty for an object outside any.
+    /// The reason why `controller` will not reconcile an object in `namespace`, if there is one. `namespace` is empty
+    /// for a cluster-scoped object.
     pub fn why_unserved(&self, controller: ControllerName, namespace: &str) -> Option<String> {
         let name = controller.as_str();
         if !self.controllers.contains(&controller) {

@@ -1,14 +1,14 @@
-//! Text for a terminal: tables and paragraphs that fit its width.
+//! Formats tables and paragraphs to fit the width of a terminal.
 
 use std::fmt::{self, Display};
 
-/// The most columns that a line takes.
+/// The maximum width of a line, in characters.
 pub const WIDTH: usize = 120;
 /// The indentation of a line, and the space between two cells.
 const GAP: &str = "  ";
 const CUT: &str = "...";
 
-/// Which edge of its column a cell keeps to.
+/// The alignment of a column's cells.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Align {
     Left,
@@ -44,7 +44,7 @@ impl Table {
         self.lines.push(Line::Note(text));
     }
 
-    /// As wide as its cells need, with the widest columns narrowed until all fit.
+    /// Computes each column's width from its cells, then narrows the widest columns until the table fits.
     fn widths(&self) -> Vec<usize> {
         let mut widths = vec![0; self.aligns.len()];
         for line in &self.lines {
@@ -87,7 +87,7 @@ fn pad(cell: &str, width: usize, align: Align) -> String {
     }
 }
 
-/// Cuts out the middle: names that share a beginning differ at their ends.
+/// Shortens a cell by removing its middle, because names with a common prefix differ only at the end.
 fn cut(cell: &str, width: usize) -> String {
     let length = cell.chars().count();
     if length <= width {
@@ -97,7 +97,7 @@ fn cut(cell: &str, width: usize) -> String {
     cell.chars().take(kept / 2).chain(CUT.chars()).chain(cell.chars().skip(length - kept.div_ceil(2))).collect()
 }
 
-/// An indented paragraph, broken between words.
+/// Formats `text` as an indented, word-wrapped paragraph.
 pub fn wrap(text: &str) -> String {
     let mut lines = vec![GAP.to_owned()];
     for word in printable(text).split_whitespace() {
@@ -110,7 +110,7 @@ pub fn wrap(text: &str) -> String {
     lines.join("\n") + "\n"
 }
 
-/// What a pod reports must not steer the terminal.
+/// Replaces control characters, so that text from a pod cannot inject terminal escape sequences.
 fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

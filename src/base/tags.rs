@@ -10,16 +10,16 @@ use std::{
     fmt::{self, Display},
 };
 
-/// An object's labels, or its annotations. Only those of Kubernetes' projects, of meshes and of Rollcall are read:
-/// they are few, so a list will do.
+/// An object's labels or annotations. Only the keys of Kubernetes projects, service meshes and Rollcall are decoded.
+/// There are few of those, so a list is fast enough.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tags<'a>(Vec<(Cow<'a, str>, Cow<'a, str>)>);
 
 impl<'a> Tags<'a> {
-    /// Stands in for a map that an object does not have.
+    /// The value to use for an object that has no labels or no annotations.
     pub const EMPTY: &'static Tags<'static> = &Tags(Vec::new());
 
-    /// Adds a tag, which hides any earlier one with that key.
+    /// Adds a tag, which overrides any earlier one with the same key.
     pub fn set(&mut self, key: impl Into<Cow<'a, str>>, value: impl Into<Cow<'a, str>>) {
         self.0.push((key.into(), value.into()));
     }
@@ -45,25 +45,25 @@ impl<'a> Tags<'a> {
     }
 }
 
-/// How a message names a label.
+/// The field path of a label, for use in messages.
 pub fn label(key: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "metadata.labels[{key}]"))
 }
 
-/// How a message names an annotation.
+/// The field path of an annotation, for use in messages.
 pub fn annotation(key: &str) -> impl Display {
     fmt::from_fn(move |f| write!(f, "metadata.annotations[{key}]"))
 }
 
-/// Whether `domain` is `rollcall.dev`, or is likely to have been meant for it.
+/// Whether `domain` is `rollcall.dev` or a likely misspelling of it.
 pub fn is_like_rollcalls(domain: &str) -> bool {
     ["rollcal", "rolcall", "roll-call"].iter().any(|start| domain.starts_with(start))
 }
 
-/// Whether a key is in a domain that Kubernetes' projects, a mesh or Rollcall give a meaning to.
+/// Whether `key` is in a domain that belongs to a Kubernetes project, a service mesh or Rollcall.
 fn is_read(key: &str) -> bool {
     match key.split_once('/') {
-        // These only describe an application, and its author chooses their values.
+        // Unprefixed and `app.kubernetes.io` keys only describe an application, and its author chooses their values.
         None | Some(("app.kubernetes.io", _)) => false,
         Some((domain, _)) => {
             is_like_rollcalls(domain)

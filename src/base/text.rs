@@ -1,4 +1,4 @@
-//! Text: strings that are borrowed from the JSON in which they stand, counts in words, and a program's output.
+//! String helpers: strings borrowed from JSON, pluralized counts, and sanitized program output.
 
 use serde::Deserialize;
 use std::{borrow::Cow, ops::Deref};
@@ -29,7 +29,7 @@ impl PartialEq<&str> for Text<'_> {
     }
 }
 
-/// Such as `1 pod` or `8 pods`.
+/// Formats a count with its noun, such as `1 pod` or `8 pods`.
 pub fn count(number: impl Into<i64>, noun: &str) -> String {
     match number.into() {
         1 => format!("1 {noun}"),
@@ -37,13 +37,15 @@ pub fn count(number: impl Into<i64>, noun: &str) -> String {
     }
 }
 
-/// A program's `output` with nothing that would steer a terminal. A carriage return begins a new line.
+/// Removes terminal escape sequences and control characters from a program's `output`. A lone carriage return becomes a
+/// newline.
 pub fn plain(output: &str) -> String {
     let mut text = String::with_capacity(output.len());
     let mut letters = output.chars().peekable();
     while let Some(letter) = letters.next() {
         match letter {
-            // A colour or a movement ends with a letter, and a title or a link with a control character.
+            // A CSI sequence (colour, cursor movement) ends with a letter, and an OSC sequence (title, hyperlink) with
+            // a control character.
             '\u{1b}' => match letters.next_if(|next| !next.is_control()) {
                 Some('[') => _ = letters.find(|next| !(' '..='?').contains(next)),
                 Some(']') => while letters.next_if(|next| !next.is_control()).is_some() {},

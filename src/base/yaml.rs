@@ -1,18 +1,18 @@
-//! YAML as kubectl reads it.
+//! Reads YAML the way kubectl does, and writes it.
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_saphyr::{DuplicateKeyPolicy, SerializeError};
 use std::io;
 
-/// How many values, and how many bytes of text, aliases may add beyond one for each byte of the stream.
+/// How many values, and how many bytes of text, alias expansion may add beyond one for each byte of input.
 const ALIASED_NODES: usize = 50_000;
 const ALIASED_BYTES: usize = 8 << 20;
 
-/// Parses each document of a YAML stream. As in kubectl, a number such as `0644` is octal, and of repeated keys the
-/// last counts.
+/// Parses each document of a YAML stream. As in kubectl, a number such as `0644` is octal, and the last of several
+/// duplicate keys wins.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr::Error> {
-    // The parser's fixed limits are too small for the output of `kubectl get`, and let a few lines of aliases fill
-    // a gigabyte. These follow the stream's length.
+    // The parser's default limits are too small for the output of `kubectl get`, yet let a few lines of aliases expand
+    // to a gigabyte. The limits below scale with the input's length instead.
     let budget = serde_saphyr::budget! {
         max_documents: usize::MAX, max_events: usize::MAX, enforce_alias_anchor_ratio: false,
         max_nodes: text.len().saturating_add(ALIASED_NODES).min(20_000_000),
@@ -26,7 +26,7 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, serde_saphyr
     )
 }
 
-/// Writes `value` as one YAML document, piece by piece.
+/// Streams `value` to `out` as one YAML document.
 pub fn write(mut out: impl io::Write, value: &impl Serialize) -> io::Result<()> {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_io_writer_with_options(&mut out, value, options).map_err(|error| match error {

@@ -25,7 +25,7 @@ pub struct Args {
     /// Where to write ca.crt, ca.key, tls.crt and tls.key. A CA that is already there is kept
     #[arg(long)]
     dir: PathBuf,
-    /// A DNS name or IP address by which the server is reached. Repeatable
+    /// A DNS name or IP address at which clients reach the server. Repeatable
     #[arg(long = "host", value_name = "NAME", value_parser = parse_host)]
     #[arg(default_values = ["localhost", "127.0.0.1", "::1"])]
     hosts: Vec<String>,
@@ -38,7 +38,7 @@ enum Error {
     #[error("cannot sign with the CA in {}: {problem}; restore ca.crt and ca.key, or remove both for a new CA",
         dir.display())]
     Ca { dir: PathBuf, problem: &'static str },
-    #[error("cannot make a certificate: {0}")]
+    #[error("cannot generate a certificate: {0}")]
     Generate(#[from] rcgen::Error),
 }
 
@@ -46,11 +46,11 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
     let name = text.to_ascii_lowercase();
     let without_wildcard = name.strip_prefix("*.").unwrap_or(&name);
     let valid = name.parse::<IpAddr>().is_ok() || names::is_dns_subdomain(without_wildcard);
-    if valid { Ok(name) } else { Err("give one DNS name or IP address, with no scheme or port") }
+    if valid { Ok(name) } else { Err("expected a single DNS name or IP address, with no scheme or port") }
 }
 
 impl Args {
-    /// Writes a new serving certificate, signed by the folder's CA. Creates that CA if there is none.
+    /// Writes a new serving certificate, signed by the CA in the directory. Creates that CA if there is none.
     pub fn run(self) -> Result<ExitCode, Failure> {
         let Self { dir, hosts } = self;
         fs::create_dir_all(&dir).map_err(|source| Error::File { action: "create", path: dir.clone(), source })?;
@@ -126,7 +126,7 @@ fn write_serving_pair(dir: &Path, hosts: &[String], ca: &Issuer<'_, KeyPair>) ->
 fn certificate_params(common_name: &str, hosts: &[String], days: i64) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, common_name);
-    // The certificate is valid from an hour ago, for a client whose clock is behind.
+    // Backdate the certificate by an hour, for clients whose clocks are behind.
     params.not_before = OffsetDateTime::now_utc() - Duration::HOUR;
     params.not_after = OffsetDateTime::now_utc() + Duration::days(days);
     Ok(params)
@@ -140,8 +140,8 @@ fn read_if_present(path: &Path) -> Result<Option<String>, Error> {
     }
 }
 
-/// Writes a new file with `mode` and renames it to `path`, so that a key is never readable by others, and a
-/// running server never sees half a file.
+/// Writes a temporary file with `mode` and renames it to `path`, so that a key is never readable by others and a
+/// running server never reads a partial file.
 fn write_atomically(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
     let temporary = path.with_added_extension(std::process::id().to_string());
     OpenOptions::new()

@@ -13,13 +13,13 @@ use std::process::ExitCode;
 /// The CustomResourceDefinition of each of Rollcall's own kinds.
 pub fn all() -> [CustomResourceDefinition; 3] {
     [MPIJob::crd(), SparkHistoryServer::crd(), ClusterPipeline::crd()].map(|mut crd| {
-        // `make undeploy` spares what has this label: deleting a CRD deletes every object of its kind.
+        // `make undeploy` skips objects with this label, because deleting a CRD deletes every object of its kind.
         crd.labels_mut().insert("rollcall.dev/keep".to_owned(), "true".to_owned());
         crd
     })
 }
 
-/// Prints them as one YAML stream.
+/// Prints the CustomResourceDefinitions as one YAML stream.
 pub fn run() -> Result<ExitCode, Failure> {
     for crd in all() {
         print("---\n")?;

@@ -25,22 +25,22 @@ pub enum Command {
     Certs(certs::Args),
     /// Show what admission would do to manifests, with no cluster
     Preview(preview::Args),
-    /// Call the roll of a live job: who is there, and what keeps the others away
+    /// Show the members of a live job, and why any of them are missing or not running
     Status(status::Args),
-    /// Print the logs of a job's members as one, in the order of their times
+    /// Print the logs of all members of a job, merged in timestamp order
     Logs(logs::Args),
     /// Print the CustomResourceDefinitions
     Crds,
-    /// Print the script with which a shell completes these commands
+    /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
-    /// Internal: what Rollcall runs in users' pods and in processes of its own
+    /// Internal: commands that Rollcall runs in users' pods and in its own subprocesses
     #[command(subcommand)]
     Agent(agent::Task),
 }
 
 impl Command {
-    /// Reads the process's arguments, and exits if they are wrong. As kubectl's plug-in, `status` need not be said.
-    /// As `prterun`, all arguments are Open MPI's.
+    /// Parses the process's arguments, and exits if they are invalid. When invoked as a kubectl plugin, the subcommand
+    /// defaults to `status`. When invoked as `prterun`, all arguments are Open MPI's.
     pub fn from_arguments() -> Self {
         let mut arguments: Vec<OsString> = std::env::args_os().collect();
         let is_called = |name: &str| arguments.first().is_some_and(|program| Path::new(program).ends_with(name));

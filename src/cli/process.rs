@@ -1,4 +1,4 @@
-//! What every subcommand does as a process: it prints, runs a task, and ends with a status.
+//! Helpers that all subcommands share: writing output, running an async task and reporting an exit status.
 
 use std::{
     error::Error,
@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-/// What ends a command early: one line for the user, and an exit status.
+/// An error that ends a command: a one-line message for the user, and an exit status.
 pub struct Failure {
     pub error: Box<dyn Error>,
     pub status: ExitCode,
@@ -29,7 +29,7 @@ pub fn print(text: &str) -> io::Result<()> {
     print_with(|out| out.write_all(text.as_bytes()))
 }
 
-/// Lets `write` write to standard output. A reader that has seen enough, such as `head`, is no error.
+/// Calls `write` with standard output. A broken pipe, as when the output is piped to `head`, is not an error.
 pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -42,7 +42,7 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::R
 pub fn block_on(task: impl Future<Output = Result<u8, Failure>>) -> Result<ExitCode, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(task);
-    // A thread may be blocked on standard input for ever.
+    // Do not wait for blocking threads: one may be blocked on standard input indefinitely.
     runtime.shutdown_background();
     status.map(ExitCode::from)
 }

@@ -1,7 +1,8 @@
-//! Registering the webhooks once they can answer. The Helm chart and `scripts/deploy` both end with a Job that runs this.
+//! Registers the webhooks once they are reachable. The Helm chart and `scripts/deploy` both end with a Job that runs
+//! this.
 //!
-//! The webhooks fail closed, so one that is registered too early refuses every group's pods. An installation therefore
-//! makes its two configurations empty, and this fills them.
+//! The webhooks fail closed, so registering them too early would block the creation of every group's pods. An
+//! installation therefore creates its two webhook configurations empty, and this module fills them in.
 
 use crate::{
     base::yaml,
@@ -22,10 +23,11 @@ const NAME: &str = "00-rollcall";
 const PROBE: &str = "probe.rollcall.dev";
 /// A pod with this label and nothing else is denied.
 const PROBE_LABEL: (&str, &str) = ("rollcall.dev/kind", "probe");
-/// Each call may go through another API server, and to another replica.
+/// How many consecutive probes must succeed. Each may go through a different API server and reach a different replica.
 const ANSWERS_IN_A_ROW: usize = 10;
 const PAUSE: Duration = Duration::from_millis(100);
-/// Time for a creation that has passed the mutators' turn before they were registered, to pass the validators' too.
+/// How long to wait between registering the mutating and the validating webhooks. A request that passed the mutating
+/// phase before the first registration must finish before the second.
 const CREATIONS_UNDER_WAY: Duration = Duration::from_secs(1);
 
 /// Why the webhooks were not registered.
@@ -35,22 +37,22 @@ pub enum Error {
     Unreadable(String),
     #[error("cannot register the webhooks: {0}")]
     Cluster(#[from] cluster::Error),
-    #[error("the API server gets no answer from Rollcall, so its webhooks are left as they were: {0}")]
+    #[error("the API server cannot reach Rollcall, so its webhooks are left as they were: {0}")]
     NoAnswer(String),
-    #[error("the webhooks are registered, but the API server has not taken them up: {0}")]
+    #[error("the webhooks are registered, but the API server is not using them yet: {0}")]
     NotInForce(String),
 }
 
-/// The entries of one configuration. They stay JSON, so that no field is lost.
+/// The webhooks of one configuration. They are kept as JSON, so that no field is lost.
 #[derive(Deserialize)]
 struct Configuration {
     #[serde(default)]
     webhooks: Vec<Value>,
 }
 
-/// Registers the `manifests`, which are the mutating and then the validating configuration, with the certificate `ca`.
-/// First it waits, for up to `patience`, until the API server gets answers from the Service that they name.
-/// When it returns, they are in force.
+/// Registers `manifests`, the mutating and then the validating configuration, with the CA certificate `ca`. First
+/// waits, for up to `timeout`, until the API server can call the Service that they name. On success, the webhooks are
+/// in effect.
 pub async fn run(cluster: &Cluster, manifests: &str, ca: &[u8], patience: Duration) -> Result<(), Error> {
     let documents: Vec<Configuration> =
         yaml::documents(manifests).map_err(|error| Error::Unreadable(error.to_string()))?;
@@ -62,26 +64,28 @@ pub async fn run(cluster: &Cluster, manifests: &str, ca: &[u8], patience: Durati
         webhooks.iter_mut().for_each(|webhook| json_patch::merge(webhook, &trust));
         webhooks
     });
-    let Some(of_pods) = validating.first() else { return Err(Error::Unreadable("there are none".to_owned())) };
+    let Some(of_pods) = validating.first() else {
+        return Err(Error::Unreadable("the validating configuration has no webhooks".to_owned()));
+    };
 
     let validating_key = Key::new(Kind::of::<ValidatingWebhookConfiguration>(), "", NAME);
     let registered = registered(cluster, &validating_key).await?;
     replace(cluster, &validating_key, &[&registered[..], &[probe(&of_pods["clientConfig"])]].concat()).await?;
-    // Only a denial proves that a call has got through: a success may mean that the probe is not in force yet.
+    // Only a denial proves that the webhook was called: a success may mean that the probe is not in effect yet.
     let denial = format!("\"{PROBE}\" denied the request");
     if let Err(said) = probe_until(cluster, patience, |said| said.contains(&denial)).await {
         replace(cluster, &validating_key, &registered).await?;
         return Err(Error::NoAnswer(said));
     }
-    // The mutators first, because the validators refuse a pod that those have missed.
+    // Register the mutating webhooks first, because the validating webhooks deny a pod that has not been mutated.
     replace(cluster, &Key::new(Kind::of::<MutatingWebhookConfiguration>(), "", NAME), &mutating).await?;
     sleep(CREATIONS_UNDER_WAY).await;
     replace(cluster, &validating_key, &validating).await?;
-    // That one change has dropped the probe and added the validators.
+    // The last update removed the probe and added the validating webhooks, so they are in effect once the probe is not.
     probe_until(cluster, patience, |said| !said.contains(PROBE)).await.map_err(Error::NotInForce)
 }
 
-/// The entries that the configuration has now, less the probe of an attempt that was cut short.
+/// The configuration's current webhooks, without any probe that an interrupted attempt left behind.
 async fn registered(cluster: &Cluster, key: &Key) -> Result<Vec<Value>, Error> {
     let found = cluster.get_whole(key).await?.unwrap_or_default();
     let webhooks = found["webhooks"].as_array().into_iter().flatten();
@@ -93,7 +97,7 @@ async fn replace(cluster: &Cluster, key: &Key, webhooks: &[Value]) -> Result<(),
     Ok(())
 }
 
-/// A webhook that sends the pod validator nothing but ConfigMaps with the probe's label.
+/// A temporary webhook that sends only ConfigMaps with the probe's label to the pod validator.
 fn probe(client_config: &Value) -> Value {
     json!({
         "name": PROBE, "clientConfig": client_config,
@@ -103,7 +107,8 @@ fn probe(client_config: &Value) -> Value {
     })
 }
 
-/// Tries the probe until what the API server says `is_wanted` steadily. The error is what it said last.
+/// Repeats the probe until `is_wanted` accepts the API server's response several times in a row. The error is the last
+/// response.
 async fn probe_until(cluster: &Cluster, patience: Duration, is_wanted: impl Fn(&str) -> bool) -> Result<(), String> {
     let metadata = json!({"name": "rollcall-probe", "labels": {PROBE_LABEL.0: PROBE_LABEL.1}});
     let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
@@ -111,7 +116,8 @@ async fn probe_until(cluster: &Cluster, patience: Duration, is_wanted: impl Fn(&
     let mut answers = 0;
     while answers < ANSWERS_IN_A_ROW {
         let outcome = cluster.dry_run(Kind::CONFIG_MAP, cluster.default_namespace(), &config_map).await;
-        let said = outcome.map_or_else(|error| error.to_string(), |()| "it made no call".to_owned());
+        let said = outcome
+            .map_or_else(|error| error.to_string(), |()| "the API server made no call to the probe webhook".to_owned());
         answers = if is_wanted(&said) { answers + 1 } else { 0 };
         if answers == 0 && began.elapsed() > patience {
             return Err(said);

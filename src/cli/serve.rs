@@ -33,20 +33,20 @@ pub struct Args {
     /// Where to serve /healthz, /readyz and /metrics, over HTTP
     #[arg(long, env = "ROLLCALL_ADMIN_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:8081")]
     admin_listen: SocketAddr,
-    /// The folder with tls.crt and tls.key, which are reloaded when they change
+    /// The directory with tls.crt and tls.key, which are reloaded when they change
     #[arg(long, env = "ROLLCALL_CERT_DIR", value_name = "DIR", default_value = "certs")]
     cert_dir: PathBuf,
     /// Require a client certificate from this CA
     #[arg(long, env = "ROLLCALL_CLIENT_CA", value_name = "FILE")]
     client_ca: Option<PathBuf>,
-    /// The controllers to run, separated by commas. With none, no cluster is needed
+    /// The controllers to run, separated by commas. Without any, no cluster connection is needed
     #[arg(long, env = "ROLLCALL_CONTROLLERS", value_name = "NAME", value_delimiter = ',')]
     controllers: Vec<ControllerName>,
-    /// Where the controllers watch. Repeatable [default: all]
+    /// A namespace for the controllers to watch. Repeatable [default: all]
     #[arg(long, env = "ROLLCALL_WATCH_NAMESPACE", value_name = "NAMESPACE", value_delimiter = ',',
         value_parser = parse_namespace)]
     watch_namespace: Vec<String>,
-    /// How much of the controllers' memory the objects of one namespace may take
+    /// The maximum memory that the controllers may use to cache the objects of one namespace
     #[arg(long, env = "ROLLCALL_NAMESPACE_BUDGET", value_name = "MIB", default_value_t = BUDGET_MIB,
         value_parser = clap::value_parser!(u32).range(1..))]
     namespace_budget: u32,
@@ -55,10 +55,10 @@ pub struct Args {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value_t = false,
         action = clap::ArgAction::Set, value_name = "BOOL", hide_possible_values = true)]
     leader_elect: bool,
-    /// The image that delivers the agent to MPI launchers: this deployment's own
+    /// The image that delivers the agent to users' pods. Use this Deployment's own image
     #[arg(long, env = "ROLLCALL_AGENT_IMAGE", value_name = "IMAGE")]
     agent_image: Option<String>,
-    /// Refuse groups that ask for the framework mpi. For an installation that does not hold pods/exec
+    /// Deny groups that use the mpi framework. For installations without the pods/exec permission
     #[arg(long, env = "ROLLCALL_NO_MPI", value_parser = BoolishValueParser::new())]
     no_mpi: bool,
     /// Annotate each pod with its pod group for this scheduler
@@ -67,7 +67,7 @@ pub struct Args {
     /// How long to keep serving after SIGTERM, while the pod's endpoint is removed
     #[arg(long, env = "ROLLCALL_SHUTDOWN_DELAY", value_name = "SECONDS", default_value_t = 5)]
     shutdown_delay: u16,
-    /// How to write the log. Its level comes from RUST_LOG
+    /// The log format. Set the log level with RUST_LOG
     #[arg(long, env = "ROLLCALL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
 }
@@ -79,11 +79,11 @@ enum LogFormat {
 }
 
 fn parse_namespace(text: &str) -> Result<String, &'static str> {
-    if names::is_dns_subdomain(text) { Ok(text.to_owned()) } else { Err("this is not a namespace's name") }
+    if names::is_dns_subdomain(text) { Ok(text.to_owned()) } else { Err("not a valid namespace name") }
 }
 
-/// Sorts `items` and drops duplicates. A controller or a namespace that is named twice would otherwise get a
-/// second controller beside the first.
+/// Sorts `items` and drops duplicates. Naming a controller or a namespace twice would otherwise start the same
+/// controller twice.
 fn distinct<T: Ord>(items: Vec<T>) -> Vec<T> {
     BTreeSet::from_iter(items).into_iter().collect()
 }
@@ -102,8 +102,8 @@ impl Args {
     /// Serves admission and runs the controllers, until SIGTERM or SIGINT.
     pub fn run(self) -> Result<ExitCode, Failure> {
         start_logging(self.log_format)?;
-        // One thread is enough: it answers tens of thousands of reviews a second, and never has to wake another.
-        // Each of the webhook's two lanes has a thread for the reviews that could take long.
+        // One thread is enough: it can answer tens of thousands of reviews a second, and avoids cross-thread wakeups.
+        // Each of the webhook's two review queues gets one blocking thread for its slow reviews.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(2).build()?;
         runtime.block_on(self.serve())?;
         Ok(ExitCode::SUCCESS)
@@ -135,7 +135,7 @@ impl Args {
         let stop = async {
             let delay = tokio::select! {
                 _ = terminate.recv() => Duration::from_secs(self.shutdown_delay.into()),
-                // SIGINT comes from a terminal, where there is no Service's endpoint whose removal to wait for.
+                // SIGINT comes from a terminal, so there is no Service endpoint to wait for.
                 _ = interrupt.recv() => Duration::ZERO,
             };
             controllers.stop();

@@ -35,7 +35,7 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
     ns.wait_state(SPARK, "history", "Ready");
     controller.assert_at_rest(&ns, SPARK, "history");
 
-    // One role group goes, and the logs move to S3.
+    // Remove one role group, and move the logs to S3.
     let before = template_of("cleaner");
     let s3 = json!({
         "bucket": "logs", "prefix": "/a b/", "endpoint": "http://store:9000", "region": "r1", "pathStyle": true,
@@ -62,7 +62,10 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
         json!({"name": "AWS_SECRET_ACCESS_KEY", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "secretKey"}}})
     );
     assert_eq!(list(&spec["volumes"]).len(), 1);
-    assert!(!ns.allows("rollcall", "get", "secrets", "keys"), "what it cannot read, it cannot leak");
+    assert!(
+        !ns.allows("rollcall", "get", "secrets", "keys"),
+        "the controller must not be able to read the credentials"
+    );
     until_eq(
         || ns.made(),
         [
@@ -90,7 +93,7 @@ fn a_second_cleaner_is_refused_by_whichever_field_it_comes() {
     let compaction = "spark.history.fs.eventLog.rolling.maxFilesToRetain";
     validate(json!({"sparkConf": {compaction: "2"}})).rejects(&[compaction, "3 replicas"]);
     validate(json!({"sparkConf": {compaction: "2"}, "roleGroups": {"readers": null}})).accepts();
-    // That is Spark's default, with which it compacts nothing.
+    // This value is Spark's default, which disables compaction.
     validate(json!({"sparkConf": {compaction: i32::MAX.to_string()}})).accepts();
     validate(json!({"sparkConf": {CLEANER: "false"}})).warns(&["nothing is cleaned"]);
 }
@@ -106,7 +109,7 @@ fn a_server_that_could_not_work_is_refused_without_repeating_a_credential() {
     assert!(!denial.contains("hunter2"));
 }
 
-/// There is one ClusterPipeline in a cluster, so its whole life is one test, in steps.
+/// A cluster has only one ClusterPipeline, so a single test covers its whole lifecycle.
 #[test]
 fn the_pipeline_switch() {
     let api = &ControlPlane::shared().api;
@@ -137,7 +140,7 @@ fn the_pipeline_switch() {
     assert_eq!(env(&jenkins_container(&ns), "GITHUB_HOST"), None);
     assert_eq!(ns.get("Secret", "jenkins")["data"]["password"], password);
 
-    // Switching off, or deleting the switch, takes everything away.
+    // Setting `deploy: false`, or deleting the ClusterPipeline, deletes everything.
     change_pipeline(api, json!({"deploy": false}));
     cluster.wait_gone("Namespace", &ns.name);
     change_pipeline(api, json!({"deploy": true}));
@@ -147,7 +150,7 @@ fn the_pipeline_switch() {
     cluster.wait_state(PIPELINE, "cluster", "Off");
 }
 
-/// On a control plane of its own, whose validator can be taken away.
+/// This test uses its own control plane, because it removes the validating webhooks.
 #[test]
 fn a_pipeline_that_was_stored_with_a_fault_can_be_switched_off() {
     const VALIDATORS: &str = "ValidatingWebhookConfiguration";
@@ -162,7 +165,7 @@ fn a_pipeline_that_was_stored_with_a_fault_can_be_switched_off() {
     let validators = cluster.get(VALIDATORS, "00-rollcall")["webhooks"].take();
     let spoil = |name: &str, storage: &str| cluster.try_patch(PIPELINE, name, json!({"spec": {"storage": storage}}));
     cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": []}));
-    eventually("the validator to go", || spoil("cluster", "lots"));
+    eventually("the removal of the validating webhooks", || spoil("cluster", "lots"));
     cluster.wait_state(PIPELINE, "cluster", "Invalid");
     cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": validators}));
     until_eq(|| spoil("cluster?dryRun=All", "more").is_err(), true);
@@ -197,7 +200,7 @@ fn a_strangers_namespace_is_neither_used_nor_deleted(api: &Api) {
     cluster.delete("Namespace", &ns.name);
 }
 
-/// Neither Jenkins nor Rollcall can use the pipeline's rights in another namespace.
+/// Asserts that neither Jenkins nor Rollcall can use the pipeline's permissions in another namespace.
 fn assert_rights_end_at_the_namespace(ns: &Namespace) {
     let elsewhere = ns.api.within("default");
     let jenkins = "system:serviceaccount:rollcall-pipeline:jenkins";
@@ -211,7 +214,7 @@ fn assert_rights_end_at_the_namespace(ns: &Namespace) {
     assert_has(&applied.stderr, &["only in the namespace"]);
 }
 
-/// Stops `controller` for the change, and returns its successor.
+/// Stops `controller`, removes `spec.github` while it is down, and returns the restarted controller.
 fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, controller: Rollcall) -> Rollcall {
     const KINDS: [&str; 4] = ["Secret", "ConfigMap", "Job", "ServiceAccount"];
     let api = &ns.api;
@@ -241,7 +244,7 @@ fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, contro
     successor
 }
 
-/// Jenkins is not started here, so this judges by the files that its image copies to its home.
+/// Jenkins does not run in this test, so check the files that its image would copy to its home directory.
 fn assert_starts_locked(ns: &Namespace, container: &Value) {
     let mounted = |path: &str| {
         let path = format!("/usr/share/jenkins/ref/{path}");

@@ -36,7 +36,7 @@ fn racks(ns: &Namespace, room: u32, annotations: Value) -> Value {
             &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": {"pods": room}}}),
         );
     }
-    // No kubelet takes away these nodes' first taint, which keeps other tests' pods off them.
+    // No kubelet runs on these nodes, so their initial not-ready taint stays and keeps other tests' pods off them.
     merged(
         template(annotations),
         json!({"spec": {"nodeSelector": {"pool": ns.name}, "tolerations": [{"operator": "Exists"}]}}),
@@ -73,7 +73,8 @@ fn two_exclusive_groups_get_a_rack_each_and_a_third_waits() {
 fn two_colocated_groups_share_a_rack_each_whole() {
     let ns = ControlPlane::shared().api.namespace("colocated");
     let template = racks(&ns, 10, json!({"rollcall.dev/colocate-topology": "rack"}));
-    // Only the leaders are held to one rack. The workers would spread to the empty one if they could.
+    // Only the leaders have a node selector for one rack. Without colocation, the workers would spread to the empty
+    // rack.
     ns.create_leaders(
         "chat",
         2,

@@ -1,4 +1,4 @@
-//! What one tenant, or one giant job, can cost the controllers and everyone else.
+//! Limits on the resources that one tenant, or one very large job, can take from the controllers and other tenants.
 
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -35,13 +35,13 @@ fn neither_unused_templates_nor_rendered_text_stay_in_memory() {
         ns.create(&template_map(&format!("unused-{number}"), json!({"text": "x".repeat(1_000_000)})));
         start_job(number);
     }
-    // A new process lists them all, and renders each job's files to see that they are right.
+    // A restarted controller lists all the ConfigMaps, and renders each job's files to check that they are up to date.
     let restarted = ns.controller("group");
     restarted.assert_at_rest(&ns, "Job", "j0");
     until_steady("the renderings", Duration::from_secs(3), || restarted.metric(&["rollcall_reconciles_total"]));
     assert_eq!(restarted.metric(&["rollcall_api_writes_total"]), 0.0);
 
-    // One copy of either would be over 50 MiB.
+    // Keeping either the templates or the rendered files in memory would take over 50 MiB.
     for server in [&controller, &restarted] {
         assert!(peak(server) < with_one + 35.0, "{} MiB, against {with_one} with one job", peak(server));
     }
@@ -61,7 +61,7 @@ fn files_that_are_edited_or_deleted_are_rendered_again() {
     ns.delete("ConfigMap", "j-files");
     until_eq(|| ns.file("j-files", "name"), "j");
 
-    // With a broken template they are the only copy, and losing their labels must not cost them.
+    // With a broken template the rendered files are the only copy, so they must survive the removal of their labels.
     ns.patch("ConfigMap", "t", json!({"data": {"name": "{% if %}"}}));
     ns.wait_event("j", &["TemplateFailed"]);
     ns.patch("ConfigMap", "j-files", json!({"metadata": {"labels": null}}));
@@ -100,7 +100,7 @@ fn slow_templates_delay_another_namespace_by_one_rendering_and_go_with_their_job
     };
 
     other.create(&job_with_files("quick", "t"));
-    // Its Service is made by the reconcile that has asked for its files.
+    // The job's Service is created by the same reconcile that requests the rendering of its files.
     other.wait("Service", "quick");
     let begun_before = renderings().len();
     until_eq(|| other.file("quick-files", "text"), "quick");
@@ -146,7 +146,8 @@ fn the_files_of_a_large_job_are_written_a_few_times_and_not_for_each_pod() {
         ns.hold_pod(name(pod), &ip(number), Duration::ZERO);
     }
     until_eq(|| ns.file("j-wait", "ready").lines().count(), SIZE);
-    // Progress is written once in 4 s. The rest is for the leader, the head, the last pod, and rendering that is late.
+    // Progress is written once every 4 s. The other writes are for the leader, the head, the last pod and late
+    // renderings.
     let allowed = 8 + began.elapsed().as_secs() as usize / 3;
     assert!(writes() - before <= allowed, "{} writes, and {allowed} are allowed", writes() - before);
     ns.api.cluster().delete("Namespace", &ns.name);

@@ -11,7 +11,7 @@ fn sample() -> Value {
     review(&pod(1, 2, json!({})), None)
 }
 
-/// The reply has this status, and one line of text that holds `cause`.
+/// Asserts that the response has this status, and one line of text that contains `cause`.
 #[track_caller]
 fn assert_refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, cause: &str) {
     let (found, message) = Rollcall::shared().post(PATH, content_type, body);
@@ -115,6 +115,14 @@ fn a_denial_is_logged_in_the_span_of_its_review() {
     let log = server.process.logs("denied");
     let line: Value = serde_json::from_str(log.lines().find(|line| line.contains("denied")).unwrap()).unwrap();
     assert_eq!(line["span"], json!({"name": "review", "route": PATH}));
+}
+
+#[test]
+fn an_unknown_path_gets_404_and_one_line() {
+    for path in ["/", "/mutate--v1-pod/", "/healthz"] {
+        let (status, message) = Rollcall::shared().post(path, JSON, "");
+        assert_eq!((status, message.lines().count()), (404, 1), "{path}: {message}");
+    }
 }
 
 #[test]

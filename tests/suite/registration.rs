@@ -1,4 +1,4 @@
-//! `rollcall agent register`, with which both the chart and `make deploy` end.
+//! `rollcall agent register`, the last step of both the Helm chart and `make deploy`.
 
 use crate::support::*;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ fn webhooks_that_do_not_answer_are_not_registered() {
     let before = registered();
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("webhooks.yaml");
-    // The first of each configuration's entries, so that a registration shows.
+    // Register only the first webhook of each configuration, so that a successful registration is visible.
     let first = |webhooks: &Value| json!({"webhooks": [webhooks[0]]});
     fs::write(&file, format!("{}\n---\n{}", first(&before[0]), first(&before[1]))).unwrap();
     let register = |certs: &Certs, timeout: &str| {
@@ -23,7 +23,7 @@ fn webhooks_that_do_not_answer_are_not_registered() {
     };
 
     let strangers = Certs::new();
-    // With so little patience, the probe may not be in force yet.
+    // With such a short timeout, the probe webhook may not be in effect yet.
     let refused = until("the reason", || register(&strangers, "1"), |output| !output.stderr.contains("no call"));
     assert_eq!(refused.code, Some(1));
     assert_has(&refused.stderr, &["left as they were", "certificate signed by unknown authority"]);

@@ -1,4 +1,4 @@
-//! Certificates, shutdown, metrics, and clients that behave badly.
+//! Certificates, shutdown, metrics and misbehaving clients.
 
 use crate::support::{objects::*, *};
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
@@ -21,7 +21,7 @@ const CURL_TIMED_OUT: i32 = 28;
 
 type Tls = StreamOwned<ClientConnection, TcpStream>;
 
-/// A connection on which no read or write can block for ever, so that a stuck server fails a test and does not hang it.
+/// Connects with read and write timeouts, so that a stuck server fails the test instead of hanging it.
 fn try_connect_tcp(address: &str) -> std::io::Result<TcpStream> {
     let socket = TcpStream::connect_timeout(&address.parse().unwrap(), patience())?;
     socket.set_read_timeout(Some(patience()))?;
@@ -49,7 +49,7 @@ fn connect(server: &Rollcall) -> Tls {
     tls
 }
 
-/// Shuts a socket down when it is dropped, as in a panic. That frees a thread that is blocked on the socket.
+/// Shuts a socket down on drop, including during a panic, to unblock any thread that is using the socket.
 struct HangUp(TcpStream);
 
 impl Drop for HangUp {
@@ -71,11 +71,11 @@ fn headers(length: usize) -> String {
     )
 }
 
-/// What the server sends until it ends the connection, which it must do.
+/// Reads until the server closes the connection, and fails if it does not.
 #[track_caller]
 fn read_all(mut stream: impl Read) -> String {
     let mut text = String::new();
-    // Any other error is an end too: the server may close a connection without TLS's goodbye.
+    // Any error but a timeout also means that the connection ended: the server may close it without a TLS close_notify.
     if let Err(error) = stream.read_to_string(&mut text) {
         let timed_out = matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut);
         assert!(!timed_out, "the server kept the connection open, after sending {text:?}");
@@ -83,7 +83,7 @@ fn read_all(mut stream: impl Read) -> String {
     text
 }
 
-/// An ordinary pod gets its patch.
+/// Asserts that an ordinary pod is admitted with a patch.
 fn assert_admits(server: &Rollcall) {
     assert!(server.mutate(&pod(1, 2, json!({}))).patched);
 }
@@ -93,7 +93,7 @@ fn openssl(dir: &Path, args: &str) {
     Output::of(Command::new("openssl").current_dir(dir).args(args.split(' ')), "").success();
 }
 
-/// Signs `NAME.key` with the folder's CA.
+/// Signs `NAME.key` with the CA in `dir`.
 fn sign(dir: &Path, name: &str) {
     let extensions = "-addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
     openssl(
@@ -122,7 +122,7 @@ fn a_swapped_secret_is_served_unless_it_is_broken() {
     let certs = Certs::new();
     let volume = tempfile::tempdir().unwrap();
     let volume = volume.path();
-    // As the kubelet does it: a new folder, and one rename of the link above the files.
+    // Update the volume as the kubelet does: write a new directory, then atomically replace the `..data` link.
     let publish = |certs: &Certs, version: &str, key: &str| {
         certs.renew();
         fs::create_dir(volume.join(version)).unwrap();
@@ -230,7 +230,7 @@ fn metrics_count_by_route_and_verdict_and_gain_no_series() {
 fn idle_slow_and_broken_clients_starve_nobody_even_with_few_descriptors() {
     let server = Rollcall::start(&[]);
     assert_admits(&server);
-    // Lowered behind its back, so that accepting really fails.
+    // Lower the limit after the server has read it, so that accepting a connection really fails.
     let few = Rlimit { current: Some(32), maximum: Some(32) };
     prlimit(Pid::from_raw(server.process.id() as i32), Resource::Nofile, few).unwrap();
     let mut held: Vec<Box<dyn Write>> = Vec::new();
@@ -267,7 +267,11 @@ fn stalled_uploads_that_hold_the_whole_budget_delay_no_ordinary_review() {
         until_eq(|| server.metric(&["rollcall_reviews_in_flight"]), 4.0);
         let large = pod(1, 1024, json!({"example.com/large": "x".repeat(100 << 10)}));
         assert!(server.mutate(&with_limits(large, json!({"google.com/tpu": 4}))).patched);
-        assert_eq!(server.metric(&["rollcall_reviews_total", "unreadable"]), 0.0, "it waited for one to be sent away");
+        assert_eq!(
+            server.metric(&["rollcall_reviews_total", "unreadable"]),
+            0.0,
+            "the review waited for a stalled upload to time out"
+        );
     });
 }
 
@@ -351,23 +355,26 @@ fn no_pod_waits_for_a_set() {
     let set = review(&json!({"metadata": {"name": "d"}, "spec": {"roles": roles}}), None).to_string();
     assert!(set.len() < 128 << 10);
 
-    // Together they take far longer than the rest of the test.
+    // Validating all of these takes far longer than the rest of the test.
     let route = "/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset";
     let mut sets: Vec<_> = (0..20).map(|_| connect(&server)).collect();
     for tls in &mut sets {
         write!(tls, "{}{set}", headers(set.len()).replace("/mutate--v1-pod", route)).unwrap();
     }
-    until("the sets", || server.metric(&["rollcall_reviews_in_flight"]), |count| *count > 10.0);
+    until("the DisaggregatedSet reviews", || server.metric(&["rollcall_reviews_in_flight"]), |count| *count > 10.0);
     assert_admits(&server);
     assert!(server.mutate(&pod(1, 2, json!({"example.com/large": "x".repeat(200 << 10)}))).patched);
-    assert!(server.metric(&["rollcall_reviews_in_flight"]) > 10.0, "the pods were answered after the sets");
+    assert!(
+        server.metric(&["rollcall_reviews_in_flight"]) > 10.0,
+        "the pods were answered after the DisaggregatedSets"
+    );
 }
 
 #[test]
 fn many_large_bodies_at_once_are_all_answered_in_bounded_memory() {
     let server = Rollcall::start(&[]);
     let body = review(&pod(1, 2, json!({"example.com/large": "x".repeat(6 << 20)})), None).to_string();
-    // The scope always ends, since each request of `post` has a time limit.
+    // The scope always ends, because each `post` request has a timeout.
     std::thread::scope(|scope| {
         for _ in 0..48 {
             scope.spawn(|| assert_has(&server.post("/mutate--v1-pod", "application/json", &body).1, &["JSONPatch"]));

@@ -13,7 +13,7 @@ fn has(pod: &Value, annotation: &str) -> bool {
 
 #[test]
 fn a_sound_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
-    // Its own, so that no other test's reviews are counted.
+    // Use a dedicated control plane, so that no other test's reviews are counted.
     let plane = ControlPlane::start();
     let ns = plane.api.namespace("calls");
     let calls = |route: &str| plane.webhook.metric(&["rollcall_reviews_total", route]);
@@ -34,7 +34,7 @@ fn a_sound_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
         }
         assert_has(&ns.try_patch("Pod", "chat-0-1", relabel("second")).unwrap_err(), &[key, "cannot replace"]);
     }
-    // A condition that failed to evaluate would let this through too, but without a call.
+    // A match condition that failed to evaluate would also admit this update, but without calling the validator.
     let before = calls("/validate--v1-pod");
     ns.patch("Pod", "chat-0-1", json!({"metadata": {"labels": null}}));
     assert_eq!(calls("/validate--v1-pod"), before + 1.0);
@@ -43,14 +43,15 @@ fn a_sound_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
 #[test]
 fn a_pod_that_a_later_webhook_spoils_is_caught() {
     let ns = ControlPlane::shared().api.namespace("spoilt");
-    // Each pod says what is to be done to it. The webhook's first visit leaves a mark, and so causes a second.
+    // Each pod carries the patch to apply to it in an annotation. The webhook's first call changes the pod, which
+    // causes a second call.
     ns.add_later_webhook("IfNeeded", |pod| {
         let order = text(&pod["metadata"]["annotations"]["example.com/patch"]);
         let patch =
             if has(pod, "late") && !has(pod, "seen") { json!({}) } else { serde_json::from_str(order).unwrap() };
         let mut pod = merged(pod.clone(), patch);
         if list(&pod["spec"]["containers"]).len() == 1 {
-            // Rollcall gives this its variables, and that change brings the webhook back.
+            // Rollcall adds environment variables to this container, which makes the API server reinvoke this webhook.
             pod["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "added", "image": IMAGE}));
         }
         merged(pod, json!({"metadata": {"annotations": {"example.com/seen": ""}}}))
@@ -72,9 +73,9 @@ fn a_pod_that_a_later_webhook_spoils_is_caught() {
         (&worker, annotate(json!({"size": "0"})), "size"),
         (&worker, annotate(json!({"rollcall.dev/frameworks": "tortch"})), "not a framework"),
         (&worker, annotate(json!({"workload-aware-scheduling": "gang"})), "upstream's pod webhook"),
-        // Rollcall's mutator has had its last turn.
+        // The label is removed after the last call to Rollcall's mutator.
         (&late, relabel(json!({"group-index": null})), "group-index"),
-        // It has had no turn at all.
+        // Rollcall's mutator is never called for these pods.
         (&outsider, relabel(json!({"name": "chat"})), "group-index"),
         (&outsider, relabel(json!({"rollcall.dev/kind": "Job"})), "remove the label"),
     ];

@@ -1,4 +1,4 @@
-//! The cluster's Jenkins, in a namespace of its own.
+//! The ClusterPipeline controller, which runs one Jenkins for the cluster in a dedicated namespace.
 
 mod server;
 pub mod types;
@@ -23,9 +23,10 @@ use types::{ClusterPipeline, ClusterPipelineSpec, JENKINS, NAME, NAMESPACE, Reco
 
 const KIND: Kind = Kind { name: "ClusterPipeline", api_version: API_VERSION };
 const AGENTS_ROLE: &str = "rollcall-pipeline-agents";
-/// Rollcall binds this to itself in the namespace, and so needs no right to delete Secrets anywhere else.
+/// Rollcall binds this ClusterRole to itself in Jenkins' namespace, so it needs no permission to delete Secrets
+/// anywhere else.
 const RECORDS_ROLE: &str = "rollcall-pipeline-records";
-/// What users have labelled as belonging to the GitHub host.
+/// The objects that users have labelled as belonging to the GitHub host.
 const RECORDS: Purge = Purge {
     kinds: &[Kind::SECRET, Kind::CONFIG_MAP, Kind::JOB],
     namespace: NAMESPACE,
@@ -55,7 +56,8 @@ fn owns() -> Vec<Key> {
     ]
 }
 
-/// The records go once the spec has no GitHub host, while the status still has the one that they belong to.
+/// The records are deleted when the spec no longer has a GitHub host but the status still names the host that they
+/// belong to.
 fn purge(root: &Object) -> Option<Purge> {
     let ClusterPipeline { spec, status, .. } = root.view()?;
     (spec.deploy && spec.github.is_none() && status?.records.github_host.is_some()).then_some(RECORDS)
@@ -63,7 +65,7 @@ fn purge(root: &Object) -> Option<Purge> {
 
 fn plan(observed: &Observed<'_>, given: &Given<'_>) -> Result<Plan, NoPlan> {
     let pipeline: ClusterPipeline = observed.read()?;
-    // Switching off takes nothing else from the spec, so no fault there may stand in its way.
+    // Turning Jenkins off uses nothing else from the spec, so a validation error there must not block it.
     if !pipeline.spec.deploy {
         return Ok(switched_off(observed));
     }
@@ -86,7 +88,7 @@ fn plan(observed: &Observed<'_>, given: &Given<'_>) -> Result<Plan, NoPlan> {
     })
 }
 
-/// Wants nothing, so the namespace goes with all that is in it.
+/// The plan for `deploy: false`. It has no objects, so the namespace is deleted with everything in it.
 fn switched_off(observed: &Observed<'_>) -> Plan {
     let report = match observed.cache.get(&Key::new(Kind::NAMESPACE, "", NAMESPACE)) {
         Some(_) => {
@@ -98,7 +100,7 @@ fn switched_off(observed: &Observed<'_>) -> Plan {
 }
 
 fn objects(given: &Given<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
-    // Jenkins may create pods here, and a privileged one would reach beyond the namespace.
+    // Jenkins may create pods in this namespace, and a privileged pod could escape it.
     let labels = objects::map([("pod-security.kubernetes.io/enforce", "baseline")]);
     let metadata = ObjectMeta { labels: Some(labels), ..objects::named(NAMESPACE) };
     let namespace = Wanted::new(Namespace { metadata, ..Namespace::default() });
@@ -114,7 +116,7 @@ fn objects(given: &Given<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
         Wanted::new(objects::binding(RECORDS_ROLE, RoleKind::ClusterRole, RECORDS_ROLE, rollcall)),
         match &spec.storage {
             Some(size) => Wanted::new(server::claim(size)),
-            // Only switching off may cost the data.
+            // Keep an existing PersistentVolumeClaim: only `deploy: false` may delete the data.
             None => Wanted::kept(Kind::CLAIM, JENKINS),
         },
         Wanted::new(server::deployment(spec)),

@@ -21,30 +21,32 @@ use k8s_openapi::{
 pub const HTTP_PORT: i32 = 8080;
 const PORTS: [(&str, i32); 2] = [("http", HTTP_PORT), ("agents", 50000)];
 const DEFAULT_IMAGE: &str = "jenkins/jenkins:lts";
-/// The user of that image.
+/// The UID that the default image runs as.
 const USER: i64 = 1000;
-/// The image copies what is in this folder to Jenkins' home: once, or at each start if its name ends in `.override`.
+/// The image copies each file in this directory to Jenkins' home: once, or at every start if the file's name ends in
+/// `.override`.
 const REFERENCE_DIR: &str = "/usr/share/jenkins/ref";
-/// The first configuration admits nobody, should the script never run: its realm leaves logins to the servlet
-/// container, which has no users. Jenkins' own realm would let anyone create the first account.
+/// The initial configuration locks everyone out, in case the init script never runs: its security realm delegates
+/// logins to the servlet container, which has no users. Jenkins' own realm would let anyone create the first account.
 const LOCKED_CONFIG: &str = include_str!("config.xml");
-/// What users write reaches the script through the environment, so it never becomes code.
+/// Values from the spec reach the script as environment variables, so they can never be executed as code.
 const INIT_SCRIPT: &str = include_str!("init.groovy");
-/// Jenkins takes up those two files in its next pod. Changing this replaces the pod, and with it a home that has no claim.
+/// The pod template's config hash. It is fixed, so a change to the two files above takes effect only in Jenkins' next
+/// pod. Changing this value replaces the pod, which loses Jenkins' home unless that is on a PersistentVolumeClaim.
 const POD_REVISION: &str = "7856db1ee9251b9ac73edb6ca1b3c50a1f25d6cb";
 
-/// The admin's name, and a password made of `random` bytes.
+/// The Secret with the admin's username, and a password made of `random` bytes.
 pub fn admin_secret(random: &[u8]) -> Secret {
     let login = objects::map([("username", "admin"), ("password", &BASE64_URL_SAFE_NO_PAD.encode(random))]);
     Secret { metadata: objects::named(JENKINS), string_data: Some(login), ..Secret::default() }
 }
 
-/// The files that Jenkins starts from.
+/// The ConfigMap with Jenkins' initial configuration and init script.
 pub fn configuration() -> ConfigMap {
     objects::config_map(JENKINS, objects::map([("config.xml", LOCKED_CONFIG), ("init.groovy", INIT_SCRIPT)]))
 }
 
-/// The Service for users and for agents.
+/// The Service for the web UI and for Jenkins' build agents.
 pub fn service() -> Service {
     let ports = PORTS.map(|(name, port)| ServicePort {
         name: Some(name.to_owned()),
@@ -56,7 +58,7 @@ pub fn service() -> Service {
     Service { metadata: objects::named(JENKINS), spec: Some(spec), status: None }
 }
 
-/// The claim for Jenkins' home.
+/// The PersistentVolumeClaim for Jenkins' home directory.
 pub fn claim(size: &str) -> PersistentVolumeClaim {
     let requests = Some(objects::quantities([("storage", size)]));
     let spec = PersistentVolumeClaimSpec {
@@ -67,7 +69,7 @@ pub fn claim(size: &str) -> PersistentVolumeClaim {
     PersistentVolumeClaim { metadata: objects::named(JENKINS), spec: Some(spec), status: None }
 }
 
-/// One pod, and never two at once.
+/// The Deployment. Its `Recreate` strategy keeps two pods from running at once during an update.
 pub fn deployment(pipeline: &ClusterPipelineSpec) -> Deployment {
     let spec = DeploymentSpec {
         replicas: Some(1),
@@ -93,7 +95,7 @@ fn pod(pipeline: &ClusterPipelineSpec) -> PodSpec {
     PodSpec {
         service_account_name: Some(JENKINS.to_owned()),
         security_context: Some(common::run_as(USER)),
-        // The Service's name would otherwise set JENKINS_PORT and its like.
+        // Service links would otherwise set JENKINS_PORT and similar environment variables.
         enable_service_links: Some(false),
         volumes: Some(vec![home, Volume { name: "config".to_owned(), ..objects::config_map_volume(JENKINS) }]),
         containers: vec![container(pipeline)],
@@ -102,7 +104,7 @@ fn pod(pipeline: &ClusterPipelineSpec) -> PodSpec {
 }
 
 fn container(pipeline: &ClusterPipelineSpec) -> Container {
-    // Single files, so as not to hide the plugins that an image keeps in the same folder.
+    // Mount individual files, so that the plugins that an image keeps in the same directory stay visible.
     let reference_file = |key: &str, path: &str| VolumeMount {
         sub_path: Some(key.to_owned()),
         ..common::mount("config", &format!("{REFERENCE_DIR}/{path}"))

@@ -1,4 +1,4 @@
-//! ClusterPipeline: the cluster-wide switch for a Jenkins.
+//! The ClusterPipeline resource, which turns a cluster-wide Jenkins on or off.
 
 use crate::{
     base::{findings::Findings, names, settings::ControllerName},
@@ -11,7 +11,7 @@ use kube::{CustomResource, ResourceExt, core::ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The name of the one ClusterPipeline.
+/// The name of the singleton ClusterPipeline.
 pub const NAME: &str = "cluster";
 /// The namespace that Rollcall creates for Jenkins.
 pub const NAMESPACE: &str = "rollcall-pipeline";
@@ -21,7 +21,7 @@ pub const JENKINS: &str = "jenkins";
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "ClusterPipeline", status = "ClusterPipelineStatus")]
 #[kube(category = "rollcall")]
-#[kube(doc = "Switches a Jenkins for the whole cluster on or off. The one object is named cluster.")]
+#[kube(doc = "Turns a cluster-wide Jenkins on or off. There is a single object, named cluster.")]
 #[kube(validation = Rule::new("self.metadata.name == 'cluster'").message("the one ClusterPipeline is named cluster"))]
 #[kube(printcolumn = r#"{"name": "State", "type": "string", "jsonPath": ".status.state"}"#)]
 #[kube(printcolumn = r#"{"name": "GitHub", "type": "string", "jsonPath": ".status.githubHost"}"#)]
@@ -29,15 +29,17 @@ pub const JENKINS: &str = "jenkins";
 #[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterPipelineSpec {
-    /// Switching this off deletes the namespace rollcall-pipeline and all in it, the claim included.
+    /// Whether to run Jenkins. Setting this to false deletes the namespace rollcall-pipeline and everything in it,
+    /// including the PersistentVolumeClaim.
     pub deploy: bool,
-    /// An image built on jenkins/jenkins. By default that image's current LTS.
+    /// An image based on jenkins/jenkins. Defaults to that image's current LTS release.
     #[schemars(length(min = 1))]
     pub image: Option<String>,
-    /// The size of a claim for Jenkins' home, such as 10Gi. Without it, a new pod starts empty.
+    /// The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi. If unset, each new pod starts empty.
     #[schemars(length(min = 1, max = 32))]
     pub storage: Option<String>,
-    /// Removing this deletes what is labelled rollcall.dev/pipeline-record=true in the namespace.
+    /// The GitHub server. Removing this deletes the objects labelled rollcall.dev/pipeline-record=true in the
+    /// namespace.
     pub github: Option<GitHub>,
 }
 
@@ -64,7 +66,7 @@ pub struct ClusterPipelineStatus {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Records {
-    /// The host whose records may exist. It is cleared once they are deleted.
+    /// The GitHub host for which labelled records may exist. Cleared once they are deleted.
     pub github_host: Option<String>,
 }
 
@@ -89,7 +91,7 @@ impl Checked for ClusterPipeline {
             findings.invalid(
                 "metadata.name",
                 self.name_any(),
-                format_args!("must be {NAME}: there is one for the whole cluster"),
+                format_args!("must be {NAME}: a cluster has only one ClusterPipeline"),
             );
         }
         if let Some(image) = &spec.image {
@@ -98,7 +100,7 @@ impl Checked for ClusterPipeline {
         if let Some(storage) = &spec.storage
             && self.storage().is_none_or(|size| size.units() == 0)
         {
-            findings.invalid("spec.storage", storage, "is not a size: write one such as 10Gi");
+            findings.invalid("spec.storage", storage, "is not a valid size: use a value such as 10Gi");
         }
         if let Some(github) = &spec.github {
             github.check(findings);
@@ -113,11 +115,13 @@ impl Checked for ClusterPipeline {
         }
         let Some(old_size) = old.storage() else { return };
         let Some(storage) = &self.spec.storage else {
-            findings.warn("without spec.storage Jenkins starts empty; its claim stays until deploy is switched off");
+            findings.warn("without spec.storage Jenkins starts empty; its PersistentVolumeClaim is kept until spec.deploy is false");
             return;
         };
         if self.storage() < Some(old_size) {
-            findings.invalid("spec.storage", storage, "is less than before, and a claim cannot shrink: change it back");
+            let problem =
+                "is smaller than before, and a PersistentVolumeClaim cannot shrink: restore the previous size";
+            findings.invalid("spec.storage", storage, problem);
         }
     }
 }
@@ -125,7 +129,7 @@ impl Checked for ClusterPipeline {
 impl GitHub {
     fn check(&self, findings: &mut Findings) {
         if !is_host_with_optional_port(&self.host) {
-            let problem = "is not a host: write one such as github.com, with no scheme or path";
+            let problem = "is not a valid host: use a value such as github.com, with no scheme or path";
             findings.invalid("spec.github.host", &self.host, problem);
         }
         let field = "spec.github.credentialsSecret";

@@ -29,7 +29,7 @@ use kube::ResourceExt;
 use types::{PORT, RoleGroup, SparkHistoryServer};
 
 const KIND: Kind = Kind { name: "SparkHistoryServer", api_version: API_VERSION };
-/// Empty. It is where an administrator grants what the pods need, such as an SCC on OpenShift.
+/// A ClusterRole with no rules, to which an administrator adds what the pods need, such as an SCC on OpenShift.
 const CLUSTER_ROLE: &str = "rollcall-spark-history";
 
 pub static CONTROLLER: Controller = Controller {
@@ -73,7 +73,7 @@ fn labels(server: &SparkHistoryServer) -> StringMap {
     objects::map([("app.kubernetes.io/name", "spark-history"), ("app.kubernetes.io/instance", &server.name_any())])
 }
 
-/// The account of all role groups, its binding, and the Service in front of them.
+/// The objects that all role groups share: a ServiceAccount, its RoleBinding and the Service in front of them.
 fn shared_objects(server: &SparkHistoryServer) -> Vec<Wanted> {
     let name = server.name_any();
     let account = ServiceAccount {
@@ -104,10 +104,10 @@ fn service_spec(selector: StringMap) -> ServiceSpec {
 struct Replicas<'a> {
     server: &'a SparkHistoryServer,
     spec: &'a RoleGroup,
-    /// The name of their Service, ConfigMap and StatefulSet.
+    /// The name of the role group's Service, ConfigMap and StatefulSet.
     name: String,
     labels: StringMap,
-    /// Their `spark-defaults.conf`.
+    /// The contents of the role group's `spark-defaults.conf`.
     properties: String,
 }
 
@@ -123,7 +123,7 @@ impl<'a> Replicas<'a> {
         digest(&[&self.properties])
     }
 
-    /// How many are ready with the current properties.
+    /// How many replicas are ready and use the current properties.
     fn ready(&self, observed: &Observed<'_>) -> i32 {
         let Some(live) = observed.cache.child(observed.root, Kind::STATEFUL_SET, &self.name) else { return 0 };
         let view: StatefulSetView<'_> = live.view().unwrap_or_default();
@@ -139,7 +139,8 @@ impl<'a> Replicas<'a> {
             service_name: Some(self.name.clone()),
             selector: objects::selector(self.labels.clone()),
             template: common::pod_template(self.labels.clone(), &self.config_hash(), pod),
-            // In order, a pod that a bad setting keeps from starting would block the update that mends it.
+            // With `OrderedReady`, a pod that cannot start because of a bad setting would block the update that fixes
+            // it.
             pod_management_policy: Some("Parallel".to_owned()),
             ..StatefulSetSpec::default()
         };

@@ -16,7 +16,7 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 
 pub const PORT_NAME: &str = "http";
-/// The user of the official image.
+/// The UID that the official Spark image runs as.
 const USER: i64 = 185;
 const CONF_DIR: &str = "/etc/spark/conf";
 const COMMAND: [&str; 2] = ["/opt/spark/bin/spark-class", "org.apache.spark.deploy.history.HistoryServer"];
@@ -33,7 +33,7 @@ pub fn spec(server: &SparkHistoryServer, group: &RoleGroup, config_map: &str) ->
     PodSpec {
         service_account_name: Some(server.name_any()),
         automount_service_account_token: Some(false),
-        // A Service named spark-local or spark-master would otherwise set variables that Spark reads.
+        // A Service named spark-local or spark-master would otherwise set environment variables that Spark reads.
         enable_service_links: Some(false),
         image_pull_secrets: Some(
             pull_secrets.map(|secret| LocalObjectReference { name: secret.name.clone() }).collect(),
@@ -81,20 +81,20 @@ fn variables(server: &SparkHistoryServer, resources: &Resources) -> Vec<EnvVar> 
     variables
 }
 
-/// Leaves a quarter of the memory, and at least 320 MiB, for what the JVM needs outside its heap.
+/// The JVM's heap size. A quarter of the memory, and at least 320 MiB, is left for the JVM's off-heap needs.
 fn heap_bytes(resources: &Resources) -> u64 {
     let given = bytes_of_memory(&resources.limits).or(bytes_of_memory(&resources.requests));
     let memory = given.unwrap_or(1 << 30).max(LEAST_MEMORY);
     memory - (memory / 4).max(320 << 20)
 }
 
-/// Users write an amount as a string or as a number.
+/// Converts resource amounts, which users may write as strings or as numbers.
 fn quantities(amounts: &BTreeMap<String, Value>) -> BTreeMap<String, Quantity> {
     let text = |amount: &Value| amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
     amounts.iter().map(|(resource, amount)| (resource.clone(), Quantity(text(amount)))).collect()
 }
 
-/// A probe of the port, and not of a page: `sparkConf` may put a login in front of those.
+/// A TCP probe. An HTTP probe could fail, because `sparkConf` may put a login in front of the web UI.
 fn listening(period_seconds: i32, failure_threshold: i32) -> Probe {
     Probe {
         tcp_socket: Some(TCPSocketAction { port: IntOrString::String(PORT_NAME.to_owned()), host: None }),

@@ -3,12 +3,12 @@
 use super::types::{CLEANER, LogDirectory, RoleGroup, SparkHistoryServerSpec};
 use std::collections::BTreeMap;
 
-/// Where a pod mounts the claim that holds the event logs.
+/// Where a pod mounts the PersistentVolumeClaim that holds the event logs.
 pub const CLAIM_DIR: &str = "/var/spark-events";
 const LOG_DIRECTORY: &str = "spark.history.fs.logDirectory";
 
-/// The file's text. Properties are set in three layers, and a later one overrides an earlier: the log directory,
-/// the group's cleaner, and the user's `sparkConf`.
+/// Renders the file. Properties come from three sources, of which a later one overrides an earlier one: the log
+/// directory, the role group's `cleaner`, and the user's `sparkConf`.
 pub fn file(spec: &SparkHistoryServerSpec, group: &RoleGroup) -> String {
     let mut properties = log_directory_properties(&spec.log_directory);
     properties.insert(CLEANER, group.cleaner.to_string());
@@ -59,7 +59,8 @@ fn escape(text: &str, part: Part) -> String {
     for (position, character) in text.chars().enumerate() {
         match character {
             '\\' => escaped.push_str("\\\\"),
-            // In a key, these would end it or start a comment. At the start of a value, Java would skip some.
+            // These characters would end a key or start a comment, and Java would skip some of them at the start of a
+            // value.
             ' ' | '=' | ':' | '#' | '!' if part == Part::Key || position == 0 => escaped.extend(['\\', character]),
             ' '..='~' => escaped.push(character),
             _ => {

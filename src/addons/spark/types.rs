@@ -1,4 +1,4 @@
-//! SparkHistoryServer: somewhere to read the event logs of finished Spark applications.
+//! The SparkHistoryServer resource, a web UI for the event logs of finished Spark applications.
 
 use crate::{
     base::{findings::Findings, names, settings::ControllerName},
@@ -21,7 +21,7 @@ pub const CLEANER: &str = "spark.history.fs.cleaner.enabled";
 const DRIVER_LOG_CLEANER: &str = "spark.history.fs.driverlog.cleaner.enabled";
 /// The Spark property that makes a server compact rolling event logs, and delete the files that it has compacted.
 const COMPACTION: &str = "spark.history.fs.eventLog.rolling.maxFilesToRetain";
-/// The least memory for a server, in bytes. With less, the JVM's own needs leave no room for a heap.
+/// The minimum memory for a server, in bytes. With less, the JVM's overhead leaves no room for a heap.
 pub const LEAST_MEMORY: u64 = 512 << 20;
 const MOST_COPIED_BYTES: usize = 2 << 20;
 const MOST_PULL_SECRETS: usize = 64;
@@ -35,7 +35,7 @@ const MOST_PULL_SECRETS: usize = 64;
 #[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct SparkHistoryServerSpec {
-    /// An image laid out like apache/spark. For s3 it needs hadoop-aws added.
+    /// A Spark image with the same layout as apache/spark. To read from S3, it must include hadoop-aws.
     #[schemars(length(min = 1))]
     pub image: String,
     #[serde(default)]
@@ -47,7 +47,7 @@ pub struct SparkHistoryServerSpec {
     /// The type of the Service in front of all role groups.
     #[serde(default)]
     pub service_type: ServiceType,
-    /// Sets of replicas, by name. Each has a StatefulSet of its own.
+    /// Groups of replicas, by name. Each group gets its own StatefulSet.
     #[schemars(extend("minProperties" = 1, "maxProperties" = 64))]
     pub role_groups: BTreeMap<String, RoleGroup>,
 }
@@ -57,7 +57,7 @@ pub struct SecretName {
     pub name: String,
 }
 
-/// Where the event logs are: one of these.
+/// Where the event logs are stored. Set exactly one of s3 and persistentVolumeClaim.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LogDirectory {
@@ -73,7 +73,7 @@ pub struct S3 {
     pub prefix: Option<String>,
     pub endpoint: Option<String>,
     pub region: Option<String>,
-    /// Puts the bucket in the path and not in the host name, as most stores other than AWS need.
+    /// Use path-style URLs instead of virtual-hosted ones, as most object stores other than AWS S3 require.
     pub path_style: Option<bool>,
     /// A Secret with the keys accessKey and secretKey.
     pub credentials_secret: Option<String>,
@@ -84,7 +84,7 @@ pub struct S3 {
 pub struct Claim {
     #[schemars(length(min = 1, max = 253))]
     pub claim_name: String,
-    /// A folder within the volume. By default its root.
+    /// A directory within the volume. Defaults to the volume's root.
     pub path: Option<String>,
 }
 
@@ -101,9 +101,9 @@ pub enum ServiceType {
 pub struct RoleGroup {
     #[schemars(range(min = 0, max = 1000))]
     pub replicas: i32,
-    /// Whether this group deletes old logs. At most one replica in all may.
+    /// Whether this group deletes old logs. At most one replica across all groups may do so.
     pub cleaner: bool,
-    /// By default 1Gi of memory. The heap is sized to fit.
+    /// Defaults to 1Gi of memory. The JVM's heap is sized to fit.
     pub resources: Option<Resources>,
 }
 
@@ -162,7 +162,8 @@ impl Checked for SparkHistoryServer {
 }
 
 impl SparkHistoryServerSpec {
-    /// What the role groups share is copied for each, and the controller holds all copies at once.
+    /// Limits the size of the shared settings, because each role group gets a copy and the controller holds all copies
+    /// in memory at once.
     fn check_size(&self, findings: &mut Findings) {
         let groups = self.role_groups.len();
         let shared =
@@ -170,13 +171,13 @@ impl SparkHistoryServerSpec {
         let bytes = shared.map_or(0, |json| json.len());
         if bytes.saturating_mul(groups) > MOST_COPIED_BYTES {
             let problem = format_args!(
-                "has {bytes} bytes for each of {groups} role groups, and may have {MOST_COPIED_BYTES} for all: \
+                "copies {bytes} bytes to each of {groups} role groups, over the total limit of {MOST_COPIED_BYTES}: \
                  shorten sparkConf, or use fewer groups"
             );
             findings.fault("spec", problem);
         }
         if self.image_pull_secrets.len() > MOST_PULL_SECRETS {
-            findings.fault("spec.imagePullSecrets", format_args!("may name {MOST_PULL_SECRETS} Secrets at most"));
+            findings.fault("spec.imagePullSecrets", format_args!("must list at most {MOST_PULL_SECRETS} Secrets"));
         }
     }
 
@@ -198,7 +199,7 @@ impl SparkHistoryServerSpec {
         }
     }
 
-    /// Allows one replica at most to clean, because two would race to delete the same logs.
+    /// Allows at most one replica to run the log cleaner, because two would race to delete the same logs.
     fn check_cleaners(&self, findings: &mut Findings) {
         // `sparkConf` applies to every role group, and overrides each group's own `cleaner`.
         let compacts = self.spark_conf.get(COMPACTION).is_some_and(|files| files.trim().parse() != Ok(i32::MAX));
@@ -218,7 +219,7 @@ impl SparkHistoryServerSpec {
 
         if cleaning_replicas > 1 {
             let (field, way_out) = match forced_on_by {
-                Some(key) => (format!("spec.sparkConf[{key}]"), "remove it, or run one replica in all"),
+                Some(key) => (format!("spec.sparkConf[{key}]"), "remove it, or run only one replica in total"),
                 None => (cleaner_fields.join(", "), "set cleaner on a single group of one replica"),
             };
             findings.fault(field, format_args!("makes {cleaning_replicas} replicas delete logs: {way_out}"));
@@ -249,7 +250,7 @@ enum Switch {
     On,
 }
 
-/// Whether the Spark property `key` holds a credential for S3, be it for all buckets or for one.
+/// Whether the Spark property `key` holds an S3 credential, either for all buckets or for one.
 fn is_s3_credential(key: &str) -> bool {
     key.contains(".s3a.") && [".access.key", ".secret.key", ".session.token"].iter().any(|end| key.ends_with(end))
 }
@@ -268,7 +269,7 @@ impl S3 {
     fn check(&self, findings: &mut Findings) {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
         if self.bucket.is_empty() || !self.bucket.bytes().all(is_allowed) {
-            findings.fault("spec.logDirectory.s3.bucket", "must be a bucket's bare name: put any folder in prefix");
+            findings.fault("spec.logDirectory.s3.bucket", "must be only the bucket's name: put any path in prefix");
         }
         if self.endpoint.as_ref().is_some_and(|endpoint| endpoint.contains('@')) {
             findings.fault("spec.logDirectory.s3.endpoint", "must not hold credentials: use credentialsSecret");
@@ -282,7 +283,12 @@ impl S3 {
 impl Claim {
     fn check(&self, findings: &mut Findings) {
         let field = "spec.logDirectory.persistentVolumeClaim";
-        names::check_object_name(format_args!("{field}.claimName"), &self.claim_name, "claim", findings);
+        names::check_object_name(
+            format_args!("{field}.claimName"),
+            &self.claim_name,
+            "PersistentVolumeClaim",
+            findings,
+        );
         if let Some(path) = &self.path
             && path.split('/').any(|part| part == "..")
         {
@@ -317,7 +323,7 @@ impl Resources {
             findings.invalid(
                 format_args!("{field}.limits.memory"),
                 limit,
-                "bytes leave no room for a heap: use 512Mi or more",
+                "bytes is too little for the JVM's heap: use 512Mi or more",
             );
         }
     }

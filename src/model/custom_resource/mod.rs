@@ -1,4 +1,4 @@
-//! What Rollcall's own kinds, in `rollcall.dev/v1alpha1`, have in common.
+//! What Rollcall's custom resources, in `rollcall.dev/v1alpha1`, have in common.
 
 mod status;
 
@@ -15,26 +15,27 @@ use kube::{
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 
-/// The API group and version of all these kinds.
+/// The API group and version of all of Rollcall's custom resources.
 pub const API_VERSION: &str = "rollcall.dev/v1alpha1";
 
-/// A kind's rules. Its controller applies them too, since a webhook can be bypassed.
+/// The validation rules of a custom resource. Its controller applies them too, because a webhook can be bypassed.
 pub trait Checked: ResourceExt + HasSpec + HasStatus + DeserializeOwned {
     /// The controller that acts on this kind.
     const CONTROLLER: ControllerName;
     const IS_NAMESPACED: bool = true;
 
-    /// The object that has these parts.
+    /// Builds the object from its metadata, spec and status.
     fn from_parts(metadata: ObjectMeta, spec: Self::Spec, status: Option<Self::Status>) -> Self;
 
-    /// The rules for any object of this kind.
+    /// Validates an object of this kind.
     fn check(&self, findings: &mut Findings);
 
-    /// The rules for a change to one.
+    /// Validates an update against the old object.
     fn check_update(&self, _old: &Self, _findings: &mut Findings) {}
 }
 
-/// An object that the API server stores as it is. The validator knows what it must hold.
+/// The schema of a field that the API server stores without pruning or validating it. The validating webhook checks its
+/// contents.
 pub fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -1,20 +1,21 @@
-//! The part of a status that all of Rollcall's kinds have. The doc comments on its structs are part of the CRDs.
+//! The status fields that all of Rollcall's custom resources have. Doc comments on the structs become descriptions in
+//! the CRDs.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt::{self, Debug, Display};
 
-/// The part of a status that every kind has.
+/// The status fields that every Rollcall resource has.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Progress {
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// Where things stand, in one word.
+    /// A one-word summary of the object's state.
     #[schemars(with = "String")]
     pub state: State,
-    /// What is being waited for, or what went wrong.
+    /// What the controller is waiting for, or what went wrong.
     pub message: String,
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -23,7 +24,7 @@ pub struct Progress {
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    // A string, because others may add conditions of their own.
+    // The type is a string because other controllers may add their own conditions.
     pub r#type: String,
     /// True or False.
     #[schemars(with = "String")]
@@ -46,7 +47,7 @@ pub enum State {
     Ready,
     Removing,
     Off,
-    // The problems that keep an object's plan from being carried out.
+    // The remaining states are problems that prevent the object from being reconciled.
     NameTaken,
     Terminating,
     Invalid,
@@ -68,7 +69,7 @@ pub enum ConditionType {
     Failed,
 }
 
-/// Whether a condition holds.
+/// The status of a condition.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum ConditionStatus {
     True,
@@ -78,7 +79,7 @@ pub enum ConditionStatus {
 }
 
 impl Progress {
-    /// The condition of this type, whether or not it holds.
+    /// The condition of this type, whatever its status.
     pub fn condition(&self, r#type: ConditionType) -> Option<&Condition> {
         let name = r#type.to_string();
         self.conditions.iter().find(|condition| condition.r#type == name)

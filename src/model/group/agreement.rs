@@ -1,11 +1,11 @@
-//! In which annotations the templates of one group must agree.
+//! Checks that the pod templates of one group have consistent annotations.
 
 use super::{Framework, Options, Ranks, WaitFor, keys};
 use crate::base::findings::Findings;
 use std::fmt::Display;
 
-/// The annotations in which the leader's template and a worker's differ, where that would break the group.
-/// `both_in_slices` says that both have TPUs that are to work together.
+/// The annotations that differ between the leader's template and a worker's in a way that would break the group.
+/// `both_in_slices` is true if both templates have TPUs that must work together.
 pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     let leader_has_rank = worker.ranks == Ranks::All || (leader.reads_ranks() && leader.ranks == Ranks::All);
     let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
@@ -17,7 +17,7 @@ pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_
     ])
 }
 
-/// The same for two workers' templates, beyond what each must share with the leader's.
+/// The annotations that conflict between two worker templates, beyond those that each must share with the leader's.
 pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     disagreeing([
         (keys::FRAMEWORKS, frameworks_clash(first, second, true, both_in_slices)),
@@ -25,10 +25,12 @@ pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: boo
     ])
 }
 
-/// Reports workers that wait for a port of the launcher, which waits for them. `field` is their annotation's.
+/// Reports a deadlock in which workers wait for a port on the MPI launcher while the launcher waits for them. `field`
+/// is the path of the workers' annotation.
 pub fn check_waits(leader: &Options<'_>, worker: &Options<'_>, field: impl Display, findings: &mut Findings) {
     if leader.uses(Framework::Mpi) && worker.ranks == Ranks::All && matches!(worker.wait_for(), WaitFor::Head(_)) {
-        let problem = "would wait for the MPI launcher, which waits for its workers to run: use group or none";
+        let problem =
+            "would deadlock, because the MPI launcher (the head) waits for its workers to run: use group or none";
         findings.invalid(field, worker.wait_for(), problem);
     }
 }

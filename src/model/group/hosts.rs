@@ -3,7 +3,7 @@
 use super::{Parts, parts::Block};
 use std::{borrow::Cow, fmt::Write, ops::Range};
 
-/// What an index and the dots add to an address, at most.
+/// The maximum length that an index and the dots add to an address.
 const LONGEST_INDEX: usize = "-4294967295..".len();
 
 /// The hosts of a group, or the workers of an MPIJob.
@@ -54,7 +54,7 @@ impl Hosts<'_> {
         text.push_str(self.subdomain);
     }
 
-    /// The length of the short addresses of `indices` together, in a time that does not depend on their number.
+    /// The total length of the short addresses of `indices`, computed in a time that does not depend on their number.
     pub fn short_addresses_length(&self, indices: &Range<u32>) -> u64 {
         let suffixes = match &self.numbering {
             Numbering::FromZero => numbers_length(indices),
@@ -65,7 +65,7 @@ impl Hosts<'_> {
         (indices.len() as u64).saturating_mul(shared_part).saturating_add(suffixes)
     }
 
-    /// The names of `indices` in short, such as `chat-0, chat-0-[1-7]`. It is empty when they are.
+    /// An abbreviated list of the host names of `indices`, such as `chat-0, chat-0-[1-7]`. Empty for an empty range.
     pub fn summary(&self, indices: Range<u32>) -> String {
         let prefix = &self.prefix;
         let numbered = |numbers: Range<u32>| (!numbers.is_empty()).then(|| format!("{prefix}-{}", fold(&numbers)));
@@ -111,7 +111,7 @@ fn fold(numbers: &Range<u32>) -> String {
 /// The length of `-N` for all `numbers` together.
 fn numbers_length(numbers: &Range<u32>) -> u64 {
     let count_from = |lowest: u32| u64::from(numbers.end.saturating_sub(lowest.max(numbers.start)));
-    // Each has a dash, a first digit, and another digit for each power of ten that it reaches.
+    // Each number takes a dash, a first digit, and one more digit for each power of ten that it reaches.
     2 * count_from(0) + (1..10).map(|power| count_from(10_u32.pow(power))).sum::<u64>()
 }
 

@@ -1,6 +1,6 @@
 //! Rollcall's annotations, which mean the same on the pods of every kind.
 
-/// What each of them starts with.
+/// The prefix of every Rollcall annotation.
 pub const PREFIX: &str = "rollcall.dev/";
 
 pub const FRAMEWORKS: &str = "rollcall.dev/frameworks";
@@ -12,7 +12,7 @@ pub const WAIT_FOR: &str = "rollcall.dev/wait-for";
 pub const WAIT_TIMEOUT: &str = "rollcall.dev/wait-timeout";
 pub const RESTART: &str = "rollcall.dev/restart";
 pub const SILENCE_TIMEOUT: &str = "rollcall.dev/silence-timeout";
-/// Those that users write.
+/// The annotations that users set.
 pub const OPTIONS: [&str; 9] =
     [FRAMEWORKS, RANKS, SLOTS, COLOCATE_TOPOLOGY, FILES, WAIT_FOR, WAIT_TIMEOUT, RESTART, SILENCE_TIMEOUT];
 
@@ -20,10 +20,11 @@ pub const OPTIONS: [&str; 9] =
 pub const CONFIG_HASH: &str = "rollcall.dev/config-hash";
 /// The parts of a group whose pods would not otherwise know its size.
 pub const LAYOUT: &str = "rollcall.dev/layout";
-/// Those that Rollcall writes.
+/// The annotations that Rollcall sets.
 pub const RECORDS: [&str; 2] = [CONFIG_HASH, LAYOUT];
 
-/// Whether a template with the annotation `key` opts in to Rollcall. A misspelt one does, so that it gets its warning.
+/// Whether a template with the annotation `key` opts in to Rollcall. A misspelt annotation also opts in, so that the
+/// user is warned about it.
 pub fn opts_in(key: &str) -> bool {
     key.starts_with(PREFIX) && !RECORDS.contains(&key)
 }

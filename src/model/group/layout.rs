@@ -1,4 +1,4 @@
-//! The arithmetic of a group. Sizes and indices stay below 2³¹, so no sum of two overflows.
+//! Index arithmetic for a group. Sizes and indices stay below 2³¹, so the sum of two never overflows.
 
 use super::{Part, Parts};
 use std::{num::NonZeroU32, ops::Range};
@@ -13,10 +13,10 @@ pub struct Layout {
 /// The subgroups of a group, which are runs of consecutive indices. With TPUs, each is a slice.
 #[derive(Clone, Debug)]
 pub enum Division {
-    /// It has none.
+    /// The group has no subgroups.
     Whole,
     Even(Subgroups),
-    /// Each part has its own.
+    /// Each part has its own subgroups.
     ByPart(Parts),
 }
 
@@ -25,11 +25,11 @@ pub enum Division {
 pub struct Subgroups {
     /// How many pods a subgroup has.
     pub width: NonZeroU32,
-    /// Whether the leader stands outside all of them.
+    /// Whether the leader belongs to no subgroup.
     pub leader_excluded: bool,
 }
 
-/// A slice's number among those of its group, counted without gaps.
+/// The position of a TPU slice among the slices of its group, which are numbered without gaps.
 #[derive(Debug, PartialEq)]
 pub struct Multislice {
     pub id: u32,
@@ -58,7 +58,7 @@ impl Layout {
         if let Division::Even(subgroups) = self.division { Some(subgroups) } else { None }
     }
 
-    /// The first index of each part, if it is made of parts.
+    /// The first index of each part. Empty if the group does not consist of parts.
     pub fn starts_of_parts(&self) -> Vec<u32> {
         let Division::ByPart(parts) = &self.division else { return Vec::new() };
         parts.with_indices().map(|(_, indices)| indices.start).collect()
@@ -106,7 +106,7 @@ impl Layout {
         if leader_has_tpus && !self.is_excluded(0) { 0 } else { 1 }
     }
 
-    /// The place of the slice of the pod `index` among all slices. An excluded leader has none.
+    /// The position of the TPU slice of the pod `index` among all slices. An excluded leader has none.
     pub fn multislice(&self, index: u32, leader_has_tpus: bool) -> Option<Multislice> {
         if let Division::ByPart(parts) = &self.division {
             return multislice_by_part(parts, index);
@@ -127,7 +127,8 @@ impl Layout {
         })
     }
 
-    /// The index from which subgroups are counted off: 1 when the workers fill them without the leader, else 0.
+    /// The index at which the first full subgroup starts: 1 if the workers fill the subgroups without the leader, and
+    /// otherwise 0.
     fn offset(&self, width: NonZeroU32) -> u32 {
         u32::from(self.last_index() % width == 0 && self.size.get() % width != 0)
     }
@@ -137,7 +138,7 @@ impl Layout {
     }
 }
 
-/// Only the parts with TPUs count.
+/// [`Layout::multislice`] for a group that consists of parts. Only the parts with TPUs are slices.
 fn multislice_by_part(parts: &Parts, index: u32) -> Option<Multislice> {
     let count_slices = |parts: &[Part]| count_subgroups(parts.iter().filter(|part| part.tpus));
     let count_hosts = |parts: &[Part]| parts.iter().filter(|part| part.tpus).map(Part::size).sum::<u32>();

@@ -1,4 +1,4 @@
-//! A group, and one pod's place in it.
+//! A group, and one pod's membership in it.
 
 use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, WaitFor, keys, layout::Multislice};
 use crate::base::{findings::Findings, tags};
@@ -7,22 +7,22 @@ use std::ops::Range;
 /// The pods that work together.
 #[derive(Clone, Debug)]
 pub struct Group<'a> {
-    /// The prefix of the objects that are made for the group, which the manual calls `J`.
+    /// The name prefix of the objects that are created for the group, which the manual calls `<job>`.
     pub name: &'a str,
     pub layout: Layout,
     pub hosts: Hosts<'a>,
-    /// The pods' annotation that gives the size. A message blames it when the group is too large.
+    /// The pod annotation that holds the group's size. The error for a group that is too large names this field.
     pub size_annotation: &'static str,
 }
 
-/// One pod of a group: where it stands, and what it asks for.
+/// One pod of a group, with its index and its options.
 #[derive(Clone, Debug)]
 pub struct Member<'a> {
     pub group: Group<'a>,
-    /// The pod's place in its group, from 0. The leader has index 0.
+    /// The pod's index in its group. The leader has index 0.
     pub index: u32,
     pub options: Options<'a>,
-    /// Whether the leader takes part in a TPU slice. It is known only to pods that have TPUs themselves.
+    /// Whether the leader is part of a TPU slice. Only pods that have TPUs themselves know this.
     pub leader_has_tpus: bool,
 }
 
@@ -34,7 +34,7 @@ impl Group<'_> {
 }
 
 impl Member<'_> {
-    /// The rules for a member of any kind of group.
+    /// Applies the validation rules that hold for a member of any kind of group.
     pub fn check(&self, findings: &mut Findings) {
         let size = self.group.layout.size.get();
         if self.group.hosts.subdomain.is_empty() {
@@ -42,7 +42,9 @@ impl Member<'_> {
         }
         if self.index >= size {
             let index = self.index;
-            findings.warn(format_args!("index {index} is outside a group of size {size}: no peer knows this pod"));
+            findings.warn(format_args!(
+                "index {index} is outside a group of size {size}: the other pods will not list it as a peer"
+            ));
         }
         if size > MOST_HOSTS && self.options.needs_controller() {
             let problem = format_args!("is too large for mpi, files, wait-for or restart: use {MOST_HOSTS} or fewer");
@@ -82,7 +84,7 @@ impl Member<'_> {
         self.options.ranks.head()..self.group.layout.size.get()
     }
 
-    /// The pod's place among those that compute, unless it is not one of them.
+    /// The pod's rank, or `None` if it does not take part in the computation.
     pub fn rank(&self) -> Option<u32> {
         self.index.checked_sub(self.ranks().start)
     }
@@ -97,7 +99,7 @@ impl Member<'_> {
         self.options.wait_at(self.index)
     }
 
-    /// The place of this pod's TPU slice among all those of the group.
+    /// The position of this pod's TPU slice among the slices of the group.
     pub fn multislice(&self) -> Option<Multislice> {
         self.group.layout.multislice(self.index, self.leader_has_tpus)
     }

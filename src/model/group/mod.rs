@@ -1,7 +1,8 @@
-//! The model of a group: the pods that work together, whatever kind of object made them.
+//! The model of a group: the pods that work together, whatever kind of object created them.
 //!
-//! Admission, preview and the controllers all ask this module for host names, ranks and slices, so each answer is
-//! worked out in one place. It knows no kind's labels: each adapter in `workload` turns its own pods into a [`Member`].
+//! Admission, preview and the controllers all get host names, ranks and TPU slices from this module, so each is
+//! computed in one place. The module knows no workload's labels: each adapter in `kinds` converts its own pods into a
+//! [`Member`].
 
 pub mod agreement;
 mod hosts;
@@ -19,5 +20,5 @@ pub use options::{Framework, Options, Ranks, Restart, parse_count};
 pub use parts::{Part, Parts};
 pub use wait_for::WaitFor;
 
-/// The most hosts of a job that has host files: more would not fit a ConfigMap.
+/// The maximum size of a job that has host files. The files of a larger job would not fit in a ConfigMap.
 pub const MOST_HOSTS: u32 = 4096;

@@ -1,4 +1,4 @@
-//! What a pod template asks for with its `rollcall.dev/` annotations.
+//! The options that a pod template sets with its `rollcall.dev/` annotations.
 
 use super::{WaitFor, keys};
 use crate::base::{
@@ -9,7 +9,8 @@ use crate::base::{
 use k8s_openapi::jiff::SignedDuration;
 use std::{collections::BTreeSet, num::NonZeroU32};
 
-/// No list of frameworks, name or label key is longer. A pod's annotations can be changed with no review.
+/// No valid framework list, object name or label key is longer than this. The limit is needed because a pod's
+/// annotations can be changed without an admission review.
 const LONGEST_VALUE: usize = 512;
 
 /// The `rollcall.dev/` annotations of one pod or template.
@@ -17,18 +18,18 @@ const LONGEST_VALUE: usize = 512;
 pub struct Options<'a> {
     pub frameworks: BTreeSet<Framework>,
     pub ranks: Ranks,
-    /// How many processes each pod runs, if the user has said so.
+    /// How many processes each pod runs, if the user has set it.
     pub slots: Option<NonZeroU32>,
     /// The node label whose value all pods of the group must share.
     pub colocate_topology: Option<&'a str>,
     /// The ConfigMap that holds the templates of the group's files.
     pub files: Option<&'a str>,
-    /// What the user has said that the pods wait for. The default depends on the frameworks.
+    /// What the pods wait for, if the user has set it. The default depends on the frameworks.
     wait_for: Option<WaitFor>,
-    /// After how long a pod that waits gives up.
+    /// How long a pod waits at the start barrier before it fails.
     pub wait_timeout: Option<SignedDuration>,
     pub restart: Restart,
-    /// After how long with no output from any member an attempt fails.
+    /// How long all members may produce no output before the attempt fails.
     pub silence_timeout: Option<SignedDuration>,
 }
 
@@ -41,11 +42,11 @@ pub enum Restart {
     Group,
 }
 
-/// A value of `rollcall.dev/frameworks`. A container gets their variables in this order.
+/// A value of `rollcall.dev/frameworks`. A container gets the frameworks' environment variables in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Framework {
     Torch,
-    /// It brings `Torch` with it.
+    /// Implies `Torch`.
     Accelerate,
     Jax,
     Multislice,
@@ -53,12 +54,12 @@ pub enum Framework {
     Ray,
     Vllm,
     Sglang,
-    /// Only the variables that come with every framework.
+    /// Only the environment variables that are common to all frameworks.
     Env,
 }
 
 impl Framework {
-    /// Those whose processes meet at the head, and wait there until every rank has come.
+    /// The frameworks whose processes rendezvous at the head, and block there until every rank has joined.
     pub const WITH_RENDEZVOUS: [Self; 5] = [Self::Torch, Self::Jax, Self::Ray, Self::Vllm, Self::Sglang];
 }
 
@@ -94,7 +95,7 @@ impl Ranks {
 }
 
 impl<'a> Options<'a> {
-    /// Reads the annotations, and reports each that is wrong or unknown.
+    /// Parses the annotations, and reports each one that is invalid or unknown.
     pub fn parse(annotations: &'a Tags<'_>, findings: &mut Findings) -> Self {
         let mut options = Self::default();
         for (key, value) in annotations.iter().filter(|(key, _)| keys::opts_in(key)) {
@@ -137,22 +138,23 @@ impl<'a> Options<'a> {
         options
     }
 
-    /// Reads annotations whose faults are reported elsewhere.
+    /// Parses annotations whose validation errors are reported elsewhere.
     pub fn of(annotations: &'a Tags<'_>) -> Self {
         Self::parse(annotations, &mut Findings::default())
     }
 
-    /// Whether `framework` is among those that are asked for.
+    /// Whether `framework` is enabled.
     pub fn uses(&self, framework: Framework) -> bool {
         self.frameworks.contains(&framework)
     }
 
-    /// Whether the pod's processes meet those of the others by way of `framework`. On Ray, vLLM runs in the head alone.
+    /// Whether the pod's processes rendezvous with those of other pods through `framework`. On Ray, vLLM runs only in
+    /// the head pod.
     pub fn meets_by(&self, framework: Framework) -> bool {
         self.uses(framework) && !(framework == Framework::Vllm && self.uses(Framework::Ray))
     }
 
-    /// Whether they do so by way of any.
+    /// Whether any enabled framework has a rendezvous.
     pub fn has_rendezvous(&self) -> bool {
         Framework::WITH_RENDEZVOUS.into_iter().any(|framework| self.uses(framework))
     }
@@ -162,9 +164,10 @@ impl<'a> Options<'a> {
         self.has_rendezvous() || self.uses(Framework::Env)
     }
 
-    /// The index of the head of the group whose leader has these options, and whose `workers`' templates have those.
+    /// The index of the group's head, given the leader's options (`self`) and those of the `workers`' templates.
     ///
-    /// A template that makes no use of the head need not say which it is, so the word of a worker that does comes first.
+    /// A template that does not use the head need not set `ranks`, so a worker template that does use the head takes
+    /// precedence.
     pub fn head_with(&self, workers: &[Options<'_>]) -> u32 {
         let uses_head = |worker: &&Options<'_>| worker.reads_ranks() || worker.wait_for() != WaitFor::None;
         let by_anyone = || workers.iter().map(|worker| worker.ranks.head()).fold(self.ranks.head(), u32::max);
@@ -177,7 +180,7 @@ impl<'a> Options<'a> {
         self.wait_for.unwrap_or(if needs_group { WaitFor::Group } else { WaitFor::None })
     }
 
-    /// What its pod `index` waits for. Neither the head nor a leader with no rank waits for the head.
+    /// What the template's pod `index` waits for. Neither the head nor a leader without a rank waits for the head.
     pub fn wait_at(&self, index: u32) -> WaitFor {
         match self.wait_for() {
             WaitFor::Head(_) if index <= self.ranks.head() => WaitFor::None,
@@ -185,7 +188,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Reports what cannot go with `restart: group`, or means nothing without it.
+    /// Reports options that conflict with `restart: group`, or have no effect without it.
     pub(super) fn check_restart(&self, findings: &mut Findings) {
         if self.restart == Restart::None {
             if self.silence_timeout.is_some() {
@@ -204,8 +207,8 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Reports `colocate-topology` beside `exclusive`, a kind's own annotation for placement. One pod would have to
-    /// match the terms of both.
+    /// Reports an error if `colocate-topology` is set. Call this when the workload's own placement annotation,
+    /// `exclusive`, is set too: a pod would have to satisfy the affinity terms of both.
     pub fn check_not_placed_by(&self, exclusive: &str, findings: &mut Findings) {
         if let Some(topology) = self.colocate_topology {
             let problem = format_args!("cannot be combined with {exclusive}: remove one of them");
@@ -213,7 +216,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Whether the pod mounts a ConfigMap that only the group controller makes.
+    /// Whether the pod mounts a ConfigMap that only the group controller creates.
     pub fn needs_controller(&self) -> bool {
         self.uses(Framework::Mpi) || self.files.is_some() || self.wait_for() != WaitFor::None
     }

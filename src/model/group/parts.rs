@@ -1,11 +1,11 @@
-//! A group that is put together from several pod templates, each with its own number and size of subgroups.
+//! A group that consists of several pod templates, each with its own number and size of subgroups.
 
 use serde::{Deserialize, Serialize};
 use std::{num::NonZeroU32, ops::Range, rc::Rc};
 
 /// The members that come from one template: `replicas` subgroups of `width` pods each.
 ///
-/// Users' objects hold this as JSON, so its fields keep their names.
+/// This type is stored as JSON in users' objects, so its fields must not be renamed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Part {
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -17,26 +17,26 @@ pub struct Part {
     pub tpus: bool,
 }
 
-/// The parts of a group, in the order of their members' indices. Together they have fewer than 2³¹ members.
+/// The parts of a group, ordered by their members' indices. Together they have fewer than 2³¹ members.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parts {
     list: Rc<[Part]>,
     size: NonZeroU32,
 }
 
-/// Where one member stands among the parts.
+/// The position of one member within a group's parts.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub part: &'a Part,
-    /// The parts before that one.
+    /// The parts that precede `part`.
     pub earlier: &'a [Part],
-    /// Which of the part's subgroups it is in.
+    /// The index of the member's subgroup within the part.
     pub replica: u32,
-    /// Its place in that subgroup.
+    /// The member's index within that subgroup.
     pub position: u32,
 }
 
-/// The members of one part that have one of these positions in one of these replicas.
+/// A rectangular range of one part's members: those at `positions` in each of `replicas`.
 pub(super) struct Block<'a> {
     pub part: &'a Part,
     pub replicas: Range<u32>,
@@ -71,7 +71,7 @@ impl Part {
 }
 
 impl Parts {
-    /// `None` when there are no parts, or too many members.
+    /// Returns `None` if there are no parts, or too many members.
     pub fn new(list: Vec<Part>) -> Option<Self> {
         let size = list.iter().map(Part::size).fold(0, u32::saturating_add);
         i32::try_from(size).ok()?;
@@ -97,7 +97,7 @@ impl Parts {
         })
     }
 
-    /// `None` for an index outside the group.
+    /// The position of the member `index`, or `None` if the index is outside the group.
     pub fn place(&self, index: u32) -> Option<Place<'_>> {
         let mut numbered = self.with_indices().enumerate();
         let (number, (part, indices)) = numbered.find(|(_, (_, indices))| indices.contains(&index))?;

@@ -9,9 +9,9 @@ use std::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WaitFor {
     None,
-    /// Every member's being present.
+    /// Wait until every member is present.
     Group,
-    /// The head's accepting a connection on this port.
+    /// Wait until the head accepts a connection on this port.
     Head(NonZeroU16),
 }
 

@@ -1,4 +1,4 @@
-//! From a request's body to a verdict, whatever goes wrong on the way.
+//! Turns a request body into a verdict, including when decoding fails or a handler panics.
 
 use super::{
     limits::Limits,
@@ -17,14 +17,14 @@ use crate::{
 use serde::{Deserialize, de::IgnoredAny};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// How much of a parser's message is passed on. It can quote the body.
+/// The maximum length of a parser error in a response. Such an error can quote the request body.
 const PARSER_MESSAGE_LENGTH: usize = 300;
 
-/// A path, and the function that judges what is sent to it. The macro `route!` makes one.
+/// A webhook path and the function that handles its reviews. Use the `route!` macro to define one.
 pub struct Route {
     pub path: &'static str,
     pub resource: Resource,
-    /// Whether the API server is told the reasons for a denial as warnings, and admits the object.
+    /// Whether the route admits every object, and returns the reasons for a denial as warnings instead.
     pub only_warns: bool,
     pub judge: for<'a> fn(&'a str, &Settings) -> Result<Judged<'a>, Unreadable>,
 }
@@ -37,7 +37,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// Whether `kind` is this one's, or differs only in its capitals.
+    /// Whether `kind` is this resource's kind, ignoring case.
     pub fn is(&self, kind: &str) -> bool {
         self.kind.eq_ignore_ascii_case(kind)
     }
@@ -49,7 +49,7 @@ pub struct Change<'a, O> {
     /// The object before an UPDATE.
     pub old: Option<&'a O>,
     pub is_update: bool,
-    /// The request's namespace, for an object that names none.
+    /// The request's namespace, for an object whose metadata has none.
     pub namespace: &'a str,
     pub settings: &'a Settings,
 }
@@ -61,7 +61,7 @@ impl<'a, O> Change<'a, O> {
     }
 }
 
-/// A body that cannot be answered, because it has no `uid` to answer to.
+/// A request body that cannot get an AdmissionReview in response, because it has no readable `uid`.
 #[derive(Debug, thiserror::Error)]
 #[error("the body is not an AdmissionReview: {0}")]
 pub struct NotAReview(String);
@@ -75,7 +75,7 @@ pub struct Unreadable {
 }
 
 impl Route {
-    /// Answers whatever has a `uid` to answer to.
+    /// Evaluates a request body. Any body with a readable `uid` gets a decision.
     pub fn review<'a>(&self, body: &'a [u8], settings: &Settings) -> Result<Judged<'a>, NotAReview> {
         let body = str::from_utf8(body).map_err(|error| NotAReview(error.to_string()))?;
         let body = body.strip_prefix('\u{feff}').unwrap_or(body);
@@ -86,7 +86,7 @@ impl Route {
         Ok(judged)
     }
 
-    /// The verdict on a review that is known to be one, or else the field that cannot be read.
+    /// Evaluates a body that is known to be an AdmissionReview. The error names the field that cannot be decoded.
     pub fn verdict(&self, review: &str, settings: &Settings) -> Result<Verdict, Unreadable> {
         (self.judge)(review, settings).map(|judged| judged.verdict)
     }
@@ -98,13 +98,14 @@ impl Route {
         match catch_unwind(AssertUnwindSafe(|| (self.judge)(body, settings))) {
             Ok(Ok(judged)) => Ok(judged),
             Ok(Err(error)) => Err(denial(Cause::Unreadable, format!("cannot read this {kind}: {error}"))),
-            Err(_) => {
-                Err(denial(Cause::Bug, "Rollcall failed on this object, which is a bug: its log says where".to_owned()))
-            }
+            Err(_) => Err(denial(
+                Cause::Bug,
+                "internal error in Rollcall while handling this object: see the Rollcall log for details".to_owned(),
+            )),
         }
     }
 
-    /// Replies to a review whose object could not be judged. A deletion is admitted all the same.
+    /// Denies a review whose object could not be evaluated. DELETE and CONNECT are still admitted.
     fn deny_unjudged<'a>(&self, body: &'a str, denial: Denial) -> Result<Judged<'a>, NotAReview> {
         let Envelope::<RequestId<'_>> { api_version, kind, request } = serde_json::from_str(body)
             .map_err(|error| NotAReview(shorten(error.to_string(), PARSER_MESSAGE_LENGTH)))?;
@@ -112,14 +113,14 @@ impl Route {
         let mut verdict = Verdict::default();
         if !without_objects.is_ok_and(|review| review.request.operation.is_always_admitted()) {
             let code = denial.cause as u16;
-            tracing::warn!(route = self.path, uid = ?request.uid.0, code, "denied a review that could not be judged");
+            tracing::warn!(route = self.path, uid = ?request.uid.0, code, "denied a review that could not be evaluated");
             verdict.denial = Some(denial);
         }
         Ok(Judged { review: Envelope { api_version, kind, request: request.uid }, verdict })
     }
 }
 
-/// Reads the review in `body` with its objects as `O`, and has `decide` judge them.
+/// Decodes the review in `body`, with its objects as `O`, and calls `decide` to mutate or validate them.
 pub fn judge<'a, O: Deserialize<'a>>(
     body: &'a str,
     settings: &Settings,
@@ -133,7 +134,10 @@ pub fn judge<'a, O: Deserialize<'a>>(
         Patch::default()
     } else {
         let Some(object) = &request.object else {
-            return Err(Unreadable { path: "request".to_owned(), problem: "it has no object".to_owned() });
+            return Err(Unreadable {
+                path: "request".to_owned(),
+                problem: "the admission request has no object".to_owned(),
+            });
         };
         let is_update = request.operation == Operation::Update;
         let old = if is_update { request.old_object.as_ref() } else { None };
@@ -141,14 +145,15 @@ pub fn judge<'a, O: Deserialize<'a>>(
     };
 
     if !findings.faults.is_empty() {
-        // Only the fields' names: their values are the object's, and can be secrets.
+        // Log only the field paths, because the values come from the object and may be secrets.
         let fields: Vec<_> = findings.faults.iter().map(|fault| &fault.field).collect();
         tracing::info!(?namespace, name = ?Text::or_empty(&request.name), ?fields, "denied");
     }
     Ok(Judged { review: Envelope { api_version, kind, request: request.uid }, verdict: Verdict::new(patch, findings) })
 }
 
-/// Tracking the path to a fault costs time, so only a second try, after a failure, pays for it.
+/// Decodes `json`. Tracking the path of the current field is slow, so that is done only in a second pass, after a
+/// failure.
 fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Unreadable> {
     serde_json::from_str(json).map_err(|error| {
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json));

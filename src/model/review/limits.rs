@@ -1,7 +1,8 @@
-//! A bound on what a review takes in memory once it is decoded, which its length alone does not give.
+//! Limits the memory that a decoded review can take, which its length in bytes does not bound closely enough.
 //!
-//! The limit that users meet is on an object's `spec`, which is theirs alone. So what passes a CREATE also passes
-//! an UPDATE, although that review holds the object twice, with a status and the API server's own bookkeeping.
+//! The limit that users can hit is on an object's `spec`, which only they write. An object that passes on CREATE
+//! therefore also passes on UPDATE, although that review contains the object twice, with a status and the API server's
+//! own metadata.
 
 use super::wire::{Envelope, Request};
 use serde::Deserialize;
@@ -21,15 +22,16 @@ struct ObjectView<'a> {
 }
 
 impl Limits {
-    /// For a kind that is read through a view: room for 100 containers of 1,000 variables, and half as much again.
+    /// For a kind of which only some fields are decoded: enough for 100 containers with 1,000 environment variables
+    /// each, plus 50%.
     pub const VIEWED: Self = Self { in_spec: 500_000, in_review: 1_200_000 };
-    /// For a kind that is decoded whole. Its `managedFields` can name each field of the spec once more.
+    /// For a kind that is fully decoded. Its `managedFields` can list each field of the spec once more.
     pub const DECODED: Self = Self { in_spec: 30_000, in_review: 180_000 };
 
-    /// Says what is too large in `review`, if anything is.
+    /// Returns an error message if `review` exceeds a limit.
     pub(super) fn check(&self, kind: &str, review: &str) -> Result<(), String> {
-        let too_many = |most: usize| Err(format!("this {kind} has more than {most} fields and items: make it smaller"));
-        // Each takes at least a byte, so an ordinary review is not even counted.
+        let too_many = |most: usize| Err(format!("this {kind} has more than {most} fields and items: reduce its size"));
+        // Each field or item takes at least one byte, so a review of ordinary size does not need to be counted.
         let in_review = if review.len() > self.in_spec { count_values(review) } else { 0 };
         if in_review <= self.in_spec {
             Ok(())
@@ -43,14 +45,15 @@ impl Limits {
     }
 }
 
-/// The specs of the object and of the old one. A review that cannot be read is refused later, with its reason.
+/// The specs of the new and the old object. A review that cannot be decoded is denied later, with the decoding error.
 fn specs(review: &str) -> impl Iterator<Item = &RawValue> {
     let request =
         serde_json::from_str::<Envelope<'_, Request<'_, ObjectView<'_>>>>(review).map(|review| review.request);
     request.into_iter().flat_map(|request| [request.object, request.old_object]).filter_map(|object| object?.spec)
 }
 
-/// The number of maps, and of fields and items that follow another, without decoding any.
+/// Estimates the number of fields and items without decoding, by counting the opening braces and commas outside
+/// strings.
 fn count_values(json: &str) -> usize {
     let mut count = 0;
     let mut in_string = false;

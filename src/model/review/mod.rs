@@ -1,6 +1,6 @@
 //! The admission protocol, as a pure function from the bytes of a review to the bytes of its reply.
 //!
-//! This module knows no kind. A [`Route`] joins it to the function that judges one.
+//! This module is independent of any kind. A [`Route`] connects it to the mutator or validator of one kind.
 
 mod judge;
 mod limits;
@@ -15,7 +15,8 @@ pub use wording::plainly;
 
 /// A [`Route`] at `$path` for a [`Resource`]. A mutator returns a `Patch`, and a validator nothing.
 ///
-/// This is a macro because each takes a view that borrows from the review, which no function's signature can say.
+/// This is a macro because each handler takes a type that borrows from the review, which a function signature cannot
+/// express generically.
 macro_rules! route {
     ($path:literal, $resource:expr, mutator = $mutate:path) => {
         $crate::model::review::Route {

@@ -1,4 +1,4 @@
-//! What a review comes to.
+//! The result of a review.
 
 use super::wire::{self, Envelope};
 use crate::{
@@ -6,7 +6,7 @@ use crate::{
     model::pod::Patch,
 };
 
-/// The answer to a review. It has a patch or a denial, or neither.
+/// The result of a review: a patch, a denial or neither, and any warnings.
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub patch: Patch,
@@ -20,7 +20,7 @@ pub struct Denial {
     pub reasons: Vec<String>,
 }
 
-/// Why an object is denied. Each has the HTTP status code that the reply carries.
+/// Why an object is denied. The discriminant is the `status.code` of the response.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cause {
     Unreadable = 400,
@@ -29,7 +29,7 @@ pub(super) enum Cause {
     Bug = 500,
 }
 
-/// The verdict in one word, for metrics.
+/// The category of a verdict, for metrics.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outcome {
     Allowed,
@@ -40,13 +40,13 @@ pub enum Outcome {
 
 /// A verdict, and the review to which it replies.
 pub struct Judged<'a> {
-    /// The review, with nothing left of its request but the `uid`.
+    /// The review, of whose request only the `uid` is kept.
     pub(super) review: Envelope<'a, Text<'a>>,
     pub(super) verdict: Verdict,
 }
 
 impl Verdict {
-    /// A denial if there are faults, and otherwise the patch.
+    /// A denial if there are validation errors, and otherwise the patch.
     pub(super) fn new(patch: Patch, findings: Findings) -> Self {
         let Findings { faults, warnings } = findings;
         if faults.is_empty() {
@@ -66,7 +66,7 @@ impl Verdict {
 }
 
 impl Judged<'_> {
-    /// The verdict in one word.
+    /// The category of the verdict.
     pub fn outcome(&self) -> Outcome {
         match &self.verdict.denial {
             Some(Denial { cause: Cause::Bug, .. }) => Outcome::Panicked,

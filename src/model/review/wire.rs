@@ -1,7 +1,7 @@
 //! The AdmissionReview on the wire.
 //!
-//! The types are our own because kube's write the patch as a list of numbers, and lose the `uid`
-//! of a request that they cannot decode.
+//! Rollcall defines its own types because those of the `kube` crate serialize the patch as a list of numbers, and lose
+//! the `uid` of a request that they cannot decode.
 
 use crate::{base::text::Text, model::pod::Patch};
 use base64::{Engine, engine::general_purpose};
@@ -33,7 +33,7 @@ pub struct Request<'a, O> {
     pub old_object: Option<O>,
 }
 
-/// The least that a request must have to get an answer.
+/// The minimum that a request must contain to get a response.
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "an admission request")]
 pub struct RequestId<'a> {
@@ -86,7 +86,7 @@ pub struct Status {
 }
 
 impl Envelope<'_, Text<'_>> {
-    /// The JSON that answers the request whose `uid` this holds. Without a `status`, it is admitted.
+    /// Serializes the response to this review. The request is admitted if `status` is `None`.
     pub fn reply(&self, patch: &Patch, status: Option<Status>, warnings: &[String]) -> Vec<u8> {
         let unless_empty = Some(patch).filter(|patch| !patch.is_empty());
         let reply = Reply {

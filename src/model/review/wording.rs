@@ -1,6 +1,6 @@
-//! Saying in a user's words what serde says of a field that it cannot read.
+//! Rewrites serde's decoding errors in terms that the author of a manifest understands.
 
-/// Rewords serde's `error`. One that has none of serde's usual forms stays as it is.
+/// Rewords a serde `error`. A message that has none of serde's standard forms is returned unchanged.
 pub fn plainly(error: impl ToString) -> String {
     let message = error.to_string();
     let parts = |lead: &str| message.strip_prefix(lead)?.rsplit_once(", expected ");
@@ -25,7 +25,7 @@ pub fn plainly(error: impl ToString) -> String {
 
 const WHOLE_NUMBER: &str = "a whole number";
 
-/// From the name of a Rust type.
+/// Describes the type that serde expected, given its Rust name.
 fn wanted(expected: &str) -> &str {
     match expected {
         "i32" | "i64" | "u16" | "u32" | "u64" => WHOLE_NUMBER,
@@ -38,7 +38,7 @@ fn wanted(expected: &str) -> &str {
     }
 }
 
-/// From serde's description of a value.
+/// Describes the value that serde found, given serde's own description of it.
 fn value(found: &str) -> String {
     match found.split_once(' ') {
         Some(("string", text)) => format!("the text {text}"),

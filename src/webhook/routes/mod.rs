@@ -1,4 +1,4 @@
-//! The webhook's routes: those for pods, those that each kind of workload brings, and those for Rollcall's own kinds.
+//! The webhook's routes: for pods, for each kind of workload, and for Rollcall's custom resources.
 
 mod own_kinds;
 mod pods;

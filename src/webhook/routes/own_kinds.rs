@@ -1,4 +1,4 @@
-//! The validator for each of Rollcall's own kinds, whose rules live with their types.
+//! The validating webhooks for Rollcall's custom resources. The rules are defined next to each resource's type.
 
 use crate::{
     addons::{jenkins::types::ClusterPipeline, spark::types::SparkHistoryServer},
@@ -30,7 +30,8 @@ const fn resource(kind: &'static str) -> Resource {
     Resource { api_version: API_VERSION, kind, limits: Limits::DECODED }
 }
 
-/// An object less its `managedFields`. No rule reads those, and decoded they can take more memory than all the rest.
+/// An object decoded without its `managedFields`, which no rule reads and which can take more memory than the rest of
+/// the object.
 struct Reviewed<T>(T);
 
 #[derive(Deserialize)]
@@ -64,7 +65,7 @@ where
 fn validate<T: Checked>(change: &Change<'_, Reviewed<T>>, findings: &mut Findings) {
     let object = &change.object.0;
     let old = change.old.map(|old| &old.0);
-    // No rule may keep a finalizer from being removed.
+    // Validation must never block the removal of a finalizer from a terminating object.
     if object.meta().deletion_timestamp.is_some() {
         return;
     }
@@ -74,6 +75,6 @@ fn validate<T: Checked>(change: &Change<'_, Reviewed<T>>, findings: &mut Finding
     }
     let namespace = if T::IS_NAMESPACED { object.meta().namespace.as_deref().unwrap_or(change.namespace) } else { "" };
     if let Some(reason) = change.settings.why_unserved(T::CONTROLLER, namespace) {
-        findings.warn(format_args!("nothing will happen, as {reason}"));
+        findings.warn(format_args!("this object will not be reconciled, because {reason}"));
     }
 }

@@ -1,4 +1,4 @@
-//! The routes for pods. Each pod goes to the kind of workload whose label it has.
+//! The pod webhooks. Each pod is dispatched to a kind of workload according to its labels.
 
 use crate::{
     base::{
@@ -31,7 +31,7 @@ fn validate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) {
     match change.old {
         Some(old) => check_identity_is_kept(old.labels(), change.object.labels(), findings),
         None => {
-            // A later webhook may have spoilt the pod, so it has to pass the mutator's checks again.
+            // A later mutating webhook may have made the pod invalid, so run the mutator's checks again.
             mutate(change, findings);
             let pod = change.object;
             if let Some(workload) = kinds::of_pod(pod.labels()) {
@@ -41,7 +41,8 @@ fn validate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) {
     }
 }
 
-/// A running pod keeps the environment that it was given, so its identity labels may come and go, but not change.
+/// A running pod's environment variables cannot change, so its identity labels may be added or removed, but not given a
+/// new value.
 fn check_identity_is_kept(old: &Tags<'_>, new: &Tags<'_>, findings: &mut Findings) {
     for key in WORKLOADS.iter().flat_map(|workload| workload.identity_labels()) {
         if let (Some(before), Some(after)) = (old.get(key), new.get(key))

@@ -1,4 +1,4 @@
-//! The accept loop: it starts a task for each connection, bounds their number, and drains them at shutdown.
+//! The accept loop, which spawns a task for each connection, limits their number and drains them at shutdown.
 
 use super::{
     connections::{Activity, Connections},
@@ -14,9 +14,9 @@ use tokio::{
 
 /// Enough for several API servers at their busiest, and few enough to bound their buffers' memory.
 const MAX_CONNECTIONS: usize = 512;
-/// Over HTTP/2, a connection that finds fewer than this many open may have [`MANY_STREAMS`] requests at a time, and any
-/// other [`FEW_STREAMS`]. That bounds all requests at about 5,000. A client is told its limit, and can safely repeat
-/// a request that is refused for passing it.
+/// An HTTP/2 connection that is accepted while fewer than this many are open may have [`MANY_STREAMS`] concurrent
+/// requests, and any other connection [`FEW_STREAMS`]. The total is thus bounded at about 5,000 requests. Each client
+/// is told its limit, and can safely retry a request that is refused for exceeding it.
 const FEW_CONNECTIONS: usize = 32;
 const MANY_STREAMS: u32 = 100;
 const FEW_STREAMS: u32 = 4;
@@ -27,8 +27,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Serves both listeners until `close` resolves, and then finishes the requests in flight.
 ///
-/// The listeners draw on the same file descriptors, so they share one limit on connections, and either may
-/// evict a connection of the other's.
+/// The listeners use the same pool of file descriptors, so they share one connection limit, and a new connection on
+/// either may evict a connection on the other.
 pub async fn serve(listeners: [Listener; 2], close: impl Future<Output = ()>) {
     let mut acceptor = Acceptor::new();
     let mut sweep = interval(SWEEP_INTERVAL);
@@ -47,7 +47,7 @@ pub async fn serve(listeners: [Listener; 2], close: impl Future<Output = ()>) {
     }
     drop(listeners);
     if timeout(DRAIN_TIMEOUT, acceptor.graceful.shutdown()).await.is_err() {
-        tracing::warn!("closing connections that did not finish in time");
+        tracing::warn!("closing connections whose requests did not finish within the drain timeout");
     }
 }
 
@@ -57,7 +57,7 @@ struct Acceptor {
     connections: Connections,
     connection_limit: usize,
     graceful: GracefulShutdown,
-    /// The latest failure to accept. It waits for the next sweep, so that a flood cannot fill the log.
+    /// The latest accept error. It is logged at the next sweep, so that a flood of errors cannot fill the log.
     unlogged_error: Option<String>,
 }
 
@@ -109,7 +109,10 @@ impl Acceptor {
     fn sweep(&mut self) {
         self.connections.close_timed_out();
         if let Some(error) = self.unlogged_error.take() {
-            tracing::warn!(error, "closed connections to be able to accept others");
+            tracing::warn!(
+                error,
+                "failed to accept a connection; closed existing connections to free file descriptors"
+            );
         }
     }
 }
@@ -122,7 +125,7 @@ fn raise_open_file_limit() {
     }
 }
 
-/// [`MAX_CONNECTIONS`], or fewer where that would not leave half of the file descriptors for everything else.
+/// Returns [`MAX_CONNECTIONS`], lowered if necessary to leave half of the file descriptors for other uses.
 fn connection_limit() -> usize {
     let Some(open_files) = getrlimit(Resource::Nofile).current else { return MAX_CONNECTIONS };
     usize::try_from(open_files / 2).unwrap_or(usize::MAX).min(MAX_CONNECTIONS)

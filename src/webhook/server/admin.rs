@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// The routes of the admin port. Admission's own thread serves them, and only once admission's port is bound,
-/// so any answer proves that admission can serve.
+/// Builds the router of the admin port. It is served on the same thread as admission, and only after the admission port
+/// is bound, so any response proves that admission can be served.
 pub fn router(registry: Registry, shutting_down: CancellationToken) -> Router {
     let registry = Arc::new(registry);
     let ready = async move || {

@@ -1,4 +1,4 @@
-//! Reading a request's body within limits on its size, its time and the server's memory.
+//! Reads a request body, with limits on its size, on the time it takes to arrive and on the server's memory.
 
 use super::budget::{Budget, Reservation};
 use axum::{
@@ -9,22 +9,22 @@ use http_body_util::BodyExt;
 use std::time::{Duration, Instant};
 use tokio::time::timeout;
 
-/// A review holds an object twice, and the API server takes objects of up to 3 MiB.
+/// An UPDATE review contains the object twice, and the API server accepts objects of up to 3 MiB.
 const SIZE_LIMIT: usize = 7 << 20;
-/// A body over the limit is read and discarded up to this size, so that its client gets to read the refusal.
+/// An oversized body is read and discarded up to this size, so that the client can receive the error response.
 const DISCARD_LIMIT: usize = 4 * SIZE_LIMIT;
-/// How long the server waits for all of a body's chunks together. The API server has the whole body at hand,
-/// and gives up on a webhook after the same time.
+/// The total time that the server waits for a body's chunks. The API server has the whole body ready to send, and its
+/// own webhook timeout is the same.
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Why a body could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the body broke off: {0}")]
+    #[error("cannot read the request body: {0}")]
     Broken(String),
-    #[error("the body took over {} s to arrive", READ_TIMEOUT.as_secs())]
+    #[error("the request body took more than {} s to arrive", READ_TIMEOUT.as_secs())]
     TimedOut,
-    #[error("the body is over the limit of {} MiB", SIZE_LIMIT >> 20)]
+    #[error("the request body exceeds the limit of {} MiB", SIZE_LIMIT >> 20)]
     TooLarge,
 }
 
@@ -76,7 +76,8 @@ struct Chunks {
     body: Body,
     /// The bytes in all chunks so far.
     received: usize,
-    /// What is left of [`READ_TIMEOUT`]. Waiting for the client uses it up, and waiting for the budget does not.
+    /// The remainder of [`READ_TIMEOUT`]. Time spent waiting for the client counts, and time spent waiting for the
+    /// memory budget does not.
     time_left: Duration,
 }
 
@@ -98,7 +99,7 @@ impl Chunks {
         Ok(Some(chunk))
     }
 
-    /// Reads on, and keeps nothing, until the body ends, fails or exceeds [`DISCARD_LIMIT`].
+    /// Discards chunks until the body ends, fails or exceeds [`DISCARD_LIMIT`].
     async fn discard_rest(&mut self) {
         while self.received <= DISCARD_LIMIT {
             let Ok(Some(_)) = self.next().await else { break };

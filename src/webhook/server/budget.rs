@@ -1,23 +1,23 @@
-//! A bound on the memory of one lane's request bodies and replies together.
+//! Limits the total memory of the request bodies and replies in one review queue.
 //!
-//! A request reserves bytes from a shared pool as they arrive, so a slow one holds little. When the pool
-//! is empty, requests that each hold a part of it could wait for each other for ever. To prevent that
-//! deadlock, one request at a time may overdraw: it runs to its end, whatever is left in the pool.
+//! A request reserves bytes from a shared pool as they arrive, so a slow request holds little. When the pool is empty,
+//! requests that each hold a part of it could deadlock. To prevent that, one request at a time may overdraw the pool
+//! and run to completion, however little is left.
 
 use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 const POOL_BYTES: usize = 16 << 20;
 
-/// The memory that a lane's requests share.
+/// The memory that the requests of one queue share.
 pub struct Budget {
-    /// Has a permit for each byte.
+    /// One permit for each byte.
     pool: Arc<Semaphore>,
-    /// Has one permit, whose holder needs nothing more from the pool.
+    /// A single permit, which lets its holder allocate without reserving from the pool.
     overdraft: Arc<Semaphore>,
 }
 
-/// The part of the [`Budget`] that one request holds. Dropping it gives that part back.
+/// The part of the [`Budget`] that one request holds. It is released on drop.
 pub struct Reservation {
     bytes: usize,
     permits: Vec<OwnedSemaphorePermit>,
@@ -36,7 +36,7 @@ impl Reservation {
 }
 
 impl Budget {
-    /// A budget of which nothing is reserved.
+    /// Creates a budget with nothing reserved.
     pub fn new() -> Self {
         Self { pool: Arc::new(Semaphore::new(POOL_BYTES)), overdraft: Arc::new(Semaphore::new(1)) }
     }

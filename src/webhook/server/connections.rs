@@ -1,7 +1,7 @@
-//! Which connections to close, so that the API server always gets one.
+//! Decides which connections to close, so that the API server can always connect.
 //!
-//! A full server does not stop accepting, which would let idle clients lock everyone out. It evicts a
-//! connection instead, and prefers the silent ones: those that have never sent a request.
+//! At its connection limit the server keeps accepting, because otherwise idle clients could lock everyone out. It
+//! evicts an existing connection instead, preferring unused ones: those that have never sent a request.
 
 use std::{
     collections::HashMap,
@@ -13,25 +13,25 @@ use std::{
 };
 use tokio::task::{AbortHandle, Id};
 
-/// How long a new connection may take over its handshake and its first request's headers.
+/// How long a new connection has to complete its TLS handshake and send its first request's headers.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may go from one request to the next. This is longer than the 90 s for which the API
-/// server keeps an idle connection: if Rollcall closed first, a request could be on its way, and would fail.
+/// How long a connection may be idle between requests. This is longer than the 90 s for which the API server keeps an
+/// idle connection: if Rollcall closed the connection first, a request already in transit would fail.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// How long a client may take to read a reply, which holds memory that others wait for. The API server reads at once,
-/// and gives up on a review that has waited for twice as long.
+/// How long a client may take to read a reply, which holds memory that other requests wait for. The API server reads
+/// replies immediately, and times out a review after twice this long.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How recently a connection was used. Its task writes this, and [`Connections`] reads it.
+/// How recently a connection was used. The connection's task writes this, and [`Connections`] reads it.
 pub struct Activity {
     /// When the latest request began or, before the first, when the connection was accepted.
     last: Mutex<Instant>,
     has_requested: AtomicBool,
-    /// When each reply that has yet to be sent whole was ready, the oldest first.
+    /// The time at which each reply that is not yet fully sent became ready, oldest first.
     deliveries: Mutex<Vec<Instant>>,
 }
 
-/// A reply on its way to the client. Dropping this says that it has been sent.
+/// A guard for a reply that is being sent. Dropping it marks the reply as sent.
 pub struct Delivery {
     connection: Arc<Activity>,
     began: Instant,
@@ -97,7 +97,7 @@ struct Connection {
     activity: Arc<Activity>,
 }
 
-/// The open connections, each known by the ID of the task that serves it.
+/// The open connections, keyed by the ID of the task that serves each.
 #[derive(Default)]
 pub struct Connections {
     open: HashMap<Id, Connection>,
@@ -114,14 +114,14 @@ impl Connections {
         self.open.len()
     }
 
-    /// Forgets a connection, and ends its task if that still runs.
+    /// Removes a connection, and aborts its task if it is still running.
     pub fn close(&mut self, id: Id) {
         if let Some(connection) = self.open.remove(&id) {
             connection.task.abort();
         }
     }
 
-    /// Ends the task of each connection that has gone too long without a request, or without reading a reply.
+    /// Closes each connection that has been idle for too long, or whose client has not read a reply in time.
     pub fn close_timed_out(&mut self) {
         let mut unread = 0;
         for Connection { task, activity } in self.open.values() {
@@ -137,10 +137,11 @@ impl Connections {
         }
     }
 
-    /// Closes the least recently used connection. While over a quarter are silent, it chooses among those alone.
+    /// Closes the least recently used connection. While over a quarter of the connections are unused, only those are
+    /// candidates.
     pub fn evict_one(&mut self) {
-        // Every connection is silent at first. If the silent always went first, a new one would be evicted
-        // before it could send a request.
+        // Every connection starts out unused. If unused connections were always evicted first, a new one could be
+        // evicted before it had sent its first request.
         let silent = self.open.values().filter(|connection| connection.activity.is_silent()).count();
         let only_silent = silent > self.len() / 4;
         let candidates = self.open.values().filter(|connection| !only_silent || connection.activity.is_silent());

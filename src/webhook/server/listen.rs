@@ -1,4 +1,4 @@
-//! One listening port, and HTTP on a connection to it.
+//! A listening socket, and the HTTP server for each connection that it accepts.
 
 use super::{connections::Activity, tls::Certificates};
 use axum::{BoxError, Router};
@@ -23,23 +23,23 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-/// The most that a connection buffers, and so also the limit on a request's headers.
+/// The size of a connection's buffer, which is also the limit on a request's headers.
 const BUFFER_BYTES: u32 = 32 << 10;
-/// rustls asks for 4 KiB at a time. With this buffer under it, a whole record takes one system call.
+/// rustls reads 4 KiB at a time. With this buffer below it, reading a whole TLS record takes one system call.
 const TLS_READ_BYTES: usize = 16 << 10;
 
 /// An address that could not be bound.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {source}; free it, or choose another address with {flag}")]
+#[error("cannot listen on {address}: {source}; free the port, or choose another address with {flag}")]
 pub struct Error {
     flag: &'static str,
     address: SocketAddr,
     source: io::Error,
 }
 
-/// A bound port, and what is served on it.
+/// A bound port and the router that serves it.
 pub struct Listener {
-    /// The address as bound: where port 0 was asked for, it has the port that the kernel chose.
+    /// The bound address. If port 0 was requested, this holds the port that the kernel chose.
     pub address: SocketAddr,
     socket: TcpListener,
     router: Router,
@@ -47,7 +47,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Binds `address`. An error names `flag` as the way to choose another.
+    /// Binds `address`. `flag` is the command-line flag that an error message tells the user to change.
     pub fn bind(
         flag: &'static str,
         address: SocketAddr,
@@ -59,7 +59,7 @@ impl Listener {
         Ok(Self { address: socket.local_addr().map_err(error)?, socket, router, tls })
     }
 
-    /// Waits for the next connection. Dropping the future loses none.
+    /// Waits for the next connection. This method is cancel safe.
     pub async fn accept(&self) -> io::Result<Accepted> {
         let (stream, peer) = self.socket.accept().await?;
         Ok(Accepted { peer, stream, router: self.router.clone(), tls: self.tls.clone() })
@@ -93,8 +93,8 @@ pub struct Accepted {
 }
 
 impl Accepted {
-    /// Answers requests until the client closes the connection or the server shuts down. Over HTTP/2, it takes
-    /// this many `streams` at a time.
+    /// Serves requests until the client closes the connection or the server shuts down. `streams` limits the number of
+    /// concurrent HTTP/2 streams.
     pub async fn serve(
         self,
         streams: u32,

@@ -31,7 +31,7 @@ pub struct CertificateMetrics {
     pub failed_reloads: Counter,
 }
 
-/// One route's series. They are looked up once, so that a review does not have to hash their labels.
+/// The time series of one route. They are looked up once, so that a review does not have to hash their labels.
 pub struct RouteMetrics {
     allowed: Counter,
     patched: Counter,
@@ -59,11 +59,15 @@ impl Metrics {
             "Time from a request's headers to its reply",
             metrics.latency.clone(),
         );
-        registry.register("reviews_in_flight", "Requests being read or judged", metrics.in_flight.clone());
+        registry.register(
+            "reviews_in_flight",
+            "Admission requests currently being read or evaluated",
+            metrics.in_flight.clone(),
+        );
         registry.register("certificate_expiry_timestamp_seconds", "When the certificate in use expires", expiry);
         registry.register(
             "certificate_reload_failures",
-            "Changes of the certificate files that were unusable",
+            "Certificate reloads that failed because the new files were invalid",
             failed_reloads,
         );
         metrics
@@ -93,7 +97,7 @@ impl RouteMetrics {
     }
 }
 
-/// A request that is being answered. Dropping this counts the request, so it counts even if its client goes away.
+/// A guard for a request in flight. The request is counted on drop, so it is counted even if the client disconnects.
 pub struct InFlight<'a> {
     metrics: &'a RouteMetrics,
     since: Instant,

@@ -1,7 +1,7 @@
 //! The two listeners: admission over TLS, and probes and metrics in plain HTTP.
 //!
-//! `accept` takes connections from both, and `listen` speaks HTTP on each. A request then goes to `webhook`
-//! or to `admin`. `connections`, `body` and `budget` bound what a client can cost.
+//! `accept` accepts connections on both, and `listen` serves HTTP on each connection, using the router from `webhook`
+//! or from `admin`. `connections`, `body` and `budget` limit the resources that a client can use.
 
 mod accept;
 mod admin;
@@ -27,20 +27,20 @@ pub enum Error {
     Listen(#[from] listen::Error),
 }
 
-/// What the flags of `rollcall serve` tell the server.
+/// The server's configuration, from the flags of `rollcall serve`.
 pub struct Config<'a> {
     /// Where to serve admission.
     pub listen: SocketAddr,
     /// Where to serve probes and metrics.
     pub admin_listen: SocketAddr,
-    /// The folder with `tls.crt` and `tls.key`.
+    /// The directory that contains `tls.crt` and `tls.key`.
     pub cert_dir: &'a Path,
     /// If set, admission's clients must have a certificate from the CA in this file.
     pub client_ca: Option<&'a Path>,
     pub settings: Settings,
 }
 
-/// A server that has its certificate and its ports.
+/// A server that has loaded its certificate and bound its ports.
 pub struct Server {
     webhook: listen::Listener,
     admin: listen::Listener,
@@ -67,18 +67,21 @@ impl Server {
         Ok(Self { webhook, admin, certificates, shutting_down })
     }
 
-    /// Serves until `stop` resolves to a delay. It serves on for that delay with `/readyz` failing, and then
-    /// finishes the requests in flight.
+    /// Serves until `stop` resolves to a shutdown delay. The server keeps serving for that delay with `/readyz`
+    /// failing, and then finishes the requests in flight.
     pub async fn run(self, stop: impl Future<Output = Duration>) {
         let Self { webhook, admin, certificates, shutting_down } = self;
         let close = async {
             let delay = stop.await;
             shutting_down.cancel();
-            tracing::info!(?delay, "no longer ready; serving on while the endpoint is removed");
+            tracing::info!(
+                ?delay,
+                "shutting down; still serving while this pod is removed from the Service's endpoints"
+            );
             tokio::time::sleep(delay).await;
         };
         tokio::select! {
-            () = accept::serve([webhook, admin], close) => tracing::info!("drained"),
+            () = accept::serve([webhook, admin], close) => tracing::info!("finished draining connections"),
             () = certificates.reload_on_change() => {}
         }
     }

@@ -1,4 +1,4 @@
-//! The HTTP side of admission: read a body within its limits, and hand it to a [`Route`].
+//! The HTTP handler for admission: reads a request body within its limits and passes it to a [`Route`].
 
 use super::{
     body,
@@ -27,13 +27,13 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
-/// Over HTTP/1.1, a review of up to this size needs nothing from the [`Budget`]: a connection carries one request at a
-/// time, so the limit on connections bounds the memory of such reviews. If it is a pod's, it waits for no other, and is
-/// judged on the serving thread.
+/// Over HTTP/1.1, a review of up to this size reserves nothing from the [`Budget`]: a connection carries one request at
+/// a time, so the connection limit already bounds the memory of such reviews. A pod review of this size never waits for
+/// another review, and is evaluated on the serving thread.
 const SMALL_REVIEW_BYTES: usize = 128 << 10;
 const JSON: &str = "application/json";
 
-/// Why a request gets no review in reply.
+/// Why a request gets an HTTP error instead of an AdmissionReview.
 #[derive(Debug, thiserror::Error)]
 enum Refusal {
     #[error(transparent)]
@@ -55,19 +55,19 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// What all routes have in common.
+/// State that all endpoints share.
 struct Shared {
     settings: Settings,
     shutting_down: CancellationToken,
 }
 
-/// The reviews that may have to wait for each other. Pods have a lane of their own, because a parent of any size can
-/// take seconds: it is judged by admitting many of its pods.
+/// A class of reviews that may have to wait for each other. Pods have their own queue, because validating a parent
+/// object of any size can take seconds: it runs admission on many of the pods that the parent would create.
 struct Lane {
     budget: Budget,
-    /// A body up to this size is judged on the serving thread.
+    /// A body of up to this size is evaluated on the serving thread.
     inline_bytes: usize,
-    /// Held while any other is judged, so that only one at a time is decoded in memory.
+    /// Held while a larger body is evaluated, so that only one of them is decoded in memory at a time.
     turn: Arc<Mutex<()>>,
 }
 
@@ -77,11 +77,11 @@ impl Lane {
     }
 }
 
-/// The handler of one route.
+/// The state of one route's handler.
 struct Endpoint {
     route: &'static Route,
     metrics: RouteMetrics,
-    /// Entered for each review. It is made once, which spares each review the formatting of its fields.
+    /// The tracing span of the route's reviews. It is created once, so that no review has to format its fields.
     span: Span,
     lane: Arc<Lane>,
     shared: Arc<Shared>,
@@ -139,7 +139,8 @@ impl Endpoint {
     ) -> Result<Reply, Refusal> {
         let budget = &self.lane.budget;
         let is_json = is_json(request.headers());
-        // Read even a body that will be refused: a client that is still sending would get a reset, not the reason.
+        // Read the body even if the request will be rejected. Otherwise a client that is still sending would see a
+        // connection reset instead of the error.
         let body = body::read(request.into_body(), budget, &mut reservation).await?;
         if !is_json {
             return Err(Refusal::NotJson);
@@ -151,8 +152,8 @@ impl Endpoint {
             if budget.try_reserve(&mut reservation, length) {
                 return Ok(Reply { outcome, json, _reservation: reservation, _delivery: connection.begin_delivery() });
             }
-            // A small review can have a large reply, for which the budget has no room yet. Judging the review
-            // again is cheaper than holding that reply while waiting.
+            // A small review can produce a large reply, for which the budget has no room yet. Evaluating the review
+            // again is cheaper than keeping that reply in memory while waiting.
             drop(json);
             budget.reserve(&mut reservation, length).await;
         }
@@ -164,12 +165,12 @@ impl Endpoint {
         Ok((judged.outcome(), judged.into_reply()))
     }
 
-    /// Judges on a blocking thread, so that the serving thread can go on with ordinary pods.
+    /// Evaluates the review on a blocking thread, so that the serving thread stays free for ordinary pod reviews.
     async fn judge_aside(self: &Arc<Self>, body: Bytes) -> Result<(Outcome, Vec<u8>), Refusal> {
         let endpoint = self.clone();
         let lock = self.lane.turn.clone().lock_owned().await;
-        // The task runs on if the client goes away, so it owns the lock. It hands the lock back with its reply,
-        // so that the lane's next review starts only once this reply has been taken.
+        // The task keeps running if the client disconnects, so it must own the lock. It returns the lock with its
+        // result, so that the next review in the queue starts only after this result has been collected.
         let task = tokio::task::spawn_blocking(move || (endpoint.judge(&body), lock));
         let (judged, _lock) = task.await.map_err(|error| body::Error::Broken(error.to_string()))?;
         judged
@@ -182,7 +183,7 @@ struct Reply {
     json: Vec<u8>,
     /// Keeps the reply's memory reserved until the client has received it.
     _reservation: Reservation,
-    /// Has the connection closed if that takes too long.
+    /// Causes the connection to be closed if the client takes too long to read the reply.
     _delivery: Delivery,
 }
 

@@ -1,4 +1,4 @@
-//! From PEM files to a TLS configuration, or to an error that says which file to mend.
+//! Builds a TLS configuration from PEM files, or returns an error that says which file to fix.
 
 use rustls::{
     InconsistentKeys, RootCertStore, ServerConfig,
@@ -24,10 +24,11 @@ pub enum Error {
     Mismatch { key: PathBuf, certificate: PathBuf },
 }
 
-const PAIR_ADVICE: &str = "make a pair with `rollcall certs --dir DIR`, and name that folder with --cert-dir";
-const CLIENT_CA_ADVICE: &str = "give --client-ca a CA's certificate";
+const PAIR_ADVICE: &str =
+    "create a certificate and key with `rollcall certs --dir DIR`, and pass that directory to --cert-dir";
+const CLIENT_CA_ADVICE: &str = "set --client-ca to a file that contains a CA certificate";
 
-/// A file as it was when it was read.
+/// The path and contents of a PEM file.
 #[derive(Clone, PartialEq)]
 struct Pem {
     path: PathBuf,
@@ -102,7 +103,7 @@ impl Files {
         let validity = leaf.validity();
         if !validity.is_valid() {
             tracing::warn!(
-                from = %validity.not_before, until = %validity.not_after, "the certificate is not valid now"
+                from = %validity.not_before, until = %validity.not_after, "the serving certificate has expired or is not yet valid"
             );
         }
         Ok(validity.not_after.timestamp())
@@ -117,7 +118,7 @@ impl Files {
             .map_err(|error| ca.malformed("CA certificate", error))
     }
 
-    /// Names the file that caused an error of rustls'.
+    /// Maps a rustls error to an error that names the offending file.
     fn explain(&self, error: rustls::Error) -> Error {
         match error {
             rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
@@ -129,7 +130,7 @@ impl Files {
     }
 }
 
-/// What usable [`Files`] yield.
+/// The result of parsing valid [`Files`].
 pub struct Parsed {
     pub config: Arc<ServerConfig>,
     /// When the certificate expires, in seconds since the Unix epoch.

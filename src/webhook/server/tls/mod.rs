@@ -1,7 +1,8 @@
 //! The serving certificate, reloaded when its files change.
 //!
-//! The kubelet updates a Secret's volume by swapping a symbolic link above the files, which a watch
-//! on them never sees. So their contents are polled, and the last good pair stays in use.
+//! The kubelet updates a Secret volume by swapping a symbolic link in the files' path, which a watch on the files
+//! themselves never sees. The server therefore polls their contents, and keeps using the last valid certificate and
+//! key.
 
 mod files;
 
@@ -23,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Certificates {
     dir: PathBuf,
     client_ca: Option<PathBuf>,
-    /// The files as they were at start-up, with which the first poll compares.
+    /// The files' contents at startup, which the first poll compares against.
     initial_files: Files,
     config: RwLock<Arc<ServerConfig>>,
     metrics: CertificateMetrics,
@@ -49,7 +50,7 @@ impl Certificates {
         self.config.read().unwrap_or_else(PoisonError::into_inner).clone().into()
     }
 
-    /// Polls the files, and never returns. Each change is tried once, so a bad pair is reported once.
+    /// Polls the files and never returns. Each change is tried once, so an invalid certificate or key is reported once.
     pub async fn reload_on_change(&self) {
         let mut previous = Ok(self.initial_files.clone());
         loop {
