@@ -3,9 +3,9 @@
 use std::fmt::{self, Display};
 
 /// The API server truncates a warning at 256 characters.
-const WARNING_LENGTH: usize = 255;
+const MAX_WARNING_LENGTH: usize = 255;
 /// The maximum length of a user's value when a message quotes it.
-const VALUE_LENGTH: usize = 80;
+const MAX_VALUE_LENGTH: usize = 80;
 /// The maximum number of errors, and of warnings, that are kept. An object can contain any number of mistakes, but the
 /// response must stay readable.
 const MAX_FINDINGS: usize = 100;
@@ -49,7 +49,7 @@ impl Findings {
     /// Adds an error for a field with an invalid value. `problem` continues a sentence that starts with the value, as
     /// in "is not a valid size".
     pub fn invalid(&mut self, field: impl Display, value: impl Display, problem: impl Display) {
-        let value = Some(shorten(value.to_string(), VALUE_LENGTH));
+        let value = Some(shorten(value.to_string(), MAX_VALUE_LENGTH));
         self.add(Fault { field: field.to_string(), value, problem: problem.to_string() });
     }
 
@@ -71,7 +71,7 @@ impl Findings {
             return;
         }
         // The API server drops a warning that holds a control character.
-        let warning = shorten(warning.to_string().replace(char::is_control, " "), WARNING_LENGTH);
+        let warning = shorten(warning.to_string().replace(char::is_control, " "), MAX_WARNING_LENGTH);
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
@@ -79,7 +79,7 @@ impl Findings {
 
     /// Adds a warning in the same format as the errors of [`Self::invalid`].
     pub fn warn_of(&mut self, field: impl Display, value: impl Display, problem: impl Display) {
-        self.warn(format_args!("{field}: {:?} {problem}", shorten(value.to_string(), VALUE_LENGTH)));
+        self.warn(format_args!("{field}: {:?} {problem}", shorten(value.to_string(), MAX_VALUE_LENGTH)));
     }
 
     /// Merges the findings for a pod created from the parent's `template`. `source_of` maps a field of the pod to the

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 pub const WIDTH: usize = 120;
 /// The indentation of a line, and the space between two cells.
 const GAP: &str = "  ";
-const CUT: &str = "...";
+const ELLIPSIS: &str = "...";
 
 /// The alignment of a column's cells.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +71,7 @@ impl Display for Table {
                 Line::Note(note) => format!("{GAP}{note}"),
                 Line::Cells(cells) => {
                     let columns = cells.iter().zip(&widths).zip(&self.aligns);
-                    columns.map(|((cell, width), align)| pad(&cut(cell, *width), *width, *align)).collect()
+                    columns.map(|((cell, width), align)| pad(&elide_middle(cell, *width), *width, *align)).collect()
                 }
             };
             writeln!(f, "{}", text.trim_end())?;
@@ -88,13 +88,13 @@ fn pad(cell: &str, width: usize, align: Align) -> String {
 }
 
 /// Shortens a cell by removing its middle, because names with a common prefix differ only at the end.
-fn cut(cell: &str, width: usize) -> String {
+fn elide_middle(cell: &str, width: usize) -> String {
     let length = cell.chars().count();
     if length <= width {
         return cell.to_owned();
     }
-    let kept = width.saturating_sub(CUT.len());
-    cell.chars().take(kept / 2).chain(CUT.chars()).chain(cell.chars().skip(length - kept.div_ceil(2))).collect()
+    let kept = width.saturating_sub(ELLIPSIS.len());
+    cell.chars().take(kept / 2).chain(ELLIPSIS.chars()).chain(cell.chars().skip(length - kept.div_ceil(2))).collect()
 }
 
 /// Formats `text` as an indented, word-wrapped paragraph.
@@ -120,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_cells_lose_their_middle_and_no_line_is_too_wide() {
+    fn long_cells_are_elided_and_no_line_is_too_wide() {
         let mut table = Table::new(&[("A", Align::Left), ("N", Align::Right), ("B", Align::Left)]);
         table.add(vec![format!("{}-0", "é".repeat(70)), String::new(), format!("{}-[0-7]", "b".repeat(500))]);
         let text = table.to_string();

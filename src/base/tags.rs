@@ -61,7 +61,7 @@ pub fn is_like_rollcalls(domain: &str) -> bool {
 }
 
 /// Whether `key` is in a domain that belongs to a Kubernetes project, a service mesh or Rollcall.
-fn is_read(key: &str) -> bool {
+fn is_relevant(key: &str) -> bool {
     match key.split_once('/') {
         // Unprefixed and `app.kubernetes.io` keys only describe an application, and its author chooses their values.
         None | Some(("app.kubernetes.io", _)) => false,
@@ -90,7 +90,7 @@ impl<'de> Visitor<'de> for TagsVisitor {
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Tags<'de>, M::Error> {
         let mut tags = Tags::default();
         while let Some(Text(key)) = map.next_key()? {
-            if is_read(&key) {
+            if is_relevant(&key) {
                 let value: Option<Text<'de>> = map.next_value()?;
                 tags.set(key, value.unwrap_or_default().0);
             } else {

@@ -41,19 +41,19 @@ pub fn count(number: impl Into<i64>, noun: &str) -> String {
 /// newline.
 pub fn plain(output: &str) -> String {
     let mut text = String::with_capacity(output.len());
-    let mut letters = output.chars().peekable();
-    while let Some(letter) = letters.next() {
-        match letter {
+    let mut characters = output.chars().peekable();
+    while let Some(character) = characters.next() {
+        match character {
             // A CSI sequence (colour, cursor movement) ends with a letter, and an OSC sequence (title, hyperlink) with
             // a control character.
-            '\u{1b}' => match letters.next_if(|next| !next.is_control()) {
-                Some('[') => _ = letters.find(|next| !(' '..='?').contains(next)),
-                Some(']') => while letters.next_if(|next| !next.is_control()).is_some() {},
+            '\u{1b}' => match characters.next_if(|next| !next.is_control()) {
+                Some('[') => _ = characters.find(|next| !(' '..='?').contains(next)),
+                Some(']') => while characters.next_if(|next| !next.is_control()).is_some() {},
                 _ => {}
             },
-            '\r' if letters.peek() != Some(&'\n') => text.push('\n'),
-            _ if letter.is_control() && !"\n\t".contains(letter) => {}
-            _ => text.push(letter),
+            '\r' if characters.peek() != Some(&'\n') => text.push('\n'),
+            _ if character.is_control() && !"\n\t".contains(character) => {}
+            _ => text.push(character),
         }
     }
     text

@@ -43,15 +43,15 @@ impl Command {
     /// defaults to `status`. When invoked as `prterun`, all arguments are Open MPI's.
     pub fn from_arguments() -> Self {
         let mut arguments: Vec<OsString> = std::env::args_os().collect();
-        let is_called = |name: &str| arguments.first().is_some_and(|program| Path::new(program).ends_with(name));
-        if is_called("prterun") {
+        let is_invoked_as = |name: &str| arguments.first().is_some_and(|program| Path::new(program).ends_with(name));
+        if is_invoked_as("prterun") {
             return Self::parse_from(
                 ["rollcall", "agent", "launch", "--"].map(OsString::from).into_iter().chain(arguments),
             );
         }
-        let is_plug_in = is_called("kubectl-rollcall");
+        let is_plugin = is_invoked_as("kubectl-rollcall");
         let first = arguments.get(1).and_then(|first| first.to_str()).unwrap_or_default();
-        if is_plug_in && !Self::has_subcommand(first) && !["help", "--version", "-V"].contains(&first) {
+        if is_plugin && !Self::has_subcommand(first) && !["help", "--version", "-V"].contains(&first) {
             arguments.insert(1, "status".into());
         }
         Self::parse_from(arguments)

@@ -13,7 +13,7 @@ fn history(spec: Value) -> Value {
 }
 
 #[test]
-fn role_groups_get_objects_of_their_own_which_go_with_them() {
+fn each_role_group_gets_its_own_objects_which_are_deleted_with_it() {
     let ns = ControlPlane::shared().api.namespace("spark");
     let controller = ns.controller("spark-history");
     ns.create(&history(json!({})));
@@ -80,7 +80,7 @@ fn role_groups_get_objects_of_their_own_which_go_with_them() {
 }
 
 #[test]
-fn a_second_cleaner_is_refused_by_whichever_field_it_comes() {
+fn a_second_cleaner_is_denied_whichever_field_enables_it() {
     let validate = |spec: Value| ControlPlane::shared().webhook.validate(&history(spec));
     validate(json!({})).accepts();
     validate(json!({"roleGroups": {"cleaner": {"replicas": 2}}}))
@@ -99,7 +99,7 @@ fn a_second_cleaner_is_refused_by_whichever_field_it_comes() {
 }
 
 #[test]
-fn a_server_that_could_not_work_is_refused_without_repeating_a_credential() {
+fn an_invalid_server_is_denied_without_quoting_a_credential() {
     let broken = history(json!({
         "logDirectory": {"s3": {"bucket": "b"}}, "sparkConf": {"spark.hadoop.fs.s3a.bucket.b.secret.key": "hunter2"},
         "roleGroups": {"g".repeat(45): {}, "small": {"resources": {"limits": {"memory": "100Mi", "cpu": "two"}}}},
@@ -111,7 +111,7 @@ fn a_server_that_could_not_work_is_refused_without_repeating_a_credential() {
 
 /// A cluster has only one ClusterPipeline, so a single test covers its whole lifecycle.
 #[test]
-fn the_pipeline_switch() {
+fn the_pipeline_lifecycle() {
     let api = &ControlPlane::shared().api;
     let cluster = api.cluster();
     let ns = api.within(PIPELINE_NAMESPACE);
@@ -121,7 +121,7 @@ fn the_pipeline_switch() {
     cluster.wait_state(PIPELINE, "cluster", "Off");
     let second = merged(load("examples/pipeline.yaml").remove(0), json!({"metadata": {"name": "other"}}));
     assert_has(&cluster.try_create(&second).unwrap_err(), &["named cluster"]);
-    a_strangers_namespace_is_neither_used_nor_deleted(api);
+    an_unowned_namespace_is_neither_used_nor_deleted(api);
 
     change_pipeline(api, json!({"deploy": true}));
     assert_eq!(cluster.wait_state(PIPELINE, "cluster", "Waiting")["status"]["githubHost"], "github.com");
@@ -130,13 +130,13 @@ fn the_pipeline_switch() {
     assert_eq!(ns.get("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"], "10Gi");
     controller.assert_at_rest(&cluster, PIPELINE, "cluster");
     assert_starts_locked(&ns, &jenkins_container(&ns));
-    assert_rights_end_at_the_namespace(&ns);
+    assert_permissions_are_limited_to_the_namespace(&ns);
 
     change_pipeline(api, json!({"image": "example.com/jenkins:2", "github": {"host": "git.example.com"}}));
     until_eq(|| jenkins_container(&ns)["image"].take(), "example.com/jenkins:2");
     assert_eq!(env(&jenkins_container(&ns), "GITHUB_API_URL"), Some("https://git.example.com/api/v3"));
 
-    let _controller = taking_github_away_unobserved_deletes_only_the_records(&ns, controller);
+    let _controller = removing_github_during_downtime_deletes_only_the_records(&ns, controller);
     assert_eq!(env(&jenkins_container(&ns), "GITHUB_HOST"), None);
     assert_eq!(ns.get("Secret", "jenkins")["data"]["password"], password);
 
@@ -152,7 +152,7 @@ fn the_pipeline_switch() {
 
 /// This test uses its own control plane, because it removes the validating webhooks.
 #[test]
-fn a_pipeline_that_was_stored_with_a_fault_can_be_switched_off() {
+fn a_pipeline_that_was_stored_with_an_invalid_spec_can_be_turned_off() {
     const VALIDATORS: &str = "ValidatingWebhookConfiguration";
     let plane = ControlPlane::start();
     let cluster = plane.api.cluster();
@@ -163,12 +163,13 @@ fn a_pipeline_that_was_stored_with_a_fault_can_be_switched_off() {
     cluster.wait_state(PIPELINE, "cluster", "Waiting");
 
     let validators = cluster.get(VALIDATORS, "00-rollcall")["webhooks"].take();
-    let spoil = |name: &str, storage: &str| cluster.try_patch(PIPELINE, name, json!({"spec": {"storage": storage}}));
+    let set_storage =
+        |name: &str, storage: &str| cluster.try_patch(PIPELINE, name, json!({"spec": {"storage": storage}}));
     cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": []}));
-    eventually("the removal of the validating webhooks", || spoil("cluster", "lots"));
+    eventually("the removal of the validating webhooks", || set_storage("cluster", "lots"));
     cluster.wait_state(PIPELINE, "cluster", "Invalid");
     cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": validators}));
-    until_eq(|| spoil("cluster?dryRun=All", "more").is_err(), true);
+    until_eq(|| set_storage("cluster?dryRun=All", "more").is_err(), true);
 
     change_pipeline(&plane.api, json!({"deploy": false}));
     cluster.wait_gone("Namespace", PIPELINE_NAMESPACE);
@@ -188,7 +189,7 @@ fn jenkins_container(ns: &Namespace) -> Value {
 }
 
 /// Leaves the pipeline with the example's spec, switched off.
-fn a_strangers_namespace_is_neither_used_nor_deleted(api: &Api) {
+fn an_unowned_namespace_is_neither_used_nor_deleted(api: &Api) {
     let cluster = api.cluster();
     let ns = api.namespace(PIPELINE_NAMESPACE);
     change_pipeline(api, load("examples/pipeline.yaml")[0]["spec"].clone());
@@ -201,7 +202,7 @@ fn a_strangers_namespace_is_neither_used_nor_deleted(api: &Api) {
 }
 
 /// Asserts that neither Jenkins nor Rollcall can use the pipeline's permissions in another namespace.
-fn assert_rights_end_at_the_namespace(ns: &Namespace) {
+fn assert_permissions_are_limited_to_the_namespace(ns: &Namespace) {
     let elsewhere = ns.api.within("default");
     let jenkins = "system:serviceaccount:rollcall-pipeline:jenkins";
     assert!(ns.allows(jenkins, "create", "pods", ""));
@@ -215,7 +216,7 @@ fn assert_rights_end_at_the_namespace(ns: &Namespace) {
 }
 
 /// Stops `controller`, removes `spec.github` while it is down, and returns the restarted controller.
-fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, controller: Rollcall) -> Rollcall {
+fn removing_github_during_downtime_deletes_only_the_records(ns: &Namespace, controller: Rollcall) -> Rollcall {
     const KINDS: [&str; 4] = ["Secret", "ConfigMap", "Job", "ServiceAccount"];
     let api = &ns.api;
     // The other kinds ignore this spec.
@@ -233,7 +234,7 @@ fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, contro
 
     drop(controller);
     change_pipeline(api, json!({"github": null}));
-    let successor = pipeline_controller(api);
+    let restarted = pipeline_controller(api);
     api.cluster().wait_for(PIPELINE, "cluster", |pipeline| pipeline["status"]["githubHost"].is_null());
 
     let kinds_left =
@@ -241,7 +242,7 @@ fn taking_github_away_unobserved_deletes_only_the_records(ns: &Namespace, contro
     assert_eq!(kinds_left(ns, "record"), ["ServiceAccount"]);
     assert_eq!(kinds_left(ns, "other"), KINDS);
     assert_eq!(kinds_left(&outside, "record"), KINDS);
-    successor
+    restarted
 }
 
 /// Jenkins does not run in this test, so check the files that its image would copy to its home directory.

@@ -27,13 +27,13 @@ fn stateful_sets_produce_mutated_pods_whose_identity_is_fixed() {
     assert_has(&ns.try_patch("Pod", "chat-1-3", relabel).unwrap_err(), &["worker-index", "cannot replace"]);
 }
 
-/// Two racks of two nodes, each node with room for `room` pods. Returns a template that can use only these.
-fn racks(ns: &Namespace, room: u32, annotations: Value) -> Value {
+/// Two racks of two nodes, each node with room for `pod_capacity` pods. Returns a template that can use only these.
+fn racks(ns: &Namespace, pod_capacity: u32, annotations: Value) -> Value {
     for node in ["a-1", "a-2", "b-1", "b-2"] {
         let labels = json!({"rack": format!("{}-{}", ns.name, &node[..1]), "pool": ns.name});
         let metadata = json!({"name": format!("{}-{node}", ns.name), "labels": labels});
         ns.api.cluster().create(
-            &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": {"pods": room}}}),
+            &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": {"pods": pod_capacity}}}),
         );
     }
     // No kubelet runs on these nodes, so their initial not-ready taint stays and keeps other tests' pods off them.
@@ -70,7 +70,7 @@ fn two_exclusive_groups_get_a_rack_each_and_a_third_waits() {
 }
 
 #[test]
-fn two_colocated_groups_share_a_rack_each_whole() {
+fn two_colocated_groups_can_share_a_rack_and_neither_is_split() {
     let ns = ControlPlane::shared().api.namespace("colocated");
     let template = racks(&ns, 10, json!({"rollcall.dev/colocate-topology": "rack"}));
     // Only the leaders have a node selector for one rack. Without colocation, the workers would spread to the empty

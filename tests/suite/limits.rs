@@ -4,7 +4,7 @@ use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
 use std::{fs, time::Duration};
 
-fn peak(server: &Rollcall) -> f64 {
+fn peak_memory(server: &Rollcall) -> f64 {
     Process::memory_of(server.process.id(), "VmHWM")
 }
 
@@ -29,7 +29,7 @@ fn neither_unused_templates_nor_rendered_text_stay_in_memory() {
         ns.wait("ConfigMap", &format!("j{number}-files"));
     };
     start_job(0);
-    let with_one = peak(&controller);
+    let with_one = peak_memory(&controller);
 
     for number in 1..=COUNT {
         ns.create(&template_map(&format!("unused-{number}"), json!({"text": "x".repeat(1_000_000)})));
@@ -43,7 +43,7 @@ fn neither_unused_templates_nor_rendered_text_stay_in_memory() {
 
     // Keeping either the templates or the rendered files in memory would take over 50 MiB.
     for server in [&controller, &restarted] {
-        assert!(peak(server) < with_one + 35.0, "{} MiB, against {with_one} with one job", peak(server));
+        assert!(peak_memory(server) < with_one + 35.0, "{} MiB, against {with_one} with one job", peak_memory(server));
     }
     ns.api.cluster().delete("Namespace", &ns.name);
 }
@@ -71,7 +71,7 @@ fn files_that_are_edited_or_deleted_are_rendered_again() {
 }
 
 #[test]
-fn slow_templates_delay_another_namespace_by_one_rendering_and_go_with_their_jobs() {
+fn slow_templates_delay_another_namespace_by_one_rendering_and_are_cancelled_with_their_jobs() {
     let api = &ControlPlane::shared().api;
     let slow = api.namespace("slow-templates");
     let other = api.namespace("quick-templates");

@@ -20,7 +20,7 @@ fn assert_refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, 
 }
 
 #[test]
-fn what_is_no_review_gets_a_status_and_one_line() {
+fn a_malformed_request_gets_an_http_error_and_one_line() {
     assert_refused(JSON, "", 400, "EOF");
     assert_refused(JSON, "{\"request\":\n", 400, "not an AdmissionReview");
     assert_refused(JSON, "{}", 400, "request");
@@ -43,7 +43,7 @@ fn the_limit_is_seven_mebibytes_however_the_body_is_sent() {
 }
 
 #[test]
-fn a_bom_and_media_type_parameters_are_fine() {
+fn a_bom_and_media_type_parameters_are_accepted() {
     let (status, reply) =
         Rollcall::shared().post(PATH, "Application/JSON; charset=utf-8", format!("\u{feff}{}", sample()));
     assert_eq!(status, 200);
@@ -51,7 +51,7 @@ fn a_bom_and_media_type_parameters_are_fine() {
 }
 
 #[test]
-fn whatever_has_a_uid_gets_a_review_in_reply() {
+fn any_request_with_a_uid_gets_an_admission_response() {
     let send = |change: Value| Rollcall::shared().send(PATH, &merged(sample(), change));
     send(json!({"apiVersion": "admission.k8s.io/v1beta1"})).accepts();
     send(json!({"request": {"object": null}})).rejects(&["no object"]);
@@ -74,7 +74,7 @@ fn whatever_has_a_uid_gets_a_review_in_reply() {
 }
 
 #[test]
-fn the_objects_namespace_comes_before_the_requests() {
+fn the_object_namespace_takes_precedence_over_the_request_namespace() {
     let own = merged(pod(1, 2, json!({})), json!({"metadata": {"namespace": "own"}}));
     let admitted = Rollcall::shared().mutate(&own).accepts();
     assert_eq!(env(&admitted["spec"]["containers"][0], "LWS_LEADER_ADDRESS"), Some("chat-0.chat.own"));
@@ -87,7 +87,7 @@ fn escaped_keys_and_values_are_read() {
 }
 
 #[test]
-fn both_versions_of_http_are_spoken() {
+fn http1_and_http2_are_both_served() {
     let server = Rollcall::shared();
     for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
         let mut curl = server.curl();
@@ -98,7 +98,7 @@ fn both_versions_of_http_are_spoken() {
 }
 
 #[test]
-fn the_log_holds_no_value_of_an_object() {
+fn the_log_contains_no_field_values() {
     let server = Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "trace"), Certs::new());
     let pod_with_env =
         |env: Value| merged(pod(1, 2, json!({})), json!({"spec": {"containers": [{"name": "main", "env": env}]}}));

@@ -7,7 +7,7 @@ use std::fs;
 const KINDS: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
 #[test]
-fn webhooks_that_do_not_answer_are_not_registered() {
+fn unreachable_webhooks_are_not_registered() {
     let plane = ControlPlane::start();
     let registered = || KINDS.map(|kind| plane.api.cluster().get(kind, "00-rollcall")["webhooks"].take());
     let before = registered();
@@ -22,9 +22,9 @@ fn webhooks_that_do_not_answer_are_not_registered() {
         Output::of(command.arg("--webhooks").arg(&file).arg("--ca").arg(certs.file("ca.crt")), "")
     };
 
-    let strangers = Certs::new();
+    let untrusted = Certs::new();
     // With such a short timeout, the probe webhook may not be in effect yet.
-    let refused = until("the reason", || register(&strangers, "1"), |output| !output.stderr.contains("no call"));
+    let refused = until("the reason", || register(&untrusted, "1"), |output| !output.stderr.contains("no call"));
     assert_eq!(refused.code, Some(1));
     assert_has(&refused.stderr, &["left as they were", "certificate signed by unknown authority"]);
     assert_eq!(registered(), before);

@@ -50,9 +50,9 @@ fn connect(server: &Rollcall) -> Tls {
 }
 
 /// Shuts a socket down on drop, including during a panic, to unblock any thread that is using the socket.
-struct HangUp(TcpStream);
+struct ShutdownOnDrop(TcpStream);
 
-impl Drop for HangUp {
+impl Drop for ShutdownOnDrop {
     fn drop(&mut self) {
         // The server may have closed it already.
         let _ = self.0.shutdown(Shutdown::Both);
@@ -118,7 +118,7 @@ fn all_three_key_encodings_are_read() {
 }
 
 #[test]
-fn a_swapped_secret_is_served_unless_it_is_broken() {
+fn a_rotated_certificate_is_served_unless_it_is_invalid() {
     let certs = Certs::new();
     let volume = tempfile::tempdir().unwrap();
     let volume = volume.path();
@@ -148,7 +148,7 @@ fn a_swapped_secret_is_served_unless_it_is_broken() {
 }
 
 #[test]
-fn a_client_ca_shuts_out_all_but_its_own() {
+fn client_ca_accepts_only_certificates_that_it_signed() {
     let [trusted, other] = [(); 2].map(|()| {
         let ca = Certs::new();
         openssl(ca.dir(), "genrsa -out client.key 2048");
@@ -156,7 +156,7 @@ fn a_client_ca_shuts_out_all_but_its_own() {
         ca
     });
     let server = Rollcall::start(&["--client-ca", trusted.file("ca.crt").to_str().unwrap()]);
-    let gets_in = |client: Option<&Certs>| {
+    let can_connect = |client: Option<&Certs>| {
         let mut curl = server.curl();
         curl.arg(format!("https://{}/", server.address));
         if let Some(client) = client {
@@ -166,7 +166,7 @@ fn a_client_ca_shuts_out_all_but_its_own() {
         assert_ne!(output.code, Some(CURL_TIMED_OUT), "the server neither answered nor refused");
         output.code == Some(0)
     };
-    assert_eq!([Some(&trusted), Some(&other), None].map(gets_in), [true, false, false]);
+    assert_eq!([Some(&trusted), Some(&other), None].map(can_connect), [true, false, false]);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn the_unspecified_ipv6_address_serves_ipv4_too() {
 }
 
 #[test]
-fn after_sigterm_it_is_unready_but_serves_and_ends_connections_cleanly() {
+fn after_sigterm_the_server_is_unready_but_serves_and_closes_connections_cleanly() {
     let server = Rollcall::start(&["--shutdown-delay", "600"]);
     assert_eq!(server.get_admin("/readyz").0, 200);
     server.process.signal(Signal::TERM);
@@ -191,7 +191,7 @@ fn after_sigterm_it_is_unready_but_serves_and_ends_connections_cleanly() {
 }
 
 #[test]
-fn a_request_in_flight_is_finished_before_the_end() {
+fn a_request_in_flight_is_finished_before_exit() {
     let mut server = Rollcall::start(&["--shutdown-delay", "0"]);
     let mut tls = connect(&server);
     let body = ordinary_review();
@@ -262,7 +262,7 @@ fn stalled_uploads_that_hold_the_whole_budget_delay_no_ordinary_review() {
     let mut queued = connect(&server);
     std::thread::scope(|scope| {
         // The server has no room for this upload, so its writer blocks, and the scope would wait for it.
-        let _hang_up = HangUp(queued.sock.try_clone().unwrap());
+        let _shutdown = ShutdownOnDrop(queued.sock.try_clone().unwrap());
         scope.spawn(|| queued.write_all(start.as_bytes()));
         until_eq(|| server.metric(&["rollcall_reviews_in_flight"]), 4.0);
         let large = pod(1, 1024, json!({"example.com/large": "x".repeat(100 << 10)}));
@@ -276,7 +276,7 @@ fn stalled_uploads_that_hold_the_whole_budget_delay_no_ordinary_review() {
 }
 
 #[test]
-fn a_client_that_stalls_is_sent_away() {
+fn a_client_that_stalls_is_disconnected() {
     let server = Rollcall::shared();
     let silent = connect_tcp(&server.address);
     let mut slow = connect(server);
@@ -292,12 +292,12 @@ fn pod_with_large_reply() -> serde_json::Value {
 }
 
 #[test]
-fn clients_that_never_read_their_replies_are_sent_away() {
+fn clients_that_never_read_their_replies_are_disconnected() {
     let server = Rollcall::start(&[]);
     let body = review(&pod_with_large_reply(), None).to_string();
     assert!(server.post("/mutate--v1-pod", "application/json", &body).1.len() > 1 << 20);
-    let mut deaf: Vec<_> = (0..20).map(|_| connect(&server)).collect();
-    for tls in &mut deaf {
+    let mut non_readers: Vec<_> = (0..20).map(|_| connect(&server)).collect();
+    for tls in &mut non_readers {
         // Enough to fill the kernel's buffers.
         tls.write_all((headers(body.len()) + &body).repeat(12).as_bytes()).unwrap();
     }
@@ -323,7 +323,7 @@ fn begin_http2(tls: &mut Tls) -> u32 {
 }
 
 #[test]
-fn over_http2_a_client_that_grants_no_room_for_its_reply_is_sent_away() {
+fn an_http2_client_that_never_extends_its_flow_control_window_is_disconnected() {
     let server = Rollcall::start(&[]);
     let mut tls = connect(&server);
     begin_http2(&mut tls);
@@ -346,7 +346,7 @@ fn beyond_32_connections_each_gets_few_http2_streams() {
 }
 
 #[test]
-fn no_pod_waits_for_a_set() {
+fn pod_reviews_do_not_wait_for_slow_parent_reviews() {
     let server = Rollcall::start(&[]);
     let tpu = json!({"name": "c", "image": IMAGE, "resources": {"limits": {"google.com/tpu": "4"}}});
     let template = json!({"spec": {"containers": [tpu], "initContainers": vec![tpu; 6]}});

@@ -12,7 +12,7 @@ fn has(pod: &Value, annotation: &str) -> bool {
 }
 
 #[test]
-fn a_sound_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
+fn a_valid_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
     // Use a dedicated control plane, so that no other test's reviews are counted.
     let plane = ControlPlane::start();
     let ns = plane.api.namespace("calls");
@@ -41,14 +41,14 @@ fn a_sound_pod_costs_one_call_and_an_update_none_unless_its_identity_changes() {
 }
 
 #[test]
-fn a_pod_that_a_later_webhook_spoils_is_caught() {
-    let ns = ControlPlane::shared().api.namespace("spoilt");
+fn a_pod_that_a_later_webhook_makes_invalid_is_denied() {
+    let ns = ControlPlane::shared().api.namespace("later-webhook");
     // Each pod carries the patch to apply to it in an annotation. The webhook's first call changes the pod, which
     // causes a second call.
     ns.add_later_webhook("IfNeeded", |pod| {
-        let order = text(&pod["metadata"]["annotations"]["example.com/patch"]);
+        let requested = text(&pod["metadata"]["annotations"]["example.com/patch"]);
         let patch =
-            if has(pod, "late") && !has(pod, "seen") { json!({}) } else { serde_json::from_str(order).unwrap() };
+            if has(pod, "late") && !has(pod, "seen") { json!({}) } else { serde_json::from_str(requested).unwrap() };
         let mut pod = merged(pod.clone(), patch);
         if list(&pod["spec"]["containers"]).len() == 1 {
             // Rollcall adds environment variables to this container, which makes the API server reinvoke this webhook.
@@ -56,7 +56,7 @@ fn a_pod_that_a_later_webhook_spoils_is_caught() {
         }
         merged(pod, json!({"metadata": {"annotations": {"example.com/seen": ""}}}))
     });
-    let spoil = |pod: &Value, patch: Value| {
+    let create_patched = |pod: &Value, patch: Value| {
         dry_run(
             &ns,
             &merged(pod.clone(), json!({"metadata": {"annotations": {"example.com/patch": patch.to_string()}}})),
@@ -65,10 +65,10 @@ fn a_pod_that_a_later_webhook_spoils_is_caught() {
     let annotate = |annotations: Value| json!({"metadata": {"annotations": prefixed(annotations)}});
     let relabel = |labels: Value| json!({"metadata": {"labels": prefixed(labels)}});
     let worker = pod(1, 2, json!({}));
-    until("the later webhook", || spoil(&worker, json!({})).unwrap(), |pod| has(pod, "seen"));
+    until("the later webhook", || create_patched(&worker, json!({})).unwrap(), |pod| has(pod, "seen"));
 
     let late = pod(1, 2, json!({"example.com/late": ""}));
-    let outsider = merged(worker.clone(), json!({"metadata": {"labels": null}}));
+    let unlabelled = merged(worker.clone(), json!({"metadata": {"labels": null}}));
     let cases = [
         (&worker, annotate(json!({"size": "0"})), "size"),
         (&worker, annotate(json!({"rollcall.dev/frameworks": "tortch"})), "not a framework"),
@@ -76,15 +76,15 @@ fn a_pod_that_a_later_webhook_spoils_is_caught() {
         // The label is removed after the last call to Rollcall's mutator.
         (&late, relabel(json!({"group-index": null})), "group-index"),
         // Rollcall's mutator is never called for these pods.
-        (&outsider, relabel(json!({"name": "chat"})), "group-index"),
-        (&outsider, relabel(json!({"rollcall.dev/kind": "Job"})), "remove the label"),
+        (&unlabelled, relabel(json!({"name": "chat"})), "group-index"),
+        (&unlabelled, relabel(json!({"rollcall.dev/kind": "Job"})), "remove the label"),
     ];
     for (pod, patch, reason) in cases {
-        assert_has(&spoil(pod, patch).unwrap_err(), &["rollcall.dev\\\" denied the request", reason]);
+        assert_has(&create_patched(pod, patch).unwrap_err(), &["rollcall.dev\\\" denied the request", reason]);
     }
 
     let in_gang = pod(1, 2, json!({"workload-aware-scheduling": "gang"}));
     let admitted =
-        spoil(&in_gang, json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}})).unwrap();
+        create_patched(&in_gang, json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}})).unwrap();
     assert!(!admitted.to_string().contains("awaits-gang"), "{admitted}");
 }

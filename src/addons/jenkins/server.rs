@@ -112,7 +112,7 @@ fn container(pipeline: &ClusterPipelineSpec) -> Container {
     Container {
         name: JENKINS.to_owned(),
         image: Some(pipeline.image.as_deref().unwrap_or(DEFAULT_IMAGE).to_owned()),
-        env: Some(variables(pipeline)),
+        env: Some(environment(pipeline)),
         ports: Some(PORTS.map(|(name, port)| common::port(name, port)).into()),
         resources: Some(ResourceRequirements {
             requests: Some(objects::quantities([("cpu", "250m")])),
@@ -120,9 +120,9 @@ fn container(pipeline: &ClusterPipelineSpec) -> Container {
             claims: None,
         }),
         security_context: Some(objects::unprivileged()),
-        startup_probe: Some(login_page(60)),
-        readiness_probe: Some(login_page(3)),
-        liveness_probe: Some(login_page(12)),
+        startup_probe: Some(login_page_probe(60)),
+        readiness_probe: Some(login_page_probe(3)),
+        liveness_probe: Some(login_page_probe(12)),
         volume_mounts: Some(vec![
             common::mount("home", "/var/jenkins_home"),
             reference_file("config.xml", "config.xml"),
@@ -132,8 +132,8 @@ fn container(pipeline: &ClusterPipelineSpec) -> Container {
     }
 }
 
-fn variables(pipeline: &ClusterPipelineSpec) -> Vec<EnvVar> {
-    let mut variables = vec![
+fn environment(pipeline: &ClusterPipelineSpec) -> Vec<EnvVar> {
+    let mut environment = vec![
         objects::variable("JAVA_OPTS", "-Djenkins.install.runSetupWizard=false -XX:MaxRAMPercentage=60"),
         common::from_secret("ADMIN_USERNAME", JENKINS, "username"),
         common::from_secret("ADMIN_PASSWORD", JENKINS, "password"),
@@ -143,16 +143,16 @@ fn variables(pipeline: &ClusterPipelineSpec) -> Vec<EnvVar> {
             "github.com" => "https://api.github.com".to_owned(),
             enterprise => format!("https://{enterprise}/api/v3"),
         };
-        variables.push(objects::variable("GITHUB_HOST", &github.host));
-        variables.push(objects::variable("GITHUB_API_URL", &api_url));
+        environment.push(objects::variable("GITHUB_HOST", &github.host));
+        environment.push(objects::variable("GITHUB_API_URL", &api_url));
         if let Some(secret) = &github.credentials_secret {
-            variables.push(common::from_secret("GITHUB_TOKEN", secret, "token"));
+            environment.push(common::from_secret("GITHUB_TOKEN", secret, "token"));
         }
     }
-    variables
+    environment
 }
 
-fn login_page(failure_threshold: i32) -> Probe {
+fn login_page_probe(failure_threshold: i32) -> Probe {
     let request = HTTPGetAction {
         path: Some("/login".to_owned()),
         port: IntOrString::Int(HTTP_PORT),

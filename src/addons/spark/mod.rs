@@ -50,20 +50,20 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     observed.check(&server)?;
 
     let mut objects = shared_objects(&server);
-    let mut late = Vec::new();
+    let mut not_ready = Vec::new();
     for (name, spec) in &server.spec.role_groups {
         let group = Replicas::new(&server, name, spec);
         let ready = group.ready(observed);
         if ready < spec.replicas {
-            late.push(format!("{} has {ready} of {} replicas ready", group.name, spec.replicas));
+            not_ready.push(format!("{} has {ready} of {} replicas ready", group.name, spec.replicas));
         }
         objects.extend(group.objects());
     }
 
-    let report = if late.is_empty() {
+    let report = if not_ready.is_empty() {
         StatusUpdate::readiness(State::Ready, format!("serving at Service {}, port {PORT}", server.name_any()))
     } else {
-        StatusUpdate::readiness(State::Waiting, late.join("; "))
+        StatusUpdate::readiness(State::Waiting, not_ready.join("; "))
     };
     Ok(Plan { report: Some(report), ..Plan::of(Objects::Exactly(objects)) })
 }

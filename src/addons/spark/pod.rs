@@ -2,7 +2,7 @@
 
 use super::{
     properties::CLAIM_DIR,
-    types::{LEAST_MEMORY, PORT, Resources, RoleGroup, SparkHistoryServer, bytes_of_memory},
+    types::{MIN_MEMORY, PORT, Resources, RoleGroup, SparkHistoryServer, bytes_of_memory},
 };
 use crate::{addons::common, base::objects};
 use k8s_openapi::{
@@ -54,7 +54,7 @@ fn container(server: &SparkHistoryServer, group: &RoleGroup) -> Container {
         name: "history-server".to_owned(),
         image: Some(server.spec.image.clone()),
         command: Some(objects::strings(&COMMAND)),
-        env: Some(variables(server, &resources)),
+        env: Some(environment(server, &resources)),
         ports: Some(vec![common::port(PORT_NAME, PORT.into())]),
         resources: Some(ResourceRequirements {
             limits: Some(quantities(&resources.limits)),
@@ -62,29 +62,29 @@ fn container(server: &SparkHistoryServer, group: &RoleGroup) -> Container {
             claims: None,
         }),
         security_context: Some(objects::unprivileged()),
-        startup_probe: Some(listening(2, 150)),
-        readiness_probe: Some(listening(5, 3)),
-        liveness_probe: Some(listening(10, 6)),
+        startup_probe: Some(tcp_probe(2, 150)),
+        readiness_probe: Some(tcp_probe(5, 3)),
+        liveness_probe: Some(tcp_probe(10, 6)),
         ..Container::default()
     }
 }
 
-fn variables(server: &SparkHistoryServer, resources: &Resources) -> Vec<EnvVar> {
-    let mut variables = vec![
+fn environment(server: &SparkHistoryServer, resources: &Resources) -> Vec<EnvVar> {
+    let mut environment = vec![
         objects::variable("SPARK_CONF_DIR", CONF_DIR),
         objects::variable("SPARK_DAEMON_MEMORY", &format!("{}m", heap_bytes(resources) >> 20)),
     ];
     if let Some(secret) = server.spec.log_directory.s3.as_ref().and_then(|s3| s3.credentials_secret.as_ref()) {
-        variables.push(common::from_secret("AWS_ACCESS_KEY_ID", secret, "accessKey"));
-        variables.push(common::from_secret("AWS_SECRET_ACCESS_KEY", secret, "secretKey"));
+        environment.push(common::from_secret("AWS_ACCESS_KEY_ID", secret, "accessKey"));
+        environment.push(common::from_secret("AWS_SECRET_ACCESS_KEY", secret, "secretKey"));
     }
-    variables
+    environment
 }
 
 /// The JVM's heap size. A quarter of the memory, and at least 320 MiB, is left for the JVM's off-heap needs.
 fn heap_bytes(resources: &Resources) -> u64 {
     let given = bytes_of_memory(&resources.limits).or(bytes_of_memory(&resources.requests));
-    let memory = given.unwrap_or(1 << 30).max(LEAST_MEMORY);
+    let memory = given.unwrap_or(1 << 30).max(MIN_MEMORY);
     memory - (memory / 4).max(320 << 20)
 }
 
@@ -95,7 +95,7 @@ fn quantities(amounts: &BTreeMap<String, Value>) -> BTreeMap<String, Quantity> {
 }
 
 /// A TCP probe. An HTTP probe could fail, because `sparkConf` may put a login in front of the web UI.
-fn listening(period_seconds: i32, failure_threshold: i32) -> Probe {
+fn tcp_probe(period_seconds: i32, failure_threshold: i32) -> Probe {
     Probe {
         tcp_socket: Some(TCPSocketAction { port: IntOrString::String(PORT_NAME.to_owned()), host: None }),
         period_seconds: Some(period_seconds),

@@ -25,10 +25,10 @@ pub fn file(spec: &SparkHistoryServerSpec, group: &RoleGroup) -> String {
 fn log_directory_properties(directory: &LogDirectory) -> BTreeMap<&'static str, String> {
     let mut properties = BTreeMap::new();
     if let Some(claim) = &directory.persistent_volume_claim {
-        properties.insert(LOG_DIRECTORY, folder_url(&format!("file://{CLAIM_DIR}"), claim.path.as_deref()));
+        properties.insert(LOG_DIRECTORY, directory_url(&format!("file://{CLAIM_DIR}"), claim.path.as_deref()));
     }
     if let Some(s3) = &directory.s3 {
-        properties.insert(LOG_DIRECTORY, folder_url(&format!("s3a://{}", s3.bucket), s3.prefix.as_deref()));
+        properties.insert(LOG_DIRECTORY, directory_url(&format!("s3a://{}", s3.bucket), s3.prefix.as_deref()));
         if let Some(endpoint) = &s3.endpoint {
             properties.insert("spark.hadoop.fs.s3a.endpoint", endpoint.clone());
         }
@@ -42,8 +42,8 @@ fn log_directory_properties(directory: &LogDirectory) -> BTreeMap<&'static str, 
     properties
 }
 
-fn folder_url(root: &str, folder: Option<&str>) -> String {
-    format!("{root}/{}", folder.unwrap_or_default().trim_matches('/'))
+fn directory_url(root: &str, path: Option<&str>) -> String {
+    format!("{root}/{}", path.unwrap_or_default().trim_matches('/'))
 }
 
 /// A side of the `=` in a property's line.

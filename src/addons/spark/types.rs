@@ -22,9 +22,9 @@ const DRIVER_LOG_CLEANER: &str = "spark.history.fs.driverlog.cleaner.enabled";
 /// The Spark property that makes a server compact rolling event logs, and delete the files that it has compacted.
 const COMPACTION: &str = "spark.history.fs.eventLog.rolling.maxFilesToRetain";
 /// The minimum memory for a server, in bytes. With less, the JVM's overhead leaves no room for a heap.
-pub const LEAST_MEMORY: u64 = 512 << 20;
-const MOST_COPIED_BYTES: usize = 2 << 20;
-const MOST_PULL_SECRETS: usize = 64;
+pub const MIN_MEMORY: u64 = 512 << 20;
+const MAX_COPIED_BYTES: usize = 2 << 20;
+const MAX_PULL_SECRETS: usize = 64;
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "SparkHistoryServer", namespaced, status = "Progress")]
@@ -169,15 +169,15 @@ impl SparkHistoryServerSpec {
         let shared =
             serde_json::to_vec(&(&self.image, &self.image_pull_secrets, &self.log_directory, &self.spark_conf));
         let bytes = shared.map_or(0, |json| json.len());
-        if bytes.saturating_mul(groups) > MOST_COPIED_BYTES {
+        if bytes.saturating_mul(groups) > MAX_COPIED_BYTES {
             let problem = format_args!(
-                "copies {bytes} bytes to each of {groups} role groups, over the total limit of {MOST_COPIED_BYTES}: \
+                "copies {bytes} bytes to each of {groups} role groups, over the total limit of {MAX_COPIED_BYTES}: \
                  shorten sparkConf, or use fewer groups"
             );
             findings.fault("spec", problem);
         }
-        if self.image_pull_secrets.len() > MOST_PULL_SECRETS {
-            findings.fault("spec.imagePullSecrets", format_args!("must list at most {MOST_PULL_SECRETS} Secrets"));
+        if self.image_pull_secrets.len() > MAX_PULL_SECRETS {
+            findings.fault("spec.imagePullSecrets", format_args!("must list at most {MAX_PULL_SECRETS} Secrets"));
         }
     }
 
@@ -218,11 +218,11 @@ impl SparkHistoryServerSpec {
         }
 
         if cleaning_replicas > 1 {
-            let (field, way_out) = match forced_on_by {
+            let (field, advice) = match forced_on_by {
                 Some(key) => (format!("spec.sparkConf[{key}]"), "remove it, or run only one replica in total"),
                 None => (cleaner_fields.join(", "), "set cleaner on a single group of one replica"),
             };
-            findings.fault(field, format_args!("makes {cleaning_replicas} replicas delete logs: {way_out}"));
+            findings.fault(field, format_args!("makes {cleaning_replicas} replicas delete logs: {advice}"));
         }
         if is_forced_off && self.role_groups.values().any(|group| group.cleaner) {
             findings.warn(format_args!(
@@ -318,7 +318,7 @@ impl Resources {
             }
         }
         if let Some(limit) = bytes_of_memory(&self.limits)
-            && limit < LEAST_MEMORY
+            && limit < MIN_MEMORY
         {
             findings.invalid(
                 format_args!("{field}.limits.memory"),

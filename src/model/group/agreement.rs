@@ -9,8 +9,8 @@ use std::fmt::Display;
 pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     let leader_has_rank = worker.ranks == Ranks::All || (leader.reads_ranks() && leader.ranks == Ranks::All);
     let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
-    disagreeing([
-        (keys::FRAMEWORKS, frameworks_clash(leader, worker, leader_has_rank, both_in_slices)),
+    conflicting_keys([
+        (keys::FRAMEWORKS, frameworks_conflict(leader, worker, leader_has_rank, both_in_slices)),
         (keys::RANKS, leader.ranks != worker.ranks && (leader.reads_ranks() || hostfile_has_wrong_ranks)),
         (keys::COLOCATE_TOPOLOGY, leader.colocate_topology != worker.colocate_topology),
         (keys::FILES, leader.files != worker.files && worker.files.is_some()),
@@ -19,8 +19,8 @@ pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_
 
 /// The annotations that conflict between two worker templates, beyond those that each must share with the leader's.
 pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
-    disagreeing([
-        (keys::FRAMEWORKS, frameworks_clash(first, second, true, both_in_slices)),
+    conflicting_keys([
+        (keys::FRAMEWORKS, frameworks_conflict(first, second, true, both_in_slices)),
         (keys::RANKS, first.ranks != second.ranks && first.reads_ranks()),
     ])
 }
@@ -35,12 +35,12 @@ pub fn check_waits(leader: &Options<'_>, worker: &Options<'_>, field: impl Displ
     }
 }
 
-fn frameworks_clash(first: &Options<'_>, second: &Options<'_>, both_have_ranks: bool, both_in_slices: bool) -> bool {
+fn frameworks_conflict(first: &Options<'_>, second: &Options<'_>, both_have_ranks: bool, both_in_slices: bool) -> bool {
     let differ_on = |framework: Framework| first.meets_by(framework) != second.meets_by(framework);
     (both_have_ranks && Framework::WITH_RENDEZVOUS.into_iter().any(differ_on))
         || (both_in_slices && differ_on(Framework::Multislice))
 }
 
-fn disagreeing<const N: usize>(annotations: [(&'static str, bool); N]) -> Vec<&'static str> {
-    annotations.into_iter().filter_map(|(key, disagrees)| disagrees.then_some(key)).collect()
+fn conflicting_keys<const N: usize>(annotations: [(&'static str, bool); N]) -> Vec<&'static str> {
+    annotations.into_iter().filter_map(|(key, conflicts)| conflicts.then_some(key)).collect()
 }

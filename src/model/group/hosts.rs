@@ -4,7 +4,7 @@ use super::{Parts, parts::Block};
 use std::{borrow::Cow, fmt::Write, ops::Range};
 
 /// The maximum length that an index and the dots add to an address.
-const LONGEST_INDEX: usize = "-4294967295..".len();
+const MAX_INDEX_LENGTH: usize = "-4294967295..".len();
 
 /// The hosts of a group, or the workers of an MPIJob.
 ///
@@ -41,7 +41,7 @@ impl Hosts<'_> {
     /// The DNS name of the pod `index`, such as `chat-0-1.chat.default`.
     pub fn address(&self, index: u32) -> String {
         let mut address =
-            String::with_capacity(self.prefix.len() + self.subdomain.len() + self.namespace.len() + LONGEST_INDEX);
+            String::with_capacity(self.prefix.len() + self.subdomain.len() + self.namespace.len() + MAX_INDEX_LENGTH);
         self.push_short_address(index, &mut address);
         address.extend([".", self.namespace]);
         address
@@ -68,9 +68,10 @@ impl Hosts<'_> {
     /// An abbreviated list of the host names of `indices`, such as `chat-0, chat-0-[1-7]`. Empty for an empty range.
     pub fn summary(&self, indices: Range<u32>) -> String {
         let prefix = &self.prefix;
-        let numbered = |numbers: Range<u32>| (!numbers.is_empty()).then(|| format!("{prefix}-{}", fold(&numbers)));
+        let numbered =
+            |numbers: Range<u32>| (!numbers.is_empty()).then(|| format!("{prefix}-{}", format_range(&numbers)));
         let of_block = |Block { part, replicas, positions }: Block<'_>| {
-            format!("{prefix}-{}-{}-{}", part.name, fold(&replicas), fold(&positions))
+            format!("{prefix}-{}-{}-{}", part.name, format_range(&replicas), format_range(&positions))
         };
         let names: Vec<String> = match &self.numbering {
             Numbering::FromZero => Vec::from_iter(numbered(indices)),
@@ -101,7 +102,7 @@ fn without_leader(indices: &Range<u32>) -> Range<u32> {
 }
 
 /// `3` for one number, and `[3-7]` for several.
-fn fold(numbers: &Range<u32>) -> String {
+fn format_range(numbers: &Range<u32>) -> String {
     match numbers.len() {
         0 | 1 => numbers.start.to_string(),
         _ => format!("[{}-{}]", numbers.start, numbers.end - 1),
@@ -139,7 +140,7 @@ mod tests {
     }
 
     #[test]
-    fn a_summary_folds_the_numbered_names() {
+    fn a_summary_abbreviates_numbered_names_as_ranges() {
         let summaries = [0..0, 0..1, 0..2, 0..8, 4..8].map(|indices| hosts(Numbering::BareLeader).summary(indices));
         assert_eq!(summaries, ["", "p", "p, p-1", "p, p-[1-7]", "p-[4-7]"]);
         assert_eq!(hosts(Numbering::FromZero).summary(0..8), "p-[0-7]");

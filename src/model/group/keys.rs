@@ -21,10 +21,10 @@ pub const CONFIG_HASH: &str = "rollcall.dev/config-hash";
 /// The parts of a group whose pods would not otherwise know its size.
 pub const LAYOUT: &str = "rollcall.dev/layout";
 /// The annotations that Rollcall sets.
-pub const RECORDS: [&str; 2] = [CONFIG_HASH, LAYOUT];
+pub const SET_BY_ROLLCALL: [&str; 2] = [CONFIG_HASH, LAYOUT];
 
 /// Whether a template with the annotation `key` opts in to Rollcall. A misspelt annotation also opts in, so that the
 /// user is warned about it.
 pub fn opts_in(key: &str) -> bool {
-    key.starts_with(PREFIX) && !RECORDS.contains(&key)
+    key.starts_with(PREFIX) && !SET_BY_ROLLCALL.contains(&key)
 }

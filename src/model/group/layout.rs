@@ -14,7 +14,7 @@ pub struct Layout {
 #[derive(Clone, Debug)]
 pub enum Division {
     /// The group has no subgroups.
-    Whole,
+    Undivided,
     Even(Subgroups),
     /// Each part has its own subgroups.
     ByPart(Parts),
@@ -45,7 +45,7 @@ pub struct Multislice {
 impl Layout {
     /// A group of `size` pods, in `subgroups` if there are any.
     pub fn new(size: NonZeroU32, subgroups: Option<Subgroups>) -> Self {
-        Self { size, division: subgroups.map_or(Division::Whole, Division::Even) }
+        Self { size, division: subgroups.map_or(Division::Undivided, Division::Even) }
     }
 
     /// A group that is made of `parts`.
@@ -72,7 +72,7 @@ impl Layout {
     /// The subgroup of the pod `index`, unless it is in none.
     pub fn subgroup(&self, index: u32) -> Option<u32> {
         match &self.division {
-            Division::Whole => None,
+            Division::Undivided => None,
             Division::Even(_) if self.is_excluded(index) => None,
             Division::Even(Subgroups { width, .. }) => Some(index.saturating_sub(self.offset(*width)) / *width),
             Division::ByPart(parts) => {
@@ -189,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn parts_without_tpus_are_subgroups_and_no_slices() {
+    fn parts_without_tpus_are_subgroups_but_not_slices() {
         let list = [("head", 1, 1, false), ("a", 2, 2, true), ("data", 1, 3, false), ("b", 1, 4, true)];
         let layout = Layout::of_parts(parts(&list).unwrap());
         assert_eq!([0, 2, 3, 7, 8].map(|index| layout.subgroup(index).unwrap()), [0, 1, 2, 3, 4]);
@@ -204,12 +204,12 @@ mod tests {
 
     #[test]
     fn the_largest_numbers_do_not_overflow() {
-        let most = i32::MAX as u32;
-        for (size, width) in [(most, most), (most, most - 1), (most, 1), (1, most), (most, 0)] {
+        let max = i32::MAX as u32;
+        for (size, width) in [(max, max), (max, max - 1), (max, 1), (1, max), (max, 0)] {
             let layout = layout(size, width, false);
             assert!(layout.slice(size - 1, true).contains(&(size - 1)));
-            assert!(layout.slice(most, false).end <= size);
-            assert!(layout.multislice(most, false).is_some());
+            assert!(layout.slice(max, false).end <= size);
+            assert!(layout.multislice(max, false).is_some());
         }
     }
 }

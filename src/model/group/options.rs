@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, num::NonZeroU32};
 
 /// No valid framework list, object name or label key is longer than this. The limit is needed because a pod's
 /// annotations can be changed without an admission review.
-const LONGEST_VALUE: usize = 512;
+const MAX_VALUE_LENGTH: usize = 512;
 
 /// The `rollcall.dev/` annotations of one pod or template.
 #[derive(Clone, Debug, Default)]
@@ -101,8 +101,8 @@ impl<'a> Options<'a> {
         for (key, value) in annotations.iter().filter(|(key, _)| keys::opts_in(key)) {
             let field = tags::annotation(key);
             match (key, value) {
-                (keys::FRAMEWORKS | keys::COLOCATE_TOPOLOGY | keys::FILES, _) if value.len() > LONGEST_VALUE => {
-                    findings.invalid(field, value, format_args!("is longer than {LONGEST_VALUE} bytes"));
+                (keys::FRAMEWORKS | keys::COLOCATE_TOPOLOGY | keys::FILES, _) if value.len() > MAX_VALUE_LENGTH => {
+                    findings.invalid(field, value, format_args!("is longer than {MAX_VALUE_LENGTH} bytes"));
                 }
                 (keys::FRAMEWORKS, _) => options.add_frameworks(value, findings),
                 (keys::RANKS, "all") => options.ranks = Ranks::All,
@@ -170,8 +170,8 @@ impl<'a> Options<'a> {
     /// precedence.
     pub fn head_with(&self, workers: &[Options<'_>]) -> u32 {
         let uses_head = |worker: &&Options<'_>| worker.reads_ranks() || worker.wait_for() != WaitFor::None;
-        let by_anyone = || workers.iter().map(|worker| worker.ranks.head()).fold(self.ranks.head(), u32::max);
-        workers.iter().find(uses_head).map_or_else(by_anyone, |worker| worker.ranks.head())
+        let highest_head = || workers.iter().map(|worker| worker.ranks.head()).fold(self.ranks.head(), u32::max);
+        workers.iter().find(uses_head).map_or_else(highest_head, |worker| worker.ranks.head())
     }
 
     /// What the template's pods wait for. `ray symmetric-run` exits if the head's name does not resolve yet.

@@ -26,7 +26,7 @@ pub struct Parts {
 
 /// The position of one member within a group's parts.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct MemberPosition<'a> {
     pub part: &'a Part,
     /// The parts that precede `part`.
     pub earlier: &'a [Part],
@@ -98,11 +98,16 @@ impl Parts {
     }
 
     /// The position of the member `index`, or `None` if the index is outside the group.
-    pub fn place(&self, index: u32) -> Option<Place<'_>> {
+    pub fn place(&self, index: u32) -> Option<MemberPosition<'_>> {
         let mut numbered = self.with_indices().enumerate();
         let (number, (part, indices)) = numbered.find(|(_, (_, indices))| indices.contains(&index))?;
         let within = index - indices.start;
-        Some(Place { part, earlier: &self.list[..number], replica: within / part.width, position: within % part.width })
+        Some(MemberPosition {
+            part,
+            earlier: &self.list[..number],
+            replica: within / part.width,
+            position: within % part.width,
+        })
     }
 
     /// The index of the member at `position` in a `replica` of the part `name`, if there is one.
@@ -137,10 +142,10 @@ pub(super) mod tests {
     }
 
     #[test]
-    fn a_place_leads_back_to_its_index() {
+    fn a_position_maps_back_to_its_index() {
         let parts = parts(&[("a", 1, 1, false), ("b", 3, 2, false), ("c", 1, 4, false)]).unwrap();
         for index in 0..11 {
-            let Place { part, replica, position, .. } = parts.place(index).unwrap();
+            let MemberPosition { part, replica, position, .. } = parts.place(index).unwrap();
             assert_eq!(parts.index(&part.name, replica, position), Some(index));
         }
         assert!(parts.place(11).is_none());
@@ -149,9 +154,9 @@ pub(super) mod tests {
 
     #[test]
     fn a_size_that_would_overflow_is_refused() {
-        let most = i32::MAX as u32;
-        assert!(parts(&[("a", most, 1, false)]).is_some());
-        assert!(parts(&[("a", most, 1, false), ("b", 1, 1, false)]).is_none());
+        let max = i32::MAX as u32;
+        assert!(parts(&[("a", max, 1, false)]).is_some());
+        assert!(parts(&[("a", max, 1, false), ("b", 1, 1, false)]).is_none());
         assert!(parts(&[("a", u32::MAX, u32::MAX, false), ("b", 2, 1, false)]).is_none());
         assert!(parts(&[]).is_none());
     }

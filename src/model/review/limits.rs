@@ -30,7 +30,8 @@ impl Limits {
 
     /// Returns an error message if `review` exceeds a limit.
     pub(super) fn check(&self, kind: &str, review: &str) -> Result<(), String> {
-        let too_many = |most: usize| Err(format!("this {kind} has more than {most} fields and items: reduce its size"));
+        let too_many =
+            |limit: usize| Err(format!("this {kind} has more than {limit} fields and items: reduce its size"));
         // Each field or item takes at least one byte, so a review of ordinary size does not need to be counted.
         let in_review = if review.len() > self.in_spec { count_values(review) } else { 0 };
         if in_review <= self.in_spec {

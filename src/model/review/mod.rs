@@ -2,16 +2,16 @@
 //!
 //! This module is independent of any kind. A [`Route`] connects it to the mutator or validator of one kind.
 
-mod judge;
+mod evaluate;
 mod limits;
+mod serde_errors;
 mod verdict;
 mod wire;
-mod wording;
 
-pub use judge::{Change, NotAReview, Resource, Route, Unreadable, judge};
+pub use evaluate::{Change, NotAReview, Resource, Route, Unreadable, evaluate};
 pub use limits::Limits;
+pub use serde_errors::plainly;
 pub use verdict::Outcome;
-pub use wording::plainly;
 
 /// A [`Route`] at `$path` for a [`Resource`]. A mutator returns a `Patch`, and a validator nothing.
 ///
@@ -23,7 +23,7 @@ macro_rules! route {
             path: $path,
             resource: $resource,
             only_warns: false,
-            judge: |body, settings| $crate::model::review::judge(body, settings, $mutate),
+            handler: |body, settings| $crate::model::review::evaluate(body, settings, $mutate),
         }
     };
     ($path:literal, $resource:expr, validator = $validate:path) => {
@@ -31,8 +31,8 @@ macro_rules! route {
             path: $path,
             resource: $resource,
             only_warns: false,
-            judge: |body, settings| {
-                $crate::model::review::judge(body, settings, |change, findings| {
+            handler: |body, settings| {
+                $crate::model::review::evaluate(body, settings, |change, findings| {
                     $validate(change, findings);
                     $crate::model::pod::Patch::default()
                 })

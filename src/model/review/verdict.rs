@@ -24,9 +24,9 @@ pub struct Denial {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cause {
     Unreadable = 400,
-    BreaksARule = 403,
+    Invalid = 403,
     TooLarge = 413,
-    Bug = 500,
+    Panic = 500,
 }
 
 /// The category of a verdict, for metrics.
@@ -39,7 +39,7 @@ pub enum Outcome {
 }
 
 /// A verdict, and the review to which it replies.
-pub struct Judged<'a> {
+pub struct Decision<'a> {
     /// The review, of whose request only the `uid` is kept.
     pub(super) review: Envelope<'a, Text<'a>>,
     pub(super) verdict: Verdict,
@@ -53,11 +53,11 @@ impl Verdict {
             return Self { patch, denial: None, warnings };
         }
         let reasons = faults.iter().map(ToString::to_string).collect();
-        Self { patch: Patch::default(), denial: Some(Denial { cause: Cause::BreaksARule, reasons }), warnings }
+        Self { patch: Patch::default(), denial: Some(Denial { cause: Cause::Invalid, reasons }), warnings }
     }
 
     /// Turns a denial into a warning for each of its reasons.
-    pub(super) fn soften(&mut self) {
+    pub(super) fn downgrade_to_warnings(&mut self) {
         let reasons = self.denial.take().into_iter().flat_map(|denial| denial.reasons);
         let mut findings = Findings::default();
         reasons.chain(self.warnings.drain(..)).for_each(|warning| findings.warn(warning));
@@ -65,11 +65,11 @@ impl Verdict {
     }
 }
 
-impl Judged<'_> {
+impl Decision<'_> {
     /// The category of the verdict.
     pub fn outcome(&self) -> Outcome {
         match &self.verdict.denial {
-            Some(Denial { cause: Cause::Bug, .. }) => Outcome::Panicked,
+            Some(Denial { cause: Cause::Panic, .. }) => Outcome::Panicked,
             Some(_) => Outcome::Denied,
             None if self.verdict.patch.is_empty() => Outcome::Allowed,
             None => Outcome::Patched,

@@ -32,7 +32,7 @@ const fn resource(kind: &'static str) -> Resource {
 
 /// An object decoded without its `managedFields`, which no rule reads and which can take more memory than the rest of
 /// the object.
-struct Reviewed<T>(T);
+struct WithoutManagedFields<T>(T);
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
@@ -52,7 +52,7 @@ struct Metadata {
     rest: ObjectMeta,
 }
 
-impl<'de, T> Deserialize<'de> for Reviewed<T>
+impl<'de, T> Deserialize<'de> for WithoutManagedFields<T>
 where
     T: Checked<Spec: Deserialize<'de>, Status: Deserialize<'de>>,
 {
@@ -62,7 +62,7 @@ where
     }
 }
 
-fn validate<T: Checked>(change: &Change<'_, Reviewed<T>>, findings: &mut Findings) {
+fn validate<T: Checked>(change: &Change<'_, WithoutManagedFields<T>>, findings: &mut Findings) {
     let object = &change.object.0;
     let old = change.old.map(|old| &old.0);
     // Validation must never block the removal of a finalizer from a terminating object.

@@ -29,7 +29,7 @@ fn mutate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) -> Patch {
 
 fn validate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) {
     match change.old {
-        Some(old) => check_identity_is_kept(old.labels(), change.object.labels(), findings),
+        Some(old) => check_identity_labels_unchanged(old.labels(), change.object.labels(), findings),
         None => {
             // A later mutating webhook may have made the pod invalid, so run the mutator's checks again.
             mutate(change, findings);
@@ -43,7 +43,7 @@ fn validate(change: &Change<'_, Pod<'_>>, findings: &mut Findings) {
 
 /// A running pod's environment variables cannot change, so its identity labels may be added or removed, but not given a
 /// new value.
-fn check_identity_is_kept(old: &Tags<'_>, new: &Tags<'_>, findings: &mut Findings) {
+fn check_identity_labels_unchanged(old: &Tags<'_>, new: &Tags<'_>, findings: &mut Findings) {
     for key in WORKLOADS.iter().flat_map(|workload| workload.identity_labels()) {
         if let (Some(before), Some(after)) = (old.get(key), new.get(key))
             && before != after

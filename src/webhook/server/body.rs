@@ -21,7 +21,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the request body: {0}")]
-    Broken(String),
+    ReadFailed(String),
     #[error("the request body took more than {} s to arrive", READ_TIMEOUT.as_secs())]
     TimedOut,
     #[error("the request body exceeds the limit of {} MiB", SIZE_LIMIT >> 20)]
@@ -32,7 +32,7 @@ impl Error {
     /// The HTTP status with which to reply.
     pub fn status(&self) -> StatusCode {
         match self {
-            Self::Broken(_) => StatusCode::BAD_REQUEST,
+            Self::ReadFailed(_) => StatusCode::BAD_REQUEST,
             Self::TimedOut => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         }
@@ -90,7 +90,7 @@ impl Chunks {
         let waiting_since = Instant::now();
         let chunk = match timeout(self.time_left, self.body.frame()).await {
             Ok(Some(Ok(frame))) => frame.into_data().unwrap_or_default(),
-            Ok(Some(Err(error))) => return Err(Error::Broken(error.to_string())),
+            Ok(Some(Err(error))) => return Err(Error::ReadFailed(error.to_string())),
             Ok(None) => return Ok(None),
             Err(_) => return Err(Error::TimedOut),
         };

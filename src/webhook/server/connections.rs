@@ -26,7 +26,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Activity {
     /// When the latest request began or, before the first, when the connection was accepted.
     last: Mutex<Instant>,
-    has_requested: AtomicBool,
+    has_received_request: AtomicBool,
     /// The time at which each reply that is not yet fully sent became ready, oldest first.
     deliveries: Mutex<Vec<Instant>>,
 }
@@ -51,7 +51,7 @@ impl Activity {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
             last: Mutex::new(Instant::now()),
-            has_requested: AtomicBool::new(false),
+            has_received_request: AtomicBool::new(false),
             deliveries: Mutex::default(),
         })
     }
@@ -59,7 +59,7 @@ impl Activity {
     /// Records that a request's headers have arrived.
     pub fn request_began(&self) {
         *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
-        self.has_requested.store(true, Relaxed);
+        self.has_received_request.store(true, Relaxed);
     }
 
     /// Records that a reply is ready to be sent.
@@ -81,12 +81,12 @@ impl Activity {
         *self.last.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn is_silent(&self) -> bool {
-        !self.has_requested.load(Relaxed)
+    fn is_unused(&self) -> bool {
+        !self.has_received_request.load(Relaxed)
     }
 
     fn has_timed_out(&self) -> bool {
-        let timeout = if self.is_silent() { FIRST_REQUEST_TIMEOUT } else { IDLE_TIMEOUT };
+        let timeout = if self.is_unused() { FIRST_REQUEST_TIMEOUT } else { IDLE_TIMEOUT };
         self.last().elapsed() > timeout
     }
 }
@@ -142,9 +142,9 @@ impl Connections {
     pub fn evict_one(&mut self) {
         // Every connection starts out unused. If unused connections were always evicted first, a new one could be
         // evicted before it had sent its first request.
-        let silent = self.open.values().filter(|connection| connection.activity.is_silent()).count();
-        let only_silent = silent > self.len() / 4;
-        let candidates = self.open.values().filter(|connection| !only_silent || connection.activity.is_silent());
+        let unused = self.open.values().filter(|connection| connection.activity.is_unused()).count();
+        let only_unused = unused > self.len() / 4;
+        let candidates = self.open.values().filter(|connection| !only_unused || connection.activity.is_unused());
         if let Some(oldest) = candidates.min_by_key(|connection| connection.activity.last()) {
             self.close(oldest.task.id());
         }

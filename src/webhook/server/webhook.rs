@@ -35,7 +35,7 @@ const JSON: &str = "application/json";
 
 /// Why a request gets an HTTP error instead of an AdmissionReview.
 #[derive(Debug, thiserror::Error)]
-enum Refusal {
+enum Rejection {
     #[error(transparent)]
     NotAReview(#[from] NotAReview),
     #[error(transparent)]
@@ -44,7 +44,7 @@ enum Refusal {
     NotJson,
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
         let status = match &self {
             Self::NotAReview(_) => StatusCode::BAD_REQUEST,
@@ -63,17 +63,17 @@ struct Shared {
 
 /// A class of reviews that may have to wait for each other. Pods have their own queue, because validating a parent
 /// object of any size can take seconds: it runs admission on many of the pods that the parent would create.
-struct Lane {
+struct ReviewQueue {
     budget: Budget,
     /// A body of up to this size is evaluated on the serving thread.
     inline_bytes: usize,
     /// Held while a larger body is evaluated, so that only one of them is decoded in memory at a time.
-    turn: Arc<Mutex<()>>,
+    evaluation_lock: Arc<Mutex<()>>,
 }
 
-impl Lane {
+impl ReviewQueue {
     fn new(inline_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { budget: Budget::new(), inline_bytes, turn: Arc::default() })
+        Arc::new(Self { budget: Budget::new(), inline_bytes, evaluation_lock: Arc::default() })
     }
 }
 
@@ -83,22 +83,22 @@ struct Endpoint {
     metrics: RouteMetrics,
     /// The tracing span of the route's reviews. It is created once, so that no review has to format its fields.
     span: Span,
-    lane: Arc<Lane>,
+    queue: Arc<ReviewQueue>,
     shared: Arc<Shared>,
 }
 
 /// Builds the router of the admission port, which has a POST endpoint for each of [`routes::all`].
 pub fn router(settings: Settings, metrics: &Metrics, shutting_down: CancellationToken) -> Router {
     let shared = Arc::new(Shared { settings, shutting_down });
-    let pods = Lane::new(SMALL_REVIEW_BYTES);
-    let parents = Lane::new(0);
+    let pods = ReviewQueue::new(SMALL_REVIEW_BYTES);
+    let parents = ReviewQueue::new(0);
     let mut router = Router::new();
     for route in routes::all() {
         let endpoint = Endpoint {
             route,
             metrics: metrics.for_route(route),
             span: tracing::info_span!("review", route = route.path),
-            lane: if route.resource.is("Pod") { pods.clone() } else { parents.clone() },
+            queue: if route.resource.is("Pod") { pods.clone() } else { parents.clone() },
             shared: shared.clone(),
         };
         router = router.route(route.path, post(handle).with_state(Arc::new(endpoint)));
@@ -116,12 +116,12 @@ async fn handle(
     let is_http1 = request.version() < Version::HTTP_2;
     let is_known_large = request.body().size_hint().lower() > SMALL_REVIEW_BYTES as u64;
     let allowance = if is_http1 && !is_known_large { SMALL_REVIEW_BYTES } else { 0 };
-    let mut response = match endpoint.answer(request, Reservation::with_allowance(allowance), connection).await {
+    let mut response = match endpoint.respond(request, Reservation::with_allowance(allowance), connection).await {
         Ok(reply) => {
             in_flight.outcome = Some(reply.outcome);
             reply.into_response()
         }
-        Err(refusal) => refusal.into_response(),
+        Err(rejection) => rejection.into_response(),
     };
     // At shutdown, end the connection with this reply. Closing it later could cut off the client's next request.
     if is_http1 && endpoint.shared.shutting_down.is_cancelled() {
@@ -131,23 +131,24 @@ async fn handle(
 }
 
 impl Endpoint {
-    async fn answer(
+    async fn respond(
         self: &Arc<Self>,
         request: Request,
         mut reservation: Reservation,
         connection: Arc<Activity>,
-    ) -> Result<Reply, Refusal> {
-        let budget = &self.lane.budget;
+    ) -> Result<Reply, Rejection> {
+        let budget = &self.queue.budget;
         let is_json = is_json(request.headers());
         // Read the body even if the request will be rejected. Otherwise a client that is still sending would see a
         // connection reset instead of the error.
         let body = body::read(request.into_body(), budget, &mut reservation).await?;
         if !is_json {
-            return Err(Refusal::NotJson);
+            return Err(Rejection::NotJson);
         }
         loop {
-            let is_inline = body.len() <= self.lane.inline_bytes;
-            let (outcome, json) = if is_inline { self.judge(&body)? } else { self.judge_aside(body.clone()).await? };
+            let is_inline = body.len() <= self.queue.inline_bytes;
+            let (outcome, json) =
+                if is_inline { self.evaluate(&body)? } else { self.evaluate_blocking(body.clone()).await? };
             let length = json.len();
             if budget.try_reserve(&mut reservation, length) {
                 return Ok(Reply { outcome, json, _reservation: reservation, _delivery: connection.begin_delivery() });
@@ -159,21 +160,21 @@ impl Endpoint {
         }
     }
 
-    fn judge(&self, body: &[u8]) -> Result<(Outcome, Vec<u8>), Refusal> {
+    fn evaluate(&self, body: &[u8]) -> Result<(Outcome, Vec<u8>), Rejection> {
         let _in_span = self.span.enter();
-        let judged = self.route.review(body, &self.shared.settings)?;
-        Ok((judged.outcome(), judged.into_reply()))
+        let decision = self.route.review(body, &self.shared.settings)?;
+        Ok((decision.outcome(), decision.into_reply()))
     }
 
     /// Evaluates the review on a blocking thread, so that the serving thread stays free for ordinary pod reviews.
-    async fn judge_aside(self: &Arc<Self>, body: Bytes) -> Result<(Outcome, Vec<u8>), Refusal> {
+    async fn evaluate_blocking(self: &Arc<Self>, body: Bytes) -> Result<(Outcome, Vec<u8>), Rejection> {
         let endpoint = self.clone();
-        let lock = self.lane.turn.clone().lock_owned().await;
+        let lock = self.queue.evaluation_lock.clone().lock_owned().await;
         // The task keeps running if the client disconnects, so it must own the lock. It returns the lock with its
         // result, so that the next review in the queue starts only after this result has been collected.
-        let task = tokio::task::spawn_blocking(move || (endpoint.judge(&body), lock));
-        let (judged, _lock) = task.await.map_err(|error| body::Error::Broken(error.to_string()))?;
-        judged
+        let task = tokio::task::spawn_blocking(move || (endpoint.evaluate(&body), lock));
+        let (decision, _lock) = task.await.map_err(|error| body::Error::ReadFailed(error.to_string()))?;
+        decision
     }
 }
 

@@ -90,7 +90,7 @@ impl Files {
         let mut config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key))
-            .map_err(|error| self.explain(error))?;
+            .map_err(|error| self.locate_error(error))?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Parsed { config: Arc::new(config), expiry })
     }
@@ -119,7 +119,7 @@ impl Files {
     }
 
     /// Maps a rustls error to an error that names the offending file.
-    fn explain(&self, error: rustls::Error) -> Error {
+    fn locate_error(&self, error: rustls::Error) -> Error {
         match error {
             rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch) => {
                 Error::Mismatch { key: self.key.path.clone(), certificate: self.certificate.path.clone() }

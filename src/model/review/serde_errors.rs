@@ -6,16 +6,16 @@ pub fn plainly(error: impl ToString) -> String {
     let parts = |lead: &str| message.strip_prefix(lead)?.rsplit_once(", expected ");
     if let Some((found, expected)) = parts("invalid type: ") {
         let is_bare_scalar = found.ends_with('`');
-        let advice = if is_bare_scalar && wanted(expected) == "text" { ": put it in quotes" } else { "" };
-        format!("must be {}, and is {}{advice}", wanted(expected), value(found))
+        let advice = if is_bare_scalar && describe_expected(expected) == "text" { ": put it in quotes" } else { "" };
+        format!("must be {}, and is {}{advice}", describe_expected(expected), describe_found(found))
     } else if let Some((found, expected)) = parts("invalid value: ") {
-        let is_too_large = found.starts_with("integer") && wanted(expected) == WHOLE_NUMBER;
-        let wanted = if is_too_large { "nearer to zero" } else { wanted(expected) };
-        format!("must be {wanted}, and is {}", value(found))
+        let is_too_large = found.starts_with("integer") && describe_expected(expected) == WHOLE_NUMBER;
+        let wanted = if is_too_large { "nearer to zero" } else { describe_expected(expected) };
+        format!("must be {wanted}, and is {}", describe_found(found))
     } else if let Some((found, expected)) = parts("unknown variant ") {
         format!("must be {expected}, and is {found}").replace('`', "")
     } else if let Some((_, expected)) = parts("invalid length ") {
-        format!("must be {}, and is a list", wanted(expected.split(" with ").next().unwrap_or(expected)))
+        format!("must be {}, and is a list", describe_expected(expected.split(" with ").next().unwrap_or(expected)))
     } else if let Some(field) = message.strip_prefix("missing field ") {
         format!("{} is missing", field.replace('`', ""))
     } else {
@@ -26,7 +26,7 @@ pub fn plainly(error: impl ToString) -> String {
 const WHOLE_NUMBER: &str = "a whole number";
 
 /// Describes the type that serde expected, given its Rust name.
-fn wanted(expected: &str) -> &str {
+fn describe_expected(expected: &str) -> &str {
     match expected {
         "i32" | "i64" | "u16" | "u32" | "u64" => WHOLE_NUMBER,
         "IntOrString" => "a number or a percentage",
@@ -39,7 +39,7 @@ fn wanted(expected: &str) -> &str {
 }
 
 /// Describes the value that serde found, given serde's own description of it.
-fn value(found: &str) -> String {
+fn describe_found(found: &str) -> String {
     match found.split_once(' ') {
         Some(("string", text)) => format!("the text {text}"),
         Some(("integer" | "floating" | "boolean", _)) => found.split('`').nth(1).unwrap_or(found).to_owned(),

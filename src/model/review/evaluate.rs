@@ -2,9 +2,9 @@
 
 use super::{
     limits::Limits,
-    verdict::{Cause, Denial, Judged, Verdict},
+    serde_errors::plainly,
+    verdict::{Cause, Decision, Denial, Verdict},
     wire::{Envelope, Operation, Request, RequestId},
-    wording::plainly,
 };
 use crate::{
     base::{
@@ -26,7 +26,7 @@ pub struct Route {
     pub resource: Resource,
     /// Whether the route admits every object, and returns the reasons for a denial as warnings instead.
     pub only_warns: bool,
-    pub judge: for<'a> fn(&'a str, &Settings) -> Result<Judged<'a>, Unreadable>,
+    pub handler: for<'a> fn(&'a str, &Settings) -> Result<Decision<'a>, Unreadable>,
 }
 
 /// The kind of object that a route takes.
@@ -76,37 +76,37 @@ pub struct Unreadable {
 
 impl Route {
     /// Evaluates a request body. Any body with a readable `uid` gets a decision.
-    pub fn review<'a>(&self, body: &'a [u8], settings: &Settings) -> Result<Judged<'a>, NotAReview> {
+    pub fn review<'a>(&self, body: &'a [u8], settings: &Settings) -> Result<Decision<'a>, NotAReview> {
         let body = str::from_utf8(body).map_err(|error| NotAReview(error.to_string()))?;
         let body = body.strip_prefix('\u{feff}').unwrap_or(body);
-        let mut judged = self.try_judge(body, settings).or_else(|denial| self.deny_unjudged(body, denial))?;
+        let mut decision = self.try_evaluate(body, settings).or_else(|denial| self.deny_unevaluated(body, denial))?;
         if self.only_warns {
-            judged.verdict.soften();
+            decision.verdict.downgrade_to_warnings();
         }
-        Ok(judged)
+        Ok(decision)
     }
 
     /// Evaluates a body that is known to be an AdmissionReview. The error names the field that cannot be decoded.
     pub fn verdict(&self, review: &str, settings: &Settings) -> Result<Verdict, Unreadable> {
-        (self.judge)(review, settings).map(|judged| judged.verdict)
+        (self.handler)(review, settings).map(|decision| decision.verdict)
     }
 
-    fn try_judge<'a>(&self, body: &'a str, settings: &Settings) -> Result<Judged<'a>, Denial> {
+    fn try_evaluate<'a>(&self, body: &'a str, settings: &Settings) -> Result<Decision<'a>, Denial> {
         let Resource { kind, limits, .. } = &self.resource;
         let denial = |cause: Cause, reason: String| Denial { cause, reasons: vec![reason] };
         limits.check(kind, body).map_err(|reason| denial(Cause::TooLarge, reason))?;
-        match catch_unwind(AssertUnwindSafe(|| (self.judge)(body, settings))) {
-            Ok(Ok(judged)) => Ok(judged),
+        match catch_unwind(AssertUnwindSafe(|| (self.handler)(body, settings))) {
+            Ok(Ok(decision)) => Ok(decision),
             Ok(Err(error)) => Err(denial(Cause::Unreadable, format!("cannot read this {kind}: {error}"))),
             Err(_) => Err(denial(
-                Cause::Bug,
+                Cause::Panic,
                 "internal error in Rollcall while handling this object: see the Rollcall log for details".to_owned(),
             )),
         }
     }
 
     /// Denies a review whose object could not be evaluated. DELETE and CONNECT are still admitted.
-    fn deny_unjudged<'a>(&self, body: &'a str, denial: Denial) -> Result<Judged<'a>, NotAReview> {
+    fn deny_unevaluated<'a>(&self, body: &'a str, denial: Denial) -> Result<Decision<'a>, NotAReview> {
         let Envelope::<RequestId<'_>> { api_version, kind, request } = serde_json::from_str(body)
             .map_err(|error| NotAReview(shorten(error.to_string(), PARSER_MESSAGE_LENGTH)))?;
         let without_objects = serde_json::from_str::<Envelope<'_, Request<'_, IgnoredAny>>>(body);
@@ -116,16 +116,16 @@ impl Route {
             tracing::warn!(route = self.path, uid = ?request.uid.0, code, "denied a review that could not be evaluated");
             verdict.denial = Some(denial);
         }
-        Ok(Judged { review: Envelope { api_version, kind, request: request.uid }, verdict })
+        Ok(Decision { review: Envelope { api_version, kind, request: request.uid }, verdict })
     }
 }
 
 /// Decodes the review in `body`, with its objects as `O`, and calls `decide` to mutate or validate them.
-pub fn judge<'a, O: Deserialize<'a>>(
+pub fn evaluate<'a, O: Deserialize<'a>>(
     body: &'a str,
     settings: &Settings,
     decide: fn(&Change<'_, O>, &mut Findings) -> Patch,
-) -> Result<Judged<'a>, Unreadable> {
+) -> Result<Decision<'a>, Unreadable> {
     let Envelope::<Request<'_, O>> { api_version, kind, request } = read(body)?;
     let namespace = Text::or_empty(&request.namespace);
 
@@ -149,7 +149,10 @@ pub fn judge<'a, O: Deserialize<'a>>(
         let fields: Vec<_> = findings.faults.iter().map(|fault| &fault.field).collect();
         tracing::info!(?namespace, name = ?Text::or_empty(&request.name), ?fields, "denied");
     }
-    Ok(Judged { review: Envelope { api_version, kind, request: request.uid }, verdict: Verdict::new(patch, findings) })
+    Ok(Decision {
+        review: Envelope { api_version, kind, request: request.uid },
+        verdict: Verdict::new(patch, findings),
+    })
 }
 
 /// Decodes `json`. Tracking the path of the current field is slow, so that is done only in a second pass, after a
@@ -174,11 +177,11 @@ mod tests {
     #[test]
     fn a_panic_is_a_denial_that_keeps_the_uid() {
         let resource = Resource { api_version: "v1", kind: "Pod", limits: Limits::VIEWED };
-        let route = Route { path: "/", resource, only_warns: false, judge: |_, _| panic!("a bug") };
-        let judged =
+        let route = Route { path: "/", resource, only_warns: false, handler: |_, _| panic!("a bug") };
+        let decision =
             route.review(br#"{"request": {"uid": "u", "operation": "CREATE"}}"#, &Settings::default()).unwrap();
-        assert_eq!(judged.outcome(), Outcome::Panicked);
-        let reply: serde_json::Value = serde_json::from_slice(&judged.into_reply()).unwrap();
+        assert_eq!(decision.outcome(), Outcome::Panicked);
+        let reply: serde_json::Value = serde_json::from_slice(&decision.into_reply()).unwrap();
         assert_eq!(reply["response"]["uid"], "u");
         assert_eq!(reply["response"]["allowed"], false);
         assert_eq!(reply["response"]["status"]["code"], 500);
