@@ -19,6 +19,24 @@ fn assert_refused(content_type: &str, body: impl ureq::AsSendBody, status: u16, 
     assert_has(&message, &[cause]);
 }
 
+/// Posts the sample review with `change` merged in, and returns the `status.code` of the denial.
+fn denial_code(change: Value) -> Value {
+    let (status, reply) = Rollcall::shared().post(PATH, JSON, merged(sample(), change).to_string());
+    assert_eq!(status, 200, "{reply}");
+    let reply: Value = serde_json::from_str(&reply).unwrap();
+    assert_eq!(reply["response"]["allowed"], false, "{reply}");
+    reply["response"]["status"]["code"].clone()
+}
+
+#[test]
+fn a_denial_carries_the_status_code_of_its_cause() {
+    let code_for = |object: Value| denial_code(json!({"request": {"object": object}}));
+    assert_eq!(code_for(json!(null)), 400);
+    assert_eq!(code_for(json!({"spec": {"containers": [{"env": 3}]}})), 400);
+    assert_eq!(code_for(pod(1, 0, json!({}))), 403);
+    assert_eq!(code_for(json!({"spec": {"containers": vec![json!({}); 300_000]}})), 413);
+}
+
 #[test]
 fn a_malformed_request_gets_an_http_error_and_one_line() {
     assert_refused(JSON, "", 400, "EOF");
