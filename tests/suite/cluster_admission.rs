@@ -27,14 +27,13 @@ fn stateful_sets_produce_mutated_pods_whose_identity_is_fixed() {
     assert_has(&ns.try_patch("Pod", "chat-1-3", relabel).unwrap_err(), &["worker-index", "cannot replace"]);
 }
 
-/// Two racks of two nodes, each node with room for `pod_capacity` pods. Returns a template that can use only these.
-fn racks(ns: &Namespace, pod_capacity: u32, annotations: Value) -> Value {
+/// Two racks of two nodes, each node with room for `max_pods` pods. Returns a template that can use only these.
+fn racks(ns: &Namespace, max_pods: u32, annotations: Value) -> Value {
     for node in ["a-1", "a-2", "b-1", "b-2"] {
         let labels = json!({"rack": format!("{}-{}", ns.name, &node[..1]), "pool": ns.name});
         let metadata = json!({"name": format!("{}-{node}", ns.name), "labels": labels});
-        ns.api.cluster().create(
-            &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"capacity": {"pods": pod_capacity}}}),
-        );
+        let status = json!({"capacity": {"pods": max_pods}});
+        ns.api.cluster().create(&json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status}));
     }
     // No kubelet runs on these nodes, so their initial not-ready taint stays and keeps other tests' pods off them.
     merged(

@@ -115,7 +115,7 @@ impl Checked for ClusterPipeline {
         }
         let Some(old_size) = old.storage() else { return };
         let Some(storage) = &self.spec.storage else {
-            findings.warn("without spec.storage Jenkins starts empty; its PersistentVolumeClaim is kept until spec.deploy is false");
+            findings.warn("without spec.storage Jenkins starts empty; its volume is kept until spec.deploy is false");
             return;
         };
         if self.storage() < Some(old_size) {

@@ -113,7 +113,7 @@ impl Route {
         let mut verdict = Verdict::default();
         if !without_objects.is_ok_and(|review| review.request.operation.is_always_admitted()) {
             let code = denial.cause as u16;
-            tracing::warn!(route = self.path, uid = ?request.uid.0, code, "denied a review that could not be evaluated");
+            tracing::warn!(route = self.path, uid = ?request.uid.0, code, "denied a review that cannot be evaluated");
             verdict.denial = Some(denial);
         }
         Ok(Decision { review: Envelope { api_version, kind, request: request.uid }, verdict })

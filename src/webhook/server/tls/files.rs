@@ -103,7 +103,8 @@ impl Files {
         let validity = leaf.validity();
         if !validity.is_valid() {
             tracing::warn!(
-                from = %validity.not_before, until = %validity.not_after, "the serving certificate has expired or is not yet valid"
+                from = %validity.not_before, until = %validity.not_after,
+                "the serving certificate has expired or is not yet valid"
             );
         }
         Ok(validity.not_after.timestamp())
