@@ -38,6 +38,13 @@ impl Sandbox {
         until(&format!("{words:?} from {pod}"), || self.logs(pod, container), |log| log.contains(words));
     }
 
+    /// Waits until one line of a container's log contains all of `fragments`.
+    #[track_caller]
+    pub fn wait_log_line(&self, pod: &str, container: &str, fragments: &[&str]) {
+        let has_line = |log: &String| log.lines().any(|line| fragments.iter().all(|fragment| line.contains(fragment)));
+        until(&format!("a line with {fragments:?} from {pod}"), || self.logs(pod, container), has_line);
+    }
+
     /// Waits until the pod is Ready, and returns it.
     #[track_caller]
     pub fn running(&self, pod: &str) -> Value {

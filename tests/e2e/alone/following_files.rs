@@ -1,7 +1,8 @@
 //! A group whose files follow its nodes as they are lost and return. `lost_members` does that to them.
 
+use super::wait_whole;
 use crate::{
-    support::{jobs::*, objects::IMAGE, user::wait_status},
+    support::{jobs::*, objects::IMAGE},
     *,
 };
 
@@ -58,7 +59,7 @@ impl FollowingFiles {
         for pod in [leader, unplugged] {
             assert_eq!(container(&ns.running(name(pod))), container(pod), "{} has not run on", name(pod));
         }
-        wait_status(&ns.user_with("view"), &["lws/s"], 0, &["whole"]);
+        wait_whole(&ns.user_with("view"), "lws/s", 3);
     }
 
     /// The leader asks each of the `pods`, by its name, for its own copy of the file.

@@ -1,8 +1,8 @@
 //! Jobs of every kind whose members are on nodes that are lost: one to a pulled cable, and one to a power cut.
 
-use super::following_files::FollowingFiles;
+use super::{following_files::FollowingFiles, wait_summary, wait_whole};
 use crate::{
-    support::{batch::*, jobs::*, objects::IMAGE, user::wait_status},
+    support::{batch::*, jobs::*, objects::IMAGE},
     *,
 };
 use std::path::Path;
@@ -70,15 +70,22 @@ impl<'a> Scene<'a> {
     fn wait_until_started(&self, viewer: &Path) {
         self.ns.bind_pod(name(&self.ns.launcher_pod("mpi")), CONTROL_NODE);
         for target in ["job/head", "job/worker", "jobset/js", "lws/s", "mpijob/mpi"] {
-            wait_status(viewer, &[target], 0, &["whole, 2 of 2 present"]);
+            wait_whole(viewer, target, 2);
         }
-        wait_status(viewer, &["job/early"], 1, &["1 of 2 present"]);
+        wait_summary(viewer, "job/early", 1, |summary| summary["present"] == 1 && summary["size"] == 2);
     }
 
     #[track_caller]
     fn wait_blocked(&self, viewer: &Path, target: &str, host: &str) {
-        let cause = format!("First cause: {host}: its node {} has stopped reporting", self.node);
-        wait_status(viewer, &[target], 1, &[": blocked", &cause, "delete the Node", OUT_OF_SERVICE]);
+        wait_summary(viewer, target, 1, |summary| {
+            let cause = &summary["cause"];
+            summary["state"] == "blocked"
+                && cause["reason"] == "Unreachable"
+                && cause["member"] == host
+                && [self.node, "delete the Node", OUT_OF_SERVICE]
+                    .iter()
+                    .all(|part| text(&cause["message"]).contains(part))
+        });
     }
 
     /// The Job's replacement starts although the old pod cannot go, and the member's name leads to it alone.
@@ -93,7 +100,7 @@ impl<'a> Scene<'a> {
         };
         let old = eventually("the eviction", || evicted().ok_or(()));
         let new = self.ns.running(&self.place(&host, CONTROL_NODE));
-        wait_status(viewer, &[&format!("job/{job}")], 0, &["whole, 2 of 2 present"]);
+        wait_whole(viewer, &format!("job/{job}"), 2);
 
         let peer = self.ns.pod_at(&format!("{job}-{}", 1 - lost));
         let look_up = || {
@@ -115,11 +122,7 @@ impl<'a> Scene<'a> {
         // The last member comes only now, and is the launcher.
         self.wait_blocked(viewer, "job/early", "early-1");
         let launcher = self.place("early-0", CONTROL_NODE);
-        ns.wait_log(
-            &launcher,
-            "rollcall-agent",
-            &format!("1 of 2 members to be present; early-1: its node {}", self.node),
-        );
+        ns.wait_log_line(&launcher, "rollcall-agent", &["1 of 2", "early-1", &format!("node {}", self.node)]);
         assert_eq!([ns.file("early-wait", "ready"), ns.file("early-config", "ready")], ["", ""]);
 
         self.assert_replaced(viewer, "head", 0);
@@ -177,7 +180,7 @@ fn a_job_goes_on_without_a_lost_node_or_is_blocked_with_a_way_out() {
     let [_, powered_off] = &scenes;
     let way_out = OutOfService::taint(powered_off.node);
     powered_off.ns.running(&powered_off.place(powered_off.sets_lost_pod(), CONTROL_NODE));
-    wait_status(&viewers[1], &["lws/s"], 0, &["whole"]);
+    wait_whole(&viewers[1], "lws/s", 2);
 
     drop((way_out, lost));
     files.assert_after_the_return();

@@ -11,6 +11,7 @@ mod ray;
 mod restart;
 
 use crate::*;
+use std::path::Path;
 
 /// Whatever disturbs the whole cluster calls this first.
 #[track_caller]
@@ -24,6 +25,23 @@ pub fn assert_alone() {
 pub fn disturb(args: &[&str]) {
     assert_alone();
     Output::of(Command::new(project("tests/e2e/cluster")).args(args), "").success();
+}
+
+/// Waits until `rollcall status -o json` exits with `code` and prints a summary of `target` that `is_expected`.
+#[track_caller]
+fn wait_summary(kubeconfig: &Path, target: &str, code: i32, is_expected: impl Fn(&Value) -> bool) {
+    let status = || support::user::status(kubeconfig, &[target, "-o", "json"]);
+    until(&format!("the expected status of {target}"), status, |output| {
+        output.code == Some(code) && serde_json::from_str(&output.stdout).is_ok_and(|summary| is_expected(&summary))
+    });
+}
+
+/// Waits until `rollcall status` reports that `target` is `whole`, with all of its `size` members present.
+#[track_caller]
+fn wait_whole(kubeconfig: &Path, target: &str, size: u32) {
+    wait_summary(kubeconfig, target, 0, |summary| {
+        summary["state"] == "whole" && summary["present"] == size && summary["size"] == size
+    });
 }
 
 /// Rollcall is scaled to 0 for as long as this lives.

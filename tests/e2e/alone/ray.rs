@@ -66,7 +66,7 @@ fn a_set_of_three_forms_a_cluster_with_a_late_leader_and_again_when_it_is_recrea
     let start_group = || {
         ns.create_workers("ray-0", ray_template());
         for worker in ["ray-0-1", "ray-0-2"] {
-            ns.wait_log(worker, "rollcall-agent", "ray-0: held by the scheduling gate late");
+            ns.wait_log_line(worker, "rollcall-agent", &["ray-0", "scheduling gate late"]);
         }
         ns.patch("Pod", "ray-0", json!({"spec": {"schedulingGates": null}}));
         ns.wait_log("ray-0", "main", "tasks ran on: ray-0 ray-0-1 ray-0-2\n");

@@ -103,11 +103,7 @@ fn each_group_runs_an_all_reduce_from_its_leader() {
         let leader = template(&image, &["mpirun", "allreduce"], json!({"rollcall.dev/frameworks": "mpi"}));
         ns.create_leaders(set, groups, 3, merged(leader, json!({"spec": {"serviceAccountName": account}})));
         for leader in (0..groups).map(|group| format!("{set}-{group}")) {
-            until(
-                "the leader to wait",
-                || ns.logs(&leader, "rollcall-agent"),
-                |log| log.contains("waiting for 2 of 2 workers"),
-            );
+            until("the leader to wait", || ns.logs(&leader, "rollcall-agent"), |log| log.contains("2 of 2 workers"));
             let pod = ns.create_workers(&leader, worker(&image));
             assert_eq!(pod["spec"]["serviceAccountName"], account.unwrap_or(&format!("{set}-launcher")));
 
