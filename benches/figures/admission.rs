@@ -19,7 +19,7 @@ pub fn sample(name: &str) -> PathBuf {
 }
 
 /// h2load reads a body from a file.
-fn saved(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+fn body_file(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, body).unwrap();
     file
@@ -115,7 +115,7 @@ pub fn growth() {
             let body = review(&pod, None).to_string();
             let reply = server.post("/mutate--v1-pod", JSON, &body).1;
             assert_has(&reply, &["JSONPatch"]);
-            let file = saved(&body);
+            let file = body_file(&body);
             let size = (body.len() + reply.len()) as f64 / 1024.0;
             let cpu = Target::of(&server).measure(file.path(), 4, BURST).cpu;
             let (first_size, first_cpu) = *first.get_or_insert((size, cpu));
@@ -159,7 +159,7 @@ pub fn soak() {
             for traffic in &mix {
                 scope.spawn(|| {
                     let options = format!("--clients 8 --requests {}", traffic.per_round);
-                    let replies = Target::of(&server).send(saved(&traffic.body).path(), &options);
+                    let replies = Target::of(&server).send(body_file(&traffic.body).path(), &options);
                     let as_expected = replies.iter().filter(|reply| reply.status == traffic.status);
                     assert_eq!(as_expected.count(), traffic.per_round);
                 });
@@ -183,23 +183,23 @@ pub fn flood() {
     let tpu = json!({"resources": {"limits": {"google.com/tpu": "4"}}});
     let creation = |pod: Value| ("/mutate--v1-pod", review(&pod, None));
     let empty = |count: usize| vec![json!({}); count];
-    let crowded = json!({"spec": {"containers": empty(20_000), "initContainers": empty(20_000)}});
+    let many_containers = json!({"spec": {"containers": empty(20_000), "initContainers": empty(20_000)}});
     let widest = containers(pod(1, 2, json!({})), vec![json!({"env": empty(249_000)})]);
     let nested = (0..50).fold(json!({}), |inner, _| json!({"a": inner}));
     let deep = merged(template(json!({})), json!({"spec": {"unknown": vec![nested.clone(); 280]}}));
-    let bookkeeping = json!({"managedFields": [{"fieldsV1": {"a": vec![nested; 1_000]}}]});
+    let metadata = json!({"managedFields": [{"fieldsV1": {"a": vec![nested; 1_000]}}]});
     let spec = json!({"launcherTemplate": deep, "workerTemplate": deep});
-    let job = merged(jobs::mpijob("j", 1), json!({"metadata": bookkeeping, "spec": spec}));
+    let job = merged(jobs::mpijob("j", 1), json!({"metadata": metadata, "spec": spec}));
     let job = review(&job, Some(&job));
     let floods = [
         ("7 MiB", 400, creation(pod(1, 2, json!({"example.com/large": "x".repeat((7 << 20) - 4096)})))),
-        ("40,000 empty containers", 100, creation(merged(pod(1, 2, json!({})), crowded.clone()))),
+        ("40,000 empty containers", 100, creation(merged(pod(1, 2, json!({})), many_containers.clone()))),
         ("an update of 249,000 empty variables", 100, ("/validate--v1-pod", review(&widest, Some(&widest)))),
         ("an update of an MPIJob with 80,000 maps", 100, ("/validate-rollcall-dev-v1alpha1-mpijob", job)),
         ("a patch of nearly 1 MiB", 400, creation(containers(pod(1, 900, json!({})), vec![tpu; 5]))),
     ];
     let flood = |clients: usize, (path, review): &(&str, Value)| {
-        let body = saved(review.to_string());
+        let body = body_file(review.to_string());
         let target = Target { url: format!("https://{}{path}", server.address), ..Target::of(&server) };
         let answers = target.send(body.path(), &format!("--clients {clients} --requests {clients}"));
         answers.iter().filter(|reply| reply.status == 200).count()
@@ -215,13 +215,16 @@ pub fn flood() {
         report(name, flood(*clients, request), *clients);
     }
     // Pods and their parents are decoded side by side.
-    let group = json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": crowded, "workerTemplate": crowded}});
+    let group = json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": many_containers, "workerTemplate": many_containers}});
     let roles = ["a", "b", "c"].map(|name| json!({"name": name, "spec": group}));
-    let set = json!({"kind": "DisaggregatedSet", "metadata": {"name": "s"}, "spec": {"roles": roles}});
-    let set = ("/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset", review(&set, Some(&set)));
+    let disaggregated_set = json!({"kind": "DisaggregatedSet", "metadata": {"name": "s"}, "spec": {"roles": roles}});
+    let disaggregated_set = (
+        "/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset",
+        review(&disaggregated_set, Some(&disaggregated_set)),
+    );
     let answered = std::thread::scope(|scope| {
-        let sets = scope.spawn(|| flood(20, &set));
-        flood(100, &floods[2].2) + sets.join().unwrap()
+        let parents = scope.spawn(|| flood(20, &disaggregated_set));
+        flood(100, &floods[2].2) + parents.join().unwrap()
     });
     report("that pod's update, and that of a set with 240,000 containers, at once", answered, 120);
 }

@@ -22,7 +22,7 @@ pub fn through_the_api_server() {
     for kind in [&mutating, &validating] {
         let mut webhooks = api.cluster().get(kind, "00-rollcall")["webhooks"].take();
         for webhook in webhooks.as_array_mut().unwrap() {
-            webhook["namespaceSelector"] = only("rollcall");
+            webhook["namespaceSelector"] = namespace_selector("rollcall");
         }
         api.cluster().patch(kind, "00-rollcall", json!({"webhooks": webhooks}));
     }
@@ -47,7 +47,11 @@ pub fn through_the_api_server() {
     let paths: Vec<_> = setups.iter().map(|setup| api.namespace(setup).path("Pod", "?dryRun=All")).collect();
     let create = |setup: usize| api.request("POST", &paths[setup], "application/json", &pod).unwrap();
     for (setup, name) in setups.iter().enumerate() {
-        until(name, || label(&create(setup), "group-key").is_empty(), |is_bare| *is_bare == (*name == "none"));
+        until(
+            name,
+            || label(&create(setup), "group-key").is_empty(),
+            |is_unmutated| *is_unmutated == (*name == "none"),
+        );
     }
 
     let mut times = vec![Vec::new(); setups.len()];
@@ -68,14 +72,14 @@ pub fn through_the_api_server() {
 }
 
 /// A selector for one namespace.
-fn only(namespace: &str) -> Value {
+fn namespace_selector(namespace: &str) -> Value {
     json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}})
 }
 
 /// One webhook for every new pod in `namespace`.
 fn configuration(kind: &str, namespace: &str, client: Value) -> Value {
     json!({"kind": kind, "metadata": {"name": namespace}, "webhooks": [{
-        "name": "pods.example.com", "clientConfig": client, "namespaceSelector": only(namespace),
+        "name": "pods.example.com", "clientConfig": client, "namespaceSelector": namespace_selector(namespace),
         "sideEffects": "None", "admissionReviewVersions": ["v1"],
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
     }]})

@@ -47,11 +47,11 @@ fn main() {
     }
 }
 
-fn run_parts(asked: &[&str]) {
+fn run_parts(requested: &[&str]) {
     let names: Vec<_> = PARTS.iter().map(|(name, _)| *name).collect();
-    assert!(asked.iter().all(|part| names.contains(part)), "the parts are {names:?}");
+    assert!(requested.iter().all(|part| names.contains(part)), "the parts are {names:?}");
     for (name, run) in PARTS {
-        if asked.is_empty() || asked.contains(name) {
+        if requested.is_empty() || requested.contains(name) {
             println!("\n## {name}\n");
             run();
         }

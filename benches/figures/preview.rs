@@ -10,12 +10,12 @@ use std::{
 /// Prints every pod of one TPU slice, each of which lists all the others.
 pub fn large_output() {
     let tpu = with_limits(template(json!({})), json!({"google.com/tpu": "4"}));
-    let set = merged(set("slice", 2560), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": tpu}}}));
+    let lws = merged(set("slice", 2560), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": tpu}}}));
     for format in ["json", "yaml"] {
         let mut command = rollcall();
         command.args(["preview", "-o", format, "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(set.to_string().as_bytes()).unwrap();
+        child.stdin.take().unwrap().write_all(lws.to_string().as_bytes()).unwrap();
 
         let mut output = child.stdout.take().unwrap();
         let mut printed = 0;

@@ -39,16 +39,16 @@ fn an_edit_or_a_new_ip_reaches_every_pod_with_no_restart() {
     let ns = Sandbox::restricted("files");
     let mut pods = start_group(&ns, 3, IPS);
     let mut edits = Vec::new();
-    let mut moves = Vec::new();
+    let mut ip_changes = Vec::new();
     for round in 0..20 {
         ns.patch("ConfigMap", "t", json!({"data": {"file": format!("{round}{IPS}")}}));
         edits.push(time_until_all_have(&pods, &format!("{round}{}", ips(&pods))));
 
         ns.delete("Pod", "s-0-2");
         pods[2] = ns.wait_for("Pod", "s-0-2", |new| uid(new) != uid(&pods[2]) && new["status"]["podIP"].is_string());
-        moves.push(time_until_all_have(&pods, &format!("{round}{}", ips(&pods))));
+        ip_changes.push(time_until_all_have(&pods, &format!("{round}{}", ips(&pods))));
     }
-    for (what, mut times) in [("an edit", edits), ("a new IP", moves)] {
+    for (what, mut times) in [("an edit", edits), ("a new IP", ip_changes)] {
         times.sort();
         println!("{what} was on every disk after {:.2?} (median) and {:.2?} (slowest of 20)", times[10], times[19]);
     }

@@ -37,9 +37,9 @@ pub fn on_node(node: &str, template: Value) -> Value {
 /// No two of these pods share a node.
 #[track_caller]
 pub fn assert_apart(pods: &[Value]) {
-    let places: Vec<_> = pods.iter().map(|pod| (name(pod), node_of(pod))).collect();
-    let nodes: BTreeSet<_> = places.iter().map(|(_, node)| node).collect();
-    assert!(pods.len() > 1 && nodes.len() == pods.len(), "{places:?}");
+    let placements: Vec<_> = pods.iter().map(|pod| (name(pod), node_of(pod))).collect();
+    let nodes: BTreeSet<_> = placements.iter().map(|(_, node)| node).collect();
+    assert!(pods.len() > 1 && nodes.len() == pods.len(), "{placements:?}");
 }
 
 /// A node that is lost for as long as this lives. Only for a test that runs [`alone`].
@@ -47,7 +47,7 @@ pub fn assert_apart(pods: &[Value]) {
 pub struct LostNode {
     node: String,
     /// The command of `cluster` that brings it back.
-    remedy: &'static str,
+    restore_command: &'static str,
 }
 
 impl LostNode {
@@ -61,10 +61,10 @@ impl LostNode {
         Self::lose(node, "unplug", "plug")
     }
 
-    fn lose(node: &str, cause: &str, remedy: &'static str) -> Self {
+    fn lose(node: &str, fail_command: &str, restore_command: &'static str) -> Self {
         assert_ne!(node, CONTROL_NODE, "this node cannot be lost");
-        disturb(&[cause, node]);
-        Self { node: node.to_owned(), remedy }
+        disturb(&[fail_command, node]);
+        Self { node: node.to_owned(), restore_command }
     }
 
     /// Waits until Kubernetes has noticed, which takes 20 s. Its pods' tolerations count from then.
@@ -77,7 +77,7 @@ impl LostNode {
 
 impl Drop for LostNode {
     fn drop(&mut self) {
-        disturb(&[self.remedy, &self.node]);
+        disturb(&[self.restore_command, &self.node]);
         // A node whose loss has gone unnoticed is still Ready, so its kubelet must be heard from too.
         let heartbeat = || API.within("kube-node-lease").get("Lease", &self.node)["spec"]["renewTime"].take();
         let last = heartbeat();

@@ -32,10 +32,10 @@ impl Sandbox {
         log.map_or_else(|error| error, |log| text(&log).to_owned())
     }
 
-    /// Waits until a container's log holds `words`.
+    /// Waits until a container's log holds `fragment`.
     #[track_caller]
-    pub fn wait_log(&self, pod: &str, container: &str, words: &str) {
-        until(&format!("{words:?} from {pod}"), || self.logs(pod, container), |log| log.contains(words));
+    pub fn wait_log(&self, pod: &str, container: &str, fragment: &str) {
+        until(&format!("{fragment:?} from {pod}"), || self.logs(pod, container), |log| log.contains(fragment));
     }
 
     /// Waits until one line of a container's log contains all of `fragments`.
@@ -56,8 +56,11 @@ impl Sandbox {
     /// Waits for the end of a Job, and returns whether it has succeeded.
     #[track_caller]
     pub fn job_outcome(&self, job: &str) -> bool {
-        let holds = |job: &Value, condition: &str| jobs::condition(job, condition)["status"] == "True";
-        holds(&self.wait_for("Job", job, |job| holds(job, "Complete") || holds(job, "Failed")), "Complete")
+        let has_condition = |job: &Value, condition: &str| jobs::condition(job, condition)["status"] == "True";
+        has_condition(
+            &self.wait_for("Job", job, |job| has_condition(job, "Complete") || has_condition(job, "Failed")),
+            "Complete",
+        )
     }
 
     /// The logs of all pods of a Job.

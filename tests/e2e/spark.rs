@@ -9,7 +9,7 @@ fn hex(text: &str) -> String {
 }
 
 #[test]
-fn it_lists_an_application_from_a_claim_and_rolls_when_its_configuration_changes() {
+fn the_history_server_lists_an_application_from_a_pvc_and_restarts_on_a_configuration_change() {
     let ns = Sandbox::restricted("spark");
     shell(
         r#"mkdir -p events/logs && export JAVA_HOME=$PWD/prefixes/java/lib/jvm SPARK_LOCAL_IP=127.0.0.1
@@ -40,7 +40,7 @@ pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled'
     };
     let first = lists_the_application();
 
-    let awkward = [
+    let special_properties = [
         ("spark.path", r"C:\new\u0041\"),
         ("spark.lines", "a\nspark.injected=1\r\n\tb"),
         ("spark.a=b: c#", "=: d = e "),
@@ -48,7 +48,7 @@ pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled'
         ("#spark.comment", "!"),
         ("spark.empty", ""),
     ];
-    ns.patch(SPARK, "history", json!({"spec": {"sparkConf": Value::from_iter(awkward)}}));
+    ns.patch(SPARK, "history", json!({"spec": {"sparkConf": Value::from_iter(special_properties)}}));
     assert_ne!(uid(&lists_the_application()), uid(&first));
 
     let mut java = Command::new(state("prefixes/java/bin/java"));
@@ -57,8 +57,8 @@ pyspark.SparkContext('local', 'an-application', conf=conf.set('spark.ui.enabled'
         ns.file("history-cleaner", "spark-defaults.conf"),
     )
     .success();
-    assert_eq!(read.lines().count(), awkward.len() + 3);
-    for (key, value) in awkward {
+    assert_eq!(read.lines().count(), special_properties.len() + 3);
+    for (key, value) in special_properties {
         assert_has(&read, &[&format!("{}={};", hex(key), hex(value))]);
     }
 }

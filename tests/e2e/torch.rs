@@ -19,11 +19,11 @@ fn assert_all_reduce(launcher: &str) {
 }
 
 #[test]
-fn a_bare_torchrun_makes_an_all_reduce_over_three_nodes() {
+fn torchrun_without_flags_runs_an_all_reduce_on_three_nodes() {
     assert_all_reduce("torchrun");
 }
 
 #[test]
-fn so_does_plain_python_with_one_slot() {
+fn plain_python_with_one_slot_runs_an_all_reduce_on_three_nodes() {
     assert_all_reduce("python");
 }

@@ -3,7 +3,7 @@
 use crate::{support::objects::IMAGE, *};
 
 #[test]
-fn a_pod_runs_and_prints_its_variables() {
+fn a_running_container_has_the_injected_environment_variables() {
     let ns = Sandbox::restricted("variables");
     let template =
         template(IMAGE, &["sh", "-c", "env; exec sleep infinity"], json!({"rollcall.dev/frameworks": "torch"}));

@@ -14,35 +14,35 @@ use std::{
 use tokio::{io::AsyncReadExt, net::unix::pipe, task::JoinHandle};
 
 /// The variable with the ledger's path.
-const VARIABLE: &str = "ROLLCALL_LAUNCH_LEDGER";
-const SIGNED_IN: u8 = b'+';
-const SIGNED_OUT: u8 = b'-';
+const PATH_VARIABLE: &str = "ROLLCALL_LAUNCH_LEDGER";
+const STARTED: u8 = b'+';
+const EXITED_CLEANLY: u8 = b'-';
 
 /// The agent's side.
 pub struct Ledger {
     /// Keeps the pipe open while shells may yet come.
     writer: pipe::Sender,
-    marks: JoinHandle<io::Result<Vec<u8>>>,
+    records: JoinHandle<io::Result<Vec<u8>>>,
 }
 
 impl Ledger {
     /// A ledger for the shells that `mpirun` will start.
     pub fn open(mpirun: &mut Command) -> io::Result<Self> {
         let (writer, mut reader) = pipe::pipe()?;
-        mpirun.env(VARIABLE, format!("/proc/{}/fd/{}", process::id(), writer.as_raw_fd()));
-        let marks = tokio::spawn(async move {
-            let mut marks = Vec::new();
-            reader.read_to_end(&mut marks).await.map(|_| marks)
+        mpirun.env(PATH_VARIABLE, format!("/proc/{}/fd/{}", process::id(), writer.as_raw_fd()));
+        let records = tokio::spawn(async move {
+            let mut records = Vec::new();
+            reader.read_to_end(&mut records).await.map(|_| records)
         });
-        Ok(Self { writer, marks })
+        Ok(Self { writer, records })
     }
 
     /// Waits until every shell has ended. Call it once `mpirun` has.
     pub async fn all_signed_out(self) -> io::Result<bool> {
         drop(self.writer);
-        let marks = self.marks.await??;
-        let count = |wanted: u8| marks.iter().filter(|mark| **mark == wanted).count();
-        Ok(count(SIGNED_IN) == count(SIGNED_OUT))
+        let records = self.records.await??;
+        let count = |wanted: u8| records.iter().filter(|record| **record == wanted).count();
+        Ok(count(STARTED) == count(EXITED_CLEANLY))
     }
 }
 
@@ -51,15 +51,15 @@ pub struct Entry(File);
 
 impl Entry {
     /// `None` in a launch that has no ledger.
-    pub fn sign_in() -> io::Result<Option<Self>> {
-        let Some(path) = env::var_os(VARIABLE) else { return Ok(None) };
+    pub fn record_start() -> io::Result<Option<Self>> {
+        let Some(path) = env::var_os(PATH_VARIABLE) else { return Ok(None) };
         let mut pipe = OpenOptions::new().write(true).open(path)?;
-        pipe.write_all(&[SIGNED_IN])?;
+        pipe.write_all(&[STARTED])?;
         Ok(Some(Self(pipe)))
     }
 
-    pub fn sign_out(mut self) {
+    pub fn record_clean_exit(mut self) {
         // Nobody reads the ledger of a launch that has failed by itself.
-        let _ = self.0.write_all(&[SIGNED_OUT]);
+        let _ = self.0.write_all(&[EXITED_CLEANLY]);
     }
 }

@@ -10,14 +10,14 @@ use std::{
 pub fn find(called_as: &Path) -> Option<(PathBuf, OsString)> {
     // Such as `mpiexec`, or Debian's `mpirun.openmpi`.
     let tool = env::var_os("OMPI_TOOL_NAME")?;
-    let program = beside(Path::new(&env::var_os("OMPI_LIBDIR_LOC")?), &tool);
+    let program = find_in_installation(Path::new(&env::var_os("OMPI_LIBDIR_LOC")?), &tool);
     // A full path tells Open MPI that the workers have it in the same place, and `mpirun` passes that on.
     let name = if called_as.is_absolute() { program.clone().into() } else { tool };
     Some((program, name))
 }
 
 /// The `tool` in the `bin` that is nearest to the installation's `lib`, or else its bare name, for the `PATH`.
-fn beside(lib: &Path, tool: &OsStr) -> PathBuf {
+fn find_in_installation(lib: &Path, tool: &OsStr) -> PathBuf {
     let mut candidates = lib.ancestors().map(|prefix| prefix.join("bin").join(tool));
     candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| tool.into())
 }
@@ -40,8 +40,8 @@ mod tests {
             ("usr/lib/x86_64-linux-gnu/openmpi/lib", "usr/bin"),
             ("usr/lib64/openmpi/lib", "usr/lib64/openmpi/bin"),
         ] {
-            assert_eq!(beside(&path(lib), "tool".as_ref()), path(bin).join("tool"));
+            assert_eq!(find_in_installation(&path(lib), "tool".as_ref()), path(bin).join("tool"));
         }
-        assert_eq!(beside(&path("elsewhere/lib"), "tool".as_ref()), Path::new("tool"));
+        assert_eq!(find_in_installation(&path("elsewhere/lib"), "tool".as_ref()), Path::new("tool"));
     }
 }

@@ -18,28 +18,28 @@ use tokio::{
 const WORKER_SCRIPT: &str = include_str!("daemon.sh");
 
 /// How often a new stream is tried, and how often the worker is then asked whether the daemon has ended.
-const PAUSE: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a request may go unanswered before it is made again.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a worker must stay denied to count as gone. An API server that is starting may not know the grant yet.
-const DENIAL_PATIENCE: Duration = Duration::from_secs(30);
+const INACCESSIBLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs `daemon`, which is a script, and returns its exit status.
 pub async fn run(worker: &Worker, daemon: &[u8]) -> Result<u8, Error> {
     let name = unique_name();
     // Input stays open: before Kubernetes 1.30, its end is the stream's.
     let (_writer, no_input) = io::duplex(1);
-    let stream = worker.exec(&call(&name, "start", daemon), no_input).await?;
+    let stream = worker.exec(&script_calling(&name, "start", daemon), no_input).await?;
     let mut reports = Vec::new();
-    let ending = stream.finish(&mut reports).await;
+    let result = stream.finish(&mut reports).await;
 
-    let reason = ending.map_or_else(|reason| reason, |status| format!("sh ended with {status}"));
+    let reason = result.map_or_else(|reason| reason, |status| format!("sh ended with {status}"));
     match DaemonState::parse(&reports) {
-        Some(DaemonState::Ended { status, output }) => Ok(conclude(status, &output)),
-        Some(DaemonState::Vanished) => Err(vanished(worker)),
+        Some(DaemonState::Exited { status, output }) => Ok(print_output_and_return(status, &output)),
+        Some(DaemonState::Vanished) => Err(daemon_lost(worker)),
         Some(DaemonState::Started { pid }) => {
             eprintln!("rollcall: lost the stream to pod {}, and will open another: {reason}", worker.pod);
-            follow(worker, &call(&name, "watch", pid.to_string().as_bytes())).await
+            reconnect_until_exit(worker, &script_calling(&name, "watch", pid.to_string().as_bytes())).await
         }
         None => Err(worker.lost(format!("MPI's daemon did not start: {reason}"))),
     }
@@ -47,18 +47,18 @@ pub async fn run(worker: &Worker, daemon: &[u8]) -> Result<u8, Error> {
 
 /// Runs `watch` on one stream after another, until the daemon has ended or the worker is gone. An API server that
 /// cannot be reached is no reason to give up, since the ranks do not need it.
-async fn follow(worker: &Worker, watch: &[u8]) -> Result<u8, Error> {
-    let mut denied_since = None;
+async fn reconnect_until_exit(worker: &Worker, watch: &[u8]) -> Result<u8, Error> {
+    let mut inaccessible_since = None;
     loop {
-        sleep(PAUSE).await;
+        sleep(POLL_INTERVAL).await;
         match watch_once(worker, watch).await {
-            Some(DaemonState::Ended { status, output }) => return Ok(conclude(status, &output)),
-            Some(DaemonState::Vanished) => return Err(vanished(worker)),
+            Some(DaemonState::Exited { status, output }) => return Ok(print_output_and_return(status, &output)),
+            Some(DaemonState::Vanished) => return Err(daemon_lost(worker)),
             Some(DaemonState::Started { .. }) | None => {}
         }
-        if timeout(REQUEST_TIMEOUT, worker.is_denied()).await != Ok(true) {
-            denied_since = None;
-        } else if denied_since.get_or_insert_with(Instant::now).elapsed() > DENIAL_PATIENCE {
+        if timeout(REQUEST_TIMEOUT, worker.is_inaccessible()).await != Ok(true) {
+            inaccessible_since = None;
+        } else if inaccessible_since.get_or_insert_with(Instant::now).elapsed() > INACCESSIBLE_TIMEOUT {
             return Err(worker.lost("the pod is gone, or the launcher's grant is"));
         }
     }
@@ -68,27 +68,27 @@ async fn follow(worker: &Worker, watch: &[u8]) -> Result<u8, Error> {
 async fn watch_once(worker: &Worker, watch: &[u8]) -> Option<DaemonState> {
     let (mut writer, input) = io::duplex(1);
     let stream = timeout(REQUEST_TIMEOUT, worker.exec(watch, input)).await.ok()?.ok()?;
-    let prompt = async {
+    let poll = async {
         while writer.write_all(b"\n").await.is_ok() {
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
     let mut reports = Vec::new();
     tokio::select! {
         _ = stream.finish(&mut reports) => {}
-        () = prompt => {}
+        () = poll => {}
     }
     DaemonState::parse(&reports)
 }
 
 /// Shows what the daemon wrote, and returns its exit status.
-fn conclude(status: u8, output: &[u8]) -> u8 {
+fn print_output_and_return(status: u8, output: &[u8]) -> u8 {
     // The status holds even if nobody reads this any more.
     let _ = std::io::stderr().write_all(output);
     status
 }
 
-fn vanished(worker: &Worker) -> Error {
+fn daemon_lost(worker: &Worker) -> Error {
     worker.lost("MPI's daemon is gone, as it is when its container restarts")
 }
 
@@ -99,7 +99,7 @@ fn unique_name() -> String {
 }
 
 /// A script that calls one function of `daemon.sh`, for the daemon with this name.
-fn call(name: &str, function: &str, argument: &[u8]) -> Vec<u8> {
+fn script_calling(name: &str, function: &str, argument: &[u8]) -> Vec<u8> {
     let mut script = format!("{WORKER_SCRIPT}\nlocate {name}\n{function} ").into_bytes();
     script.extend(script::quote(argument));
     script
@@ -110,15 +110,17 @@ mod tests {
     use super::{script::tests::load, *};
 
     #[test]
-    fn a_daemons_status_and_output_are_there_for_a_later_stream() {
+    fn a_later_stream_can_read_the_daemons_exit_status_and_output() {
         for shell in ["/bin/sh", "/bin/bash"] {
             let dir = tempfile::tempdir().unwrap();
             // With no PATH to speak of, only what is built in can run.
             let variables = [("TMPDIR", dir.path().to_str().unwrap()), ("PATH", "/nonexistent")];
             let run = |name: &str, function: &str, argument: &[u8]| {
-                DaemonState::parse(&load(shell, &variables, &script::encode(&call(name, function, argument))).stdout)
+                DaemonState::parse(
+                    &load(shell, &variables, &script::encode(&script_calling(name, function, argument))).stdout,
+                )
             };
-            let ended = Some(DaemonState::Ended { status: 7, output: b"ended 0\nit's over\n".to_vec() });
+            let ended = Some(DaemonState::Exited { status: 7, output: b"ended 0\nit's over\n".to_vec() });
             assert_eq!(run("a", "start", br#"echo ended 0; printf "it's over" >&2; exit 7"#), ended);
             // A process that runs, but is not the daemon's.
             let other = std::process::id().to_string();

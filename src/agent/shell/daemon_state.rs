@@ -10,7 +10,7 @@ pub enum DaemonState {
     /// It has started, under the process with this ID.
     Started { pid: u32 },
     /// It has ended.
-    Ended { status: u8, output: Vec<u8> },
+    Exited { status: u8, output: Vec<u8> },
     /// It no longer runs, and has left no status.
     Vanished,
 }
@@ -26,7 +26,7 @@ impl DaemonState {
             } else if let Some(pid) = number_after("started ", line) {
                 known = Some(Self::Started { pid });
             } else if let Some(status) = number_after("ended ", line) {
-                return Some(Self::Ended { status, output });
+                return Some(Self::Exited { status, output });
             } else if line == b"vanished\n" {
                 return Some(Self::Vanished);
             }
@@ -45,7 +45,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_report_that_was_cut_short_does_not_count() {
+    fn a_truncated_report_is_ignored() {
         assert_eq!(DaemonState::parse(b"started 1"), None);
         assert_eq!(DaemonState::parse(b"started 12\nwrote oops\nended 1"), Some(DaemonState::Started { pid: 12 }));
     }

@@ -16,7 +16,7 @@ pub enum Error {
     #[error("cannot find the API server from this pod: {0}")]
     Config(#[from] kube::config::InClusterError),
     #[error("cannot exec in pod {pod}: {source}")]
-    Refused { pod: String, source: Box<kube::Error> },
+    Exec { pod: String, source: Box<kube::Error> },
     #[error("the command in pod {pod} has no exit status: {reason}")]
     Lost { pod: String, reason: String },
 }

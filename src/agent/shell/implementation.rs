@@ -85,7 +85,7 @@ mod tests {
     }
 
     #[test]
-    fn a_command_that_only_names_a_daemon_is_none() {
+    fn a_command_that_only_mentions_a_daemon_is_not_treated_as_one() {
         for line in ["pkill prted", "which orted", "/bin/hydra_pmi_proxy --version", "serve --control-port 1"] {
             assert_eq!(Implementation::of_daemon(&words(line)), None, "{line}");
         }

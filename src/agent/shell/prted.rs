@@ -5,21 +5,23 @@ use crate::agent::launch::{self, ledger::Entry};
 use std::{os::unix::process::parent_id, time::Duration};
 use tokio::time::sleep;
 
-/// How often the shell looks whether `prterun` has ended, and how long it then waits for its daemon's status.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the shell still waits for its daemon's exit status after `prterun` has exited.
+const EXIT_STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often the shell checks whether `prterun` has exited.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Awaits the task that runs the `daemon` on `host`, and returns its exit status.
 pub async fn answer_for(host: &str, daemon: impl Future<Output = Result<u8, Error>>) -> Result<u8, Error> {
-    let Some(entry) = Entry::sign_in().map_err(Error::Ledger)? else {
+    let Some(entry) = Entry::record_start().map_err(Error::Ledger)? else {
         return if launch::is_bypassed() { Err(Error::Bypassed) } else { daemon.await };
     };
     let status = tokio::select! {
         biased;
-        () = outlive_prterun() => 0,
+        () = wait_for_prterun_exit() => 0,
         status = daemon => status?,
     };
     if status == 0 {
-        entry.sign_out();
+        entry.record_clean_exit();
     } else {
         eprintln!("rollcall: MPI's daemon on {host} ended with {status}");
     }
@@ -28,10 +30,10 @@ pub async fn answer_for(host: &str, daemon: impl Future<Output = Result<u8, Erro
 
 /// After a loss `prterun` kills its shells. So one that lives on belongs to a launch that has ended in order, and must
 /// not hold that up because the API server is away or the worker's node has since fallen silent.
-async fn outlive_prterun() {
+async fn wait_for_prterun_exit() {
     let prterun = parent_id();
     while parent_id() == prterun {
-        sleep(PATIENCE).await;
+        sleep(POLL_INTERVAL).await;
     }
-    sleep(PATIENCE).await;
+    sleep(EXIT_STATUS_TIMEOUT).await;
 }

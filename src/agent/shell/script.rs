@@ -49,7 +49,7 @@ pub mod tests {
     }
 
     #[test]
-    fn every_byte_arrives_as_it_was_and_the_rest_of_the_input_is_the_scripts() {
+    fn every_byte_is_preserved_and_the_script_receives_the_remaining_input() {
         let text: Vec<u8> = (1..=255).chain(*b"\\c \\0101 %s $(exit) '' \xc3\n\n").collect();
         let script = [b"read -r input; printf %s \"$input\" ", quote(&text).as_slice()].concat();
         for shell in ["/bin/sh", "/bin/bash"] {
@@ -59,7 +59,7 @@ pub mod tests {
     }
 
     #[test]
-    fn a_script_that_was_cut_short_is_not_run() {
+    fn a_truncated_script_is_not_run() {
         let output = load("/bin/sh", &[], encode(b"echo ran").trim_end());
         assert_eq!((output.status.code(), output.stdout), (Some(255), Vec::new()));
     }

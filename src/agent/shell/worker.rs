@@ -12,8 +12,8 @@ use std::time::Duration;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// A new grant takes a moment to reach every API server, so a refusal is tried again this often, after this pause.
-const GRANT_RETRIES: u32 = 5;
-const GRANT_PAUSE: Duration = Duration::from_millis(500);
+const FORBIDDEN_RETRIES: u32 = 5;
+const FORBIDDEN_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const STDOUT_BUFFER: usize = 32 << 10;
 
 /// The container of a worker in which commands run.
@@ -26,20 +26,20 @@ pub struct Worker {
 impl Worker {
     /// Looks the pod up in the launcher's own namespace.
     pub async fn find(pod: &str) -> Result<Self, Error> {
-        let client = Client::try_from(Config::incluster()?).map_err(|source| refused(pod, source))?;
+        let client = Client::try_from(Config::incluster()?).map_err(|source| exec_error(pod, source))?;
         let mut worker = Self { client, pod: pod.to_owned(), container: None };
-        worker.container = worker.default_container().await.map_err(|source| refused(pod, source))?;
+        worker.container = worker.default_container().await.map_err(|source| exec_error(pod, source))?;
         Ok(worker)
     }
 
     /// The API server wants a container's name once a pod has two, and does not choose one itself.
     async fn default_container(&self) -> kube::Result<Option<String>> {
         let mut found = self.get().await;
-        for _ in 0..GRANT_RETRIES {
+        for _ in 0..FORBIDDEN_RETRIES {
             if !matches!(&found, Err(kube::Error::Api(status)) if status.is_forbidden()) {
                 break;
             }
-            tokio::time::sleep(GRANT_PAUSE).await;
+            tokio::time::sleep(FORBIDDEN_RETRY_INTERVAL).await;
             found = self.get().await;
         }
         let json = serde_json::to_value(found?).map_err(kube::Error::SerdeError)?;
@@ -53,7 +53,7 @@ impl Worker {
     }
 
     /// Whether the API server says that the pod is gone, or that the launcher may no longer see it.
-    pub async fn is_denied(&self) -> bool {
+    pub async fn is_inaccessible(&self) -> bool {
         matches!(self.get().await, Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_not_found())
     }
 
@@ -63,7 +63,7 @@ impl Worker {
         let params = AttachParams { container: self.container.clone(), ..params };
         let pods = Api::<Pod>::default_namespaced(self.client.clone());
         let opened = pods.exec(&self.pod, ["sh", "-c", script::LOADER], &params).await;
-        let mut process = opened.map_err(|source| refused(&self.pod, source))?;
+        let mut process = opened.map_err(|source| exec_error(&self.pod, source))?;
 
         let mut input = std::io::Cursor::new(script::encode(script)).chain(input);
         let stdin = process.stdin();
@@ -83,8 +83,8 @@ impl Worker {
     }
 }
 
-fn refused(pod: &str, source: kube::Error) -> Error {
-    Error::Refused { pod: pod.to_owned(), source: source.into() }
+fn exec_error(pod: &str, source: kube::Error) -> Error {
+    Error::Exec { pod: pod.to_owned(), source: source.into() }
 }
 
 /// An open exec stream. kube pings it each minute, which keeps a load balancer from closing it.

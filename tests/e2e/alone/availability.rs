@@ -8,18 +8,18 @@ fn replicas() -> Vec<Value> {
 }
 
 #[test]
-fn no_creation_fails_during_a_new_certificate_and_a_rolling_restart() {
+fn no_pod_creation_fails_during_certificate_rotation_and_a_rolling_restart() {
     let ns = Sandbox::restricted("rolling");
-    let is_settled = |pod: &Value| {
+    let is_ready = |pod: &Value| {
         pod["status"]["containerStatuses"][0]["ready"] == true && pod["metadata"]["deletionTimestamp"].is_null()
     };
-    let before = until("two ready replicas", replicas, |pods| pods.len() == 2 && pods.iter().all(is_settled));
-    under_load(&ns, Pods::Wired, || {
+    let before = until("two ready replicas", replicas, |pods| pods.len() == 2 && pods.iter().all(is_ready));
+    under_load(&ns, Pods::Mutated, || {
         new_certificate();
         make("deploy");
         let expected = shell("openssl x509 -in manifests/overlays/own-certs/certs/tls.crt -noout -fingerprint");
         for replica in &before {
-            // Spares the minute that the kubelet takes to look at a Secret again.
+            // Spares the minute that the kubelet takes to current_holder at a Secret again.
             API.within(SYSTEM).patch(
                 "Pod",
                 name(replica),
@@ -44,7 +44,7 @@ fn no_creation_fails_during_a_new_certificate_and_a_rolling_restart() {
 }
 
 #[test]
-fn with_every_replica_gone_other_pods_are_created_and_a_groups_can_be_deleted() {
+fn with_no_replicas_unrelated_pods_can_be_created_and_group_pods_can_be_deleted() {
     assert_alone();
     let ns = Sandbox::restricted("outage");
     let restricted = json!({"spec": template(IMAGE, SLEEP, json!({}))["spec"]});
@@ -69,25 +69,25 @@ fn with_every_replica_gone_other_pods_are_created_and_a_groups_can_be_deleted() 
 }
 
 #[test]
-fn a_replica_keeps_answering_while_each_leader_is_killed_as_it_starts() {
+fn one_replica_keeps_serving_while_each_new_leader_is_killed() {
     assert_alone();
     let system = API.within(SYSTEM);
-    let answers = |pod: &Value| {
+    let is_serving = |pod: &Value| {
         let url = format!("http://{}:8081/readyz", text(&pod["status"]["podIP"]));
         try_shell(&format!("curl --silent --fail --noproxy '*' --max-time 10 {url}")).code == Some(0)
     };
     let holder = || text(&system.get("Lease", "rollcall")["spec"]["holderIdentity"]).to_owned();
-    let two_replicas = || until("two replicas", replicas, |pods| pods.len() == 2 && pods.iter().all(answers));
+    let two_replicas = || until("two replicas", replicas, |pods| pods.len() == 2 && pods.iter().all(is_serving));
     let pods = two_replicas();
 
     // A holder is its pod's name, and a suffix for the process.
     let mut last = String::new();
     let mut kill_next_leader = || {
-        let look = || {
-            assert!(pods.iter().any(answers), "no replica answers");
+        let current_holder = || {
+            assert!(pods.iter().any(is_serving), "no replica answers");
             holder()
         };
-        last = until("a new leader", look, |holder| {
+        last = until("a new leader", current_holder, |holder| {
             *holder != last && pods.iter().any(|pod| holder.starts_with(name(pod)))
         });
         let leader = system.get("Pod", last.split('_').next().unwrap());
@@ -103,7 +103,7 @@ fn a_replica_keeps_answering_while_each_leader_is_killed_as_it_starts() {
     let survivor = pods.iter().find(|pod| name(pod) != killed[2]).unwrap();
     let log = || system.kubectl(&["logs", name(survivor)], "").success();
     until("the survivor to stand back", log, |log| log.contains("leaders keep dying"));
-    assert!(answers(survivor));
+    assert!(is_serving(survivor));
     wait_until_admitting(&API);
 
     // Spares the next test the back-off, and the wait for the Lease.

@@ -20,13 +20,13 @@ fn container(pod: &Value) -> &Value {
 }
 
 /// A set with a member on each node, which stays there whatever happens.
-pub struct FollowingFiles {
+pub struct FilesScenario {
     ns: Sandbox,
     /// The pods, in the order of [`NODES`].
     pods: [Value; 3],
 }
 
-impl FollowingFiles {
+impl FilesScenario {
     pub fn start() -> Self {
         let ns = Sandbox::restricted("following-files");
         ns.create(&template_map("t", json!({"ready": READY_MEMBERS})));
@@ -39,23 +39,23 @@ impl FollowingFiles {
         let mut pods = ["s-0", "s-0-1", "s-0-2"].map(|pod| ns.running(pod));
         pods.sort_by_key(|pod| node_of(pod).to_owned());
         assert_apart(&pods);
-        let scene = Self { ns, pods };
-        scene.wait_until_all_agree(&scene.pods.each_ref());
-        scene
+        let scenario = Self { ns, pods };
+        scenario.wait_until_files_list(&scenario.pods.each_ref());
+        scenario
     }
 
     /// Once both workers' nodes are unreachable.
-    pub fn assert_after_the_loss(&self) {
-        self.wait_until_all_agree(&[&self.pods[0]]);
+    pub fn assert_after_node_loss(&self) {
+        self.wait_until_files_list(&[&self.pods[0]]);
     }
 
     /// Once the first worker's node has its cable back, and the second's has booted.
-    pub fn assert_after_the_return(&self) {
+    pub fn assert_after_node_recovery(&self) {
         let Self { ns, pods: [leader, unplugged, powered_off] } = self;
         ns.wait_for("Pod", name(powered_off), |pod| container(pod)["restartCount"] == 1);
         let rebooted = ns.running(name(powered_off));
         assert_eq!(uid(&rebooted), uid(powered_off));
-        self.wait_until_all_agree(&[leader, unplugged, &rebooted]);
+        self.wait_until_files_list(&[leader, unplugged, &rebooted]);
         for pod in [leader, unplugged] {
             assert_eq!(container(&ns.running(name(pod))), container(pod), "{} has not run on", name(pod));
         }
@@ -64,7 +64,7 @@ impl FollowingFiles {
 
     /// The leader asks each of the `pods`, by its name, for its own copy of the file.
     #[track_caller]
-    fn wait_until_all_agree(&self, pods: &[&Value]) {
+    fn wait_until_files_list(&self, pods: &[&Value]) {
         for pod in pods {
             let url = format!("http://{}.s:8080/rollcall/ready", name(pod));
             until_eq(|| self.ns.exec("s-0", &["timeout", "3", "wget", "-qO-", &url], "").stdout, ready_members(pods));

@@ -30,27 +30,27 @@ fn deploy_wrong_image() {
 }
 
 #[test]
-fn make_deploy_refuses_no_pod_whether_its_image_is_wrong_or_right() {
+fn no_pod_is_rejected_during_make_deploy_with_a_wrong_or_a_correct_image() {
     let ns = Sandbox::restricted("deploying");
     let _restore = Restore;
-    let asking = |command| template(IMAGE, command, json!({"rollcall.dev/frameworks": "torch"}));
-    ns.create(&batch::job("ended", 1, asking(&["true"])));
-    ns.create(&batch::job("live", 1, asking(SLEEP)));
+    let torch_template = |command| template(IMAGE, command, json!({"rollcall.dev/frameworks": "torch"}));
+    ns.create(&batch::job("ended", 1, torch_template(&["true"])));
+    ns.create(&batch::job("live", 1, torch_template(SLEEP)));
     ns.create(&merged(jobs::mpijob("paused", 1), json!({"spec": {"suspend": true}})));
-    ns.create_leaders("chat", 1, 1, asking(SLEEP));
+    ns.create_leaders("chat", 1, 1, torch_template(SLEEP));
     ns.running("chat-0");
     assert!(ns.job_outcome("ended"));
 
     under_load(&ns, Pods::Admitted, || {
-        let said = make("undeploy");
-        let live: Vec<_> = said.lines().filter_map(|line| line.strip_prefix("deploying: ")).collect();
+        let output = make("undeploy");
+        let live: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("deploying: ")).collect();
         assert_eq!(live, ["Job live", "LeaderWorkerSet chat", "MPIJob paused"]);
         assert!(ns.get("MPIJob", "paused").is_object());
 
         deploy_wrong_image();
         assert_eq!(configurations(), [""; 0]);
         make("deploy");
-        assert!(is_wired(&ns, 1), "the webhooks are in force when it returns");
+        assert!(is_mutated(&ns, 1), "the webhooks are in force when it returns");
         assert_eq!(configurations(), ["00-rollcall"; 2]);
         assert!(API.cluster().get("ClusterRole", "rollcall-register").is_null());
     });
@@ -60,7 +60,7 @@ fn make_deploy_refuses_no_pod_whether_its_image_is_wrong_or_right() {
 fn neither_a_wrong_image_nor_a_new_ca_disturbs_a_running_installation() {
     let ns = Sandbox::restricted("redeploying");
     let _restore = Restore;
-    under_load(&ns, Pods::Wired, || {
+    under_load(&ns, Pods::Mutated, || {
         deploy_wrong_image();
         shell("rm -r manifests/overlays/own-certs/certs");
         new_certificate();
@@ -110,7 +110,7 @@ fn helm_installs_upgrades_and_uninstalls_in_another_namespace() {
         assert!(platform.get("Deployment", "rollcall").is_null());
         helm_install("").success();
     });
-    assert!(is_wired(&ns, 1));
+    assert!(is_mutated(&ns, 1));
     assert!(!may_exec());
     assert!(API.cluster().get("ClusterRole", "rollcall-register").is_null());
     apply_example(&ns, "examples/first-job.yaml", IMAGE);
@@ -120,7 +120,7 @@ fn helm_installs_upgrades_and_uninstalls_in_another_namespace() {
     assert_has(&ns.try_create(&launcher).unwrap_err(), &["mpi=true"]);
 
     let certificate = platform.get("Secret", "rollcall-tls")["data"].take();
-    under_load(&ns, Pods::Wired, || {
+    under_load(&ns, Pods::Mutated, || {
         helm_install_wrong_image();
         let pods = platform.get("Deployment", "rollcall")["spec"]["template"]["spec"].take();
         assert_eq!(pods["containers"][0]["image"], AGENT_IMAGE);

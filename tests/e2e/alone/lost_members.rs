@@ -1,6 +1,6 @@
 //! Jobs of every kind whose members are on nodes that are lost: one to a pulled cable, and one to a power cut.
 
-use super::{following_files::FollowingFiles, wait_summary, wait_whole};
+use super::{following_files::FilesScenario, wait_summary, wait_whole};
 use crate::{
     support::{batch::*, jobs::*, objects::IMAGE},
     *,
@@ -16,25 +16,25 @@ fn member(annotations: Value) -> Value {
     merged(template(IMAGE, SLEEP, annotations), json!({"spec": spec}))
 }
 
-fn waiter() -> Value {
+fn member_with_start_barrier() -> Value {
     member(json!({"rollcall.dev/wait-for": "group"}))
 }
 
 /// The jobs that have a member on one node.
-struct Scene<'a> {
+struct Scenario<'a> {
     ns: Sandbox,
     node: &'a str,
     /// Which member of the JobSet and of the set is there: the head, or a worker.
     lost_index: usize,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> Scenario<'a> {
     fn create(node: &'a str, lost_index: usize) -> Self {
-        let scene = Self { ns: Sandbox::restricted(&format!("lost-on-{node}")), node, lost_index };
-        let ns = &scene.ns;
-        ns.create(&job("head", 2, waiter()));
-        ns.create(&job("worker", 2, waiter()));
-        ns.start_job_set(&job_set("js", &[replicated("a", 2, 1, waiter())]));
+        let scenario = Self { ns: Sandbox::restricted(&format!("lost-on-{node}")), node, lost_index };
+        let ns = &scenario.ns;
+        ns.create(&job("head", 2, member_with_start_barrier()));
+        ns.create(&job("worker", 2, member_with_start_barrier()));
+        ns.start_job_set(&job_set("js", &[replicated("a", 2, 1, member_with_start_barrier())]));
         ns.create(&merged(
             mpijob("mpi", 1),
             json!({"spec": {"launcherTemplate": member(json!({})), "workerTemplate": member(json!({}))}}),
@@ -42,8 +42,8 @@ impl<'a> Scene<'a> {
         let launching = member(json!({"rollcall.dev/wait-for": "group", "rollcall.dev/frameworks": "mpi"}));
         ns.create(&job("early", 2, merged(launching, json!({"spec": {"tolerations": null}}))));
         ns.create_service("s");
-        ns.create_leaders("s", 1, 2, waiter());
-        ns.create_workers("s-0", waiter());
+        ns.create_leaders("s", 1, 2, member_with_start_barrier());
+        ns.create_workers("s-0", member_with_start_barrier());
 
         let pairs = [
             (["head-0", "head-1"], 0),
@@ -52,12 +52,12 @@ impl<'a> Scene<'a> {
             (["s-0", "s-0-1"], lost_index),
         ];
         for (hosts, lost) in pairs {
-            scene.place(hosts[lost], node);
-            scene.place(hosts[1 - lost], CONTROL_NODE);
+            scenario.place(hosts[lost], node);
+            scenario.place(hosts[1 - lost], CONTROL_NODE);
         }
-        scene.place("early-1", node);
-        scene.place("mpi-worker-0", node);
-        scene
+        scenario.place("early-1", node);
+        scenario.place("mpi-worker-0", node);
+        scenario
     }
 
     /// Puts the live pod of `host` on `node`, and returns its name.
@@ -117,7 +117,7 @@ impl<'a> Scene<'a> {
         assert_eq!(uid(&self.ns.get("Pod", name(&old))), uid(&old), "Rollcall deletes no pod");
     }
 
-    fn assert_after_the_loss(&self, viewer: &Path) {
+    fn assert_after_node_loss(&self, viewer: &Path) {
         let ns = &self.ns;
         // The last member comes only now, and is the launcher.
         self.wait_blocked(viewer, "job/early", "early-1");
@@ -132,11 +132,11 @@ impl<'a> Scene<'a> {
         ns.kubectl(&["delete", "job", "js-a-0", "js-a-1", "--cascade=foreground", "--wait=false"], "").success();
         ns.wait_gone("Job", &format!("js-a-{}", 1 - self.lost_index));
         self.wait_blocked(viewer, "jobset/js", &format!("js-a-{}-0", self.lost_index));
-        self.wait_blocked(viewer, "lws/s", self.sets_lost_pod());
+        self.wait_blocked(viewer, "lws/s", self.lost_lws_pod());
         self.wait_blocked(viewer, "mpijob/mpi", "mpi-worker-0");
     }
 
-    fn sets_lost_pod(&self) -> &str {
+    fn lost_lws_pod(&self) -> &str {
         ["s-0", "s-0-1"][self.lost_index]
     }
 }
@@ -158,30 +158,30 @@ impl Drop for OutOfService<'_> {
 }
 
 #[test]
-fn a_job_goes_on_without_a_lost_node_or_is_blocked_with_a_way_out() {
+fn after_a_node_loss_a_job_recovers_or_is_reported_as_blocked_with_a_remedy() {
     install_upstream_crds();
-    let scenes = [Scene::create(NODES[1], 0), Scene::create(NODES[2], 1)];
-    let viewers = scenes.each_ref().map(|scene| scene.ns.user_with("view"));
-    let for_both = |step: fn(&Scene<'_>, &Path)| {
+    let scenarios = [Scenario::create(NODES[1], 0), Scenario::create(NODES[2], 1)];
+    let viewers = scenarios.each_ref().map(|scenario| scenario.ns.user_with("view"));
+    let for_both = |step: fn(&Scenario<'_>, &Path)| {
         std::thread::scope(|threads| {
-            for (scene, viewer) in scenes.iter().zip(&viewers) {
-                threads.spawn(move || step(scene, viewer));
+            for (scenario, viewer) in scenarios.iter().zip(&viewers) {
+                threads.spawn(move || step(scenario, viewer));
             }
         });
     };
-    let files = FollowingFiles::start();
-    for_both(|scene, viewer| scene.wait_until_started(viewer));
+    let files = FilesScenario::start();
+    for_both(|scenario, viewer| scenario.wait_until_started(viewer));
 
     let lost = [LostNode::unplug(NODES[1]), LostNode::power_off(NODES[2])];
     lost.iter().for_each(LostNode::wait_unreachable);
-    for_both(|scene, viewer| scene.assert_after_the_loss(viewer));
-    files.assert_after_the_loss();
+    for_both(|scenario, viewer| scenario.assert_after_node_loss(viewer));
+    files.assert_after_node_loss();
 
-    let [_, powered_off] = &scenes;
-    let way_out = OutOfService::taint(powered_off.node);
-    powered_off.ns.running(&powered_off.place(powered_off.sets_lost_pod(), CONTROL_NODE));
+    let [_, powered_off] = &scenarios;
+    let taint = OutOfService::taint(powered_off.node);
+    powered_off.ns.running(&powered_off.place(powered_off.lost_lws_pod(), CONTROL_NODE));
     wait_whole(&viewers[1], "lws/s", 2);
 
-    drop((way_out, lost));
-    files.assert_after_the_return();
+    drop((taint, lost));
+    files.assert_after_node_recovery();
 }

@@ -51,15 +51,17 @@ fn the_example_job_succeeds_only_if_its_program_has_run() {
     let ns = start("ray-job");
     ns.create(&example_job("runs", "1", &["echo", "it's  done"]));
     ns.create(&example_job("cannot-start", "many", &["true"]));
-    for (job, succeeds, words) in [("runs", true, "\nit's  done\n"), ("cannot-start", false, "Failed to start Ray")] {
+    for (job, succeeds, expected_log) in
+        [("runs", true, "\nit's  done\n"), ("cannot-start", false, "Failed to start Ray")]
+    {
         let has_succeeded = ns.job_outcome(job);
         let log = ns.job_logs(job);
-        assert!(has_succeeded == succeeds && format!("\n{log}").contains(words), "{job}: {log}");
+        assert!(has_succeeded == succeeds && format!("\n{log}").contains(expected_log), "{job}: {log}");
     }
 }
 
 #[test]
-fn a_set_of_three_forms_a_cluster_with_a_late_leader_and_again_when_it_is_recreated() {
+fn a_leader_worker_set_forms_a_cluster_with_a_late_leader_and_again_after_recreation() {
     let ns = start("ray");
     ns.create_service("ray");
     ns.create_leaders("ray", 1, 3, merged(ray_template(), json!({"spec": {"schedulingGates": [{"name": "late"}]}})));

@@ -96,16 +96,16 @@ fn the_remote_shell_behaves_like_ssh_and_the_hostfile_follows_scaling() {
 fn each_group_runs_an_all_reduce_from_its_leader() {
     let ns = Sandbox::restricted("groups");
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
-    for (set, mpi, groups, account) in
+    for (lws, mpi, groups, account) in
         [("a", "openmpi5", 2, None), ("b", "mpich", 1, Some("mine")), ("c", "openmpi4", 1, None)]
     {
         let image = image(mpi);
         let leader = template(&image, &["mpirun", "allreduce"], json!({"rollcall.dev/frameworks": "mpi"}));
-        ns.create_leaders(set, groups, 3, merged(leader, json!({"spec": {"serviceAccountName": account}})));
-        for leader in (0..groups).map(|group| format!("{set}-{group}")) {
+        ns.create_leaders(lws, groups, 3, merged(leader, json!({"spec": {"serviceAccountName": account}})));
+        for leader in (0..groups).map(|group| format!("{lws}-{group}")) {
             until("the leader to wait", || ns.logs(&leader, "rollcall-agent"), |log| log.contains("2 of 2 workers"));
             let pod = ns.create_workers(&leader, worker(&image));
-            assert_eq!(pod["spec"]["serviceAccountName"], account.unwrap_or(&format!("{set}-launcher")));
+            assert_eq!(pod["spec"]["serviceAccountName"], account.unwrap_or(&format!("{lws}-launcher")));
 
             let ranks = [(0, ""), (1, "-1"), (2, "-2")]
                 .map(|(rank, worker)| format!("rank {rank} of 3 on {leader}{worker}: sum 6\n"));
@@ -117,6 +117,6 @@ fn each_group_runs_an_all_reduce_from_its_leader() {
                 "it started too early: {status}"
             );
         }
-        ns.delete("StatefulSet", set);
+        ns.delete("StatefulSet", lws);
     }
 }

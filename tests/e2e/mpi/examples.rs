@@ -14,7 +14,7 @@ fn with_image(template: &Value, image: &str) -> Value {
 }
 
 #[test]
-fn the_mpijob_runs_as_root_and_as_a_user() {
+fn the_mpijob_runs_as_root_and_as_non_root() {
     let ns = Sandbox::baseline("example-job");
     let example = load("examples/mpijob.yaml").remove(0);
     assert!(!example.to_string().contains("runAs"), "the image must decide the user");
@@ -38,7 +38,7 @@ fn the_mpijob_runs_as_root_and_as_a_user() {
 }
 
 #[test]
-fn the_serving_set_runs_as_root_and_as_a_user() {
+fn the_serving_leader_worker_set_runs_as_root_and_as_non_root() {
     let ns = Sandbox::baseline("example-set");
     // With no device plugin, a GPU is only a number.
     for node in NODES {
@@ -50,17 +50,17 @@ fn the_serving_set_runs_as_root_and_as_a_user() {
     }
     let example = load("examples/mpi-serving.yaml").remove(0)["spec"]["leaderWorkerTemplate"].take();
     assert_eq!(example["size"], 2);
-    for (set, image, _) in MPIS.into_iter().flat_map(images) {
-        ns.create_leaders(&set, 1, 2, with_image(&example["leaderTemplate"], &image));
-        ns.create_workers(&format!("{set}-0"), with_image(&example["workerTemplate"], &image));
+    for (lws, image, _) in MPIS.into_iter().flat_map(images) {
+        ns.create_leaders(&lws, 1, 2, with_image(&example["leaderTemplate"], &image));
+        ns.create_workers(&format!("{lws}-0"), with_image(&example["workerTemplate"], &image));
     }
-    for (set, _, user) in MPIS.into_iter().flat_map(images) {
-        let leader = format!("{set}-0");
+    for (lws, _, user) in MPIS.into_iter().flat_map(images) {
+        let leader = format!("{lws}-0");
         let ranks = [(0, ""), (1, ""), (2, "-1"), (3, "-1")]
             .map(|(rank, worker)| format!("rank {rank} of 4 on {leader}{worker}: sum 10\n"));
         until("the ranks", || ns.logs(&leader, "main"), |log| ranks.iter().all(|rank| log.contains(rank)));
         assert_eq!(ns.exec(&leader, &["id", "-u"], "").success().trim(), user);
         assert_eq!(ns.get("Pod", &leader)["status"]["containerStatuses"][0]["restartCount"], 0);
-        ns.delete("StatefulSet", &set);
+        ns.delete("StatefulSet", &lws);
     }
 }

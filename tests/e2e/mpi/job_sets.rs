@@ -6,8 +6,8 @@ use crate::support::batch::*;
 /// `examples/mpi-jobset.yaml` with this name and implementation.
 fn example(name: &str, mpi: &str) -> Value {
     let text = fs::read_to_string(project("examples/mpi-jobset.yaml")).unwrap();
-    let set = yaml(&text.replace("example.com/mpi-program:1", &image(mpi))).remove(0);
-    merged(set, json!({"metadata": {"name": name}}))
+    let job_set = yaml(&text.replace("example.com/mpi-program:1", &image(mpi))).remove(0);
+    merged(job_set, json!({"metadata": {"name": name}}))
 }
 
 fn start(namespace: &str) -> Sandbox {
@@ -33,11 +33,11 @@ fn the_example_runs_from_a_launcher_over_two_worker_jobs() {
 }
 
 #[test]
-fn the_example_does_not_pass_a_lost_daemon_for_success() {
+fn the_example_fails_if_a_daemon_is_lost() {
     let ns = start("jobset-loss");
-    let holding = example("s", "openmpi5").to_string().replace(r#""allreduce"]"#, r#""allreduce", "hold"]"#);
-    ns.start_job_set(&serde_json::from_str(&holding).unwrap());
-    until("the ranks to hold", || ns.job_logs("s-launcher-0"), |log| log.matches("holds").count() == 4);
+    let pausing = example("s", "openmpi5").to_string().replace(r#""allreduce"]"#, r#""allreduce", "hold"]"#);
+    ns.start_job_set(&serde_json::from_str(&pausing).unwrap());
+    until("the ranks to pause", || ns.job_logs("s-launcher-0"), |log| log.matches("holds").count() == 4);
 
     let launcher = ns.pod_at("s-launcher-0-0");
     ns.kill_daemon(name(&ns.pod_at("s-worker-1-0")));
@@ -46,7 +46,7 @@ fn the_example_does_not_pass_a_lost_daemon_for_success() {
 }
 
 #[test]
-fn a_replaced_worker_gets_the_grant_and_its_predecessor_loses_it() {
+fn the_launchers_role_covers_a_replacement_worker_and_no_longer_the_old_pod() {
     let ns = start("jobset-replaced");
     let pod = |annotations: Value| template(&image("openmpi4"), SLEEP, annotations);
     let launcher = pod(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));

@@ -13,45 +13,45 @@ enum Loss {
 }
 
 /// A job that is to lose a worker.
-struct Victim {
+struct DisruptedJob {
     job: String,
     loss: Loss,
 }
 
-impl Victim {
+impl DisruptedJob {
     /// Creates a job with retries left for each implementation and each kind of loss, and waits until all hold.
     ///
     /// Ten seconds after a launcher has failed, Kubernetes would retry it, maybe before Rollcall has seen the loss.
     /// So a quota on pods that have a deadline admits no more of these launchers, until [`assert_all_run_again`].
     fn create_all(ns: &Sandbox) -> Vec<Self> {
         let spec = json!({"backoffLimit": 3, "launcherTemplate": {"spec": {"activeDeadlineSeconds": 3600}}});
-        let mut victims = Vec::new();
+        let mut disrupted_jobs = Vec::new();
         for mpi in TESTED {
             for (suffix, loss) in [("deleted", Loss::Deleted), ("restarted", Loss::Restarted)] {
                 let job = format!("{mpi}-{suffix}");
-                ns.create(&merged(holding_job(&job, mpi), json!({"spec": spec})));
-                victims.push(Self { job, loss });
+                ns.create(&merged(pausing_job(&job, mpi), json!({"spec": spec})));
+                disrupted_jobs.push(Self { job, loss });
             }
         }
-        for victim in &victims {
-            victim.wait_under_way(ns);
+        for disrupted in &disrupted_jobs {
+            disrupted.wait_until_running(ns);
         }
         let none = json!({"hard": {"pods": "0"}, "scopes": ["Terminating"]});
         ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "launchers"}, "spec": none}));
-        let launchers = victims.len().to_string();
+        let launchers = disrupted_jobs.len().to_string();
         ns.wait_for("ResourceQuota", "launchers", |quota| quota["status"]["used"]["pods"] == launchers);
-        victims
+        disrupted_jobs
     }
 
     /// A launcher's log may be ahead of its pod's status, and a loss before it is known to run costs no attempt.
-    fn wait_under_way(&self, ns: &Sandbox) {
-        ns.wait_holding(&self.job, 2);
+    fn wait_until_running(&self, ns: &Sandbox) {
+        ns.wait_paused(&self.job, 2);
         ns.wait_state("MPIJob", &self.job, "Running");
     }
 
     /// Waits until the ranks hold, and takes the worker away. Returns the launcher's Job of that attempt.
     fn lose_worker(&self, ns: &Sandbox) -> Value {
-        self.wait_under_way(ns);
+        self.wait_until_running(ns);
         let attempt = launcher_job(ns, &self.job);
         let worker = worker_name(&self.job, 1);
         match self.loss {
@@ -69,7 +69,7 @@ fn launcher_job(ns: &Sandbox, job: &str) -> Value {
 
 /// Waits until nothing is left of the attempt whose Job was `lost`. The MPIJob must not end meanwhile.
 #[track_caller]
-fn wait_until_withdrawn(ns: &Sandbox, job: &str, lost: &Value) {
+fn wait_until_attempt_deleted(ns: &Sandbox, job: &str, lost: &Value) {
     let remains = || {
         let status = &ns.get("MPIJob", job)["status"];
         assert!(status["completionTime"].is_null(), "{job} ended with an attempt that lost a worker: {status}");
@@ -80,42 +80,42 @@ fn wait_until_withdrawn(ns: &Sandbox, job: &str, lost: &Value) {
 }
 
 /// Each job must say whom it lost, and then succeed in a new attempt on both workers.
-fn assert_all_run_again(ns: &Sandbox, victims: &[Victim], lost_attempts: &[Value]) {
-    for (Victim { job, .. }, lost) in victims.iter().zip(lost_attempts) {
-        wait_until_withdrawn(ns, job, lost);
+fn assert_all_run_again(ns: &Sandbox, disrupted_jobs: &[DisruptedJob], lost_attempts: &[Value]) {
+    for (DisruptedJob { job, .. }, lost) in disrupted_jobs.iter().zip(lost_attempts) {
+        wait_until_attempt_deleted(ns, job, lost);
         ns.wait_event(job, &["Warning", "WorkerLost", &worker_name(job, 1)]);
     }
     ns.delete("ResourceQuota", "launchers");
-    for Victim { job, .. } in victims {
+    for DisruptedJob { job, .. } in disrupted_jobs {
         // Spares the back-off of the Job's controller.
         let launcher = format!("{job}-launcher");
         ns.wait("Job", &launcher);
         ns.patch("Job", &launcher, json!({"metadata": {"annotations": {"example.com/retry": "now"}}}));
     }
-    for Victim { job, .. } in victims {
-        ns.wait_holding(job, 2);
-        ns.release(job, 2);
+    for DisruptedJob { job, .. } in disrupted_jobs {
+        ns.wait_paused(job, 2);
+        ns.resume(job, 2);
     }
-    for Victim { job, .. } in victims {
-        ns.assert_whole_success(job, 2);
+    for DisruptedJob { job, .. } in disrupted_jobs {
+        ns.assert_all_ranks_succeed(job, 2);
     }
 }
 
 #[test]
-fn a_job_that_loses_a_worker_runs_again_or_fails_with_its_name() {
+fn a_job_that_loses_a_worker_is_retried_or_fails_and_names_the_worker() {
     let ns = Sandbox::restricted("losses");
-    let victims = Victim::create_all(&ns);
+    let disrupted_jobs = DisruptedJob::create_all(&ns);
     let without_retries = TESTED.map(|mpi| {
         let job = format!("{mpi}-last");
-        ns.create(&holding_job(&job, mpi));
-        Victim { job, loss: Loss::Deleted }
+        ns.create(&pausing_job(&job, mpi));
+        DisruptedJob { job, loss: Loss::Deleted }
     });
-    let lost_attempts: Vec<_> = victims.iter().map(|victim| victim.lose_worker(&ns)).collect();
-    for victim in &without_retries {
-        victim.lose_worker(&ns);
+    let lost_attempts: Vec<_> = disrupted_jobs.iter().map(|disrupted| disrupted.lose_worker(&ns)).collect();
+    for disrupted in &without_retries {
+        disrupted.lose_worker(&ns);
     }
 
-    for Victim { job, .. } in &without_retries {
+    for DisruptedJob { job, .. } in &without_retries {
         let (state, log) = ns.outcome(job);
         assert_eq!(state, "Failed", "{job}: {log}");
         assert_has(&log, &["rank 1 of 2 holds"]);
@@ -123,37 +123,37 @@ fn a_job_that_loses_a_worker_runs_again_or_fails_with_its_name() {
         assert_eq!(condition(&ended, "Failed")["reason"], "WorkerLost", "{job}");
         assert_has(text(&condition(&ended, "Failed")["message"]), &[&worker_name(job, 1)]);
     }
-    assert_all_run_again(&ns, &victims, &lost_attempts);
+    assert_all_run_again(&ns, &disrupted_jobs, &lost_attempts);
 }
 
 #[test]
-fn a_launcher_that_restarts_in_place_does_not_run_on_the_workers_that_are_left() {
+fn a_launcher_that_restarts_in_place_does_not_run_on_a_subset_of_the_workers() {
     let ns = Sandbox::restricted("quota");
     let spec =
         json!({"numWorkers": 3, "backoffLimit": 6, "launcherTemplate": {"spec": {"restartPolicy": "OnFailure"}}});
-    ns.create(&merged(holding_job("j", "mpich"), json!({"spec": spec})));
-    ns.wait_holding("j", 3);
+    ns.create(&merged(pausing_job("j", "mpich"), json!({"spec": spec})));
+    ns.wait_paused("j", 3);
     let lost = launcher_job(&ns, "j");
 
     ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}}));
     ns.wait_for("ResourceQuota", "full", |quota| quota["status"]["hard"].is_object());
     // Nothing would now stop a launch on these two from succeeding.
-    ns.release("j", 2);
+    ns.resume("j", 2);
     ns.delete("Pod", "j-worker-2");
-    wait_until_withdrawn(&ns, "j", &lost);
+    wait_until_attempt_deleted(&ns, "j", &lost);
     assert_eq!(ns.file("j-config", "hostfile.hydra"), "j-worker-0:1\nj-worker-1:1\nj-worker-2:1\n");
 
     ns.delete("ResourceQuota", "full");
     // Spares the back-off of the StatefulSet's controller.
     ns.patch("StatefulSet", "j-worker", json!({"metadata": {"annotations": {"example.com/retry": "now"}}}));
-    ns.wait_holding("j", 3);
-    ns.release("j", 3);
-    ns.assert_whole_success("j", 3);
+    ns.wait_paused("j", 3);
+    ns.resume("j", 3);
+    ns.assert_all_ranks_succeed("j", 3);
 }
 
 /// A leader whose container restarts does not run its init container again, so only the hostfile can stop it.
 #[test]
-fn a_leader_that_launches_again_does_not_run_on_the_workers_that_are_left() {
+fn a_leader_that_launches_again_does_not_run_on_a_subset_of_the_workers() {
     let ns = Sandbox::restricted("set-quota");
     for mpi in TESTED {
         ns.create_leaders(mpi, 1, 3, template(&image(mpi), SLEEP, json!({"rollcall.dev/frameworks": "mpi"})));
@@ -172,8 +172,9 @@ fn a_leader_that_launches_again_does_not_run_on_the_workers_that_are_left() {
     }
     for mpi in TESTED {
         let mounted_reason = || ns.exec(&format!("{mpi}-0"), &["cat", "/etc/mpi/waiting"], "").stdout;
-        let has_gone = |reason: &String| reason.contains("-0-2 does not exist") || reason.contains("-0-2 was refused");
-        until("the leader's files to show the loss", mounted_reason, has_gone);
+        let shows_loss =
+            |reason: &String| reason.contains("-0-2 does not exist") || reason.contains("-0-2 was refused");
+        until("the leader's files to show the loss", mounted_reason, shows_loss);
         let output = launch(mpi);
         assert!(output.code != Some(0) && !output.stdout.contains("sum"), "{mpi}: {output:?}");
         assert_has(&output.stderr, &[&format!("cannot exec in pod {mpi}-0-2")]);
@@ -187,35 +188,36 @@ mod alone {
     #[test]
     fn after_an_outage_only_the_jobs_that_lost_a_worker_run_again() {
         let ns = Sandbox::restricted("unseen-losses");
-        let victims = Victim::create_all(&ns);
+        let disrupted_jobs = DisruptedJob::create_all(&ns);
         for mpi in TESTED {
-            ns.create(&merged(holding_job(mpi, mpi), json!({"spec": {"backoffLimit": 3}})));
+            ns.create(&merged(pausing_job(mpi, mpi), json!({"spec": {"backoffLimit": 3}})));
         }
         for job in TESTED {
-            ns.wait_holding(job, 2);
+            ns.wait_paused(job, 2);
         }
         let undisturbed_launchers = TESTED.map(|job| ns.launcher_pod(job));
-        let doomed_launchers: Vec<_> = victims.iter().map(|victim| ns.launcher_pod(&victim.job)).collect();
+        let disrupted_launchers: Vec<_> =
+            disrupted_jobs.iter().map(|disrupted| ns.launcher_pod(&disrupted.job)).collect();
 
         let outage = Outage::begin();
-        let lost_attempts: Vec<_> = victims.iter().map(|victim| victim.lose_worker(&ns)).collect();
+        let lost_attempts: Vec<_> = disrupted_jobs.iter().map(|disrupted| disrupted.lose_worker(&ns)).collect();
         for job in TESTED {
-            ns.release(job, 2);
+            ns.resume(job, 2);
         }
         // Rollcall returns to find every launcher ended and every worker running, as if nothing had happened.
-        for launcher in doomed_launchers.iter().chain(&undisturbed_launchers) {
+        for launcher in disrupted_launchers.iter().chain(&undisturbed_launchers) {
             ns.wait_for("Pod", name(launcher), |pod| pod["status"]["phase"] != "Running");
         }
-        for Victim { job, .. } in &victims {
+        for DisruptedJob { job, .. } in &disrupted_jobs {
             ns.running(&worker_name(job, 1));
         }
         drop(outage);
 
         for (job, launcher) in TESTED.into_iter().zip(&undisturbed_launchers) {
-            ns.assert_whole_success(job, 2);
+            ns.assert_all_ranks_succeed(job, 2);
             let launchers = ns.names("Pod", &format!("rollcall.dev/job%3D{job},rollcall.dev/role%3Dlauncher"));
             assert_eq!(launchers, [name(launcher)]);
         }
-        assert_all_run_again(&ns, &victims, &lost_attempts);
+        assert_all_run_again(&ns, &disrupted_jobs, &lost_attempts);
     }
 }

@@ -39,7 +39,7 @@ fn small_job(name: &str, launcher: Value, worker: Value) -> Value {
 }
 
 /// A [`small_job`] whose ranks stop in mid-run until they are released. `kill 1` restarts a worker's container.
-fn holding_job(name: &str, mpi: &str) -> Value {
+fn pausing_job(name: &str, mpi: &str) -> Value {
     let launcher = template(&image(mpi), &["mpirun", "allreduce", "hold"], json!({}));
     let worker = template(&image(mpi), &["sh", "-c", "trap exit TERM; sleep infinity & wait"], json!({}));
     small_job(name, launcher, worker)
@@ -62,16 +62,16 @@ impl Sandbox {
         (text(&ended["status"]["state"]).to_owned(), self.launcher_log(job))
     }
 
-    /// Waits until every rank of a [`holding_job`] holds.
+    /// Waits until every rank of a [`pausing_job`] holds.
     #[track_caller]
-    fn wait_holding(&self, job: &str, ranks: u32) {
-        let all_hold = |log: &String| (0..ranks).all(|rank| log.contains(&format!("rank {rank} of {ranks} holds")));
-        until(&format!("the ranks of {job} to hold"), || self.launcher_log(job), all_hold);
+    fn wait_paused(&self, job: &str, ranks: u32) {
+        let all_paused = |log: &String| (0..ranks).all(|rank| log.contains(&format!("rank {rank} of {ranks} holds")));
+        until(&format!("the ranks of {job} to pause"), || self.launcher_log(job), all_paused);
     }
 
     /// Lets the ranks in the job's first `workers` workers go on.
     #[track_caller]
-    fn release(&self, job: &str, workers: u32) {
+    fn resume(&self, job: &str, workers: u32) {
         for index in 0..workers {
             self.exec(&worker_name(job, index), &["touch", "/tmp/go"], "").success();
         }
@@ -79,7 +79,7 @@ impl Sandbox {
 
     /// Waits for the job's end, which must be a success with one rank on each of `workers` workers.
     #[track_caller]
-    fn assert_whole_success(&self, job: &str, workers: u32) {
+    fn assert_all_ranks_succeed(&self, job: &str, workers: u32) {
         let (state, log) = self.outcome(job);
         assert_eq!(state, "Succeeded", "{job}: {log}");
         let sum: u32 = (1..=workers).sum();

@@ -5,9 +5,9 @@ use crate::support::batch;
 
 const MPI: &str = "openmpi5";
 
-/// A [`holding_job`] with this merged into its launcher's container.
+/// A [`pausing_job`] with this merged into its launcher's container.
 fn launched_by(name: &str, container: Value) -> Value {
-    let mut job = holding_job(name, MPI);
+    let mut job = pausing_job(name, MPI);
     json_patch::merge(&mut job["spec"]["launcherTemplate"]["spec"]["containers"][0], &container);
     job
 }
@@ -24,15 +24,15 @@ fn indexed_job(name: &str, launcher_variables: &str) -> Value {
 impl Sandbox {
     /// Waits until the ranks of an [`indexed_job`] hold, and returns the names of its launcher and its worker.
     #[track_caller]
-    fn holding_pods(&self, job: &str) -> [String; 2] {
+    fn paused_pods(&self, job: &str) -> [String; 2] {
         let pods = [0, 1].map(|index| name(&self.pod_at(&format!("{job}-{index}"))).to_owned());
-        until("the ranks to hold", || self.logs(&pods[0], "main"), |log| log.matches("holds").count() == 2);
+        until("the ranks to pause", || self.logs(&pods[0], "main"), |log| log.matches("holds").count() == 2);
         pods
     }
 
     /// Waits for the end of a launcher's pod. Returns its exit status and its log.
     #[track_caller]
-    fn end_of(&self, launcher: &str) -> (u64, String) {
+    fn launcher_result(&self, launcher: &str) -> (u64, String) {
         let status = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_u64();
         let ended = self.wait_for("Pod", launcher, |pod| status(pod).is_some());
         (status(&ended).unwrap(), self.logs(launcher, "main"))
@@ -41,11 +41,11 @@ impl Sandbox {
     /// The launcher's pod must fail with no result, and name the host that it has `lost`.
     #[track_caller]
     pub(super) fn assert_launch_fails(&self, launcher: &str, lost: &str) {
-        let (status, log) = self.end_of(launcher);
+        let (status, log) = self.launcher_result(launcher);
         assert!(status != 0 && log.contains(lost) && !log.contains(": sum"), "{launcher} ended with {status}: {log}");
     }
 
-    /// Keeps the launcher of a [`holding_job`] from hearing of the end of the daemon in this worker. After a loss
+    /// Keeps the launcher of a [`pausing_job`] from hearing of the end of the daemon in this worker. After a loss
     /// `prterun` then always exits with 0, where it otherwise does so most of the time.
     #[track_caller]
     fn stall_stream(&self, worker: &str) {
@@ -71,14 +71,14 @@ fn a_killed_daemon_fails_an_mpijob_however_mpirun_is_called_unless_the_job_has_b
     for (job, container) in &calls {
         ns.create(&launched_by(job, container.clone()));
     }
-    ns.create(&holding_job("elastic", MPI));
+    ns.create(&pausing_job("elastic", MPI));
     let lose_daemon = |job: &str| {
-        ns.wait_holding(job, 2);
+        ns.wait_paused(job, 2);
         ns.stall_stream(&worker_name(job, 1));
         ns.kill_daemon(&worker_name(job, 1));
     };
     calls.iter().for_each(|(job, _)| lose_daemon(job));
-    ns.wait_holding("elastic", 2);
+    ns.wait_paused("elastic", 2);
     ns.patch("MPIJob", "elastic", json!({"spec": {"elastic": true}}));
     let launcher = ns.launcher_pod("elastic");
     until_eq(|| ns.exec(name(&launcher), &["test", "-e", "/etc/mpi/elastic"], "").code, Some(0));
@@ -100,9 +100,9 @@ fn a_killed_daemon_or_a_deleted_worker_fails_the_launcher_of_an_indexed_job() {
     for job in ["killed", "deleted"] {
         ns.create(&indexed_job(job, ""));
     }
-    let [first_launcher, worker] = ns.holding_pods("killed");
+    let [first_launcher, worker] = ns.paused_pods("killed");
     ns.kill_daemon(&worker);
-    let [second_launcher, worker] = ns.holding_pods("deleted");
+    let [second_launcher, worker] = ns.paused_pods("deleted");
     ns.delete("Pod", &worker);
 
     ns.assert_launch_fails(&first_launcher, "killed-1");
@@ -112,10 +112,10 @@ fn a_killed_daemon_or_a_deleted_worker_fails_the_launcher_of_an_indexed_job() {
 #[test]
 fn scaling_down_costs_an_attempt_unless_the_worker_is_idle() {
     let ns = Sandbox::restricted("scaling-down");
-    ns.create(&merged(holding_job("busy", MPI), json!({"spec": {"backoffLimit": 1}})));
+    ns.create(&merged(pausing_job("busy", MPI), json!({"spec": {"backoffLimit": 1}})));
     ns.create(&launched_by("idle", json!({"command": ["mpirun", "--host", "idle-worker-0", "allreduce", "hold"]})));
     let scale_down = |job: &str, ranks: u32| {
-        ns.wait_holding(job, ranks);
+        ns.wait_paused(job, ranks);
         let launcher = name(&ns.launcher_pod(job)).to_owned();
         ns.kubectl(&["scale", "mpijob", job, "--replicas=1"], "").success();
         launcher
@@ -124,16 +124,16 @@ fn scaling_down_costs_an_attempt_unless_the_worker_is_idle() {
     scale_down("idle", 1);
 
     ns.wait_gone("Pod", "idle-worker-1");
-    ns.release("idle", 1);
+    ns.resume("idle", 1);
     ns.assert_launch_fails(&first_attempt, "busy-worker-1");
-    ns.release("busy", 1);
-    ns.assert_whole_success("idle", 1);
+    ns.resume("busy", 1);
+    ns.assert_all_ranks_succeed("idle", 1);
     assert_eq!(ns.outcome("busy").0, "Succeeded");
     assert_has(&ns.job_logs("busy-launcher"), &["rank 0 of 1 on busy-worker-0: sum 1"]);
 }
 
 #[test]
-fn status_input_signals_and_a_users_own_prterun_pass_through() {
+fn exit_status_stdin_signals_and_a_custom_prterun_pass_through() {
     let ns = Sandbox::restricted("pass-through");
     // This launch lasts throughout, as the container's first process. The others run beside it.
     let rank = "trap 'exit 9' USR1; echo listening; while true; do sleep 1; done";
@@ -169,18 +169,18 @@ fn status_input_signals_and_a_users_own_prterun_pass_through() {
 
     // The container may end before `kill` has, so its status says nothing.
     drop(run("kill -USR1 1", ""));
-    let (status, log) = ns.end_of(&launcher);
+    let (status, log) = ns.launcher_result(&launcher);
     assert_eq!(status, 9, "{log}");
 }
 
 #[test]
-fn a_launch_that_has_done_its_work_succeeds_although_a_stream_hangs() {
+fn a_completed_launch_succeeds_even_if_an_exec_stream_hangs() {
     let ns = Sandbox::restricted("hanging-stream");
-    ns.create(&holding_job("j", MPI));
-    ns.wait_holding("j", 2);
+    ns.create(&pausing_job("j", MPI));
+    ns.wait_paused("j", 2);
     ns.stall_stream("j-worker-1");
-    ns.release("j", 2);
-    ns.assert_whole_success("j", 2);
+    ns.resume("j", 2);
+    ns.assert_all_ranks_succeed("j", 2);
 }
 
 mod alone {
@@ -189,15 +189,15 @@ mod alone {
     #[test]
     fn a_worker_on_a_node_that_is_powered_off_fails_the_launch() {
         let ns = Sandbox::restricted("powered-off");
-        let impatient =
+        let fast_keepalive =
             "PRTE_MCA_oob_tcp_keepalive_time=5 PRTE_MCA_oob_tcp_keepalive_intvl=2 PRTE_MCA_oob_tcp_keepalive_probes=3";
-        let mut job = indexed_job("j", impatient);
-        let losable = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [CONTROL_NODE]});
-        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [losable]}]});
+        let mut job = indexed_job("j", fast_keepalive);
+        let not_control_node = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": [CONTROL_NODE]});
+        let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [not_control_node]}]});
         job["spec"]["template"]["spec"]["affinity"] =
             json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
         ns.create(&job);
-        let [launcher, worker] = ns.holding_pods("j");
+        let [launcher, worker] = ns.paused_pods("j");
         let pods = [&launcher, &worker].map(|pod| ns.get("Pod", pod));
         assert_apart(&pods);
 

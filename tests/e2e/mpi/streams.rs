@@ -11,12 +11,12 @@ fn restart_api_server() {
 
 /// A job whose launcher calls the remote shell itself, and logs its exit status.
 /// Lines that hold a number are only counted: the runtime may drop the end of a burst of output as a container ends.
-fn shell_job(name: &str, words: &[&str]) -> Value {
+fn shell_job(name: &str, command: &[&str]) -> Value {
     let script = format!(
         r#"{{ /etc/mpi/kubexec.sh {name}-worker-0 "$@"; echo "the shell ended with $?"; }} 2>&1 |
         awk '/^[0-9]+$/ {{ count++; next }} {{ print }} END {{ print count, "numbers" }}'"#
     );
-    let launcher = template(IMAGE, &[&["sh", "-c", &script, "sh"], words].concat(), json!({}));
+    let launcher = template(IMAGE, &[&["sh", "-c", &script, "sh"], command].concat(), json!({}));
     small_job(name, launcher, template(IMAGE, SLEEP, json!({})))
 }
 
@@ -33,7 +33,7 @@ fn stalled_job(name: &str, mpi: &str) -> Value {
 }
 
 #[track_caller]
-fn wait_until_asked(ns: &Sandbox, job: &str) {
+fn wait_until_exec_started(ns: &Sandbox, job: &str) {
     until_eq(|| ns.exec(&worker_name(job, 0), &["test", "-e", "/tmp/asked"], "").code, Some(0));
 }
 
@@ -73,10 +73,10 @@ fn a_daemon_that_is_killed_in_mid_run_fails_the_launch() {
     let ns = Sandbox::restricted("killed-daemons");
     let daemons = [("openmpi4", "orted"), ("mpich", "hydra_pmi_proxy"), ("intel", "hydra_pmi_proxy")];
     for (mpi, _) in daemons {
-        ns.create(&holding_job(mpi, mpi));
+        ns.create(&pausing_job(mpi, mpi));
     }
     for (mpi, daemon) in daemons {
-        ns.wait_holding(mpi, 2);
+        ns.wait_paused(mpi, 2);
         ns.exec(&worker_name(mpi, 1), &["sh", "-c", &format!("kill -KILL $(pidof {daemon})")], "").success();
     }
     for (mpi, _) in daemons {
@@ -89,10 +89,10 @@ mod alone {
     use super::*;
 
     #[test]
-    fn a_restart_of_the_api_server_ends_no_launch_whose_daemons_run() {
+    fn a_launch_whose_daemons_are_running_survives_an_api_server_restart() {
         let ns = Sandbox::restricted("streams");
         for mpi in MPIS {
-            ns.create(&holding_job(mpi, mpi));
+            ns.create(&pausing_job(mpi, mpi));
             ns.create(&stalled_job(&format!("{mpi}-stalled"), mpi));
         }
         ns.create(&shell_job("by-hand", &["touch /tmp/asked; sleep infinity"]));
@@ -100,11 +100,11 @@ mod alone {
         let noisy = "touch /tmp/asked; until [ -e /tmp/go ]; do sleep 0.1; done; seq 1000001 1050000; exit 7 #";
         ns.create(&shell_job("noisy", &[noisy, "prte_hnp_uri"]));
         for mpi in MPIS {
-            ns.wait_holding(mpi, 2);
-            wait_until_asked(&ns, &format!("{mpi}-stalled"));
+            ns.wait_paused(mpi, 2);
+            wait_until_exec_started(&ns, &format!("{mpi}-stalled"));
         }
-        wait_until_asked(&ns, "by-hand");
-        wait_until_asked(&ns, "noisy");
+        wait_until_exec_started(&ns, "by-hand");
+        wait_until_exec_started(&ns, "noisy");
 
         restart_api_server();
         for mpi in MPIS {
@@ -115,12 +115,12 @@ mod alone {
             );
             // The ranks must end while the second stream is open, or it would go untested.
             until("a second stream to each worker", || streams_opened(&ns, mpi), |opened| *opened >= 4);
-            ns.release(mpi, 2);
+            ns.resume(mpi, 2);
         }
-        ns.release("noisy", 1);
+        ns.resume("noisy", 1);
 
         for mpi in MPIS {
-            ns.assert_whole_success(mpi, 2);
+            ns.assert_all_ranks_succeed(mpi, 2);
             let (state, log) = ns.outcome(&format!("{mpi}-stalled"));
             assert_eq!(state, "Failed", "{mpi}: {log}");
             assert_has(&log, &["MPI's daemon did not start"]);

@@ -35,25 +35,25 @@ fn with_variables(mut template: Value, variables: &[(&str, &str)]) -> Value {
     template
 }
 
-fn start_group(ns: &Sandbox, set: &str, mpi: &str, options: &str) {
+fn start_group(ns: &Sandbox, lws: &str, mpi: &str, options: &str) {
     let command = [vec!["sh", "-c", LEADER, RANK], options.split(' ').collect()].concat();
     let leader = template(&image(mpi), &command, json!({"rollcall.dev/frameworks": "mpi"}));
     // Open MPI puts a variable like the last on its daemon's command line.
     let own = [("NVIDIA_VISIBLE_DEVICES", "leaders"), ("ONLY", "secret"), ("OMPI_MCA_unknown", "secret")];
-    ns.create_leaders(set, 1, 3, with_variables(leader, &own));
+    ns.create_leaders(lws, 1, 3, with_variables(leader, &own));
     let worker = template(&image(mpi), SLEEP, json!({}));
     let own = [("NVIDIA_VISIBLE_DEVICES", "workers"), ("CHOSEN", "workers")];
-    ns.create_workers(&format!("{set}-0"), with_variables(worker, &own));
+    ns.create_workers(&format!("{lws}-0"), with_variables(worker, &own));
 }
 
-fn finished_log(ns: &Sandbox, set: &str) -> String {
-    let log = until("mpirun to end", || ns.logs(&format!("{set}-0"), "main"), |log| log.contains("mpirun ended"));
+fn finished_log(ns: &Sandbox, lws: &str) -> String {
+    let log = until("mpirun to end", || ns.logs(&format!("{lws}-0"), "main"), |log| log.contains("mpirun ended"));
     assert_has(&log, &["mpirun ended with 0"]);
     log
 }
 
 #[test]
-fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
+fn a_rank_keeps_its_pods_environment_and_inherits_other_variables_from_the_launcher() {
     let ns = Sandbox::restricted("rank-variables");
     for mpi in MPIS {
         start_group(&ns, mpi, mpi, options(mpi));
@@ -81,7 +81,7 @@ fn a_rank_keeps_its_own_pods_variables_and_gets_the_launchers_others() {
 }
 
 #[test]
-fn horovod_would_use_the_remote_shell() {
+fn the_launcher_has_the_remote_shell_variable_that_horovod_reads() {
     let ns = Sandbox::restricted("horovod");
     let launcher = template(IMAGE, &["sh", "-c", "$OMPI_MCA_plm_rsh_agent j-worker-1 hostname; env"], json!({}));
     ns.create(&small_job("j", launcher, template(IMAGE, SLEEP, json!({}))));
