@@ -1,4 +1,4 @@
-//! What a review costs: beside another webhook, as it grows, and a million times over.
+//! The cost of an admission review: compared with other servers, by request size, and under sustained load.
 
 use crate::{
     load::{JSON, Target, median},
@@ -9,7 +9,7 @@ use std::{fs, path::PathBuf, process::Command, time::Duration};
 
 const REVIEWS: [&str; 3] = ["worker", "gpu-leader", "tpu-worker-of-64"];
 const ROUNDS: usize = 3;
-/// Of 100,000 reviews each.
+/// The number of rounds in the soak test. Each round sends 100,000 reviews.
 const SOAK_ROUNDS: usize = 10;
 const BURST: Duration = Duration::from_secs(3);
 
@@ -18,7 +18,7 @@ pub fn sample(name: &str) -> PathBuf {
     project(&format!("examples/reviews/{name}.json"))
 }
 
-/// h2load reads a body from a file.
+/// Writes a request body to a temporary file, because h2load reads bodies from files.
 fn body_file(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, body).unwrap();
@@ -83,7 +83,8 @@ pub fn three_reviews() {
     }
 }
 
-/// Whether CPU time grows faster than the bytes: pairs of pods, the second ten times the first.
+/// Measures whether CPU time grows faster than size, with pairs of pods in which the second is ten times as large as
+/// the first.
 pub fn growth() {
     let server = Rollcall::start(&[]);
     let wide = |containers: usize, variables: usize| {
@@ -129,7 +130,7 @@ fn quiet_server() -> Rollcall {
     Rollcall::from(rollcall().arg("serve").env("RUST_LOG", "error,rollcall::webhook::server=info"), Certs::new())
 }
 
-/// One kind of review in the soak, and how it must be answered and counted.
+/// One kind of review in the soak test, with its expected HTTP status and metric label.
 struct Traffic {
     body: String,
     per_round: usize,
@@ -137,7 +138,7 @@ struct Traffic {
     verdict: &'static str,
 }
 
-/// Whether memory grows over a million reviews, good and bad, and whether each is counted.
+/// Measures whether memory grows over a million valid and invalid reviews, and checks that the metrics count each one.
 pub fn soak() {
     let server = quiet_server();
     let read = |name: &str| fs::read_to_string(sample(name)).unwrap();
@@ -176,7 +177,8 @@ pub fn soak() {
     println!("MiB resident after each 100,000: {}", resident.join(", "));
 }
 
-/// The bodies that take the most memory to hold, to decode and to answer, each from many clients at once.
+/// Measures peak memory while many clients at once send the requests that take the most memory to buffer, decode and
+/// answer.
 pub fn flood() {
     let server = quiet_server();
     let containers = |pod: Value, all: Vec<Value>| merged(pod, json!({"spec": {"containers": all}}));
@@ -214,7 +216,7 @@ pub fn flood() {
     for (name, clients, request) in &floods {
         report(name, flood(*clients, request), *clients);
     }
-    // Pods and their parents are decoded side by side.
+    // Pods and their parents are decoded concurrently.
     let group = json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": many_containers, "workerTemplate": many_containers}});
     let roles = ["a", "b", "c"].map(|name| json!({"name": name, "spec": group}));
     let disaggregated_set = json!({"kind": "DisaggregatedSet", "metadata": {"name": "s"}, "spec": {"roles": roles}});
@@ -226,5 +228,5 @@ pub fn flood() {
         let parents = scope.spawn(|| flood(20, &disaggregated_set));
         flood(100, &floods[2].2) + parents.join().unwrap()
     });
-    report("that pod's update, and that of a set with 240,000 containers, at once", answered, 120);
+    report("concurrent updates of that pod and of a DisaggregatedSet with 240,000 containers", answered, 120);
 }

@@ -12,13 +12,14 @@ use std::{fs, time::Instant};
 const WARM_UP: usize = 200;
 const ROUNDS: usize = 2000;
 
-/// Dry runs of one pod's creation, in a namespace for each setup. They take turns, so all meet the same machine.
+/// Times dry-run creations of one pod, in one namespace per webhook setup. The setups are interleaved, so that all see
+/// the same machine load.
 pub fn through_the_api_server() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     let mut setups = vec!["none", "one-call", "rollcall"];
     let [mutating, validating] = ["Mutating", "Validating"].map(|verb| format!("{verb}WebhookConfiguration"));
-    // Rollcall's own entries, as they are installed, are for one namespace alone.
+    // Restrict Rollcall's installed webhooks to one namespace.
     for kind in [&mutating, &validating] {
         let mut webhooks = api.cluster().get(kind, "00-rollcall")["webhooks"].take();
         for webhook in webhooks.as_array_mut().unwrap() {
@@ -56,7 +57,8 @@ pub fn through_the_api_server() {
 
     let mut times = vec![Vec::new(); setups.len()];
     for round in 0..WARM_UP + ROUNDS {
-        // Each round starts with another, so that none always inherits the same garbage to collect.
+        // Rotate the order in each round, so that no setup always pays for the garbage collection that another one
+        // caused.
         for setup in (0..setups.len()).map(|turn| (round + turn) % setups.len()) {
             let start = Instant::now();
             create(setup);

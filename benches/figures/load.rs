@@ -1,4 +1,4 @@
-//! One burst of h2load against a webhook, and what it cost that webhook.
+//! Runs a burst of h2load against a webhook, and measures the webhook's CPU time and latency.
 
 use crate::support::*;
 use std::{
@@ -28,13 +28,13 @@ pub struct Figures {
 
 /// The outcome of one request.
 pub struct Reply {
-    /// 0 if there was no answer.
+    /// The HTTP status, or 0 if there was no response.
     pub status: u16,
     pub micros: f64,
 }
 
 impl Target {
-    /// A Rollcall's mutator for pods.
+    /// The mutating pod webhook of a Rollcall server.
     pub fn of(server: &Rollcall) -> Self {
         Self { url: format!("https://{}/mutate--v1-pod", server.address), pid: server.process.id(), content_type: JSON }
     }
@@ -58,7 +58,7 @@ impl Target {
         fs::read_to_string(log.path()).unwrap().lines().map(row).collect()
     }
 
-    /// Sends `body` as fast as it is answered. Every request must get the expected status.
+    /// Sends `body` repeatedly, as fast as the server responds. Every response must have the status 200.
     pub fn measure(&self, body: &Path, connections: u32, duration: Duration) -> Figures {
         let cpu_before = Process::cpu_of(self.pid);
         let start = Instant::now();

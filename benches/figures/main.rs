@@ -1,7 +1,7 @@
-//! The figures in `docs/dev/performance.md`. Name the parts to run, or none for all.
+//! The benchmarks behind `docs/dev/performance.md`. Pass the names of the parts to run, or no names to run all of them.
 //!
-//! `record RELEASE` instead writes the fixtures of the upgrade test. It lives here because it needs the tests'
-//! control plane and is no test, and a program of its own would lengthen every build.
+//! `record RELEASE` instead writes the fixtures of the upgrade test. The recorder is part of this program because it
+//! needs the tests' control plane but is not a test, and a separate binary would slow down every build.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;

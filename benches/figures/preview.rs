@@ -23,7 +23,7 @@ pub fn large_output() {
         let mut chunk = vec![0; 1 << 20];
         while output.read_exact(&mut chunk).is_ok() {
             printed += 1;
-            // A process that has ended has no memory to look up.
+            // The memory of a process that has exited cannot be read.
             peak = Process::try_memory_of(child.id(), "VmHWM").unwrap_or(peak);
         }
         assert!(child.wait().unwrap().success());

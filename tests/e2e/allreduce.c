@@ -1,7 +1,7 @@
 // Each rank prints where it ran and the sum of all ranks' numbers.
 //
 //   allreduce fail    The last rank then fails.
-//   allreduce hold    Once all ranks are up, each says so, and waits for the file /tmp/go in its own pod.
+//   allreduce hold    Once all ranks are up, each prints a line and waits for the file /tmp/go in its own pod.
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>

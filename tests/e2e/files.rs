@@ -1,4 +1,4 @@
-//! Files on the disks of running pods. The times are printed, and not judged.
+//! Rendered files in the volumes of running pods. Propagation times are printed but not asserted.
 
 use crate::{
     support::{jobs::*, objects::IMAGE},
@@ -20,7 +20,8 @@ fn ips(pods: &[Value]) -> String {
     pods.iter().map(|pod| format!(" {}", text(&pod["status"]["podIP"]))).collect()
 }
 
-/// Reads the volumes on the nodes, which is quicker than an exec in each pod.
+/// Returns how long it takes until every pod's file has these `contents`. Reads the volumes on the nodes, which is
+/// faster than an exec in each pod.
 fn time_until_all_have(pods: &[Value], contents: &str) -> Duration {
     let start = Instant::now();
     for pod in pods {
@@ -59,7 +60,7 @@ fn an_edit_or_a_new_ip_reaches_every_pod_with_no_restart() {
 mod alone {
     use super::*;
 
-    /// The longer a start takes, the more patches are due, so this must not share the processors.
+    /// A slower start needs more patches, so this test must not share the CPU with others.
     #[test]
     fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
         let ns = Sandbox::restricted("sixty-four");

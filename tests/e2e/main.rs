@@ -1,4 +1,5 @@
-//! The static binary as an image, deployed with the real manifests on three real nodes. `run` sets them up.
+//! End-to-end tests: the static binary in an image, deployed with the real manifests on three real nodes. The `run`
+//! script sets up the cluster.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -30,12 +31,12 @@ use support::{jobs::AGENT_IMAGE, *};
 /// Rollcall's own namespace.
 const SYSTEM: &str = "rollcall-system";
 
-/// A file in the cluster's folder.
+/// The path of a file in the cluster's state directory.
 fn state(path: &str) -> PathBuf {
     PathBuf::from(std::env::var("CLUSTER_STATE").expect("the cluster that `make e2e` starts")).join(path)
 }
 
-/// Runs a script in the cluster's folder.
+/// Runs a script in the cluster's state directory.
 fn try_shell(script: &str) -> Output {
     Output::of(Command::new("bash").args(["-euo", "pipefail", "-c", script]).current_dir(state("")), "")
 }
@@ -45,7 +46,8 @@ fn shell(script: &str) -> String {
     try_shell(script).success()
 }
 
-/// In a copy of the manifests, so as not to replace certificates that someone keeps in the real ones.
+/// Generates a serving certificate in the copy of the manifests, so that a developer's certificates in the original are
+/// not overwritten.
 fn new_certificate() {
     let host = "rollcall.rollcall-system.svc";
     Output::of(
@@ -60,7 +62,7 @@ fn make(target: &str) -> String {
     shell(&format!("make {target} OVERLAY=everything IMAGE={AGENT_IMAGE}"))
 }
 
-/// The cluster's API. Its first use in a cluster deploys Rollcall.
+/// A client for the cluster's API server. The first use deploys Rollcall if it is not deployed yet.
 static API: LazyLock<Api> = LazyLock::new(|| {
     let api = Api::new("https://127.0.0.1:443".to_owned(), &state(""));
     if api.within(SYSTEM).get("Deployment", "rollcall").is_null() {
@@ -76,7 +78,7 @@ fn deploy() {
         project("").display()
     ));
     let components = ["spark-history", "pipeline", "network-policy"].map(|name| format!("../../components/{name}"));
-    // Containers share the processors by their requests, and a debug build must keep up with several tests.
+    // CPU time is shared in proportion to requests, and a debug build must keep up with several tests.
     let container = json!({"name": "rollcall", "resources": {"requests": {"cpu": "200m"}}});
     let pinned = json!({
         "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "rollcall", "namespace": SYSTEM},
@@ -97,7 +99,7 @@ fn apply_example(ns: &Namespace, example: &str, image: &str) {
     ns.kubectl(&["apply", "--filename", "-"], &manifest).success();
 }
 
-/// Lets the cluster store JobSets and LeaderWorkerSets. It has no controller for them.
+/// Installs the JobSet and LeaderWorkerSet CRDs. The cluster does not run their controllers.
 fn install_upstream_crds() {
     static CRDS: Once = Once::new();
     CRDS.call_once(|| {

@@ -1,4 +1,4 @@
-//! Where pods run, and losing a node.
+//! Helpers for pod placement and for simulating node failures.
 
 use crate::{alone::disturb, *};
 use std::collections::BTreeSet;
@@ -13,9 +13,9 @@ pub fn node_of(pod: &Value) -> &str {
     pod["spec"]["nodeName"].as_str().unwrap_or_else(|| panic!("{} has no node", name(pod)))
 }
 
-/// A pod template whose job is spread evenly over the nodes that are not lost. [`template`] is so already.
+/// Spreads the pods of a template's job evenly over the healthy nodes. [`template`] already applies this.
 pub fn spread(template: Value) -> Value {
-    // Those of these labels that a pod has name its job.
+    // Whichever of these labels a pod has identify its job.
     let job = [
         "leaderworkerset.sigs.k8s.io/name",
         "leaderworkerset.sigs.k8s.io/group-index",
@@ -34,7 +34,7 @@ pub fn on_node(node: &str, template: Value) -> Value {
     merged(template, json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}}))
 }
 
-/// No two of these pods share a node.
+/// Asserts that no two of these pods share a node.
 #[track_caller]
 pub fn assert_apart(pods: &[Value]) {
     let placements: Vec<_> = pods.iter().map(|pod| (name(pod), node_of(pod))).collect();
@@ -42,21 +42,22 @@ pub fn assert_apart(pods: &[Value]) {
     assert!(pods.len() > 1 && nodes.len() == pods.len(), "{placements:?}");
 }
 
-/// A node that is lost for as long as this lives. Only for a test that runs [`alone`].
-#[must_use = "the node returns when this is dropped"]
+/// A failed node, which recovers when this value is dropped. Use only in a test that runs [`alone`].
+#[must_use = "the node recovers when this is dropped"]
 pub struct LostNode {
     node: String,
-    /// The command of `cluster` that brings it back.
+    /// The `cluster` subcommand that restores the node.
     restore_command: &'static str,
 }
 
 impl LostNode {
-    /// Ends all its processes, with no word to their peers. It boots again with its disk.
+    /// Kills all of the node's processes without closing their connections. The node later reboots with its disk
+    /// intact.
     pub fn power_off(node: &str) -> Self {
         Self::lose(node, "power-off", "power-on")
     }
 
-    /// Pulls its cable. Its containers run on, and reach only each other.
+    /// Partitions the node from the network. Its containers keep running, and can reach only each other.
     pub fn unplug(node: &str) -> Self {
         Self::lose(node, "unplug", "plug")
     }
@@ -67,7 +68,8 @@ impl LostNode {
         Self { node: node.to_owned(), restore_command }
     }
 
-    /// Waits until Kubernetes has noticed, which takes 20 s. Its pods' tolerations count from then.
+    /// Waits until Kubernetes taints the node as unreachable, which takes 20 s. The `tolerationSeconds` of its pods
+    /// count from then.
     #[track_caller]
     pub fn wait_unreachable(&self) {
         let evicts = |taint: &Value| taint["key"] == "node.kubernetes.io/unreachable" && taint["effect"] == "NoExecute";
@@ -78,7 +80,7 @@ impl LostNode {
 impl Drop for LostNode {
     fn drop(&mut self) {
         disturb(&[self.restore_command, &self.node]);
-        // A node whose loss has gone unnoticed is still Ready, so its kubelet must be heard from too.
+        // A node whose failure was not detected is still Ready, so also wait for a new heartbeat from its kubelet.
         let heartbeat = || API.within("kube-node-lease").get("Lease", &self.node)["spec"]["renewTime"].take();
         let last = heartbeat();
         until("a heartbeat", heartbeat, |now| *now != last);

@@ -1,4 +1,4 @@
-"""Runs a task on each node of the Ray cluster, prints their host names, and then stays, as a server would."""
+"""Runs a task on each node of the Ray cluster, prints their host names, and keeps running like a server."""
 
 import signal
 import socket

@@ -1,20 +1,20 @@
-//! A namespace for one test, and pods that may run in it.
+//! A namespace for one test, and pod templates that its Pod Security level admits.
 
 use crate::*;
 
 /// A command that keeps a container running.
 pub const SLEEP: &[&str] = &["sleep", "infinity"];
 
-/// A namespace that is deleted with this. If the test has failed, what was in it is printed first.
+/// A namespace that is deleted when this value is dropped. If the test has failed, its contents are printed first.
 pub struct Sandbox(Namespace);
 
 impl Sandbox {
-    /// At the `restricted` Pod Security level.
+    /// Creates a namespace at the `restricted` Pod Security level.
     pub fn restricted(name: &str) -> Self {
         Self::at_level(name, "restricted")
     }
 
-    /// At the `baseline` level, where a pod may run as root.
+    /// Creates a namespace at the `baseline` Pod Security level, where a pod may run as root.
     pub fn baseline(name: &str) -> Self {
         Self::at_level(name, "baseline")
     }
@@ -26,13 +26,13 @@ impl Sandbox {
         Self(ns)
     }
 
-    /// A container's log, or else why there is none.
+    /// Returns a container's log, or the error if the log cannot be fetched.
     pub fn logs(&self, pod: &str, container: &str) -> String {
         let log = self.api.fetch(&self.path("Pod", &format!("{pod}/log?container={container}")));
         log.map_or_else(|error| error, |log| text(&log).to_owned())
     }
 
-    /// Waits until a container's log holds `fragment`.
+    /// Waits until a container's log contains `fragment`.
     #[track_caller]
     pub fn wait_log(&self, pod: &str, container: &str, fragment: &str) {
         until(&format!("{fragment:?} from {pod}"), || self.logs(pod, container), |log| log.contains(fragment));
@@ -53,7 +53,7 @@ impl Sandbox {
         })
     }
 
-    /// Waits for the end of a Job, and returns whether it has succeeded.
+    /// Waits for a Job to finish, and returns whether it succeeded.
     #[track_caller]
     pub fn job_outcome(&self, job: &str) -> bool {
         let has_condition = |job: &Value, condition: &str| jobs::condition(job, condition)["status"] == "True";

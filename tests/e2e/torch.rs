@@ -1,4 +1,4 @@
-//! PyTorch in an Indexed Job, with no flags.
+//! Distributed PyTorch in an Indexed Job, with no launcher flags.
 
 use crate::{support::batch::job, *};
 

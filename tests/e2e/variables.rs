@@ -1,4 +1,4 @@
-//! The variables that a running container has.
+//! The environment variables of a running container.
 
 use crate::{support::objects::IMAGE, *};
 

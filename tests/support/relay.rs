@@ -1,4 +1,4 @@
-//! The network between Rollcall and the API server: its faults, and its traffic.
+//! A TCP proxy between Rollcall and the API server, which simulates network partitions and counts traffic.
 
 use std::{
     io::{Read, Write},
@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-/// A TCP relay to the API server that can be cut.
+/// A TCP proxy to the API server that can simulate a network partition.
 pub struct Relay {
     pub url: String,
     connections: Arc<Connections>,
@@ -20,7 +20,7 @@ pub struct Relay {
 /// The bytes that clients have sent, and those that they have received.
 type Traffic = [Arc<AtomicUsize>; 2];
 
-/// The open connections from clients, or `None` while the relay is cut.
+/// The open connections from clients, or `None` during a partition.
 type Connections = Mutex<Option<Vec<TcpStream>>>;
 
 impl Relay {
@@ -35,7 +35,7 @@ impl Relay {
         };
         let traffic = relay.traffic.clone();
         let connections = relay.connections.clone();
-        // No test waits for this thread or for those that it starts, so they may block for ever.
+        // No test waits for this thread or for those that it starts, so they may block forever.
         thread::spawn(move || accept_all(&listener, &target, &connections, &traffic));
         relay
     }
@@ -45,21 +45,21 @@ impl Relay {
         self.traffic.each_ref().map(|bytes| bytes.load(Relaxed))
     }
 
-    /// Closes every connection, and leaves new ones unanswered.
+    /// Starts a partition: closes every connection, and leaves new ones unanswered.
     pub fn cut(&self) {
         for connection in self.connections.lock().unwrap().take().into_iter().flatten() {
             let _ = connection.shutdown(Shutdown::Both);
         }
     }
 
-    /// Lets new connections through again.
+    /// Ends the partition: forwards new connections again.
     pub fn mend(&self) {
         *self.connections.lock().unwrap() = Some(Vec::new());
     }
 }
 
 fn accept_all(listener: &TcpListener, target: &str, connections: &Connections, [sent, received]: &Traffic) {
-    // While it is cut, connections are taken and never answered, as behind a firewall that drops packets.
+    // During a partition, connections are accepted but never answered, as with a firewall that drops packets.
     let mut unanswered = Vec::new();
     for client in listener.incoming().flatten() {
         if let Some(open) = connections.lock().unwrap().as_mut()

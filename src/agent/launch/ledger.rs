@@ -1,8 +1,9 @@
-//! How the remote shells of one launch tell the agent around it that their daemons were not lost.
+//! Lets the remote shells of a launch tell the agent that wraps `mpirun` whether their daemons exited cleanly.
 //!
-//! A shell *signs in* before it starts a daemon, and *signs out* if that has come to an orderly end. One that is killed
-//! need do nothing to be counted. The ledger is a pipe, which closes once all shells are gone. They open it through
-//! `/proc`, since `prterun` passes them no descriptor and the launcher may have no folder to write in.
+//! Each shell writes one record before it starts a daemon, and another if the daemon exits cleanly. A shell that is
+//! killed never writes the second record, and so counts as a lost daemon. The ledger is a pipe, which closes once all
+//! shells have exited. The shells open it through `/proc`, because `prterun` passes them no file descriptors and the
+//! launcher may have no writable directory.
 
 use std::{
     env,
@@ -13,20 +14,20 @@ use std::{
 };
 use tokio::{io::AsyncReadExt, net::unix::pipe, task::JoinHandle};
 
-/// The variable with the ledger's path.
+/// The environment variable that contains the ledger's path.
 const PATH_VARIABLE: &str = "ROLLCALL_LAUNCH_LEDGER";
 const STARTED: u8 = b'+';
 const EXITED_CLEANLY: u8 = b'-';
 
-/// The agent's side.
+/// The reading end of the ledger, which the agent owns.
 pub struct Ledger {
-    /// Keeps the pipe open while shells may yet come.
+    /// Keeps the pipe open while more shells may still start.
     writer: pipe::Sender,
     records: JoinHandle<io::Result<Vec<u8>>>,
 }
 
 impl Ledger {
-    /// A ledger for the shells that `mpirun` will start.
+    /// Creates a ledger for the shells that `mpirun` will start.
     pub fn open(mpirun: &mut Command) -> io::Result<Self> {
         let (writer, mut reader) = pipe::pipe()?;
         mpirun.env(PATH_VARIABLE, format!("/proc/{}/fd/{}", process::id(), writer.as_raw_fd()));
@@ -37,7 +38,8 @@ impl Ledger {
         Ok(Self { writer, records })
     }
 
-    /// Waits until every shell has ended. Call it once `mpirun` has.
+    /// Waits until every shell has exited, and returns whether all daemons exited cleanly. Call this after `mpirun` has
+    /// exited.
     pub async fn all_signed_out(self) -> io::Result<bool> {
         drop(self.writer);
         let records = self.records.await??;
@@ -46,11 +48,11 @@ impl Ledger {
     }
 }
 
-/// A shell's side.
+/// The writing end of the ledger in one remote shell.
 pub struct Entry(File);
 
 impl Entry {
-    /// `None` in a launch that has no ledger.
+    /// Records that a daemon is about to start. Returns `None` if the launch has no ledger.
     pub fn record_start() -> io::Result<Option<Self>> {
         let Some(path) = env::var_os(PATH_VARIABLE) else { return Ok(None) };
         let mut pipe = OpenOptions::new().write(true).open(path)?;
@@ -59,7 +61,7 @@ impl Entry {
     }
 
     pub fn record_clean_exit(mut self) {
-        // Nobody reads the ledger of a launch that has failed by itself.
+        // The write can fail: if `mpirun` itself has failed, the agent no longer reads the ledger.
         let _ = self.0.write_all(&[EXITED_CLEANLY]);
     }
 }

@@ -1,4 +1,5 @@
-//! Finding the `mpirun` that the user has called. Only it knows where its `prterun` is, which may be compiled in.
+//! Finds the `mpirun` that the user called. Only that program knows the path of its `prterun`, which may be compiled
+//! in.
 
 use std::{
     env,
@@ -6,17 +7,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// The program, and the name under which to run it. `called_as` is the name that it has given to `prterun`.
+/// Returns the program and its `argv[0]`. `called_as` is the `argv[0]` that `mpirun` passed to `prterun`.
 pub fn find(called_as: &Path) -> Option<(PathBuf, OsString)> {
     // Such as `mpiexec`, or Debian's `mpirun.openmpi`.
     let tool = env::var_os("OMPI_TOOL_NAME")?;
     let program = find_in_installation(Path::new(&env::var_os("OMPI_LIBDIR_LOC")?), &tool);
-    // A full path tells Open MPI that the workers have it in the same place, and `mpirun` passes that on.
+    // An absolute path tells Open MPI that it is installed at the same path on the workers, and `mpirun` passes that on
+    // to `prterun`.
     let name = if called_as.is_absolute() { program.clone().into() } else { tool };
     Some((program, name))
 }
 
-/// The `tool` in the `bin` that is nearest to the installation's `lib`, or else its bare name, for the `PATH`.
+/// Returns the `tool` in the `bin` directory nearest to the installation's `lib`. Falls back to the bare name, to be
+/// looked up in `PATH`.
 fn find_in_installation(lib: &Path, tool: &OsStr) -> PathBuf {
     let mut candidates = lib.ancestors().map(|prefix| prefix.join("bin").join(tool));
     candidates.find(|candidate| candidate.is_file()).unwrap_or_else(|| tool.into())

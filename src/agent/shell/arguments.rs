@@ -1,19 +1,19 @@
-//! Reading a command line that was meant for ssh.
+//! Parses an ssh-style command line.
 
 use std::{ffi::OsString, os::unix::ffi::OsStrExt};
 
-/// The options of ssh that have a value.
+/// The ssh options that take a value.
 const OPTIONS_WITH_VALUE: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
 
-/// What is to run where.
+/// The target host and the command to run on it.
 pub struct Arguments<'a> {
     pub host: &'a str,
-    /// The command. As with ssh, these are pieces of one shell script, and may hold any bytes.
+    /// The command. As with ssh, the words are joined into one shell script, and may contain arbitrary bytes.
     pub words: Vec<&'a [u8]>,
 }
 
 impl<'a> Arguments<'a> {
-    /// Skips the options. `None` when the host or the command is missing.
+    /// Parses `args`, ignoring the options. Returns `None` if the host or the command is missing.
     pub fn parse(args: &'a [OsString]) -> Option<Self> {
         let mut args = args.iter().map(|arg| arg.as_bytes());
         let host = loop {
@@ -38,7 +38,7 @@ fn value_follows(letters: &[u8]) -> bool {
     has_value(last) && !others.iter().any(has_value)
 }
 
-/// The `host` of `user@host.domain`.
+/// Extracts `host` from `user@host.domain`.
 fn host_name(host: &str) -> &str {
     let address = host.rsplit_once('@').map_or(host, |(_user, address)| address);
     address.split_once('.').map_or(address, |(name, _domain)| name)

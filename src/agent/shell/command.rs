@@ -1,4 +1,5 @@
-//! Running an ordinary command, which shares the shell's input and output and is lost with its stream.
+//! Runs an ordinary command in a worker. The command uses the remote shell's stdin and stdout, and fails if its exec
+//! stream disconnects.
 
 use super::{Error, worker::Worker};
 use tokio::io;

@@ -1,9 +1,9 @@
-//! Running a daemon so that it outlasts its exec stream.
+//! Runs an MPI daemon in a worker so that the daemon survives the loss of its exec stream.
 //!
-//! The API server closes a stream that has been idle for 4 hours, and all of them when it restarts. A process that
-//! still writes to such a stream blocks or gets SIGPIPE. So a daemon's output and exit status go to files in the
-//! worker (see `daemon.sh`), and when the stream is lost the shell opens another and goes on waiting. `mpirun` sees one
-//! remote shell that ends as its daemon does.
+//! The API server closes a stream that has been idle for 4 hours, and closes all streams when it restarts. A process
+//! that still writes to a closed stream blocks or gets SIGPIPE. The daemon's output and exit status therefore go to
+//! files in the worker (see `daemon.sh`), and when the stream disconnects the remote shell opens a new one and keeps
+//! waiting. `mpirun` sees a single remote shell that exits when the daemon does.
 
 use super::{Error, daemon_state::DaemonState, script, worker::Worker};
 use std::{
@@ -17,36 +17,37 @@ use tokio::{
 
 const WORKER_SCRIPT: &str = include_str!("daemon.sh");
 
-/// How often a new stream is tried, and how often the worker is then asked whether the daemon has ended.
+/// How often the shell tries to reconnect and, once reconnected, how often it checks whether the daemon has exited.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a request may go unanswered before it is made again.
+/// How long to wait for a response before retrying a request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a worker must stay denied to count as gone. An API server that is starting may not know the grant yet.
+/// How long a worker's pod must stay forbidden or not found before the worker is considered lost. An API server that is
+/// starting may not have loaded the launcher's Role and RoleBinding yet.
 const INACCESSIBLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs `daemon`, which is a script, and returns its exit status.
 pub async fn run(worker: &Worker, daemon: &[u8]) -> Result<u8, Error> {
     let name = unique_name();
-    // Input stays open: before Kubernetes 1.30, its end is the stream's.
+    // Keep stdin open: before Kubernetes 1.30, closing stdin closes the whole stream.
     let (_writer, no_input) = io::duplex(1);
     let stream = worker.exec(&script_calling(&name, "start", daemon), no_input).await?;
     let mut reports = Vec::new();
     let result = stream.finish(&mut reports).await;
 
-    let reason = result.map_or_else(|reason| reason, |status| format!("sh ended with {status}"));
+    let reason = result.map_or_else(|reason| reason, |status| format!("sh exited with status {status}"));
     match DaemonState::parse(&reports) {
         Some(DaemonState::Exited { status, output }) => Ok(print_output_and_return(status, &output)),
         Some(DaemonState::Vanished) => Err(daemon_lost(worker)),
         Some(DaemonState::Started { pid }) => {
-            eprintln!("rollcall: lost the stream to pod {}, and will open another: {reason}", worker.pod);
+            eprintln!("rollcall: lost the exec stream to pod {}, reconnecting: {reason}", worker.pod);
             reconnect_until_exit(worker, &script_calling(&name, "watch", pid.to_string().as_bytes())).await
         }
-        None => Err(worker.lost(format!("MPI's daemon did not start: {reason}"))),
+        None => Err(worker.lost(format!("the MPI daemon did not start: {reason}"))),
     }
 }
 
-/// Runs `watch` on one stream after another, until the daemon has ended or the worker is gone. An API server that
-/// cannot be reached is no reason to give up, since the ranks do not need it.
+/// Runs the `watch` script, reconnecting as needed, until the daemon has exited or the worker is lost. Keeps retrying
+/// while the API server is unreachable, because the ranks do not need the API server.
 async fn reconnect_until_exit(worker: &Worker, watch: &[u8]) -> Result<u8, Error> {
     let mut inaccessible_since = None;
     loop {
@@ -59,12 +60,13 @@ async fn reconnect_until_exit(worker: &Worker, watch: &[u8]) -> Result<u8, Error
         if timeout(REQUEST_TIMEOUT, worker.is_inaccessible()).await != Ok(true) {
             inaccessible_since = None;
         } else if inaccessible_since.get_or_insert_with(Instant::now).elapsed() > INACCESSIBLE_TIMEOUT {
-            return Err(worker.lost("the pod is gone, or the launcher's grant is"));
+            return Err(worker.lost("the pod was deleted, or the launcher's Role no longer allows access to it"));
         }
     }
 }
 
-/// `None` when the stream could not be opened, or was lost in its turn.
+/// Runs `watch` on one stream. Returns `None` if the stream could not be opened or disconnected before a report
+/// arrived.
 async fn watch_once(worker: &Worker, watch: &[u8]) -> Option<DaemonState> {
     let (mut writer, input) = io::duplex(1);
     let stream = timeout(REQUEST_TIMEOUT, worker.exec(watch, input)).await.ok()?.ok()?;
@@ -81,24 +83,24 @@ async fn watch_once(worker: &Worker, watch: &[u8]) -> Option<DaemonState> {
     DaemonState::parse(&reports)
 }
 
-/// Shows what the daemon wrote, and returns its exit status.
+/// Copies the daemon's output to stderr, and returns the daemon's exit status.
 fn print_output_and_return(status: u8, output: &[u8]) -> u8 {
-    // The status holds even if nobody reads this any more.
+    // The exit status is valid even if stderr has been closed.
     let _ = std::io::stderr().write_all(output);
     status
 }
 
 fn daemon_lost(worker: &Worker) -> Error {
-    worker.lost("MPI's daemon is gone, as it is when its container restarts")
+    worker.lost("the MPI daemon is no longer running; check whether the worker's container restarted")
 }
 
-/// A name for the daemon's files that no other daemon has, even where workers share a volume.
+/// Returns a name for the daemon's files that is unique even if workers share a volume.
 fn unique_name() -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     format!("rollcall-{}-{}", now.as_nanos(), std::process::id())
 }
 
-/// A script that calls one function of `daemon.sh`, for the daemon with this name.
+/// Builds a script that calls one function of `daemon.sh` for the daemon called `name`.
 fn script_calling(name: &str, function: &str, argument: &[u8]) -> Vec<u8> {
     let mut script = format!("{WORKER_SCRIPT}\nlocate {name}\n{function} ").into_bytes();
     script.extend(script::quote(argument));
@@ -113,7 +115,7 @@ mod tests {
     fn a_later_stream_can_read_the_daemons_exit_status_and_output() {
         for shell in ["/bin/sh", "/bin/bash"] {
             let dir = tempfile::tempdir().unwrap();
-            // With no PATH to speak of, only what is built in can run.
+            // With an unusable PATH, only shell builtins can run.
             let variables = [("TMPDIR", dir.path().to_str().unwrap()), ("PATH", "/nonexistent")];
             let run = |name: &str, function: &str, argument: &[u8]| {
                 DaemonState::parse(
@@ -122,7 +124,7 @@ mod tests {
             };
             let ended = Some(DaemonState::Exited { status: 7, output: b"ended 0\nit's over\n".to_vec() });
             assert_eq!(run("a", "start", br#"echo ended 0; printf "it's over" >&2; exit 7"#), ended);
-            // A process that runs, but is not the daemon's.
+            // The PID of a running process that is not the daemon.
             let other = std::process::id().to_string();
             assert_eq!(run("a", "watch", other.as_bytes()), ended);
             assert_eq!(run("b", "watch", other.as_bytes()), Some(DaemonState::Vanished));

@@ -1,16 +1,17 @@
 # shellcheck shell=sh disable=SC3013 # Every sh has -ef.
-# The worker's side of daemon.rs, which calls `start` or `watch`. It needs nothing but what is built into sh.
+# The worker's side of daemon.rs, which calls `start` or `watch`. This script uses only sh builtins.
 #
-# Standard output carries reports to the launcher, one a line. See report.rs.
+# Standard output carries reports to the launcher, one per line. See daemon_state.rs for the format.
 
-# Chooses where the daemon with the name $1 keeps its output and its exit status.
+# Chooses the path prefix of the files that store the output and exit status of the daemon named $1.
 locate() {
   rollcall_files=/dev/shm/$1
   if [ -w "${TMPDIR:-/tmp}" ]; then rollcall_files=${TMPDIR:-/tmp}/$1; fi
 }
 
-# Runs the script $1. The subshell that waits for it has no use for the stream once it has reported its PID, and lives
-# on if the runtime kills this shell. It is not put in the background, where it and the ranks would ignore SIGINT.
+# Runs the script $1. The subshell that waits for the script stops using the exec stream once it has reported its PID,
+# and survives if the container runtime kills this shell. The subshell is not run in the background, because it and the
+# ranks would then ignore SIGINT.
 start() {
   (
     read -r rollcall_pid rollcall_rest </proc/self/stat
@@ -24,16 +25,17 @@ start() {
   report
 }
 
-# The ranks of MPICH and Intel MPI inherit their daemon's connection to mpirun, which so does not notice the daemon's
-# death while they live. They are known by the descriptor 9, which they have inherited too.
+# MPICH and Intel MPI ranks inherit their daemon's connection to mpirun, so mpirun does not notice that the daemon has
+# died while they are still running. Kills those ranks, which are identified by the inherited file descriptor 9.
 kill_orphans() {
   for rollcall_process in /proc/[0-9]*; do
     if [ "$rollcall_process/fd/9" -ef "$rollcall_files.log" ]; then kill -KILL "${rollcall_process#/proc/}"; fi
   done
 }
 
-# Waits for the subshell with the PID $1, and looks again at each line of input, since sh cannot sleep. Its standard
-# error tells it from a zombie, and from a process of a new container that has the same PID.
+# Waits for the subshell with the PID $1. sh has no builtin sleep, so each line of input triggers another check.
+# Checking the subshell's stderr distinguishes it from a zombie, and from a process with the same PID in a restarted
+# container.
 watch() {
   while [ "/proc/$1/fd/2" -ef "$rollcall_files.log" ]; do
     read -r rollcall_rest || exit

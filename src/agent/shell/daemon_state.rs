@@ -1,22 +1,23 @@
-//! What `daemon.sh` tells the launcher.
+//! Parses the reports that `daemon.sh` sends to the launcher.
 //!
-//! It writes `started PID` first. At the end it writes `vanished`, or else `wrote LINE` for each line of the daemon's
-//! output and then `ended STATUS`. All of that is on one channel, so whoever has seen the status has seen the output.
-//! The stream's own exit status is not used: it is that of a shell, which can be killed while the daemon runs.
+//! The script first writes `started PID`. At the end it writes either `vanished`, or `wrote LINE` for each line of the
+//! daemon's output followed by `ended STATUS`. All reports use one channel, so a reader that has received the status
+//! has also received the output. The exec stream's own exit status is not used, because it belongs to a shell that can
+//! be killed while the daemon keeps running.
 
-/// The last that is known of a daemon.
+/// The last known state of a daemon.
 #[derive(Debug, PartialEq)]
 pub enum DaemonState {
-    /// It has started, under the process with this ID.
+    /// The daemon has started, under the subshell with this PID.
     Started { pid: u32 },
-    /// It has ended.
+    /// The daemon has exited.
     Exited { status: u8, output: Vec<u8> },
-    /// It no longer runs, and has left no status.
+    /// The daemon is no longer running and did not record an exit status.
     Vanished,
 }
 
 impl DaemonState {
-    /// Reads all that came over one stream, which may have been lost at any byte.
+    /// Parses everything received on one stream, which may have disconnected at any byte.
     pub fn parse(received: &[u8]) -> Option<Self> {
         let mut known = None;
         let mut output = Vec::new();
@@ -35,7 +36,7 @@ impl DaemonState {
     }
 }
 
-/// A line with no end does not count: it may have been cut short inside its number.
+/// Parses the number after `prefix`. A line without a newline is ignored, because its number may be truncated.
 fn number_after<T: std::str::FromStr>(prefix: &str, line: &[u8]) -> Option<T> {
     str::from_utf8(line).ok()?.strip_prefix(prefix)?.strip_suffix('\n')?.parse().ok()
 }

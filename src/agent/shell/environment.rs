@@ -1,7 +1,8 @@
-//! Passing the launcher's variables to MPICH's ranks, without replacing those of the ranks' own pods.
+//! Forwards the launcher's environment variables to MPICH ranks without overriding those of the ranks' own pods.
 //!
-//! MPICH can only pass all variables, over the worker's own, or none. So [`VARIABLES`] tells it to pass none, and the
-//! shell sets them for the daemon, from which the ranks inherit them. What `-genv` names still wins over both.
+//! MPICH either forwards all variables, overriding the worker's, or forwards none. [`VARIABLES`] therefore tells MPICH
+//! to forward none, and the remote shell sets them for the daemon, from which the ranks inherit them. Variables set
+//! with `-genv` still take precedence over both.
 
 use super::script::quote;
 use crate::{
@@ -15,14 +16,15 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-/// The variable that tells MPICH what to pass.
+/// The environment variable that tells MPICH which variables to forward.
 const POLICY_VARIABLE: &str = "HYDRA_ENV";
-/// The options of `mpirun` by which a user keeps variables back.
+/// The `mpirun` options with which a user restricts the forwarded variables.
 const LIMITING_OPTIONS: [&[u8]; 4] = [b"-genvnone", b"-genvlist", b"-envnone", b"-envlist"];
-/// Lists of folders that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
+/// Search paths that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
 const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 
-/// The script that goes right before the command of MPICH's daemon. It is empty if the user has chosen what is passed.
+/// Returns the script to prepend to the command of MPICH's daemon. The script is empty if the user has configured which
+/// variables are forwarded.
 pub fn for_mpich() -> Vec<u8> {
     if has_user_policy() || has_limiting_option() {
         return Vec::new();
@@ -35,12 +37,12 @@ fn has_user_policy() -> bool {
     env::var(POLICY_VARIABLE).ok().as_deref() != injected
 }
 
-/// Reads a file of `mpirun` in `/proc`. `kubexec.sh` replaces itself with this process, so `mpirun` is the parent.
+/// Reads a file in `mpirun`'s `/proc` directory. `kubexec.sh` execs this process, so `mpirun` is the parent.
 fn read_mpirun_proc_file(file: &str) -> Vec<u8> {
     fs::read(format!("/proc/{}/{file}", std::os::unix::process::parent_id())).unwrap_or_default()
 }
 
-/// The variables of `mpirun` that did not get through `kubexec.sh`: most shells drop a name such as `a.b`.
+/// Returns the variables of `mpirun` that `kubexec.sh` dropped: most shells drop a name such as `a.b`.
 fn dropped_variables() -> Vec<(OsString, OsString)> {
     let environment = read_mpirun_proc_file("environ");
     let variables = environment.split(|&byte| byte == 0).filter_map(|entry| {
@@ -62,7 +64,8 @@ fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
     let mut env_arguments = Vec::new();
     for (name, value) in variables {
         match name.to_str() {
-            // They say which pod this is, and would be wrong in a worker that has no framework.
+            // These variables identify the launcher's pod, and would be wrong in a worker that has no framework
+            // configured.
             Some(name) if OF_ONE_POD.contains(&name) => {}
             Some(name) if is_shell_name(name) => script.extend(export(name, value.as_bytes())),
             _ if name.is_empty() => {}
@@ -72,7 +75,7 @@ fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
             }
         }
     }
-    // `sh` cannot set a name such as `a.b`. So the daemon is started through `env`, where the image has that.
+    // `sh` cannot set a name such as `a.b`, so the daemon is started through `env` if the image has it.
     if !env_arguments.is_empty() {
         script.extend(b"set --; command -v env >/dev/null && set -- env --");
         script.extend(env_arguments);
@@ -87,16 +90,16 @@ fn export(name: &str, value: &[u8]) -> Vec<u8> {
         // Ranks start in the launcher's working directory.
         "export PWD=%\n".to_owned()
     } else if SEARCH_PATHS.contains(&name) && !value.is_empty() {
-        // The launcher's folders, and then the worker's.
+        // The launcher's directories come first, followed by the worker's.
         format!("[ \"${name}\" = % ] || export {name}=%\"${{{name}:+:${name}}}\"\n")
     } else {
-        // Only where the worker has none of its own.
+        // Set the variable only if the worker has not set it.
         format!("[ \"${{{name}+set}}\" ] || export {name}=%\n")
     };
     line.split('%').map(str::as_bytes).collect::<Vec<_>>().join(quote(value).as_slice())
 }
 
-/// Whether `sh` can have a variable of this name.
+/// Whether `name` is a valid variable name in `sh`.
 fn is_shell_name(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
@@ -107,7 +110,7 @@ mod tests {
     use super::*;
     use crate::agent::shell::script::{encode, tests::load};
 
-    /// What a rank has in the variable `name`.
+    /// Returns the value that a rank sees in the variable `name`.
     fn rank_value(name: &str, launcher: &[(&str, &str)], worker: &[(&str, &str)]) -> String {
         let mut script = exports(launcher.iter().map(|(name, value)| (name.into(), value.into())));
         script.extend(format!("/usr/bin/printenv {name}").bytes());
@@ -127,7 +130,7 @@ mod tests {
     fn a_search_path_lists_launcher_directories_before_worker_directories() {
         assert_eq!(rank_value("PATH", &[("PATH", "/new:/bin")], &[("PATH", "/my bin")]), "/new:/bin:/my bin");
         assert_eq!(rank_value("PATH", &[("PATH", "/bin")], &[("PATH", "/bin")]), "/bin");
-        // An empty entry would stand for the working directory.
+        // An empty entry would mean the working directory.
         assert_eq!(rank_value("PYTHONPATH", &[("PYTHONPATH", "/new")], &[]), "/new");
         assert_eq!(rank_value("PYTHONPATH", &[("PYTHONPATH", "")], &[("PYTHONPATH", "/own")]), "/own");
     }

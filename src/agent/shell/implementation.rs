@@ -1,8 +1,8 @@
-//! Telling MPI's daemons from other commands, and what each implementation's needs.
+//! Recognizes the commands that start MPI daemons, and adapts them for each MPI implementation.
 
 use super::{environment, script};
 
-/// How many remote shells Open MPI 4 has open at once, unless it is told otherwise.
+/// Open MPI 4's default limit on concurrent remote shells.
 const DEFAULT_CONCURRENCY: u32 = 128;
 
 /// An implementation of MPI.
@@ -15,8 +15,9 @@ pub enum Implementation {
 }
 
 impl Implementation {
-    /// The implementation whose daemon this command starts, if any. A daemon is known by the argument that tells it
-    /// where `mpirun` listens. Its name alone would also match `pkill prted`, and users can change Open MPI's.
+    /// Returns the implementation whose daemon this command starts, if any. A daemon is recognized by the argument that
+    /// tells it where `mpirun` listens. Matching on the program name alone would also match `pkill prted`, and users
+    /// can rename Open MPI's daemon.
     pub fn of_daemon(words: &[&[u8]]) -> Option<Self> {
         let has = |wanted: &[u8]| words.contains(&wanted);
         let runs = |program: &[u8]| words.iter().any(|word| unquoted(word).ends_with(program));
@@ -33,7 +34,7 @@ impl Implementation {
         }
     }
 
-    /// The script that runs this implementation's daemon, and lasts as long as the daemon does.
+    /// Returns a script that runs this implementation's daemon and exits when the daemon does.
     pub fn daemon_script(self, words: &[&[u8]]) -> Vec<u8> {
         match self {
             Self::OpenMpi4 => script::join(&adapt_orted(words)),
@@ -47,20 +48,21 @@ fn adapt_orted<'a>(words: &[&'a [u8]]) -> Vec<&'a [u8]> {
     let mut adapted: Vec<&[u8]> = Vec::new();
     for &word in words {
         if adapted.last().is_some_and(|previous| *previous == b"plm_rsh_agent") {
-            // orted never uses its remote shell, but crashes unless it finds it, and a worker has no /etc/mpi.
+            // orted never uses its remote shell, but crashes if the program is missing, and a worker has no /etc/mpi.
             adapted.push(b"sh");
         } else {
             adapted.push(word);
         }
     }
-    // Once orted has put itself in the background nobody sees it fail, and `mpirun` waits for it for ever.
+    // Once orted has daemonized, its failure goes unnoticed and `mpirun` waits for it forever.
     if all_shells_can_stay_open(words) {
         adapted.retain(|word| *word != b"--daemonize");
     }
     adapted
 }
 
-/// A user may have limited Open MPI 4 to fewer shells than it has daemons. Then each must end for the next to start.
+/// Whether Open MPI 4 allows one open remote shell per daemon. If a user has set a lower limit, each shell must exit
+/// before the next can start.
 fn all_shells_can_stay_open(words: &[&[u8]]) -> bool {
     let limit = number_after(words, b"plm_rsh_num_concurrent").unwrap_or(DEFAULT_CONCURRENCY);
     // This count includes `mpirun` itself.

@@ -1,4 +1,4 @@
-//! Answering for a daemon of Open MPI 5 in its launch's [ledger](crate::agent::launch::ledger).
+//! Records the outcome of an Open MPI 5 daemon in the launch's [ledger](crate::agent::launch::ledger).
 
 use super::error::Error;
 use crate::agent::launch::{self, ledger::Entry};
@@ -10,7 +10,7 @@ const EXIT_STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the shell checks whether `prterun` has exited.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Awaits the task that runs the `daemon` on `host`, and returns its exit status.
+/// Awaits the task that runs the `daemon` on `host`, records the outcome, and returns the daemon's exit status.
 pub async fn answer_for(host: &str, daemon: impl Future<Output = Result<u8, Error>>) -> Result<u8, Error> {
     let Some(entry) = Entry::record_start().map_err(Error::Ledger)? else {
         return if launch::is_bypassed() { Err(Error::Bypassed) } else { daemon.await };
@@ -23,13 +23,14 @@ pub async fn answer_for(host: &str, daemon: impl Future<Output = Result<u8, Erro
     if status == 0 {
         entry.record_clean_exit();
     } else {
-        eprintln!("rollcall: MPI's daemon on {host} ended with {status}");
+        eprintln!("rollcall: the MPI daemon on {host} exited with status {status}");
     }
     Ok(status)
 }
 
-/// After a loss `prterun` kills its shells. So one that lives on belongs to a launch that has ended in order, and must
-/// not hold that up because the API server is away or the worker's node has since fallen silent.
+/// Returns shortly after `prterun` has exited. `prterun` kills its remote shells when it loses a daemon, so a shell
+/// that outlives it belongs to a launch that ended normally. Such a shell must not block the launch from completing
+/// just because the API server or the worker's node has since become unreachable.
 async fn wait_for_prterun_exit() {
     let prterun = parent_id();
     while parent_id() == prterun {

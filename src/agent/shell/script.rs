@@ -1,12 +1,12 @@
-//! Writing scripts for a worker's `sh`, and getting them there.
+//! Builds scripts for a worker's `sh`, and encodes them for an exec stream.
 //!
-//! The command of an exec request is part of its URL, which is logged. So that command is always [`LOADER`], and the
-//! real script is the first line of standard input.
+//! The command of an exec request is part of its URL, which is logged. The command is therefore always [`LOADER`], and
+//! the real script is sent as the first line of standard input.
 
-/// Reads one line of [`encode`]d script and runs it. A line that was cut short is not run.
+/// Reads one line of [`encode`]d script and runs it. A truncated line is not run.
 pub const LOADER: &str = r#"eval "$(IFS= read -r line && printf %b "$line" || echo exit 255)""#;
 
-/// The script as one line of ASCII. Some shells' `read` mangles other bytes.
+/// Encodes the script as one line of ASCII, because `read` corrupts other bytes in some shells.
 pub fn encode(script: &[u8]) -> String {
     let mut line = String::new();
     for &byte in script {
@@ -20,13 +20,13 @@ pub fn encode(script: &[u8]) -> String {
     line
 }
 
-/// A word that `sh` reads as exactly these bytes.
+/// Quotes `text` so that `sh` reads it as one word with exactly these bytes.
 pub fn quote(text: &[u8]) -> Vec<u8> {
     let pieces: Vec<_> = text.split(|&byte| byte == b'\'').collect();
     [b"'", pieces.join(br"'\''".as_slice()).as_slice(), b"'"].concat()
 }
 
-/// Makes one script of a command's words, as ssh does.
+/// Joins a command's words into one script, as ssh does.
 pub fn join(words: &[&[u8]]) -> Vec<u8> {
     words.join(&b' ')
 }

@@ -1,4 +1,4 @@
-//! Reaching a worker through the API server.
+//! Runs commands in a worker pod through the API server's `pods/exec` subresource.
 
 use super::{Error, script};
 use crate::model::pod::Pod as PodView;
@@ -11,7 +11,8 @@ use serde::Deserialize;
 use std::time::Duration;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-/// A new grant takes a moment to reach every API server, so a refusal is tried again this often, after this pause.
+/// A new Role or RoleBinding takes a moment to reach every API server, so a Forbidden response is retried this many
+/// times.
 const FORBIDDEN_RETRIES: u32 = 5;
 const FORBIDDEN_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const STDOUT_BUFFER: usize = 32 << 10;
@@ -32,7 +33,8 @@ impl Worker {
         Ok(worker)
     }
 
-    /// The API server wants a container's name once a pod has two, and does not choose one itself.
+    /// Returns the name of the pod's default container. The API server requires a name if a pod has several containers,
+    /// and does not choose one itself.
     async fn default_container(&self) -> kube::Result<Option<String>> {
         let mut found = self.get().await;
         for _ in 0..FORBIDDEN_RETRIES {
@@ -52,7 +54,7 @@ impl Worker {
         Api::default_namespaced_with(self.client.clone(), &resource).get(&self.pod).await
     }
 
-    /// Whether the API server says that the pod is gone, or that the launcher may no longer see it.
+    /// Whether the API server reports that the pod does not exist, or that the launcher is forbidden to read it.
     pub async fn is_inaccessible(&self) -> bool {
         matches!(self.get().await, Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_not_found())
     }
@@ -67,7 +69,7 @@ impl Worker {
 
         let mut input = std::io::Cursor::new(script::encode(script)).chain(input);
         let stdin = process.stdin();
-        // A task of its own, because a write to a stream that has ended waits for ever.
+        // Send from a separate task, because a write to a closed stream blocks forever.
         let sender = tokio::spawn(async move {
             if let Some(mut stdin) = stdin {
                 let _ = io::copy(&mut input, &mut stdin).await;
@@ -87,15 +89,15 @@ fn exec_error(pod: &str, source: kube::Error) -> Error {
     Error::Exec { pod: pod.to_owned(), source: source.into() }
 }
 
-/// An open exec stream. kube pings it each minute, which keeps a load balancer from closing it.
+/// An open exec stream. kube pings it every minute, which keeps a load balancer from closing it as idle.
 pub struct Stream {
     process: AttachedProcess,
     _sender: tokio_util::task::AbortOnDropHandle<()>,
 }
 
 impl Stream {
-    /// Copies the script's output to `stdout`, and its errors to this process's, until the stream ends.
-    /// Returns the script's exit status, or else why there is none.
+    /// Copies the script's stdout to `stdout`, and its stderr to this process's stderr, until the stream closes.
+    /// Returns the script's exit status, or the reason why it is unknown.
     pub async fn finish(mut self, stdout: impl AsyncWrite + Unpin) -> Result<u8, String> {
         tokio::join!(forward(self.process.stdout(), stdout), forward(self.process.stderr(), io::stderr()));
         if let Some(status) = self.process.take_status()
@@ -104,7 +106,7 @@ impl Stream {
             return exit_status(&status).ok_or_else(|| status.message.unwrap_or_default());
         }
         match self.process.join().await {
-            Ok(()) => Err("the stream ended".to_owned()),
+            Ok(()) => Err("the exec stream was closed".to_owned()),
             Err(error) => Err(error.to_string()),
         }
     }
@@ -113,7 +115,7 @@ impl Stream {
 async fn forward(from: Option<impl AsyncRead + Unpin>, mut to: impl AsyncWrite + Unpin) {
     let Some(mut from) = from else { return };
     if io::copy(&mut from, &mut to).await.is_err() {
-        // Nobody reads this output any more, but the script must still be able to end.
+        // The destination is closed. Keep draining the output so that the script does not block.
         let _ = io::copy(&mut from, &mut io::sink()).await;
     }
 }

@@ -1,4 +1,4 @@
-//! The deployment stays up, and what happens when it does not.
+//! High availability of the Rollcall Deployment, and the cluster's behaviour during an outage.
 
 use super::{assert_alone, load::*};
 use crate::{support::objects::*, template, *};
@@ -19,7 +19,7 @@ fn no_pod_creation_fails_during_certificate_rotation_and_a_rolling_restart() {
         make("deploy");
         let expected = shell("openssl x509 -in manifests/overlays/own-certs/certs/tls.crt -noout -fingerprint");
         for replica in &before {
-            // Spares the minute that the kubelet takes to current_holder at a Secret again.
+            // Updating the pod makes the kubelet refresh the Secret volume now, instead of within a minute.
             API.within(SYSTEM).patch(
                 "Pod",
                 name(replica),
@@ -33,7 +33,7 @@ fn no_pod_creation_fails_during_certificate_rotation_and_a_rolling_restart() {
         }
         let state =
             |pods: &[Value]| pods.iter().map(|pod| pod["status"]["containerStatuses"].clone()).collect::<Vec<_>>();
-        assert_eq!(state(&replicas()), state(&before), "the certificate changes with no restart");
+        assert_eq!(state(&replicas()), state(&before), "the certificate must be reloaded without a restart");
 
         API.within(SYSTEM).kubectl(&["rollout", "restart", "deployment/rollcall"], "").success();
         for replica in &before {
@@ -80,11 +80,11 @@ fn one_replica_keeps_serving_while_each_new_leader_is_killed() {
     let two_replicas = || until("two replicas", replicas, |pods| pods.len() == 2 && pods.iter().all(is_serving));
     let pods = two_replicas();
 
-    // A holder is its pod's name, and a suffix for the process.
+    // The Lease's holder identity is the pod's name followed by a per-process suffix.
     let mut last = String::new();
     let mut kill_next_leader = || {
         let current_holder = || {
-            assert!(pods.iter().any(is_serving), "no replica answers");
+            assert!(pods.iter().any(is_serving), "no replica is serving");
             holder()
         };
         last = until("a new leader", current_holder, |holder| {
@@ -98,15 +98,15 @@ fn one_replica_keeps_serving_while_each_new_leader_is_killed() {
     };
     let killed = [(); 3].map(|()| kill_next_leader());
 
-    // One loss is ordinary. After the second, that pod alone keeps trying.
+    // The first kill causes a normal failover. After the second, only the killed pod keeps trying to become the leader.
     assert_eq!(killed[1], killed[2]);
     let survivor = pods.iter().find(|pod| name(pod) != killed[2]).unwrap();
     let log = || system.kubectl(&["logs", name(survivor)], "").success();
-    until("the survivor to stand back", log, |log| log.contains("leaders keep dying"));
+    until("the surviving replica to stop competing for the Lease", log, |log| log.contains("leaders keep dying"));
     assert!(is_serving(survivor));
     wait_until_admitting(&API);
 
-    // Spares the next test the back-off, and the wait for the Lease.
+    // Save the next test from waiting for the restart back-off and for the Lease to expire.
     system.delete("Pod", &killed[2]);
     system.patch("Lease", "rollcall", json!({"spec": {"holderIdentity": null}}));
     system.wait_gone("Pod", &killed[2]);

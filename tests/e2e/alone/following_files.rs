@@ -1,4 +1,5 @@
-//! A group whose files follow its nodes as they are lost and return. `lost_members` does that to them.
+//! Checks that a group's rendered files are updated as nodes fail and recover. The test in `lost_members` causes the
+//! failures.
 
 use super::wait_whole;
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
 
 const READY_MEMBERS: &str = "{% for member in members if member.ready %}{{ member.name }}={{ member.ip }} {% endfor %}";
 
-/// What [`READY_MEMBERS`] becomes with these pods.
+/// The expected rendering of [`READY_MEMBERS`] for these pods.
 fn ready_members(pods: &[&Value]) -> String {
     let mut members: Vec<_> = pods.iter().map(|pod| (name(pod), text(&pod["status"]["podIP"]))).collect();
     members.sort();
@@ -19,7 +20,7 @@ fn container(pod: &Value) -> &Value {
     &pod["status"]["containerStatuses"][0]
 }
 
-/// A set with a member on each node, which stays there whatever happens.
+/// A LeaderWorkerSet with one member on each node. The members tolerate every taint, so they are never evicted.
 pub struct FilesScenario {
     ns: Sandbox,
     /// The pods, in the order of [`NODES`].
@@ -44,12 +45,12 @@ impl FilesScenario {
         scenario
     }
 
-    /// Once both workers' nodes are unreachable.
+    /// Call this once both workers' nodes are unreachable.
     pub fn assert_after_node_loss(&self) {
         self.wait_until_files_list(&[&self.pods[0]]);
     }
 
-    /// Once the first worker's node has its cable back, and the second's has booted.
+    /// Call this once the first worker's node is reconnected and the second worker's node has rebooted.
     pub fn assert_after_node_recovery(&self) {
         let Self { ns, pods: [leader, unplugged, powered_off] } = self;
         ns.wait_for("Pod", name(powered_off), |pod| container(pod)["restartCount"] == 1);
@@ -57,12 +58,13 @@ impl FilesScenario {
         assert_eq!(uid(&rebooted), uid(powered_off));
         self.wait_until_files_list(&[leader, unplugged, &rebooted]);
         for pod in [leader, unplugged] {
-            assert_eq!(container(&ns.running(name(pod))), container(pod), "{} has not run on", name(pod));
+            assert_eq!(container(&ns.running(name(pod))), container(pod), "{} did not keep running", name(pod));
         }
         wait_whole(&ns.user_with("view"), "lws/s", 3);
     }
 
-    /// The leader asks each of the `pods`, by its name, for its own copy of the file.
+    /// Waits until the file in each of the `pods` lists exactly those pods. The leader fetches each copy by the pod's
+    /// DNS name.
     #[track_caller]
     fn wait_until_files_list(&self, pods: &[&Value]) {
         for pod in pods {

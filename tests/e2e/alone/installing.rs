@@ -1,4 +1,4 @@
-//! Installing, upgrading and removing, with `make deploy` and with Helm, while pods are being created.
+//! Installing, upgrading and uninstalling Rollcall with `make deploy` and with Helm, while pods are being created.
 
 use super::load::*;
 use crate::{support::objects::IMAGE, *};
@@ -8,7 +8,7 @@ const PLATFORM: &str = "platform";
 /// An image that is on no node. Nothing listens at its registry's address.
 const WRONG_IMAGE: &str = "localhost/rolcall";
 
-/// Deploys Rollcall as the other tests expect it, when dropped.
+/// When dropped, redeploys Rollcall the way the other tests expect it.
 struct Restore;
 
 impl Drop for Restore {
@@ -50,7 +50,7 @@ fn no_pod_is_rejected_during_make_deploy_with_a_wrong_or_a_correct_image() {
         deploy_wrong_image();
         assert_eq!(configurations(), [""; 0]);
         make("deploy");
-        assert!(is_mutated(&ns, 1), "the webhooks are in force when it returns");
+        assert!(is_mutated(&ns, 1), "the webhooks must be active when `make deploy` returns");
         assert_eq!(configurations(), ["00-rollcall"; 2]);
         assert!(API.cluster().get("ClusterRole", "rollcall-register").is_null());
     });

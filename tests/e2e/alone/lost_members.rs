@@ -1,4 +1,5 @@
-//! Jobs of every kind whose members are on nodes that are lost: one to a pulled cable, and one to a power cut.
+//! Jobs of every kind with members on two failed nodes: one is partitioned from the network, and the other is powered
+//! off.
 
 use super::{following_files::FilesScenario, wait_summary, wait_whole};
 use crate::{
@@ -9,7 +10,7 @@ use std::path::Path;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
-/// A pod that the test places itself, and that is evicted as soon as its node is marked unreachable.
+/// A pod that the test binds to a node itself, and that is evicted as soon as its node is marked unreachable.
 fn member(annotations: Value) -> Value {
     let toleration = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0});
     let spec = json!({"schedulerName": "none", "terminationGracePeriodSeconds": 2, "tolerations": [toleration]});
@@ -24,7 +25,7 @@ fn member_with_start_barrier() -> Value {
 struct Scenario<'a> {
     ns: Sandbox,
     node: &'a str,
-    /// Which member of the JobSet and of the set is there: the head, or a worker.
+    /// The index of the JobSet's and the LeaderWorkerSet's member on that node: 0 for the head, or 1 for a worker.
     lost_index: usize,
 }
 
@@ -60,7 +61,7 @@ impl<'a> Scenario<'a> {
         scenario
     }
 
-    /// Puts the live pod of `host` on `node`, and returns its name.
+    /// Binds the current pod of `host` to `node`, and returns the pod's name.
     fn place(&self, host: &str, node: &str) -> String {
         let pod = name(&self.ns.pod_at(host)).to_owned();
         self.ns.bind_pod(&pod, node);
@@ -88,7 +89,8 @@ impl<'a> Scenario<'a> {
         });
     }
 
-    /// The Job's replacement starts although the old pod cannot go, and the member's name leads to it alone.
+    /// Asserts that the Job's replacement pod starts although the old pod is stuck terminating, and that the member's
+    /// DNS name resolves only to the new pod.
     fn assert_replaced(&self, viewer: &Path, job: &str, lost: u32) {
         let host = format!("{job}-{lost}");
         let of_host = |pod: &Value| pod["spec"]["hostname"] == host && pod["spec"]["nodeName"] == self.node;
@@ -113,13 +115,13 @@ impl<'a> Scenario<'a> {
                 .stdout
         };
         let has = |answer: &str, pod: &Value| answer.split_whitespace().any(|word| pod["status"]["podIP"] == word);
-        until("the name to lead to the new pod alone", look_up, |answer| has(answer, &new) && !has(answer, &old));
-        assert_eq!(uid(&self.ns.get("Pod", name(&old))), uid(&old), "Rollcall deletes no pod");
+        until("the name to resolve only to the new pod", look_up, |answer| has(answer, &new) && !has(answer, &old));
+        assert_eq!(uid(&self.ns.get("Pod", name(&old))), uid(&old), "Rollcall must not delete pods");
     }
 
     fn assert_after_node_loss(&self, viewer: &Path) {
         let ns = &self.ns;
-        // The last member comes only now, and is the launcher.
+        // The last member, which is the launcher, is scheduled only after the node has failed.
         self.wait_blocked(viewer, "job/early", "early-1");
         let launcher = self.place("early-0", CONTROL_NODE);
         ns.wait_log_line(&launcher, "rollcall-agent", &["1 of 2", "early-1", &format!("node {}", self.node)]);
@@ -128,7 +130,7 @@ impl<'a> Scenario<'a> {
         self.assert_replaced(viewer, "head", 0);
         self.assert_replaced(viewer, "worker", 1);
 
-        // As JobSet's controller restarts one.
+        // Delete the Jobs, as the JobSet controller does to restart a JobSet.
         ns.kubectl(&["delete", "job", "js-a-0", "js-a-1", "--cascade=foreground", "--wait=false"], "").success();
         ns.wait_gone("Job", &format!("js-a-{}", 1 - self.lost_index));
         self.wait_blocked(viewer, "jobset/js", &format!("js-a-{}-0", self.lost_index));
@@ -141,7 +143,7 @@ impl<'a> Scenario<'a> {
     }
 }
 
-/// A node has the taint that Rollcall names as a way out, for as long as this lives.
+/// Keeps the out-of-service taint, which Rollcall suggests as a remedy, on a node until dropped.
 struct OutOfService<'a>(&'a str);
 
 impl<'a> OutOfService<'a> {

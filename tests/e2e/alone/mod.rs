@@ -1,6 +1,6 @@
-//! Tests that disturb the whole cluster: they take Rollcall, the API server or a node away, or need the processors.
+//! Tests that disrupt the whole cluster: they stop Rollcall, the API server or a node, or need all of the CPU.
 //!
-//! `run` runs the tests of every module that is named `alone` one at a time, and all others side by side before them.
+//! The `run` script first runs all other tests in parallel, and then the tests in modules named `alone` one at a time.
 
 mod availability;
 mod following_files;
@@ -13,14 +13,14 @@ mod restart;
 use crate::*;
 use std::path::Path;
 
-/// Whatever disturbs the whole cluster calls this first.
+/// Asserts that tests are running one at a time. Call this before disrupting the whole cluster.
 #[track_caller]
 pub fn assert_alone() {
     let threads = std::env::var("RUST_TEST_THREADS");
-    assert_eq!(threads.as_deref(), Ok("1"), "this disturbs other tests: move the test to a module named `alone`");
+    assert_eq!(threads.as_deref(), Ok("1"), "this disrupts other tests: move the test to a module named `alone`");
 }
 
-/// Runs `tests/e2e/cluster`, to do something to the cluster.
+/// Runs a disruptive subcommand of `tests/e2e/cluster`.
 #[track_caller]
 pub fn disturb(args: &[&str]) {
     assert_alone();
@@ -44,7 +44,7 @@ fn wait_whole(kubeconfig: &Path, target: &str, size: u32) {
     });
 }
 
-/// Rollcall is scaled to 0 for as long as this lives.
+/// Keeps Rollcall scaled to 0 replicas until dropped.
 pub struct Outage;
 
 impl Outage {

@@ -1,4 +1,4 @@
-//! Real Ray clusters from one template. Ray gives up on a slow start, so they need the processors.
+//! Real Ray clusters from one pod template. Ray times out if it starts slowly, so these tests need all of the CPU.
 
 use crate::*;
 
@@ -13,10 +13,10 @@ fn ray_template() -> Value {
     offline_template(&command, example)
 }
 
-/// A pod with this command, and the variables of an `example` container.
+/// A pod template with this command and the environment variables of the `example` container.
 fn offline_template(command: &[&str], example: &Value) -> Value {
     let mut pod = template("localhost/ray:e2e", command, json!({"rollcall.dev/frameworks": "ray"}));
-    // The file in this home keeps Ray from looking for a cloud.
+    // A file in this home directory keeps Ray from querying cloud metadata services. See the `images` script.
     let offline = [("RAY_USAGE_STATS_ENABLED", "0"), ("HOME", "/opt")];
     let offline = offline.map(|(name, value)| json!({"name": name, "value": value}));
     pod["spec"]["containers"][0]["env"] = list(&example["env"]).iter().cloned().chain(offline).collect();

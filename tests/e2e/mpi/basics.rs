@@ -1,9 +1,9 @@
-//! An undisturbed launch under each implementation, and the remote shell used by hand.
+//! A launch without faults under each MPI implementation, and direct use of the remote shell.
 
 use super::*;
 use std::time::Instant;
 
-/// With a sidecar that cannot run MPI, ahead of the container that can.
+/// A worker template whose first container is a sidecar without MPI, followed by the default container with MPI.
 fn worker(image: &str) -> Value {
     let mut worker = template(image, SLEEP, json!({"kubectl.kubernetes.io/default-container": "main"}));
     let sidecar = merged(worker["spec"]["containers"][0].clone(), json!({"name": "sidecar", "image": IMAGE}));
@@ -114,7 +114,7 @@ fn each_group_runs_an_all_reduce_from_its_leader() {
             let status = &ns.get("Pod", &leader)["status"]["containerStatuses"][0];
             assert!(
                 [json!(0), Value::Null].contains(&status["lastState"]["terminated"]["exitCode"]),
-                "it started too early: {status}"
+                "the leader started before its workers: {status}"
             );
         }
         ns.delete("StatefulSet", lws);

@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// An image of this implementation for each kind of user, with a name for its job and the user's ID.
+/// The root and the non-root image of this implementation, each as a job name, an image name and a user ID.
 fn images(mpi: &str) -> [(String, String, &'static str); 2] {
     [(format!("{mpi}-root"), image(mpi), "0"), (format!("{mpi}-user"), image(&format!("{mpi}-user")), "1234")]
 }
@@ -40,7 +40,7 @@ fn the_mpijob_runs_as_root_and_as_non_root() {
 #[test]
 fn the_serving_leader_worker_set_runs_as_root_and_as_non_root() {
     let ns = Sandbox::baseline("example-set");
-    // With no device plugin, a GPU is only a number.
+    // Advertise fake GPUs. Without a device plugin, an extended resource is only a number.
     for node in NODES {
         API.cluster().patch(
             "Node",

@@ -1,4 +1,4 @@
-//! `mpi` in a JobSet, whose controller the tests stand in for, and in an Indexed Job.
+//! The `mpi` framework in a JobSet and in an Indexed Job. The tests simulate the JobSet controller.
 
 use super::*;
 use crate::support::batch::*;
@@ -50,7 +50,7 @@ fn the_launchers_role_covers_a_replacement_worker_and_no_longer_the_old_pod() {
     let ns = start("jobset-replaced");
     let pod = |annotations: Value| template(&image("openmpi4"), SLEEP, annotations);
     let launcher = pod(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
-    // The predecessor runs on for as long as the test needs it.
+    // A long grace period keeps the old pod running for the rest of the test.
     let lingering = json!({"spec": {"terminationGracePeriodSeconds": 600}});
     let worker = merged(pod(json!({"rollcall.dev/frameworks": "mpi"})), lingering);
     ns.start_job_set(&job_set("s", &[replicated("l", 1, 1, launcher), replicated("w", 2, 1, worker)]));

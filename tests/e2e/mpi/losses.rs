@@ -1,4 +1,4 @@
-//! An attempt that loses a worker is no success, whatever `mpirun` exits with.
+//! An attempt that loses a worker must not count as a success, whatever the exit status of `mpirun`.
 
 use super::*;
 
@@ -12,17 +12,17 @@ enum Loss {
     Restarted,
 }
 
-/// A job that is to lose a worker.
+/// A job whose worker the test will delete or restart.
 struct DisruptedJob {
     job: String,
     loss: Loss,
 }
 
 impl DisruptedJob {
-    /// Creates a job with retries left for each implementation and each kind of loss, and waits until all hold.
+    /// Creates a job with retries left for each implementation and each kind of loss, and waits until all pause.
     ///
-    /// Ten seconds after a launcher has failed, Kubernetes would retry it, maybe before Rollcall has seen the loss.
-    /// So a quota on pods that have a deadline admits no more of these launchers, until [`assert_all_run_again`].
+    /// Kubernetes would retry a launcher ten seconds after it fails, possibly before Rollcall has seen the loss. A
+    /// ResourceQuota on pods with a deadline therefore blocks new launchers until [`assert_all_run_again`] deletes it.
     fn create_all(ns: &Sandbox) -> Vec<Self> {
         let spec = json!({"backoffLimit": 3, "launcherTemplate": {"spec": {"activeDeadlineSeconds": 3600}}});
         let mut disrupted_jobs = Vec::new();
@@ -43,20 +43,21 @@ impl DisruptedJob {
         disrupted_jobs
     }
 
-    /// A launcher's log may be ahead of its pod's status, and a loss before it is known to run costs no attempt.
+    /// Waits for both the log and the job's state. A launcher's log may be ahead of its pod's status, and losing a
+    /// worker before the launcher is known to be running does not count as a failed attempt.
     fn wait_until_running(&self, ns: &Sandbox) {
         ns.wait_paused(&self.job, 2);
         ns.wait_state("MPIJob", &self.job, "Running");
     }
 
-    /// Waits until the ranks hold, and takes the worker away. Returns the launcher's Job of that attempt.
+    /// Waits until the ranks pause, and then deletes or restarts the worker. Returns the launcher Job of that attempt.
     fn lose_worker(&self, ns: &Sandbox) -> Value {
         self.wait_until_running(ns);
         let attempt = launcher_job(ns, &self.job);
         let worker = worker_name(&self.job, 1);
         match self.loss {
             Loss::Deleted => ns.delete("Pod", &worker),
-            // The container may end before `kill` has, so its status says nothing.
+            // The container may exit before `kill` returns, so the exit status is ignored.
             Loss::Restarted => drop(ns.exec(&worker, &["kill", "1"], "")),
         }
         attempt
@@ -67,7 +68,7 @@ fn launcher_job(ns: &Sandbox, job: &str) -> Value {
     ns.get("Job", &format!("{job}-launcher"))
 }
 
-/// Waits until nothing is left of the attempt whose Job was `lost`. The MPIJob must not end meanwhile.
+/// Waits until the launcher Job `lost` and its pods are deleted. The MPIJob must not finish in the meantime.
 #[track_caller]
 fn wait_until_attempt_deleted(ns: &Sandbox, job: &str, lost: &Value) {
     let remains = || {
@@ -76,10 +77,10 @@ fn wait_until_attempt_deleted(ns: &Sandbox, job: &str, lost: &Value) {
         let pods = ns.names("Pod", &format!("batch.kubernetes.io/controller-uid%3D{}", uid(lost)));
         !pods.is_empty() || uid(&launcher_job(ns, job)) == uid(lost)
     };
-    until(&format!("the first attempt of {job} to go"), remains, |remains| !remains);
+    until(&format!("the first attempt of {job} to be deleted"), remains, |remains| !remains);
 }
 
-/// Each job must say whom it lost, and then succeed in a new attempt on both workers.
+/// Asserts that each job reports which worker it lost, and then succeeds in a new attempt on both workers.
 fn assert_all_run_again(ns: &Sandbox, disrupted_jobs: &[DisruptedJob], lost_attempts: &[Value]) {
     for (DisruptedJob { job, .. }, lost) in disrupted_jobs.iter().zip(lost_attempts) {
         wait_until_attempt_deleted(ns, job, lost);
@@ -87,7 +88,7 @@ fn assert_all_run_again(ns: &Sandbox, disrupted_jobs: &[DisruptedJob], lost_atte
     }
     ns.delete("ResourceQuota", "launchers");
     for DisruptedJob { job, .. } in disrupted_jobs {
-        // Spares the back-off of the Job's controller.
+        // Updating the Job makes its controller retry now, without the back-off.
         let launcher = format!("{job}-launcher");
         ns.wait("Job", &launcher);
         ns.patch("Job", &launcher, json!({"metadata": {"annotations": {"example.com/retry": "now"}}}));
@@ -137,14 +138,14 @@ fn a_launcher_that_restarts_in_place_does_not_run_on_a_subset_of_the_workers() {
 
     ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "full"}, "spec": {"hard": {"pods": "0"}}}));
     ns.wait_for("ResourceQuota", "full", |quota| quota["status"]["hard"].is_object());
-    // Nothing would now stop a launch on these two from succeeding.
+    // Resume the two remaining workers, so that a launch on only those two would succeed if it were allowed.
     ns.resume("j", 2);
     ns.delete("Pod", "j-worker-2");
     wait_until_attempt_deleted(&ns, "j", &lost);
     assert_eq!(ns.file("j-config", "hostfile.hydra"), "j-worker-0:1\nj-worker-1:1\nj-worker-2:1\n");
 
     ns.delete("ResourceQuota", "full");
-    // Spares the back-off of the StatefulSet's controller.
+    // Updating the StatefulSet makes its controller retry now, without the back-off.
     ns.patch("StatefulSet", "j-worker", json!({"metadata": {"annotations": {"example.com/retry": "now"}}}));
     ns.wait_paused("j", 3);
     ns.resume("j", 3);
@@ -204,7 +205,7 @@ mod alone {
         for job in TESTED {
             ns.resume(job, 2);
         }
-        // Rollcall returns to find every launcher ended and every worker running, as if nothing had happened.
+        // When Rollcall is back, every launcher has exited and every worker is running, so the losses are not obvious.
         for launcher in disrupted_launchers.iter().chain(&undisturbed_launchers) {
             ns.wait_for("Pod", name(launcher), |pod| pod["status"]["phase"] != "Running");
         }

@@ -1,4 +1,4 @@
-//! `mpirun`, for real. Most tests run a job for each implementation, side by side.
+//! Tests with a real `mpirun`. Most run one job per MPI implementation, in parallel.
 
 mod basics;
 mod examples;
@@ -21,7 +21,7 @@ fn image(mpi: &str) -> String {
     format!("localhost/{mpi}:e2e")
 }
 
-/// A pod template that sleeps, and has no MPI: an empty folder hides the programs that `images` gives every container.
+/// A pod template that sleeps, and has no MPI: an emptyDir hides the programs that `images` gives every container.
 fn without_mpi() -> Value {
     let mut pod = template(IMAGE, SLEEP, json!({}));
     let prefixes = fs::read_link(state("prefixes")).unwrap();
@@ -38,7 +38,7 @@ fn small_job(name: &str, launcher: Value, worker: Value) -> Value {
     })
 }
 
-/// A [`small_job`] whose ranks stop in mid-run until they are released. `kill 1` restarts a worker's container.
+/// A [`small_job`] whose ranks pause mid-run until they are resumed. `kill 1` restarts a worker's container.
 fn pausing_job(name: &str, mpi: &str) -> Value {
     let launcher = template(&image(mpi), &["mpirun", "allreduce", "hold"], json!({}));
     let worker = template(&image(mpi), &["sh", "-c", "trap exit TERM; sleep infinity & wait"], json!({}));
@@ -55,21 +55,21 @@ impl Sandbox {
         self.logs(name(&self.launcher_pod(job)), "main")
     }
 
-    /// Waits for the job's end. Returns its state and its launcher's log.
+    /// Waits for the job to finish. Returns its state and its launcher's log.
     #[track_caller]
     fn outcome(&self, job: &str) -> (String, String) {
         let ended = self.wait_for("MPIJob", job, |job| job["status"]["completionTime"].is_string());
         (text(&ended["status"]["state"]).to_owned(), self.launcher_log(job))
     }
 
-    /// Waits until every rank of a [`pausing_job`] holds.
+    /// Waits until every rank of a [`pausing_job`] has paused.
     #[track_caller]
     fn wait_paused(&self, job: &str, ranks: u32) {
         let all_paused = |log: &String| (0..ranks).all(|rank| log.contains(&format!("rank {rank} of {ranks} holds")));
         until(&format!("the ranks of {job} to pause"), || self.launcher_log(job), all_paused);
     }
 
-    /// Lets the ranks in the job's first `workers` workers go on.
+    /// Resumes the ranks in the job's first `workers` workers.
     #[track_caller]
     fn resume(&self, job: &str, workers: u32) {
         for index in 0..workers {
@@ -77,7 +77,7 @@ impl Sandbox {
         }
     }
 
-    /// Waits for the job's end, which must be a success with one rank on each of `workers` workers.
+    /// Waits for the job to finish, and asserts that it succeeded with one rank on each of `workers` workers.
     #[track_caller]
     fn assert_all_ranks_succeed(&self, job: &str, workers: u32) {
         let (state, log) = self.outcome(job);

@@ -1,18 +1,19 @@
-//! Open MPI 5 under the agent: a launch that loses a daemon fails, and any other goes as it would without the agent.
+//! Open MPI 5 wrapped by the agent: a launch that loses a daemon fails, and any other launch behaves as it would
+//! without the agent.
 
 use super::*;
 use crate::support::batch;
 
 const MPI: &str = "openmpi5";
 
-/// A [`pausing_job`] with this merged into its launcher's container.
+/// A [`pausing_job`] with `container` merged into its launcher's container.
 fn launched_by(name: &str, container: Value) -> Value {
     let mut job = pausing_job(name, MPI);
     json_patch::merge(&mut job["spec"]["launcherTemplate"]["spec"]["containers"][0], &container);
     job
 }
 
-/// An Indexed Job of a launcher and one worker, whose ranks hold. A worker's end alone would not fail it.
+/// An Indexed Job with a launcher and one worker, whose ranks pause. The worker's exit alone would not fail the Job.
 fn indexed_job(name: &str, launcher_variables: &str) -> Value {
     let script =
         format!("[ $JOB_COMPLETION_INDEX = 0 ] || exec sleep infinity; {launcher_variables} mpirun allreduce hold");
@@ -22,7 +23,7 @@ fn indexed_job(name: &str, launcher_variables: &str) -> Value {
 }
 
 impl Sandbox {
-    /// Waits until the ranks of an [`indexed_job`] hold, and returns the names of its launcher and its worker.
+    /// Waits until the ranks of an [`indexed_job`] pause, and returns the names of its launcher and its worker.
     #[track_caller]
     fn paused_pods(&self, job: &str) -> [String; 2] {
         let pods = [0, 1].map(|index| name(&self.pod_at(&format!("{job}-{index}"))).to_owned());
@@ -30,7 +31,7 @@ impl Sandbox {
         pods
     }
 
-    /// Waits for the end of a launcher's pod. Returns its exit status and its log.
+    /// Waits for a launcher's container to exit. Returns its exit status and its log.
     #[track_caller]
     fn launcher_result(&self, launcher: &str) -> (u64, String) {
         let status = |pod: &Value| pod["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"].as_u64();
@@ -38,24 +39,24 @@ impl Sandbox {
         (status(&ended).unwrap(), self.logs(launcher, "main"))
     }
 
-    /// The launcher's pod must fail with no result, and name the host that it has `lost`.
+    /// Asserts that the launcher's pod fails without printing a result, and that its log names the `lost` host.
     #[track_caller]
     pub(super) fn assert_launch_fails(&self, launcher: &str, lost: &str) {
         let (status, log) = self.launcher_result(launcher);
         assert!(status != 0 && log.contains(lost) && !log.contains(": sum"), "{launcher} ended with {status}: {log}");
     }
 
-    /// Keeps the launcher of a [`pausing_job`] from hearing of the end of the daemon in this worker. After a loss
-    /// `prterun` then always exits with 0, where it otherwise does so most of the time.
+    /// Keeps the launcher of a [`pausing_job`] from learning that the daemon in this worker has exited. After losing a
+    /// daemon, `prterun` then always exits with 0, which it otherwise does only most of the time.
     #[track_caller]
     fn stall_stream(&self, worker: &str) {
-        // The oldest shell after the container's own is the one that would report.
+        // The oldest shell after the container's main process is the one that would report the daemon's exit.
         self.exec(worker, &["sh", "-c", "kill -STOP $(pidof sh | xargs -n1 | sort -n | sed -n 2p)"], "").success();
     }
 
     #[track_caller]
     pub(super) fn kill_daemon(&self, worker: &str) {
-        // The newer of the two is the daemon. The older only waits for it.
+        // The newer of the two `prted` processes is the daemon. The older one only waits for it.
         self.exec(worker, &["sh", "-c", "kill -KILL $(pidof prted | xargs -n1 | sort -n | tail -1)"], "").success();
     }
 }
@@ -135,7 +136,7 @@ fn scaling_down_costs_an_attempt_unless_the_worker_is_idle() {
 #[test]
 fn exit_status_stdin_signals_and_a_custom_prterun_pass_through() {
     let ns = Sandbox::restricted("pass-through");
-    // This launch lasts throughout, as the container's first process. The others run beside it.
+    // This launch is the container's PID 1 and runs for the whole test. The other launches run alongside it.
     let rank = "trap 'exit 9' USR1; echo listening; while true; do sleep 1; done";
     let own = json!([{"name": "OMPI_PRTERUN", "value": "prterun-of-mine"}]);
     let first =
@@ -167,7 +168,7 @@ fn exit_status_stdin_signals_and_a_custom_prterun_pass_through() {
         until_eq(|| ns.exec("j-worker-0", &["test", "-e", &rank], "").code, Some(1));
     }
 
-    // The container may end before `kill` has, so its status says nothing.
+    // The container may exit before `kill` returns, so the exit status is ignored.
     drop(run("kill -USR1 1", ""));
     let (status, log) = ns.launcher_result(&launcher);
     assert_eq!(status, 9, "{log}");

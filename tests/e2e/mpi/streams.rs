@@ -1,16 +1,16 @@
-//! A launch outlasts its exec streams, and still fails when a daemon does.
+//! A launch survives the loss of its exec streams, but still fails when a daemon fails.
 
 use super::*;
 use crate::alone::disturb;
 
-/// Cuts every exec stream.
+/// Restarts the API server, which disconnects every exec stream.
 fn restart_api_server() {
     disturb(&["restart-api"]);
     wait_until_admitting(&API);
 }
 
-/// A job whose launcher calls the remote shell itself, and logs its exit status.
-/// Lines that hold a number are only counted: the runtime may drop the end of a burst of output as a container ends.
+/// A job whose launcher calls the remote shell directly and logs its exit status. Lines that contain only a number are
+/// counted instead of logged, because the runtime may drop the end of a burst of output when a container exits.
 fn shell_job(name: &str, command: &[&str]) -> Value {
     let script = format!(
         r#"{{ /etc/mpi/kubexec.sh {name}-worker-0 "$@"; echo "the shell ended with $?"; }} 2>&1 |
@@ -20,7 +20,7 @@ fn shell_job(name: &str, command: &[&str]) -> Value {
     small_job(name, launcher, template(IMAGE, SLEEP, json!({})))
 }
 
-/// A job whose workers have an `sh` that takes a stream, and never runs anything.
+/// A job whose workers have an `sh` that accepts an exec stream but never runs the command.
 fn stalled_job(name: &str, mpi: &str) -> Value {
     let setup =
         r"printf '#!/bin/sh\ntouch /tmp/asked; exec sleep infinity' >/tmp/sh; chmod +x /tmp/sh; exec sleep infinity";
@@ -37,7 +37,7 @@ fn wait_until_exec_started(ns: &Sandbox, job: &str) {
     until_eq(|| ns.exec(&worker_name(job, 0), &["test", "-e", "/tmp/asked"], "").code, Some(0));
 }
 
-/// How many exec streams the job's launcher has been given, by the audit log.
+/// How many exec streams the job's launcher has opened, according to the audit log.
 fn streams_opened(ns: &Sandbox, job: &str) -> usize {
     let account = format!("system:serviceaccount:{}:{job}-launcher", ns.name);
     let is_opening = |request: &&Value| {
@@ -55,7 +55,7 @@ fn a_daemon_that_cannot_start_fails_the_launch() {
     for mpi in MPIS {
         ns.create(&small_job(mpi, launcher(mpi), without_mpi()));
     }
-    // This daemon gets past the point at which it would put itself in the background.
+    // This daemon fails only after the point at which it would daemonize.
     let mut misconfigured = template(&image("openmpi4"), SLEEP, json!({}));
     misconfigured["spec"]["containers"][0]["env"] = json!([{"name": "OMPI_MCA_oob", "value": "absent"}]);
     ns.create(&small_job("late", launcher("openmpi4"), misconfigured));
@@ -96,7 +96,8 @@ mod alone {
             ns.create(&stalled_job(&format!("{mpi}-stalled"), mpi));
         }
         ns.create(&shell_job("by-hand", &["touch /tmp/asked; sleep infinity"]));
-        // Its last word makes this a daemon. It writes more than the pipes of a lost stream would hold.
+        // The argument `prte_hnp_uri` makes the remote shell treat this command as a daemon. The command writes more
+        // than the pipes of a disconnected stream could buffer.
         let noisy = "touch /tmp/asked; until [ -e /tmp/go ]; do sleep 0.1; done; seq 1000001 1050000; exit 7 #";
         ns.create(&shell_job("noisy", &[noisy, "prte_hnp_uri"]));
         for mpi in MPIS {
@@ -111,9 +112,9 @@ mod alone {
             until(
                 "both streams to be lost",
                 || ns.launcher_log(mpi),
-                |log| log.matches("lost the stream").count() == 2,
+                |log| log.matches("lost the exec stream").count() == 2,
             );
-            // The ranks must end while the second stream is open, or it would go untested.
+            // The ranks must exit while the second stream is open, or reconnecting would not be tested.
             until("a second stream to each worker", || streams_opened(&ns, mpi), |opened| *opened >= 4);
             ns.resume(mpi, 2);
         }
@@ -123,9 +124,9 @@ mod alone {
             ns.assert_all_ranks_succeed(mpi, 2);
             let (state, log) = ns.outcome(&format!("{mpi}-stalled"));
             assert_eq!(state, "Failed", "{mpi}: {log}");
-            assert_has(&log, &["MPI's daemon did not start"]);
+            assert_has(&log, &["the MPI daemon did not start"]);
         }
-        assert_has(&ns.outcome("by-hand").1, &["has no exit status", "the shell ended with 255"]);
-        assert_has(&ns.outcome("noisy").1, &["lost the stream", "the shell ended with 7", "50000 numbers"]);
+        assert_has(&ns.outcome("by-hand").1, &["cannot get the exit status", "the shell ended with 255"]);
+        assert_has(&ns.outcome("noisy").1, &["lost the exec stream", "the shell ended with 7", "50000 numbers"]);
     }
 }

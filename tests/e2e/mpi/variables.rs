@@ -1,8 +1,8 @@
-//! Which variables a rank has.
+//! The environment variables that an MPI rank receives.
 
 use super::*;
 
-/// Each rank prints one line. A value that may hold any bytes is shown in Base64.
+/// Each rank prints one line. A value that may contain arbitrary bytes is shown in Base64.
 const RANK: &str = r#"
 text=$(printf %s "$TEXT" | base64 -w0)
 dotted=$(tr '\0' '\n' </proc/$$/environ | grep '^a\.b=')
@@ -20,7 +20,7 @@ exec sleep infinity
 /// The leader's `TEXT`.
 const TEXT: &str = "YSAiYiIgJ2MnICRIT01FIFxuCv/D";
 
-/// Open MPI passes only what it is told to, and Intel MPI all that it is not told to keep back.
+/// Open MPI forwards only the variables that it is told to, and Intel MPI forwards all that are not excluded.
 fn options(mpi: &str) -> &'static str {
     match mpi {
         "mpich" => "-genv CHOSEN explicit",
