@@ -25,7 +25,14 @@ fn body_file(body: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
     file
 }
 
-/// Another webhook, from PEER_URL and PEER_PID.
+/// Starts the Rollcall binary that `BASELINE` names, such as the last release. Build it with the same profile.
+fn baseline() -> Option<Rollcall> {
+    let mut command = Command::new(std::env::var_os("BASELINE")?);
+    command.arg("serve").env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST").env_remove("RUST_LOG");
+    Some(Rollcall::from(&mut command, Certs::new()))
+}
+
+/// Another project's webhook that is already running, as given by `PEER_URL` and `PEER_PID`.
 fn peer() -> Option<Target> {
     let url = format!("{}/mutate--v1-pod", std::env::var("PEER_URL").ok()?.trim_end_matches('/'));
     let pid = std::env::var("PEER_PID").expect("PEER_PID, the process id of the webhook at PEER_URL").parse().unwrap();
@@ -34,15 +41,16 @@ fn peer() -> Option<Target> {
         curl.args(["-sSk", "-H", &format!("Content-Type: {JSON}"), "-d", "@-", &url]);
         assert_has(&Output::of(&mut curl, fs::read(sample(review)).unwrap()).success(), &["JSONPatch"]);
     }
-    Some(Target { url, pid, content_type: JSON })
+    Some(Target { url, pid })
 }
 
-/// CPU time and latency of three real reviews: for Rollcall, for the bare transport, and for a peer if there is one.
+/// Measures the CPU time and latency of three real reviews: for Rollcall, and for the [`baseline`] and the [`peer`] if
+/// they are configured.
 pub fn three_reviews() {
     let server = Rollcall::start(&[]);
-    // With the wrong media type the server reads the whole body, and answers without looking at it.
-    let floor = Target { content_type: "text/plain", ..Target::of(&server) };
-    let mut targets = vec![("Rollcall", Target::of(&server)), ("body only", floor)];
+    let baseline = baseline();
+    let mut targets = vec![("Rollcall", Target::of(&server))];
+    targets.extend(baseline.as_ref().map(|baseline| ("baseline", Target::of(baseline))));
     targets.extend(peer().map(|peer| ("peer", peer)));
 
     println!(
@@ -51,7 +59,7 @@ pub fn three_reviews() {
     );
     let mut cpu_ratio_products = vec![1.0; targets.len()];
     for review in REVIEWS {
-        // The targets take turns, so that a busy moment of the machine does not fall on one alone.
+        // Interleave the targets, so that a spike in machine load does not affect only one of them.
         let mut rounds = vec![Vec::new(); targets.len()];
         for _ in 0..ROUNDS {
             for (index, (_, target)) in targets.iter().enumerate() {
@@ -75,11 +83,12 @@ pub fn three_reviews() {
     }
     println!();
     for ((name, target), product) in targets.iter().zip(cpu_ratio_products) {
-        println!(
-            "{name}: {:.2} times Rollcall's CPU (geometric mean), peak {:.1} MiB resident",
-            f64::cbrt(product),
-            Process::memory_of(target.pid, "VmHWM")
-        );
+        let ratio = f64::cbrt(product);
+        let peak = Process::memory_of(target.pid, "VmHWM");
+        println!("{name}: {ratio:.2} times Rollcall's CPU (geometric mean), peak {peak:.1} MiB resident");
+        if *name == "baseline" {
+            println!("Rollcall's CPU per review, relative to the baseline: {:+.1}%", (ratio.recip() - 1.0) * 100.0);
+        }
     }
 }
 

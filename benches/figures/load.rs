@@ -14,7 +14,6 @@ pub const JSON: &str = "application/json";
 pub struct Target {
     pub url: String,
     pub pid: u32,
-    pub content_type: &'static str,
 }
 
 /// What one burst measured. Times are in µs, and `cpu` is for one review.
@@ -36,7 +35,7 @@ pub struct Reply {
 impl Target {
     /// The mutating pod webhook of a Rollcall server.
     pub fn of(server: &Rollcall) -> Self {
-        Self { url: format!("https://{}/mutate--v1-pod", server.address), pid: server.process.id(), content_type: JSON }
+        Self { url: format!("https://{}/mutate--v1-pod", server.address), pid: server.process.id() }
     }
 
     /// Runs h2load over HTTP/1.1, which is what the API server speaks to a Service.
@@ -49,7 +48,7 @@ impl Target {
         let log = tempfile::NamedTempFile::new().unwrap();
         let mut h2load = Command::new("h2load");
         h2load.args(options.split(' ')).arg("--data").arg(body).arg("--log-file").arg(log.path());
-        h2load.args(["--header", &format!("content-type: {}", self.content_type), &self.url]);
+        h2load.args(["--header", &format!("content-type: {JSON}"), &self.url]);
         assert!(h2load.output().expect("h2load, from the package nghttp2-client").status.success());
         let row = |line: &str| {
             let columns: Vec<_> = line.split('\t').collect();
@@ -66,9 +65,8 @@ impl Target {
         let cpu = Process::cpu_of(self.pid) - cpu_before;
         let elapsed = start.elapsed().min(duration);
 
-        let expected = if self.content_type == JSON { 200 } else { 415 };
-        let all_as_expected = replies.iter().all(|reply| reply.status == expected);
-        assert!(!replies.is_empty() && all_as_expected, "{} did not answer {expected}", self.url);
+        let all_succeeded = replies.iter().all(|reply| reply.status == 200);
+        assert!(!replies.is_empty() && all_succeeded, "{} did not respond to every request with 200", self.url);
         let times: Vec<_> = replies.iter().map(|reply| reply.micros).collect();
         let count = replies.len() as f64;
         Figures {
