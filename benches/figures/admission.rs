@@ -226,7 +226,8 @@ pub fn flood() {
         report(name, flood(*clients, request), *clients);
     }
     // Pods and their parents are decoded concurrently.
-    let group = json!({"leaderWorkerTemplate": {"size": 2, "leaderTemplate": many_containers, "workerTemplate": many_containers}});
+    let templates = json!({"size": 2, "leaderTemplate": many_containers, "workerTemplate": many_containers});
+    let group = json!({"leaderWorkerTemplate": templates});
     let roles = ["a", "b", "c"].map(|name| json!({"name": name, "spec": group}));
     let disaggregated_set = json!({"kind": "DisaggregatedSet", "metadata": {"name": "s"}, "spec": {"roles": roles}});
     let disaggregated_set = (

@@ -12,7 +12,7 @@ const CREATION_INTERVAL: Duration = Duration::from_millis(30);
 pub enum Pods {
     /// The pod is admitted, whether or not Rollcall is installed.
     Admitted,
-    /// Rollcall has mutated it.
+    /// The pod is admitted and mutated by Rollcall.
     Mutated,
 }
 
