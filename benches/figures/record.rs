@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::{collections::BTreeSet, fs, thread, time::Duration};
 
 /// Longer than the controllers put off a write that follows from a job's start.
-const SETTLED: Duration = Duration::from_secs(3);
+const SETTLE_TIME: Duration = Duration::from_secs(3);
 const PASSWORD_PLACEHOLDER: &str = "placeholder-for-the-generated-password";
 
 /// Brings the objects in a namespace to the state that is recorded.
@@ -42,7 +42,7 @@ pub fn record(release: &str) {
 
     let record_scene = &|namespace: &str, scene: Scene| {
         scene(api, namespace);
-        let objects = until_steady("the objects to settle", SETTLED, || api.stored_in(namespace));
+        let objects = until_steady("the objects to settle", SETTLE_TIME, || api.stored_in(namespace));
         let documents: Vec<_> = objects.into_iter().map(without_password).map(to_yaml).collect();
         let file = folder.join(format!("{namespace}.yaml"));
         fs::write(&file, format!("# Written by `make fixtures`.\n{}", documents.join("---\n"))).unwrap();
@@ -162,12 +162,12 @@ fn group(api: &Api, namespace: &str) {
 }
 
 /// A pod template with `files`, `wait-for` and these annotations.
-fn gated(annotations: Value) -> Value {
+fn with_barrier(annotations: Value) -> Value {
     unscheduled(merged(json!({"rollcall.dev/files": "peers", "rollcall.dev/wait-for": "group"}), annotations))
 }
 
 /// Brings these members to the barrier, at 10.0.0.1 and up.
-fn arrive(ns: &Namespace, hosts: &[&str]) {
+fn hold_at_barrier(ns: &Namespace, hosts: &[&str]) {
     for (index, host) in hosts.iter().enumerate() {
         ns.hold_pod(name(&ns.pod_at(host)), &format!("10.0.0.{}", index + 1), Duration::ZERO);
     }
@@ -175,7 +175,7 @@ fn arrive(ns: &Namespace, hosts: &[&str]) {
 
 /// Takes all the members of a job through its barrier.
 fn start_together(ns: &Namespace, job: &str, hosts: &[&str]) {
-    arrive(ns, hosts);
+    hold_at_barrier(ns, hosts);
     wait_released(ns, job, hosts);
     // The leader is last, since an MPI launcher waits for its workers to run.
     for (index, host) in hosts.iter().enumerate().rev() {
@@ -192,7 +192,7 @@ fn wait_released(ns: &Namespace, job: &str, hosts: &[&str]) {
 fn running_job(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     ns.create(&peers_template());
-    ns.create(&job("tune", 2, gated(json!({"rollcall.dev/frameworks": "torch"}))));
+    ns.create(&job("tune", 2, with_barrier(json!({"rollcall.dev/frameworks": "torch"}))));
     start_together(&ns, "tune", &["tune-0", "tune-1"]);
 }
 
@@ -200,8 +200,8 @@ fn running_job(api: &Api, namespace: &str) {
 fn waiting_job(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     ns.create(&peers_template());
-    ns.create(&job("late", 3, gated(json!({}))));
-    arrive(&ns, &["late-0", "late-1"]);
+    ns.create(&job("late", 3, with_barrier(json!({}))));
+    hold_at_barrier(&ns, &["late-0", "late-1"]);
     until("the barrier to miss one", || ns.file("late-wait", "waiting"), |reason| reason.contains("1 of 3"));
 }
 
@@ -209,7 +209,7 @@ fn waiting_job(api: &Api, namespace: &str) {
 fn running_job_set(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     ns.create(&peers_template());
-    let pod = gated(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
+    let pod = with_barrier(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
     let worker = with_limits(pod.clone(), json!({"nvidia.com/gpu": 2}));
     ns.start_job_set(&job_set("solve", &[replicated("launcher", 1, 1, pod), replicated("worker", 2, 1, worker)]));
     start_together(&ns, "solve", &["solve-launcher-0-0", "solve-worker-0-0", "solve-worker-1-0"]);
@@ -275,7 +275,7 @@ fn job_with_incidents(api: &Api, namespace: &str) {
     start_supervised(&ns, "flaky", &hosts);
 
     // The times of incidents are in whole seconds, so the second failure must be later than the restart.
-    until_steady("the objects to settle", SETTLED, || api.stored_in(namespace));
+    until_steady("the objects to settle", SETTLE_TIME, || api.stored_in(namespace));
     let silent = "rollcall: no member has written any output for the silence timeout\nstep 41\n";
     ns.fail_pod(name(&ns.pod_at("flaky-0")), 1, silent);
     wait_recorded(&ns, "flaky", "Silent");

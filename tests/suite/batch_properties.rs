@@ -14,8 +14,8 @@ fn job_sets() -> impl Strategy<Value = Value> {
     let subdomain = select(vec![json!(null), json!("own")]);
     (vec(shape, 1..5), select(&["all", "workers"]), subdomain).prop_map(|(shapes, ranks, subdomain)| {
         let annotations = json!({"rollcall.dev/frameworks": "torch,multislice", "rollcall.dev/ranks": ranks});
-        let job = |(position, (replicas, width, asks, tpus)): (usize, (u32, u32, bool, bool))| {
-            let template = template(if asks { annotations.clone() } else { json!({}) });
+        let job = |(position, (replicas, width, opts_in, tpus)): (usize, (u32, u32, bool, bool))| {
+            let template = template(if opts_in { annotations.clone() } else { json!({}) });
             // The names fall, so that no order of names can pass for the order of the list.
             let name = format!("r-{}", 9 - position);
             replicated(&name, replicas, width, with_limits(template, json!({"google.com/tpu": u8::from(tpus)})))
@@ -30,10 +30,10 @@ fn members(set: &Value) -> Vec<Vec<Value>> {
     let webhook = Rollcall::shared();
     let admit = |object: &Value| webhook.admit(object).accepts();
     let is_member = |job: &&Value| job["replicas"] != 0 && job.to_string().contains("rollcall.dev/");
-    let asking: Vec<&Value> = list(&set["spec"]["replicatedJobs"]).iter().filter(is_member).collect();
+    let opted_in: Vec<&Value> = list(&set["spec"]["replicatedJobs"]).iter().filter(is_member).collect();
     let has_tpus = |job: &&Value| job.to_string().contains(r#""google.com/tpu":1"#);
-    let is_sound = asking.is_empty() || asking.iter().any(has_tpus);
-    let set = if is_sound { admit(set) } else { webhook.admit(set).warns(&["multislice has no effect"]) };
+    let is_warning_free = opted_in.is_empty() || opted_in.iter().any(has_tpus);
+    let set = if is_warning_free { admit(set) } else { webhook.admit(set).warns(&["multislice has no effect"]) };
 
     let mut members = Vec::new();
     for job in jobs_of(&set, 0) {
@@ -65,9 +65,9 @@ fn ranks_have_no_gap_and_all_pods_agree_on_the_head_and_the_count() {
             prop_assert_eq!(variable(&leader, "PET_NODE_RANK"), None);
         }
         for (rank, pod) in pods.iter().enumerate() {
-            let told = ["PET_NODE_RANK", "PET_NNODES", "MASTER_ADDR"].map(|name| variable(pod, name).unwrap());
+            let actual = ["PET_NODE_RANK", "PET_NNODES", "MASTER_ADDR"].map(|name| variable(pod, name).unwrap());
             let head = format!("{}.serving", short_address(&pods[0]));
-            prop_assert_eq!([rank.to_string(), pods.len().to_string(), head], told);
+            prop_assert_eq!([rank.to_string(), pods.len().to_string(), head], actual);
         }
         Ok(())
     });

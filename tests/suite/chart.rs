@@ -38,14 +38,14 @@ fn is_hook(object: &Value) -> bool {
 }
 
 /// Each right of a ClusterRole, as `verb resource`.
-fn rights(objects: &[Value], role: &str) -> BTreeSet<String> {
-    let mut rights = BTreeSet::new();
+fn permissions(objects: &[Value], role: &str) -> BTreeSet<String> {
+    let mut permissions = BTreeSet::new();
     for rule in list(&find(objects, "ClusterRole", &json!(role))["rules"]) {
         for resource in list(&rule["resources"]) {
-            rights.extend(list(&rule["verbs"]).iter().map(|verb| format!("{} {}", text(verb), text(resource))));
+            permissions.extend(list(&rule["verbs"]).iter().map(|verb| format!("{} {}", text(verb), text(resource))));
         }
     }
-    rights
+    permissions
 }
 
 /// The objects that a release leaves in the cluster once its hook has run, less what only Helm needs.
@@ -73,7 +73,7 @@ fn installed(values: Value) -> Vec<Value> {
 
 /// The chart makes no namespace, and leaves none out of admission.
 #[track_caller]
-fn assert_in_step(overlay: &str, values: Value) {
+fn assert_matches_overlay(overlay: &str, values: Value) {
     let chart = installed(values);
     let mut expected = build(overlay);
     expected.retain(|object| object["kind"] != "Namespace");
@@ -89,8 +89,8 @@ fn assert_in_step(overlay: &str, values: Value) {
 #[test]
 fn the_chart_installs_what_the_overlays_do() {
     let default = json!({"mpi": true, "certificate": {"source": "cert-manager"}});
-    assert_in_step("manifests/overlays/default", default.clone());
-    assert_in_step("manifests/overlays/namespaced", merged(default, json!({"watchNamespaces": ["training"]})));
+    assert_matches_overlay("manifests/overlays/default", default.clone());
+    assert_matches_overlay("manifests/overlays/namespaced", merged(default, json!({"watchNamespaces": ["training"]})));
 
     let dir = tempfile::tempdir().unwrap();
     Output::of(Command::new("cp").arg("-r").arg(project("manifests")).arg(dir.path()), "").success();
@@ -99,11 +99,11 @@ fn the_chart_installs_what_the_overlays_do() {
     let components = others.map(|name| format!("manifests/components/{name}"));
     let overlay = json!({"resources": ["manifests/overlays/default"], "components": components});
     fs::write(dir.path().join("kustomization.yaml"), overlay.to_string()).unwrap();
-    assert_in_step(dir.path().to_str().unwrap(), everything());
+    assert_matches_overlay(dir.path().to_str().unwrap(), everything());
 }
 
 #[test]
-fn its_copies_are_current() {
+fn the_charts_copies_of_the_manifests_are_current() {
     let dir = tempfile::tempdir().unwrap();
     Output::of(Command::new(project("scripts/chart-files")).arg(dir.path()), "").success();
     let diff = Output::of(Command::new("diff").arg("-r").arg(dir.path()).arg(project("manifests/chart/files")), "");
@@ -128,14 +128,14 @@ fn a_change_of_the_webhooks_alone_shows_outside_the_hooks() {
 }
 
 #[test]
-fn its_defaults_grant_no_exec_and_no_way_to_get_it() {
+fn the_default_values_allow_neither_exec_nor_writing_rbac_objects() {
     let default = render("platform", json!({}));
     assert!(!json!(default).to_string().contains("pods/exec"));
     assert!(args(&default).ends_with(&["--leader-elect", "--controllers=group", "--no-mpi"]));
 
     let role = "rollcall-group-controller";
-    let with_mpi = rights(&render("platform", json!({"mpi": true})), role);
-    let without = rights(&default, role);
+    let with_mpi = permissions(&render("platform", json!({"mpi": true})), role);
+    let without = permissions(&default, role);
     let lacking: Vec<_> = with_mpi.symmetric_difference(&without).map(String::as_str).collect();
     assert_eq!(
         lacking.join(", "),
@@ -145,7 +145,7 @@ fn its_defaults_grant_no_exec_and_no_way_to_get_it() {
 }
 
 #[test]
-fn with_no_controller_it_has_no_rights_and_no_alert_about_them() {
+fn with_no_controller_the_chart_has_no_rbac_and_no_controller_alerts() {
     let objects = render("platform", json!({"controllers": {"group": false}, "monitoring": {"alerts": true}}));
     assert!(objects.iter().all(|object| is_hook(object) || !text(&object["apiVersion"]).starts_with("rbac")));
     assert_eq!(pod(&objects)["spec"]["automountServiceAccountToken"], false);
@@ -196,8 +196,8 @@ fn image_placement_and_resources_reach_the_pods() {
 }
 
 #[test]
-fn a_wrong_value_is_refused_by_name() {
-    for (values, words) in [
+fn the_error_for_an_invalid_value_names_it() {
+    for (values, fragment) in [
         (json!({"image": {"repository": ""}}), "set image.repository"),
         (json!({"image": {"repository": "example.com/rollcall:latest"}}), "put its tag in image.tag"),
         (json!({"image": {"tag": 1.10}}), "tag"),
@@ -211,6 +211,6 @@ fn a_wrong_value_is_refused_by_name() {
     ] {
         let output = try_render("platform", values);
         assert_eq!(output.code, Some(1));
-        assert_has(&output.stderr, &[words]);
+        assert_has(&output.stderr, &[fragment]);
     }
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 /// Many tests rely on `wait_grant` to see a grant that has outlived its pod.
 #[test]
-fn the_probe_of_grants_sees_one_for_a_pod_that_does_not_exist() {
+fn the_rbac_check_sees_exec_permission_for_a_pod_that_does_not_exist() {
     let ns = ControlPlane::shared().api.namespace("probe");
     let rule = json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get"], "resourceNames": ["gone"]});
     ns.create(&json!({"kind": "Role", "metadata": {"name": "stale"}, "rules": [rule]}));

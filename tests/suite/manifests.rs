@@ -91,7 +91,7 @@ fn no_role_has_a_wildcard_escalate_or_an_unnamed_bind() {
 }
 
 #[test]
-fn the_namespaced_overlay_binds_nothing_cluster_wide_but_a_view_of_the_nodes() {
+fn the_namespaced_overlay_binds_nothing_cluster_wide_but_read_access_to_nodes() {
     let all = build("manifests/overlays/namespaced");
     let wide = all.iter().filter(|object| object["kind"] == "ClusterRoleBinding");
     let rules = wide.map(|binding| find(&all, "ClusterRole", &binding["roleRef"]["name"])["rules"].to_string());

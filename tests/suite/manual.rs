@@ -123,7 +123,7 @@ fn every_example_is_admitted_without_a_warning() {
 }
 
 /// The object that a document in the manual stands for. An excerpt of a pod template is put in an Indexed Job.
-fn whole(document: Value) -> Option<Value> {
+fn complete_object(document: Value) -> Option<Value> {
     let excerpt = if document["kind"].is_string() {
         // Kubeflow's MPIJob is shown only as what to move from, and `preview` warns of it.
         return (!text(&document["apiVersion"]).starts_with("kubeflow.org/")).then_some(document);
@@ -149,7 +149,8 @@ fn every_manifest_in_the_manual_is_admitted_without_a_warning() {
     let mut admitted = 0;
     for (path, page) in manual() {
         for block in page.yaml_blocks {
-            let objects: String = yaml(&block).into_iter().filter_map(whole).map(|it| format!("---\n{it}\n")).collect();
+            let objects: String =
+                yaml(&block).into_iter().filter_map(complete_object).map(|it| format!("---\n{it}\n")).collect();
             if objects.is_empty() {
                 continue;
             }

@@ -111,7 +111,7 @@ fn all_containers(pod: &Value) -> impl Iterator<Item = &Value> {
 }
 
 #[test]
-fn a_patch_applies_keeps_the_users_variables_and_is_the_last() {
+fn a_patch_applies_keeps_the_users_variables_and_is_idempotent() {
     for_any(group(), |pods| {
         for pod in pods {
             let admitted = Rollcall::shared().mutate(&pod).accepts();

@@ -18,18 +18,18 @@ const CONFIG_HASH: &str = "rollcall.dev/config-hash";
 type Objects = BTreeMap<String, Value>;
 
 #[test]
-fn what_ffc68f3_stored_is_taken_up() {
+fn objects_stored_by_ffc68f3_survive_the_upgrade() {
     upgrade_from("ffc68f3", &[RUNNING_MPIJOB, FINISHED_MPIJOB, GROUP, SPARK_HISTORY, PIPELINE]);
 }
 
 #[test]
-fn what_6722665_stored_is_taken_up() {
+fn objects_stored_by_6722665_survive_the_upgrade() {
     let scenes = [RUNNING_MPIJOB, FINISHED_MPIJOB, RETRIED_MPIJOB, RUNNING_JOB, WAITING_JOB, RUNNING_JOB_SET];
     upgrade_from("6722665", &scenes);
 }
 
 #[test]
-fn what_90ba358_stored_is_taken_up() {
+fn objects_stored_by_90ba358_survive_the_upgrade() {
     let scenes =
         [SUPERVISED_JOB, SUPERVISED_LWS, JOB_INCIDENTS, MPIJOB_INCIDENT, HEAD_PORT, RESTARTED_JOB_SET, PIPELINE];
     upgrade_from("90ba358", &scenes);
@@ -51,23 +51,23 @@ fn upgrade_from(release: &str, scenes: &[Scene]) {
     // An upgrade also brings a new image for the agent.
     let rollcall = api.all_controllers("localhost/rollcall:newer");
     for scene in scenes {
-        wait_until_taken_up(api, &rollcall, scene);
+        wait_until_reconciled(api, &rollcall, scene);
     }
     assert_no_harm(&before, &stored());
     assert_eq!(deletions_by_rollcall(api), [""; 0]);
 
-    side_by_side(api, scenes, |scene, ns| {
-        (scene.has_its_grants)(ns);
-        (scene.follows_an_edit)(ns);
-        (scene.has_its_grants)(ns);
+    for_each_concurrently(api, scenes, |scene, ns| {
+        (scene.check_rbac)(ns);
+        (scene.check_edit)(ns);
+        (scene.check_rbac)(ns);
     });
     assert_no_harm(&workloads(&before), &workloads(&stored()));
 
-    side_by_side(api, scenes, |scene, ns| (scene.goes_on)(ns, &before));
+    for_each_concurrently(api, scenes, |scene, ns| (scene.check_lifecycle)(ns, &before));
 }
 
 /// Kubernetes pauses for 10 s before it replaces a Job's pod, so the scenes do not wait for each other.
-fn side_by_side(api: &Api, scenes: &[Scene], step: impl Fn(&Scene, &Namespace) + Sync) {
+fn for_each_concurrently(api: &Api, scenes: &[Scene], step: impl Fn(&Scene, &Namespace) + Sync) {
     thread::scope(|scope| {
         for scene in scenes {
             let thread = thread::Builder::new().name(scene.namespace.to_owned());
@@ -88,7 +88,7 @@ fn by_name(objects: impl IntoIterator<Item = Value>) -> Objects {
 }
 
 /// Waits until the scene's controller has reconciled, and reconciling the recorded objects writes nothing more.
-fn wait_until_taken_up(api: &Api, rollcall: &Rollcall, scene: &Scene) {
+fn wait_until_reconciled(api: &Api, rollcall: &Rollcall, scene: &Scene) {
     let Scene { controller, root: (kind, root), .. } = *scene;
     let reconciles = || rollcall.metric(&["rollcall_reconciles_total", &format!("\"{controller}\"")]);
     until(&format!("the {controller} controller to reconcile"), reconciles, |count| *count > 0.0);

@@ -6,7 +6,7 @@ use std::{fs, process::Command};
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 #[test]
-fn its_copies_are_current() {
+fn the_manifests_and_the_manual_have_the_current_version() {
     let dir = tempfile::tempdir().unwrap();
     let paths = ["README.md", "docs", "manifests"];
     Output::of(Command::new("cp").arg("-r").args(paths.map(project)).arg(dir.path()), "").success();
@@ -18,7 +18,7 @@ fn its_copies_are_current() {
 }
 
 #[test]
-fn the_chart_the_changelog_and_make_deploy_have_it() {
+fn the_chart_the_changelog_and_make_deploy_have_the_current_version() {
     let chart = load("manifests/chart/Chart.yaml").remove(0);
     assert_eq!([&chart["version"], &chart["appVersion"]], [VERSION; 2]);
     assert_has(&fs::read_to_string(project("CHANGELOG.md")).unwrap(), &[&format!("\n## {VERSION}\n")]);

@@ -257,15 +257,19 @@ impl Namespace {
         until(&format!("{kind} {name} to go"), || self.get(kind, name), Value::is_null);
     }
 
-    /// Waits for an event about the object whose type, reason and message hold all of `words`.
+    /// Waits for an event about the object whose type, reason and message hold all of `fragments`.
     #[track_caller]
-    pub fn wait_event(&self, about: &str, words: &[&str]) {
-        eventually(&format!("an event with {words:?}"), || {
+    pub fn wait_event(&self, about: &str, fragments: &[&str]) {
+        eventually(&format!("an event with {fragments:?}"), || {
             let events = self.list("Event", "");
             let events = events.iter().filter(|event| event["involvedObject"]["name"] == about);
             let lines: Vec<_> =
                 events.map(|event| ["type", "reason", "message"].map(|field| text(&event[field])).join(" ")).collect();
-            if lines.iter().any(|line| words.iter().all(|word| line.contains(word))) { Ok(()) } else { Err(lines) }
+            if lines.iter().any(|line| fragments.iter().all(|fragment| line.contains(fragment))) {
+                Ok(())
+            } else {
+                Err(lines)
+            }
         });
     }
 

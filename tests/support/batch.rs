@@ -123,18 +123,18 @@ impl Namespace {
 }
 
 /// A `managedBy` for which Kubernetes makes no pods of a Job, and which Rollcall still takes to run it in this cluster.
-const NOBODY: &str = "jobset.sigs.k8s.io/jobset-controller";
+const NO_POD_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
 
 /// An Indexed Job with these annotations, for which nothing makes pods.
 pub fn job_without_pods(name: &str, size: u32, annotations: Value) -> Value {
-    merged(job(name, size, template(annotations)), json!({"spec": {"managedBy": NOBODY}}))
+    merged(job(name, size, template(annotations)), json!({"spec": {"managedBy": NO_POD_CONTROLLER}}))
 }
 
 /// A Job of over 1 MB that admission accepts, and for which nothing makes pods.
 pub fn job_with_tolerations(name: &str) -> Value {
     let spec = json!({"tolerations": vec![json!({"key": "a"}); 100_000]});
     let template = merged(template(json!({"rollcall.dev/frameworks": "torch"})), json!({"spec": spec}));
-    merged(job(name, 2, template), json!({"spec": {"managedBy": NOBODY}}))
+    merged(job(name, 2, template), json!({"spec": {"managedBy": NO_POD_CONTROLLER}}))
 }
 
 /// A suspended Job that no webhook sees, and that claims to be the first of a JobSet's 100,000.

@@ -265,7 +265,7 @@ impl Rollcall {
         let reconciles = || self.metric(&["rollcall_reconciles_total"]);
         let writes = || self.metric(&["rollcall_api_writes_total"]);
         // Causes a reconcile, and returns the count of writes after it.
-        let prod = |round: usize| {
+        let trigger_reconcile = |round: usize| {
             let before = reconciles();
             let new_value = format!("{}-{round}", self.process.id());
             ns.patch(kind, object, json!({"metadata": {"annotations": {"example.com/prod": new_value}}}));
@@ -274,7 +274,7 @@ impl Rollcall {
         };
         // The last writes of settling may still be to come. Writes without end would never give five quiet reconciles.
         let mut rounds = 0..;
-        let five_reconciles = || rounds.by_ref().take(6).map(prod).collect::<Vec<_>>();
+        let five_reconciles = || rounds.by_ref().take(6).map(trigger_reconcile).collect::<Vec<_>>();
         until("five reconciles with no write", five_reconciles, |writes| {
             writes.iter().all(|count| *count == writes[0])
         });

@@ -78,11 +78,11 @@ impl Namespace {
         self.report(&self.get("Pod", pod), status, |started_at| terminated(exit_code, started_at)).unwrap();
     }
 
-    /// Reports that a pod has failed with this exit `code` and these last `words`.
-    pub fn fail_pod(&self, pod: &str, code: i32, words: &str) {
+    /// Reports that a pod has failed with this exit `code` and this error `output`.
+    pub fn fail_pod(&self, pod: &str, code: i32, output: &str) {
         let status = json!({"phase": "Failed", "conditions": [{"type": "Ready", "status": "False"}]});
         let state =
-            |started_at: &str| super::merged(terminated(code, started_at), json!({"terminated": {"message": words}}));
+            |started_at: &str| super::merged(terminated(code, started_at), json!({"terminated": {"message": output}}));
         self.report(&self.get("Pod", pod), status, state).unwrap();
     }
 

@@ -25,14 +25,14 @@ pub fn status(kubeconfig: &Path, args: &[&str]) -> Output {
     Output::of(rollcall().env("KUBECONFIG", kubeconfig).arg("status").args(args), "")
 }
 
-/// Waits until `rollcall status` exits with `code` and prints all these `words`, however it breaks its lines.
+/// Waits until `rollcall status` exits with `code` and prints all these `fragments`, however it breaks its lines.
 #[track_caller]
-pub fn wait_status(kubeconfig: &Path, args: &[&str], code: i32, words: &[&str]) -> String {
-    let says_it = |output: &Output| {
+pub fn wait_status(kubeconfig: &Path, args: &[&str], code: i32, fragments: &[&str]) -> String {
+    let matches = |output: &Output| {
         let text = output.stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-        output.code == Some(code) && words.iter().all(|word| text.contains(word))
+        output.code == Some(code) && fragments.iter().all(|fragment| text.contains(fragment))
     };
-    until(&format!("the status {code} and {words:?}"), || status(kubeconfig, args), says_it).stdout
+    until(&format!("the status {code} and {fragments:?}"), || status(kubeconfig, args), matches).stdout
 }
 
 /// Waits until `rollcall status` has these incidents of a `job`, each as its member and its reason, and returns them.

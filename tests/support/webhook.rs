@@ -193,17 +193,17 @@ impl Answer {
         self.object
     }
 
-    /// Admitted, with warnings that hold all of `words`.
+    /// Admitted, with warnings that hold all of `fragments`.
     #[track_caller]
-    pub fn warns(self, words: &[&str]) -> Value {
+    pub fn warns(self, fragments: &[&str]) -> Value {
         assert_eq!(self.denial, None);
-        assert_has(&self.warnings, words);
+        assert_has(&self.warnings, fragments);
         self.object
     }
 
-    /// Denied, with a message that holds all of `words`.
+    /// Denied, with a message that holds all of `fragments`.
     #[track_caller]
-    pub fn rejects(self, words: &[&str]) {
-        assert_has(&self.denial.expect("a denial"), words);
+    pub fn rejects(self, fragments: &[&str]) {
+        assert_has(&self.denial.expect("a denial"), fragments);
     }
 }

@@ -28,7 +28,7 @@ fn harm(before: &Objects, after: &Objects) -> Vec<String> {
         match after.get(name) {
             Some(new) if uid(new) != uid(old) => found.push(format!("{name} was replaced")),
             Some(new) if new["metadata"]["deletionTimestamp"].is_null() => {
-                found.extend(losses(name, &promised(old), &promised(new)));
+                found.extend(lost_or_changed_fields(name, &stable_fields(old), &stable_fields(new)));
             }
             _ => found.push(format!("{name} was deleted")),
         }
@@ -42,7 +42,7 @@ fn harm(before: &Objects, after: &Objects) -> Vec<String> {
 }
 
 /// An object without the parts that an upgrade is free to change.
-fn promised(object: &Value) -> Value {
+fn stable_fields(object: &Value) -> Value {
     let bookkeeping = json!({"generation": null, "managedFields": null, "annotations": {"rollcall.dev/applied": null}});
     let mut object = merged(object.clone(), json!({"metadata": bookkeeping}));
     if object["kind"] == "Pod" {
@@ -80,7 +80,7 @@ fn promised(object: &Value) -> Value {
 }
 
 /// What `old` has and `new` lacks or has changed. Fields may be added, except where that has an effect on pods.
-fn losses(path: &str, old: &Value, new: &Value) -> Vec<String> {
+fn lost_or_changed_fields(path: &str, old: &Value, new: &Value) -> Vec<String> {
     let is_within = |part: &str| path.contains(part);
     let must_be_equal = is_within(".spec.template") || is_within(".spec.selector");
     match (old, new) {
@@ -88,11 +88,11 @@ fn losses(path: &str, old: &Value, new: &Value) -> Vec<String> {
         (Value::Object(old_fields), Value::Object(new_fields)) => {
             let added = new_fields.keys().filter(|key| !old_fields.contains_key(*key));
             let keys = old_fields.keys().chain(added);
-            keys.flat_map(|key| losses(&format!("{path}.{key}"), &old[key], &new[key])).collect()
+            keys.flat_map(|key| lost_or_changed_fields(&format!("{path}.{key}"), &old[key], &new[key])).collect()
         }
-        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
-            (0..old.len()).flat_map(|index| losses(&format!("{path}[{index}]"), &old[index], &new[index])).collect()
-        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => (0..old.len())
+            .flat_map(|index| lost_or_changed_fields(&format!("{path}[{index}]"), &old[index], &new[index]))
+            .collect(),
         (Value::String(old), Value::String(new)) if is_within(".data.hostfile") && keeps_lines(old, new) => Vec::new(),
         _ if old == new => Vec::new(),
         _ => vec![format!("{path} was {old}, and is {new}")],
@@ -107,7 +107,7 @@ fn keeps_lines(old: &str, new: &str) -> bool {
 
 /// The judge of the upgrade must be neither blind nor in the way of harmless changes.
 #[test]
-fn additions_are_no_harm_but_restarts_and_losses_are() {
+fn additions_are_harmless_but_restarts_and_lost_fields_are_reported() {
     const JOB: &str = "MPIJob running-mpijob/train";
     const WORKERS: &str = "StatefulSet running-mpijob/train-worker";
     const HOST_FILES: &str = "ConfigMap running-mpijob/train-config";

@@ -2,7 +2,7 @@
 
 use super::{
     Objects,
-    scenes::{Scene, assert_is_from, assert_told, replace, wait_open},
+    scenes::{Scene, assert_files_refreshed, assert_not_recreated, replace, wait_barrier_open},
 };
 use crate::support::{jobs::*, user::status, *};
 use serde_json::{Value, json};
@@ -11,9 +11,9 @@ pub const SUPERVISED_JOB: Scene = Scene {
     namespace: "supervised-job",
     controller: "group",
     root: ("Job", "steps"),
-    has_its_grants: |_| {},
-    follows_an_edit: |_| {},
-    goes_on: |ns, before| {
+    check_rbac: |_| {},
+    check_edit: |_| {},
+    check_lifecycle: |ns, before| {
         let hosts = ["steps-0", "steps-1", "steps-2"];
         a_supervised_member_is_replaced(ns, before, ("job/steps", "steps-wait"), hosts);
         ns.end_pod(name(&ns.pod_at("steps-1")), "Succeeded");
@@ -25,14 +25,14 @@ pub const SUPERVISED_LWS: Scene = Scene {
     namespace: "supervised-lws",
     controller: "group",
     root: ("StatefulSet", "serve-0"),
-    has_its_grants: |_| {},
-    follows_an_edit: |ns| {
+    check_rbac: |_| {},
+    check_edit: |ns| {
         // The mutator sees the LeaderWorkerSet again, and must leave its templates unchanged.
         let old = ns.get("LeaderWorkerSet", "serve");
         let new = ns.patch("LeaderWorkerSet", "serve", json!({"metadata": {"labels": {"team": "a"}}}));
         assert_eq!(new["spec"], old["spec"]);
     },
-    goes_on: |ns, before| {
+    check_lifecycle: |ns, before| {
         let hosts = ["serve-0", "serve-0-1", "serve-0-2"];
         a_supervised_member_is_replaced(ns, before, ("lws/serve", "serve-0-wait"), hosts);
     },
@@ -42,18 +42,18 @@ pub const JOB_INCIDENTS: Scene = Scene {
     namespace: "job-incidents",
     controller: "group",
     root: ("Job", "flaky"),
-    has_its_grants: |_| {},
-    follows_an_edit: |_| {},
-    goes_on: a_new_incident_is_added_to_the_old_ones,
+    check_rbac: |_| {},
+    check_edit: |_| {},
+    check_lifecycle: a_new_incident_is_added_to_the_old_ones,
 };
 
 pub const MPIJOB_INCIDENT: Scene = Scene {
     namespace: "mpijob-incident",
     controller: "mpijob",
     root: ("MPIJob", "lost"),
-    has_its_grants: |ns| ns.wait_grant("lost-launcher", &["lost-worker-0", "lost-worker-1"]),
-    follows_an_edit: |_| {},
-    goes_on: |ns, before| {
+    check_rbac: |ns| ns.wait_grant("lost-launcher", &["lost-worker-0", "lost-worker-1"]),
+    check_edit: |_| {},
+    check_lifecycle: |ns, before| {
         let old = recorded_incidents(ns, before, "lost");
         assert_eq!(old[0]["outputOf"], "lost-launcher");
         wait_incidents(ns, "mpijob/lost", &old);
@@ -67,18 +67,18 @@ pub const HEAD_PORT: Scene = Scene {
     namespace: "head-port",
     controller: "group",
     root: ("Job", "ray"),
-    has_its_grants: |_| {},
-    follows_an_edit: |_| {},
-    goes_on: the_waiting_worker_gets_the_new_head,
+    check_rbac: |_| {},
+    check_edit: |_| {},
+    check_lifecycle: the_waiting_worker_gets_the_new_head,
 };
 
 pub const RESTARTED_JOB_SET: Scene = Scene {
     namespace: "restarted-jobset",
     controller: "group",
     root: ("Job", "again-w-0"),
-    has_its_grants: |_| {},
-    follows_an_edit: |_| {},
-    goes_on: the_job_set_restarts_again,
+    check_rbac: |_| {},
+    check_edit: |_| {},
+    check_lifecycle: the_job_set_restarts_again,
 };
 
 /// The output of `rollcall status -o json`, or null if it printed none.
@@ -119,17 +119,17 @@ fn a_supervised_member_is_replaced(
     hosts @ [head, worker, replaced]: [&str; 3],
 ) {
     until_eq(|| summary(ns, target)["state"].take(), "whole");
-    assert_told(ns, &[head], || {
+    assert_files_refreshed(ns, &[head], || {
         replace(ns, replaced, "10.0.0.9");
         ns.run_host(replaced, "10.0.0.9");
-        wait_open(ns, barrier, &hosts, "10.0.0.1");
+        wait_barrier_open(ns, barrier, &hosts, "10.0.0.1");
     });
     let uids = hosts.map(|host| uid(&ns.pod_at(host)).to_owned());
     assert_eq!(Vec::from_iter(ns.file(barrier, "members").lines()), uids);
     assert_keeps_head_address(ns, before, barrier);
     until_eq(|| summary(ns, target)["state"].take(), "whole");
     for host in [head, worker] {
-        assert_is_from(before, &ns.pod_at(host));
+        assert_not_recreated(before, &ns.pod_at(host));
     }
 }
 
@@ -149,13 +149,13 @@ fn the_waiting_worker_gets_the_new_head(ns: &Namespace, before: &Objects) {
     let workers @ [_, waiting] = ["ray-1", "ray-2"];
     ns.delete("Pod", name(&ns.pod_at("ray-0")));
     until_eq(|| ["ready", "head"].map(|key| ns.file("ray-wait", key)), ["", ""]);
-    assert_told(ns, &[waiting], || {
+    assert_files_refreshed(ns, &[waiting], || {
         ns.run_host("ray-0", "10.0.0.9");
-        wait_open(ns, "ray-wait", &workers, "10.0.0.9");
+        wait_barrier_open(ns, "ray-wait", &workers, "10.0.0.9");
     });
     assert_keeps_head_address(ns, before, "ray-wait");
     for host in workers {
-        assert_is_from(before, &ns.pod_at(host));
+        assert_not_recreated(before, &ns.pod_at(host));
     }
 }
 
@@ -172,7 +172,7 @@ fn the_job_set_restarts_again(ns: &Namespace, before: &Objects) {
     for (host, ip) in hosts.into_iter().zip(["10.0.0.8", "10.0.0.9"]) {
         ns.run_host(host, ip);
     }
-    wait_open(ns, "again-wait", &hosts, "10.0.0.8");
+    wait_barrier_open(ns, "again-wait", &hosts, "10.0.0.8");
     assert_keeps_head_address(ns, before, "again-wait");
     wait_incidents(ns, "jobset/again", &incidents);
 }

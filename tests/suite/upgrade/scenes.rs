@@ -15,102 +15,102 @@ pub struct Scene {
     /// The kind and the name of what that controller reconciles.
     pub root: (&'static str, &'static str),
     /// Checks who may do what.
-    pub has_its_grants: fn(&Namespace),
+    pub check_rbac: fn(&Namespace),
     /// Shows that the controller deals with the old objects, by an edit that may restart nothing.
-    pub follows_an_edit: fn(&Namespace),
+    pub check_edit: fn(&Namespace),
     /// The rest of its life, in which pods may come and go. It gets the objects from before the upgrade.
-    pub goes_on: fn(&Namespace, &Objects),
+    pub check_lifecycle: fn(&Namespace, &Objects),
 }
 
 pub const RUNNING_MPIJOB: Scene = Scene {
     namespace: "running-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "train"),
-    has_its_grants: |ns| ns.wait_grant("train-launcher", &["train-worker-0", "train-worker-1"]),
-    follows_an_edit: |ns| files_follow_an_edit(ns, "train-files", "train-worker-0", "10.0.0.1,10.0.0.2,"),
-    goes_on: the_running_job_finishes,
+    check_rbac: |ns| ns.wait_grant("train-launcher", &["train-worker-0", "train-worker-1"]),
+    check_edit: |ns| files_follow_an_edit(ns, "train-files", "train-worker-0", "10.0.0.1,10.0.0.2,"),
+    check_lifecycle: the_running_job_finishes,
 };
 
 pub const FINISHED_MPIJOB: Scene = Scene {
     namespace: "finished-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "allreduce"),
-    has_its_grants: |ns| ns.wait_grant("allreduce-launcher", &[]),
-    follows_an_edit: a_finished_job_stays_finished,
-    goes_on: |_, _| {},
+    check_rbac: |ns| ns.wait_grant("allreduce-launcher", &[]),
+    check_edit: a_finished_job_stays_finished,
+    check_lifecycle: |_, _| {},
 };
 
 pub const RETRIED_MPIJOB: Scene = Scene {
     namespace: "retried-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "retry"),
-    has_its_grants: |ns| ns.wait_grant("retry-launcher", &["retry-worker-0"]),
-    follows_an_edit: |_| {},
-    goes_on: a_second_loss_uses_up_the_backoff_limit,
+    check_rbac: |ns| ns.wait_grant("retry-launcher", &["retry-worker-0"]),
+    check_edit: |_| {},
+    check_lifecycle: a_second_loss_uses_up_the_backoff_limit,
 };
 
 pub const GROUP: Scene = Scene {
     namespace: "group",
     controller: "group",
     root: ("StatefulSet", "chat-0"),
-    has_its_grants: |ns| ns.wait_grant("chat-launcher", &["chat-0-1", "chat-0-2"]),
-    follows_an_edit: |ns| files_follow_an_edit(ns, "chat-0-files", "chat-0-1", "10.0.0.1,10.0.0.2,10.0.0.3,"),
-    goes_on: |_, _| {},
+    check_rbac: |ns| ns.wait_grant("chat-launcher", &["chat-0-1", "chat-0-2"]),
+    check_edit: |ns| files_follow_an_edit(ns, "chat-0-files", "chat-0-1", "10.0.0.1,10.0.0.2,10.0.0.3,"),
+    check_lifecycle: |_, _| {},
 };
 
 pub const RUNNING_JOB: Scene = Scene {
     namespace: "running-job",
     controller: "group",
     root: ("Job", "tune"),
-    has_its_grants: |_| {},
-    follows_an_edit: |ns| files_follow_an_edit(ns, "tune-files", "tune-1", "10.0.0.1,10.0.0.2,"),
-    goes_on: the_jobs_head_is_replaced,
+    check_rbac: |_| {},
+    check_edit: |ns| files_follow_an_edit(ns, "tune-files", "tune-1", "10.0.0.1,10.0.0.2,"),
+    check_lifecycle: the_jobs_head_is_replaced,
 };
 
 pub const WAITING_JOB: Scene = Scene {
     namespace: "waiting-job",
     controller: "group",
     root: ("Job", "late"),
-    has_its_grants: |_| {},
-    follows_an_edit: |ns| files_follow_an_edit(ns, "late-files", "late-1", "10.0.0.1,10.0.0.2,,"),
-    goes_on: the_barrier_opens_for_the_last_member,
+    check_rbac: |_| {},
+    check_edit: |ns| files_follow_an_edit(ns, "late-files", "late-1", "10.0.0.1,10.0.0.2,,"),
+    check_lifecycle: the_barrier_opens_for_the_last_member,
 };
 
 pub const RUNNING_JOB_SET: Scene = Scene {
     namespace: "running-jobset",
     controller: "group",
     root: ("Job", "solve-launcher-0"),
-    has_its_grants: the_launcher_reaches_its_workers,
-    follows_an_edit: |ns| {
+    check_rbac: the_launcher_reaches_its_workers,
+    check_edit: |ns| {
         // The mutator sees the JobSet again, and must leave its templates as they are.
         let old = ns.get("JobSet", "solve");
         assert_eq!(ns.patch("JobSet", "solve", json!({"metadata": {"labels": {"team": "a"}}}))["spec"], old["spec"]);
         files_follow_an_edit(ns, "solve-files", "solve-worker-0-0", "10.0.0.1,10.0.0.2,10.0.0.3,");
     },
-    goes_on: a_job_sets_worker_is_replaced,
+    check_lifecycle: a_job_sets_worker_is_replaced,
 };
 
 pub const SPARK_HISTORY: Scene = Scene {
     namespace: "spark-history",
     controller: "spark-history",
     root: ("SparkHistoryServer", "history"),
-    has_its_grants: |_| {},
-    follows_an_edit: the_history_server_follows_an_edit,
-    goes_on: |_, _| {},
+    check_rbac: |_| {},
+    check_edit: the_history_server_follows_an_edit,
+    check_lifecycle: |_, _| {},
 };
 
 pub const PIPELINE: Scene = Scene {
     namespace: PIPELINE_NAMESPACE,
     controller: "pipeline",
     root: ("ClusterPipeline", "cluster"),
-    has_its_grants: |ns| assert!(ns.allows("jenkins", "create", "pods", "")),
-    follows_an_edit: the_pipeline_is_repaired,
-    goes_on: the_pipeline_follows_an_edit,
+    check_rbac: |ns| assert!(ns.allows("jenkins", "create", "pods", "")),
+    check_edit: the_pipeline_is_repaired,
+    check_lifecycle: the_pipeline_follows_an_edit,
 };
 
 /// The key that is taken out of the template goes only if today's binary applies as the owner of the release's fields.
 fn files_follow_an_edit(ns: &Namespace, files: &str, host: &str, ips: &str) {
-    assert_told(ns, &[host], || {
+    assert_files_refreshed(ns, &[host], || {
         let template = "{% for m in members %}{{ m.ip }},{% endfor %}";
         ns.patch("ConfigMap", "peers", json!({"data": {"size": null, "peers": template}}));
         until_eq(|| ns.get("ConfigMap", files)["data"].take(), json!({"peers": ips}));
@@ -118,7 +118,7 @@ fn files_follow_an_edit(ns: &Namespace, files: &str, host: &str, ips: &str) {
 }
 
 /// After `change`, the kubelets of these members are made to refresh the mounted files.
-pub fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
+pub fn assert_files_refreshed(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
     let hash = |host: &str| ns.pod_at(host)["metadata"]["annotations"][CONFIG_HASH].take();
     let old_hashes: Vec<_> = hosts.iter().map(|host| hash(host)).collect();
     change();
@@ -129,7 +129,7 @@ pub fn assert_told(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
 
 /// Waits until the barrier lets just the current pods of `hosts` through, and gives them this IP for the head.
 #[track_caller]
-pub fn wait_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
+pub fn wait_barrier_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
     let pods: Vec<_> = hosts.iter().map(|host| ns.pod_at(host)).collect();
     let uids: BTreeSet<_> = pods.iter().map(uid).collect();
     ns.wait_for("ConfigMap", barrier, |barrier| {
@@ -159,21 +159,21 @@ fn the_barrier_opens_for_the_last_member(ns: &Namespace, _: &Objects) {
     let hosts = ["late-0", "late-1", "late-2"];
     assert_eq!(ns.file("late-wait", "ready"), "");
     assert_has(&ns.file("late-wait", "waiting"), &["late-2"]);
-    assert_told(ns, &hosts, || {
+    assert_files_refreshed(ns, &hosts, || {
         ns.hold_pod(name(&ns.pod_at("late-2")), "10.0.0.3", Duration::ZERO);
-        wait_open(ns, "late-wait", &hosts, "10.0.0.1");
+        wait_barrier_open(ns, "late-wait", &hosts, "10.0.0.1");
     });
     until_eq(|| ns.file("late-files", "peers"), "10.0.0.1,10.0.0.2,10.0.0.3,");
 }
 
 fn the_jobs_head_is_replaced(ns: &Namespace, before: &Objects) {
     let hosts = ["tune-0", "tune-1"];
-    assert_told(ns, &["tune-1"], || {
+    assert_files_refreshed(ns, &["tune-1"], || {
         replace(ns, "tune-0", "10.0.0.9");
-        wait_open(ns, "tune-wait", &hosts, "10.0.0.9");
+        wait_barrier_open(ns, "tune-wait", &hosts, "10.0.0.9");
         until_eq(|| ns.file("tune-files", "peers"), "10.0.0.9,10.0.0.2,");
     });
-    assert_is_from(before, &ns.pod_at("tune-1"));
+    assert_not_recreated(before, &ns.pod_at("tune-1"));
 
     ns.run_host("tune-0", "10.0.0.9");
     for host in hosts {
@@ -184,9 +184,9 @@ fn the_jobs_head_is_replaced(ns: &Namespace, before: &Objects) {
 
 fn a_job_sets_worker_is_replaced(ns: &Namespace, before: &Objects) {
     let hosts @ [launcher, head, replaced] = ["solve-launcher-0-0", "solve-worker-0-0", "solve-worker-1-0"];
-    assert_told(ns, &[launcher, head], || {
+    assert_files_refreshed(ns, &[launcher, head], || {
         replace(ns, replaced, "10.0.0.9");
-        wait_open(ns, "solve-wait", &hosts, "10.0.0.2");
+        wait_barrier_open(ns, "solve-wait", &hosts, "10.0.0.2");
         until_eq(|| ns.file("solve-files", "peers"), "10.0.0.1,10.0.0.2,10.0.0.9,");
     });
 
@@ -196,7 +196,7 @@ fn a_job_sets_worker_is_replaced(ns: &Namespace, before: &Objects) {
     until_eq(|| ns.file("solve-config", "pods"), format!("{head} {}\n{replaced} {new}\n", name(&ns.pod_at(head))));
     until_eq(|| ns.file("solve-config", "ready"), uid(&ns.pod_at(launcher)));
     for host in [launcher, head] {
-        assert_is_from(before, &ns.pod_at(host));
+        assert_not_recreated(before, &ns.pod_at(host));
     }
 }
 
@@ -206,7 +206,7 @@ fn the_launcher_reaches_its_workers(ns: &Namespace) {
 }
 
 #[track_caller]
-pub fn assert_is_from(before: &Objects, object: &Value) {
+pub fn assert_not_recreated(before: &Objects, object: &Value) {
     assert!(before.values().any(|old| uid(old) == uid(object)), "{} is new", name(object));
 }
 
@@ -217,7 +217,7 @@ fn a_second_loss_uses_up_the_backoff_limit(ns: &Namespace, before: &Objects) {
     ns.end_launcher("retry", "Succeeded");
     let job = ns.wait_state("MPIJob", "retry", "Failed");
     assert_eq!(condition(&job, "Failed")["reason"], "WorkerLost");
-    assert_is_from(before, &ns.get("Job", "retry-launcher"));
+    assert_not_recreated(before, &ns.get("Job", "retry-launcher"));
 }
 
 fn a_finished_job_stays_finished(ns: &Namespace) {
