@@ -7,7 +7,7 @@ TIMEOUT ?= 300
 PARTS ?=
 # For static: the Cargo profile. The image and the benchmark use dist.
 PROFILE ?= release
-# For test: how many run side by side. They spend much of their time waiting for the control plane.
+# For test: how many tests run in parallel. They spend much of their time waiting for the control plane.
 THREADS ?= $(shell echo $$((2 * $$(nproc))))
 # For e2e: the profile of the binary under test.
 E2E_PROFILE ?= dev
@@ -20,7 +20,7 @@ VERSION = $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 DEBUG_BINARY := $(TARGET)/debug/rollcall
 
-# Kubernetes' programs collect their garbage less often, which spends memory to spare the processors.
+# Kubernetes' programs collect garbage less often, which uses more memory and less CPU.
 test e2e: export GOGC = 300
 
 .PHONY: build demo run fetch unit test lint e2e bench fixtures static crds chart version deploy undeploy
@@ -37,7 +37,7 @@ run: certs/tls.crt
 certs/tls.crt: | build
 	$(DEBUG_BINARY) certs --dir certs
 
-# What lint, test and e2e would each install when they first run.
+# Installs the tools that lint, test and e2e would otherwise install when they first run.
 fetch:
 	scripts/control-plane
 	scripts/tool cargo-deny
@@ -74,7 +74,7 @@ bench:
 fixtures:
 	cargo bench --locked --profile dev --bench figures -- record $(RELEASE)
 
-# Only the last crate gets these flags, so this shares its dependencies with any other build in its profile.
+# Only the last crate gets these flags, so this build shares its dependencies with any other build in its profile.
 static:
 	cargo rustc --locked --profile $(PROFILE) --bin rollcall -- -C target-feature=+crt-static -C strip=symbols
 

@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, fs, thread, time::Duration};
 
-/// Longer than the controllers put off a write that follows from a job's start.
+/// Longer than the controllers delay any write that follows a job's start.
 const SETTLE_TIME: Duration = Duration::from_secs(3);
 const PASSWORD_PLACEHOLDER: &str = "placeholder-for-the-generated-password";
 
@@ -33,7 +33,10 @@ const SCENES: [(&str, Scene); 15] = [
 
 /// Runs every scene with the binary in ROLLCALL, and writes `tests/fixtures/<release>/`.
 pub fn record(release: &str) {
-    assert!(std::env::var("ROLLCALL").is_ok_and(|path| !path.is_empty()), "name the release's binary in ROLLCALL");
+    assert!(
+        std::env::var("ROLLCALL").is_ok_and(|path| !path.is_empty()),
+        "set ROLLCALL to the path of the release's binary"
+    );
     let plane = ControlPlane::start();
     let api = &plane.api;
     let _controllers = api.all_controllers(AGENT_IMAGE);
@@ -166,14 +169,14 @@ fn with_barrier(annotations: Value) -> Value {
     unscheduled(merged(json!({"rollcall.dev/files": "peers", "rollcall.dev/wait-for": "group"}), annotations))
 }
 
-/// Brings these members to the barrier, at 10.0.0.1 and up.
+/// Brings these members to the start barrier, at 10.0.0.1 and up.
 fn hold_at_barrier(ns: &Namespace, hosts: &[&str]) {
     for (index, host) in hosts.iter().enumerate() {
         ns.hold_pod(name(&ns.pod_at(host)), &format!("10.0.0.{}", index + 1), Duration::ZERO);
     }
 }
 
-/// Takes all the members of a job through its barrier.
+/// Takes all the members of a job through its start barrier.
 fn start_together(ns: &Namespace, job: &str, hosts: &[&str]) {
     hold_at_barrier(ns, hosts);
     wait_released(ns, job, hosts);
@@ -202,7 +205,7 @@ fn waiting_job(api: &Api, namespace: &str) {
     ns.create(&peers_template());
     ns.create(&job("late", 3, with_barrier(json!({}))));
     hold_at_barrier(&ns, &["late-0", "late-1"]);
-    until("the barrier to miss one", || ns.file("late-wait", "waiting"), |reason| reason.contains("1 of 3"));
+    until("the barrier to lack one member", || ns.file("late-wait", "waiting"), |reason| reason.contains("1 of 3"));
 }
 
 /// The launcher has no rank, so the head is the first worker. Each worker has a Job of its own.
@@ -321,7 +324,7 @@ fn restarted_job_set(api: &Api, namespace: &str) {
     start_together(&ns, "again", &hosts);
 }
 
-/// The example has one role group with the default resources and one with `cpu: 0.5`. A third reads whole numbers.
+/// The example has one role group with the default resources and one with `cpu: 0.5`. A third has integers as quantities.
 fn spark_history(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     let resources = json!({"requests": {"cpu": 1}, "limits": {"cpu": 1.5, "memory": 3_221_225_472_u64}});
@@ -342,7 +345,7 @@ fn pipeline(api: &Api, namespace: &str) {
     ns.run_pod(&jenkins, "10.0.0.1");
     cluster.wait_state("ClusterPipeline", "cluster", "Ready");
 
-    // Rollcall deletes what has this label when it believes that `github` has been taken away.
+    // Rollcall deletes the objects with this label if it concludes that `github` has been removed from the spec.
     let metadata = json!({"name": "build-1", "labels": {"rollcall.dev/pipeline-record": "true"}});
     ns.create(&json!({"kind": "ConfigMap", "metadata": metadata, "data": {"result": "passed"}}));
 }

@@ -22,7 +22,7 @@ spec:
       serviceAccountName: rollcall
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # No group can start without it, so it must not be the pod that makes room for one.
+      # No group can start without Rollcall, so its pods must not be preempted to make room for one.
       priorityClassName: system-cluster-critical
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

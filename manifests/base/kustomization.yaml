@@ -1,4 +1,4 @@
-# The webhook alone: no RBAC and no token. It needs the Secret rollcall-tls and a caBundle, which an overlay brings.
+# The webhook alone: no RBAC and no token. An overlay must provide the Secret rollcall-tls and a caBundle.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

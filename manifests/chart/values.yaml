@@ -3,13 +3,13 @@ image:
   repository: ""
   # By default the chart's appVersion.
   tag: ""
-  # Such as sha256:0123... It takes the place of the tag.
+  # Such as sha256:0123... A digest replaces the tag.
   digest: ""
   pullPolicy: IfNotPresent
 # For Rollcall's own pods, as [{name: registry}]. Users' pods pull the agent with their own secrets.
 imagePullSecrets: []
 
-# MPIJob, and the framework mpi. This grants Rollcall pods/exec and the right to write Roles: see docs/operating.md.
+# MPIJob, and the framework mpi. This grants Rollcall pods/exec and permission to write Roles: see docs/operating.md.
 mpi: false
 
 controllers:
@@ -19,13 +19,13 @@ controllers:
   # mpijob: false
   sparkHistory: false
   pipeline: false
-# The namespaces in which the controllers work and have rights. They must exist. Empty means all.
+# The namespaces in which the controllers work and have RBAC permissions. The namespaces must exist. Empty means all.
 # Admission serves every namespace either way.
 watchNamespaces: []
 
 certificate:
-  # chart: the chart makes a CA and a certificate for ten years, and keeps both across upgrades.
-  # cert-manager: cert-manager makes and renews them.
+  # chart: the chart generates a CA and a certificate for ten years, and keeps both across upgrades.
+  # cert-manager: cert-manager issues and renews them.
   # secret: you provide the Secret rollcall-tls, with tls.crt, tls.key and ca.crt.
   source: chart
 
@@ -34,7 +34,7 @@ replicas: 2
 resources:
   requests: {cpu: 100m, memory: 96Mi}
   limits: {memory: 512Mi}
-# No group can start without Rollcall, so it must not be the pod that makes room for one.
+# No group can start without Rollcall, so its pods must not be preempted to make room for one.
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 tolerations: []

@@ -1,4 +1,4 @@
-# The rights of the Job that registers the webhooks. `make deploy` and the chart grant them only while it runs.
+# The RBAC permissions of the Job that registers the webhooks. `make deploy` and the chart grant them only while it runs.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

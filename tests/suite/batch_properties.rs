@@ -1,4 +1,4 @@
-//! What must hold for any JobSet.
+//! Properties that must hold for any JobSet.
 
 use crate::{
     properties::for_any,
@@ -8,7 +8,7 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 
-/// JobSets whose replicated jobs differ in size, in having TPUs and in whether they ask at all.
+/// JobSets whose replicated jobs differ in size, in having TPUs and in whether they opt in to Rollcall.
 fn job_sets() -> impl Strategy<Value = Value> {
     let shape = (0..4_u32, 1..4_u32, prop::bool::weighted(0.8), any::<bool>());
     let subdomain = select(vec![json!(null), json!("own")]);
@@ -16,7 +16,7 @@ fn job_sets() -> impl Strategy<Value = Value> {
         let annotations = json!({"rollcall.dev/frameworks": "torch,multislice", "rollcall.dev/ranks": ranks});
         let job = |(position, (replicas, width, opts_in, tpus)): (usize, (u32, u32, bool, bool))| {
             let template = template(if opts_in { annotations.clone() } else { json!({}) });
-            // The names fall, so that no order of names can pass for the order of the list.
+            // The names are in descending order, so that code which sorts by name instead of by list position fails.
             let name = format!("r-{}", 9 - position);
             replicated(&name, replicas, width, with_limits(template, json!({"google.com/tpu": u8::from(tpus)})))
         };
@@ -25,7 +25,7 @@ fn job_sets() -> impl Strategy<Value = Value> {
     })
 }
 
-/// The admitted pods of each Job that asks, in the order in which the JobSet lists them.
+/// The admitted pods of each Job that opts in, in the order in which the JobSet lists them.
 fn members(set: &Value) -> Vec<Vec<Value>> {
     let webhook = Rollcall::shared();
     let admit = |object: &Value| webhook.admit(object).accepts();

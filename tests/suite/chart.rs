@@ -1,4 +1,4 @@
-//! The Helm chart as it renders: in step with the overlays, and what each value changes. `make e2e` installs it.
+//! The Helm chart as it renders: that it matches the overlays, and what each value changes. `make e2e` installs the chart.
 
 use crate::{
     manifests::{build, find},
@@ -37,7 +37,7 @@ fn is_hook(object: &Value) -> bool {
     object["metadata"]["annotations"]["helm.sh/hook"].is_string()
 }
 
-/// Each right of a ClusterRole, as `verb resource`.
+/// Each permission of a ClusterRole, as `verb resource`.
 fn permissions(objects: &[Value], role: &str) -> BTreeSet<String> {
     let mut permissions = BTreeSet::new();
     for rule in list(&find(objects, "ClusterRole", &json!(role))["rules"]) {
@@ -48,7 +48,7 @@ fn permissions(objects: &[Value], role: &str) -> BTreeSet<String> {
     permissions
 }
 
-/// The objects that a release leaves in the cluster once its hook has run, less what only Helm needs.
+/// The objects that a release leaves in the cluster once its hook has run, without the fields that only Helm needs.
 fn installed(values: Value) -> Vec<Value> {
     let mut objects = render("rollcall-system", values);
     let registered = yaml(text(&find(&objects, "ConfigMap", &json!("rollcall-register"))["data"]["webhooks.yaml"]));
@@ -71,7 +71,7 @@ fn installed(values: Value) -> Vec<Value> {
     objects
 }
 
-/// The chart makes no namespace, and leaves none out of admission.
+/// Unlike the overlays, the chart creates no namespace and excludes none from admission.
 #[track_caller]
 fn assert_matches_overlay(overlay: &str, values: Value) {
     let chart = installed(values);

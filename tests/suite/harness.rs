@@ -1,10 +1,10 @@
-//! The helpers in `tests/support` whose faults would let other tests pass wrongly.
+//! The helpers in `tests/support` whose bugs would let other tests pass wrongly.
 
 use crate::support::{objects::*, *};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-/// Many tests rely on `wait_grant` to see a grant that has outlived its pod.
+/// Many tests rely on `wait_grant` to notice a Role that still names a deleted pod.
 #[test]
 fn the_rbac_check_sees_exec_permission_for_a_pod_that_does_not_exist() {
     let ns = ControlPlane::shared().api.namespace("probe");

@@ -1,20 +1,20 @@
-//! The kustomize trees: what a real API server says of them, and that their names tie together.
+//! The kustomize trees: what they build, and that the references between their objects resolve.
 
 use crate::support::*;
 use serde_json::Value;
 
-/// The objects that kustomize makes of a folder.
+/// The objects that kustomize builds from a folder.
 pub fn build(dir: &str) -> Vec<Value> {
     yaml(&ControlPlane::shared().api.kubectl(&["kustomize", dir], "").success())
 }
 
-/// The object of this kind and name, which must be there.
+/// The object of this kind and name, which must exist.
 #[track_caller]
 pub fn find<'a>(objects: &'a [Value], kind: &str, wanted: &Value) -> &'a Value {
     objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == *wanted).unwrap()
 }
 
-/// Each webhook, after the configuration that holds it.
+/// Each webhook, paired with the configuration that holds it.
 fn webhooks(objects: &[Value]) -> impl Iterator<Item = (&Value, &Value)> {
     objects
         .iter()
@@ -35,7 +35,7 @@ fn every_webhook_has_a_route_and_only_pod_updates_and_cron_jobs_fail_open() {
     let base = build("manifests/base");
     let routes = Rollcall::shared().get_admin("/metrics").1;
     for (configuration, webhook) in webhooks(&base) {
-        // Mutating webhooks run in the order of these names, and Rollcall must come before upstream's.
+        // Mutating webhooks run in the order of these names, and Rollcall's must run before the LeaderWorkerSet webhook.
         assert!(name(configuration) < "lws-");
         assert_has(&routes, &[&format!("route={}", webhook["clientConfig"]["service"]["path"])]);
         let is_pod_update =

@@ -1,4 +1,4 @@
-//! The manual and the examples: that their links lead somewhere, and that their manifests are sound.
+//! The manual and the examples: that their links resolve, and that their manifests are valid.
 
 use crate::support::*;
 use serde_json::{Value, json};
@@ -56,7 +56,7 @@ impl Page {
         page
     }
 
-    /// Where each link leads.
+    /// The target of each link.
     fn links(&self) -> Vec<String> {
         let outside_code: String = self.prose.split('`').step_by(2).collect();
         let inline = outside_code.split("](").skip(1).filter_map(|rest| rest.split([')', ' ']).next());
@@ -78,7 +78,7 @@ impl Page {
     }
 }
 
-/// Whether `link`, on the page at `from`, leads to a file and a heading that exist. The web is not asked.
+/// Whether `link`, on the page at `from`, resolves to an existing file and heading. External links are not checked.
 fn resolves(from: &Path, link: &str) -> bool {
     if link.starts_with("https://") {
         return true;
@@ -93,13 +93,13 @@ fn resolves(from: &Path, link: &str) -> bool {
 fn every_link_resolves() {
     let mut links = Vec::new();
     for (path, page) in manual() {
-        // One too few would hide the links after it.
+        // An unclosed backtick would hide the links after it.
         assert_eq!(page.prose.matches('`').count() % 2, 0, "{path:?} has a backtick that is not closed");
         links.extend(page.links().into_iter().map(|link| (path.clone(), link)));
     }
     assert_ne!(links.len(), 0);
     links.retain(|(path, link)| !resolves(path, link));
-    assert!(links.is_empty(), "these lead nowhere: {links:#?}");
+    assert!(links.is_empty(), "these links are broken: {links:#?}");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn every_example_is_admitted_without_a_warning() {
 /// The object that a document in the manual stands for. An excerpt of a pod template is put in an Indexed Job.
 fn complete_object(document: Value) -> Option<Value> {
     let excerpt = if document["kind"].is_string() {
-        // Kubeflow's MPIJob is shown only as what to move from, and `preview` warns of it.
+        // Kubeflow's MPIJob is shown only as something to migrate from, and `preview` warns about it.
         return (!text(&document["apiVersion"]).starts_with("kubeflow.org/")).then_some(document);
     } else if document["annotations"].is_object() {
         json!({"metadata": document})

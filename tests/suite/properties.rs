@@ -14,7 +14,7 @@ use std::{
     str::FromStr,
 };
 
-/// A container's `env`, or null. Its names include some that Rollcall sets.
+/// A container's `env`, or null. The names include some that Rollcall sets.
 fn variables() -> impl Strategy<Value = Value> {
     let name = select(&["A", "LWS_GROUP_SIZE", "LWS_LEADER_ADDRESS", "LWS_WORKER_INDEX", "MASTER_ADDR", "TPU_NAME"]);
     option::of(vec((name, "\\PC{0,4}").prop_map(|(name, value)| json!({"name": name, "value": value})), 0..5))
@@ -128,7 +128,7 @@ fn a_patch_applies_keeps_the_users_variables_and_is_idempotent() {
     });
 }
 
-/// A container that has been given a place in a TPU slice.
+/// A container that has been given a worker ID in a TPU slice.
 struct TpuProcess<'a> {
     host: String,
     container: &'a Value,
@@ -156,7 +156,7 @@ fn slices(pods: &[Value]) -> Vec<Vec<TpuProcess<'_>>> {
     by_subgroup.into_values().collect()
 }
 
-/// Each expected list is made from the processes that exist, so a missing or an invented host shows.
+/// Each expected list is made from the processes that exist, so the check fails for a missing or an extra host.
 fn check_hosts(slice: &[TpuProcess<'_>]) -> TestCaseResult {
     let address =
         |process: &TpuProcess<'_>| format!("{}:{}", process.host, process.variable("TPU_PROCESS_PORT").unwrap());

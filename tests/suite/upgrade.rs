@@ -1,5 +1,5 @@
-//! The promise to users: today's binary takes up what a release has stored. No pod template changes, no job runs
-//! again, nothing is lost, and everything goes on working. `tests/fixtures/README.md` describes the recordings.
+//! Upgrade safety: the current binary takes over the objects that a release has stored. No pod template changes, no job runs
+//! again, nothing is lost, and everything keeps working. `tests/fixtures/README.md` describes the recordings.
 
 mod harm;
 mod recovery;
@@ -41,7 +41,7 @@ fn upgrade_from(release: &str, scenes: &[Scene]) {
     let api = &plane.api;
     let stored = || by_name(scenes.iter().flat_map(|scene| api.stored_in(scene.namespace)));
 
-    // Read back, the objects have any defaults that today's Kubernetes and CRDs add. Those are not Rollcall's doing.
+    // Reading the objects back adds the defaults of the current Kubernetes and CRDs, which are not Rollcall's changes.
     let before = stored();
     assert_eq!(Vec::from_iter(before.keys()), Vec::from_iter(by_name(recorded.clone()).keys()));
     for (name, object) in by_name(recorded) {

@@ -1,4 +1,4 @@
-//! The version is the one in `Cargo.toml`, wherever it is named.
+//! Every copy of the version matches the one in `Cargo.toml`.
 
 use crate::support::*;
 use std::{fs, process::Command};

@@ -99,12 +99,12 @@ impl Api {
         Output::of(command.current_dir(super::project("")).args(args), stdin)
     }
 
-    /// The reply as JSON, or as a JSON string when it is text; or else the API server's complaint.
+    /// The reply as JSON, or as a JSON string when it is text; or else the API server's error.
     pub fn request(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
-        // An API server that has just started asks for patience while it fills its caches.
+        // An API server that has just started answers 429 while it fills its caches.
         let is_too_early = |reply: &Result<_, String>| reply.as_ref().is_err_and(|error| error.starts_with("429"));
         until(
-            "the API server to take a request",
+            "the API server to accept a request",
             || self.send(method, path, content_type, body),
             |reply| !is_too_early(reply),
         )
@@ -133,7 +133,7 @@ impl Api {
         self.request("GET", path, "application/json", &Value::Null)
     }
 
-    /// What ServiceAccounts have asked of the API server, from its audit log.
+    /// The requests that ServiceAccounts have sent to the API server, from its audit log.
     pub fn requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.dir.join("audit.log")).unwrap();
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
@@ -144,12 +144,12 @@ impl Api {
         self.within("")
     }
 
-    /// A namespace that something else makes, or has made.
+    /// A namespace that something else creates, or has created.
     pub fn within(&self, name: &str) -> Namespace {
         Namespace { api: self.clone(), name: name.to_owned() }
     }
 
-    /// Makes a namespace, and waits until pods can be created in it.
+    /// Creates a namespace, and waits until pods can be created in it.
     pub fn namespace(&self, name: &str) -> Namespace {
         self.cluster().create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
         let namespace = self.within(name);
@@ -158,7 +158,7 @@ impl Api {
     }
 }
 
-/// The objects of one namespace, by kind and name. A method panics at a refusal, unless its name starts with `try_`.
+/// The objects of one namespace, by kind and name. A method panics if its request fails, unless its name starts with `try_`.
 pub struct Namespace {
     pub api: Api,
     pub name: String,
@@ -254,10 +254,10 @@ impl Namespace {
     /// Waits until there is no such object.
     #[track_caller]
     pub fn wait_gone(&self, kind: &str, name: &str) {
-        until(&format!("{kind} {name} to go"), || self.get(kind, name), Value::is_null);
+        until(&format!("{kind} {name} to be deleted"), || self.get(kind, name), Value::is_null);
     }
 
-    /// Waits for an event about the object whose type, reason and message hold all of `fragments`.
+    /// Waits for an event about the object whose type, reason and message contain all of `fragments`.
     #[track_caller]
     pub fn wait_event(&self, about: &str, fragments: &[&str]) {
         eventually(&format!("an event with {fragments:?}"), || {

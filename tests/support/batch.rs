@@ -3,7 +3,7 @@
 use super::{Namespace, Rollcall, eventually, list, merged, name, objects::template, text, until_eq};
 use serde_json::{Value, json};
 
-/// An Indexed Job of `size` pods, which go at once when they are deleted.
+/// An Indexed Job of `size` pods, with a termination grace period of 0.
 pub fn job(name: &str, size: u32, template: Value) -> Value {
     let defaults = json!({"spec": {"restartPolicy": "Never", "terminationGracePeriodSeconds": 0}});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {
@@ -23,7 +23,7 @@ pub fn job_set(name: &str, replicated_jobs: &[Value]) -> Value {
     })
 }
 
-/// The Jobs that JobSet's controller makes of an admitted `set` after this many restarts.
+/// The Jobs that JobSet's controller creates for an admitted `set` after this many restarts.
 pub fn jobs_of(set: &Value, restarts: u32) -> Vec<Value> {
     let owner = json!({
         "apiVersion": set["apiVersion"], "kind": "JobSet", "name": name(set), "uid": set["metadata"]["uid"],
@@ -55,7 +55,7 @@ pub fn jobs_of(set: &Value, restarts: u32) -> Vec<Value> {
     jobs
 }
 
-/// The pods that Kubernetes makes of an admitted Indexed Job, on their way to admission.
+/// The pods that Kubernetes creates for an admitted Indexed Job, before admission.
 pub fn pods_of(job: &Value) -> Vec<Value> {
     let pod = |index: u64| {
         let host = format!("{}-{index}", name(job));
@@ -77,7 +77,7 @@ impl Rollcall {
 }
 
 impl Namespace {
-    /// Creates the JobSet, and then what its controller would. Returns the JobSet as it is stored.
+    /// Creates the JobSet, and then the Service and Jobs that its controller would create. Returns the JobSet as it is stored.
     pub fn start_job_set(&self, set: &Value) -> Value {
         let set = self.create(set);
         let selector = json!({"jobset.sigs.k8s.io/jobset-name": name(&set)});
@@ -122,15 +122,16 @@ impl Namespace {
     }
 }
 
-/// A `managedBy` for which Kubernetes makes no pods of a Job, and which Rollcall still takes to run it in this cluster.
+/// A `managedBy` that stops Kubernetes from creating a Job's pods, while Rollcall still treats the Job as
+/// running in this cluster.
 const NO_POD_CONTROLLER: &str = "jobset.sigs.k8s.io/jobset-controller";
 
-/// An Indexed Job with these annotations, for which nothing makes pods.
+/// An Indexed Job with these annotations, for which no pods are created.
 pub fn job_without_pods(name: &str, size: u32, annotations: Value) -> Value {
     merged(job(name, size, template(annotations)), json!({"spec": {"managedBy": NO_POD_CONTROLLER}}))
 }
 
-/// A Job of over 1 MB that admission accepts, and for which nothing makes pods.
+/// A Job of over 1 MB that admission accepts, and for which no pods are created.
 pub fn job_with_tolerations(name: &str) -> Value {
     let spec = json!({"tolerations": vec![json!({"key": "a"}); 100_000]});
     let template = merged(template(json!({"rollcall.dev/frameworks": "torch"})), json!({"spec": spec}));

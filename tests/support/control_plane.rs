@@ -74,7 +74,7 @@ impl ControlPlane {
         let etcd = Process::start(&mut etcd_command(&state, &etcd_url));
         stored::restore(&webhook::client(&state.file("ca.crt")), &etcd_url, objects);
 
-        // It has no cluster and reconciles nothing: naming the controllers only spares the warning that they are off.
+        // This server has no cluster and reconciles nothing. Naming the controllers only avoids the warning that they are off.
         let webhook = Rollcall::start(&["--agent-image", AGENT_IMAGE, "--controllers", &CONTROLLERS.join(",")]);
         let port = free_port();
         let mut plane = Self {
@@ -97,7 +97,7 @@ impl ControlPlane {
             "--kubeconfig {} --leader-elect=false --secure-port 0 --kube-api-qps 1000 --kube-api-burst 2000",
             self.api.admin_kubeconfig().display()
         );
-        // Without that controller, Nodes made by hand stay as they are.
+        // Without the node lifecycle controller, the Nodes that tests create keep their status.
         let manager = format!("{client} --controllers *,-node-lifecycle-controller --feature-gates JobManagedBy=true");
         self.others.push(Process::start(&mut command(&self.state, "kube-controller-manager", &manager)));
         self.others.push(Process::start(&mut command(&self.state, "kube-scheduler", &client)));
@@ -129,7 +129,7 @@ impl ControlPlane {
     fn install(&self) {
         let ca = BASE64_STANDARD.encode(fs::read(self.webhook.certs.file("ca.crt")).unwrap());
         let mut objects: Vec<_> = MANIFESTS.iter().flat_map(|file| load(file)).collect();
-        // Each test binds just the role that it needs, so that one cannot make up for what another lacks.
+        // Each test binds just the role that it needs, so that one cannot hide a permission that another lacks.
         objects.retain(|object| object["kind"] != "ClusterRoleBinding");
         for webhook in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()).flatten() {
             let url = format!("https://{}{}", self.webhook.address, text(&webhook["clientConfig"]["service"]["path"]));
@@ -141,7 +141,7 @@ impl ControlPlane {
         self.wait_for_webhooks();
     }
 
-    /// The API server takes up the mutating and the validating configuration one by one.
+    /// The API server loads the mutating and the validating configuration separately.
     fn wait_for_webhooks(&self) {
         let path = format!("{}?dryRun=All", self.api.within("default").path("LeaderWorkerSet", ""));
         let try_set = |set: &Value| self.api.request("POST", &path, "application/json", set);
@@ -182,7 +182,7 @@ fn api_server_command(state: &Certs, etcd_url: &str, port: u16) -> Command {
     command(state, "kube-apiserver", &args)
 }
 
-/// The token is cut from the middle of the throwaway CA's key, which is random and at hand.
+/// The token is cut from the middle of the throwaway CA's key, which is a convenient source of random bytes.
 fn write_admin_token(state: &Certs) {
     let token = BASE64_STANDARD.encode(&fs::read(state.file("ca.key")).unwrap()[76..124]);
     fs::write(state.file(ADMIN_TOKEN), &token).unwrap();

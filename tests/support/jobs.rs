@@ -1,10 +1,10 @@
-//! Running the controllers under their own RBAC, and asking what they have done.
+//! Running the controllers under their own RBAC, and checking what they have done.
 
 use super::{objects::*, *};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, path::PathBuf};
 
-/// The label selector for what Rollcall has made.
+/// The label selector for the objects that Rollcall has created.
 pub const MANAGED: &str = "app.kubernetes.io/managed-by%3Drollcall";
 /// The image of a launcher's init container. Only the end-to-end tests run it.
 pub const AGENT_IMAGE: &str = "localhost/rollcall:e2e";
@@ -13,7 +13,7 @@ pub const CONTROLLERS: [&str; 4] = ["mpijob", "group", "spark-history", "pipelin
 /// The account that the manifests install, as the API server names it.
 pub const ROLLCALL_USER: &str = "system:serviceaccount:rollcall-system:rollcall";
 
-/// A template that takes all the time that the renderer gives it.
+/// A template that runs until the renderer's time limit.
 pub const SLOW_TEMPLATE: &str = "{% set n=new_namespace(a=[1],b=[1]) %}{% for i in range(40) %}\
     {% set n.a=[n.a,n.a] %}{% set n.b=[n.b,n.b] %}{% endfor %}{{ n.a == n.b }}";
 
@@ -80,14 +80,14 @@ impl Api {
                 object["metadata"]["name"] = format!("nodes-{namespace}").into();
                 object["subjects"][0]["namespace"] = namespace.into();
             }
-            // Another test or controller may have been first.
+            // Another test or controller may have created it already.
             if name(&object).contains("nodes") {
                 let _ = self.cluster().try_create(&object);
             }
         }
     }
 
-    /// Gives [`ROLLCALL_USER`] a controller's rights in the whole cluster, with the binding from its manifests.
+    /// Gives [`ROLLCALL_USER`] a controller's permissions in the whole cluster, with the binding from its manifests.
     pub fn authorize_everywhere(&self, controller: &str) {
         self.authorize_nodes("rollcall-system");
         for object in load(&format!("manifests/components/{controller}/rbac.yaml")) {
@@ -108,7 +108,7 @@ impl Api {
 }
 
 impl Namespace {
-    /// Makes the account `rollcall` here, with this controller's ClusterRole in this namespace alone.
+    /// Creates the ServiceAccount `rollcall` here, with this controller's ClusterRole in this namespace alone.
     pub fn authorize(&self, controller: &str) {
         self.api.authorize_nodes(&self.name);
         // Both exist already when a test starts its controller for a second time.
@@ -233,7 +233,8 @@ impl Namespace {
         text(&self.get("ConfigMap", config_map)["data"][key]).to_owned()
     }
 
-    /// Everything here that Rollcall has made, pods included, but for the records of incidents, which are to last.
+    /// The objects that Rollcall has created here, including pods. Incident records are left out, because
+    /// they outlast the job.
     pub fn made(&self) -> Vec<String> {
         let kinds = ["ConfigMap", "Job", "Pod", "Role", "RoleBinding", "Service", "ServiceAccount", "StatefulSet"];
         let selector = format!("{MANAGED},!rollcall.dev/incidents");
@@ -259,7 +260,7 @@ impl Rollcall {
         until_eq(counts, expected);
     }
 
-    /// Shows that what has settled causes no writes, by prodding it into a reconcile that must find nothing to do.
+    /// Checks that a settled object causes no writes, by triggering reconciles that must find nothing to do.
     #[track_caller]
     pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
         let reconciles = || self.metric(&["rollcall_reconciles_total"]);
@@ -272,7 +273,8 @@ impl Rollcall {
             until("a reconcile", reconciles, |now| *now > before);
             writes()
         };
-        // The last writes of settling may still be to come. Writes without end would never give five quiet reconciles.
+        // Some writes may still be pending at first. A controller that writes forever never has five
+        // reconciles without a write.
         let mut rounds = 0..;
         let five_reconciles = || rounds.by_ref().take(6).map(trigger_reconcile).collect::<Vec<_>>();
         until("five reconciles with no write", five_reconciles, |writes| {

@@ -1,4 +1,4 @@
-//! Playing the kubelet: the test control plane has no node, so tests report their pods' status themselves.
+//! A fake kubelet: the test control plane has no node, so tests report their pods' status themselves.
 
 use super::{Namespace, eventually, list, name};
 use k8s_openapi::jiff::Timestamp;
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 impl Namespace {
-    /// Reports a pod as running and ready. What was running already keeps its start time.
+    /// Reports a pod as running and ready. A pod that was already running keeps its start time.
     pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
         let pod = self.api.fetch(&self.path("Pod", pod))?;
         let status = json!({
@@ -99,7 +99,7 @@ impl Namespace {
         status["initContainerStatuses"] = list(&pod["spec"]["initContainers"]).iter().map(of_init_container).collect();
         status["startTime"] = started_at.into();
 
-        // With the UID, so that a successor of the same name does not get this pod's status.
+        // With the UID, so that a replacement pod with the same name does not get this pod's status.
         let patch = json!({"metadata": {"uid": pod["metadata"]["uid"]}, "status": status});
         self.try_patch("Pod", &format!("{}/status", name(pod)), patch)
     }
@@ -123,7 +123,7 @@ fn container_status(container: &Value, state: Value) -> Value {
     })
 }
 
-/// An init container that is no sidecar has ended before its pod runs, and from then on counts as ready.
+/// An init container that is not a sidecar has ended before its pod runs, and from then on counts as ready.
 fn completed_init_container(container: &Value, started_at: &str) -> Value {
     let mut status = container_status(container, terminated(0, started_at));
     status["state"]["terminated"]["finishedAt"] = started_at.into();

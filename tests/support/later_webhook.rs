@@ -1,4 +1,4 @@
-//! Someone else's mutating webhook for pods, which runs after Rollcall's.
+//! A third-party mutating webhook for pods, which runs after Rollcall's.
 
 use super::{Certs, Namespace};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -10,7 +10,7 @@ use std::{
     sync::Arc,
 };
 
-/// What a webhook makes of a pod.
+/// Returns the mutated pod.
 type Mutator = fn(&Value) -> Value;
 
 /// Answers one review over HTTP/1.1.
@@ -59,7 +59,7 @@ fn serve(mutate: Mutator) -> Value {
 }
 
 impl Namespace {
-    /// Registers the webhook for this namespace. The API server takes it up a moment later.
+    /// Registers the webhook for this namespace. The API server starts calling it a moment later.
     pub fn add_later_webhook(&self, reinvocation_policy: &str, mutate: Mutator) {
         self.api.cluster().create(&json!({
             "kind": "MutatingWebhookConfiguration", "metadata": {"name": format!("lws-{}", self.name)},

@@ -1,6 +1,6 @@
 //! What the tests and the benchmark share: the real binary, a real control plane, and ways to wait for them.
 
-// Each program that includes this uses a part of it.
+// Each program that includes this module uses a part of it.
 #![allow(dead_code, unused_imports)]
 
 pub mod agents;
@@ -74,12 +74,12 @@ pub fn load(path: &str) -> Vec<Value> {
     yaml(&std::fs::read_to_string(project(path)).unwrap())
 }
 
-/// The items of a JSON array. Anything else has none.
+/// The items of a JSON array. Any other value has no items.
 pub fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A JSON string. Anything else is empty.
+/// A JSON string. Any other value gives an empty string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -100,12 +100,12 @@ pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
     list(&container["env"]).iter().rev().find(|entry| entry["name"] == variable).map(|entry| text(&entry["value"]))
 }
 
-/// How long any wait may last: TEST_PATIENCE seconds, by default 180. It only ends a test that has failed.
+/// How long any wait may last: TEST_PATIENCE seconds, by default 180. Only a failing test reaches this timeout.
 pub fn patience() -> Duration {
     Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
 }
 
-/// Polls until `attempt` succeeds, and fails with its last error when [`patience`] runs out.
+/// Polls until `attempt` succeeds, and fails with its last error after the timeout from [`patience`].
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let limit = patience();
@@ -153,7 +153,7 @@ pub fn until_steady<T: Debug + PartialEq>(what: &str, period: Duration, mut look
     last
 }
 
-/// `haystack` holds every one of `needles`.
+/// Asserts that `haystack` contains every one of `needles`.
 #[track_caller]
 pub fn assert_has(haystack: &str, needles: &[&str]) {
     for needle in needles {

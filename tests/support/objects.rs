@@ -1,19 +1,19 @@
-//! Objects shaped like those of upstream's controller and of its users.
+//! Objects shaped like those that the LeaderWorkerSet controller and its users create.
 
 use super::{Namespace, merged, name, text};
 use serde_json::{Value, json};
 
-/// Only the end-to-end tests run it.
+/// The image of the tests' pods. Only the end-to-end tests run it.
 pub const IMAGE: &str = "localhost/busybox:local";
 
-/// `tags` with upstream's prefix on each key that has none.
+/// `tags` with the LeaderWorkerSet prefix on each key that has none.
 pub fn prefixed(tags: Value) -> Value {
     let full_key =
         |key: &str| if key.contains('/') { key.to_owned() } else { format!("leaderworkerset.sigs.k8s.io/{key}") };
     tags.as_object().unwrap().iter().map(|(key, value)| (full_key(key), value.clone())).collect()
 }
 
-/// The value of one of upstream's labels, named without its prefix.
+/// The value of a LeaderWorkerSet label, named without its prefix.
 pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["labels"][format!("leaderworkerset.sigs.k8s.io/{key}")])
 }
@@ -25,7 +25,7 @@ pub fn template(annotations: Value) -> Value {
     })
 }
 
-/// A [`template`] that the scheduler leaves alone. With no node, it would complain and try for ever.
+/// A [`template`] that the scheduler leaves alone. With no node, the scheduler would emit events and retry forever.
 pub fn unscheduled(annotations: Value) -> Value {
     merged(template(annotations), json!({"spec": {"schedulerName": "none"}}))
 }
@@ -58,7 +58,7 @@ pub fn set(name: &str, size: u32) -> Value {
         "spec": {"leaderWorkerTemplate": {"size": size, "workerTemplate": template(json!({}))}}})
 }
 
-/// A StatefulSet as upstream makes them, whose pods by default go at once when they are deleted.
+/// A StatefulSet like those of the LeaderWorkerSet controller. The termination grace period is 0 by default.
 fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, template: Value) -> Value {
     let labels = prefixed(labels);
     let template = merged(json!({"spec": {"terminationGracePeriodSeconds": 0}}), template);
@@ -69,23 +69,23 @@ fn stateful_set(name: &str, service: &str, replicas: u32, labels: Value, templat
     }})
 }
 
-/// Stands in for upstream's controller.
+/// Stands in for the LeaderWorkerSet controller.
 impl Namespace {
-    /// Makes the headless Service that gives a set's pods their addresses.
+    /// Creates the headless Service that gives a LeaderWorkerSet's pods their addresses.
     pub fn create_service(&self, set: &str) {
         let spec =
             json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": prefixed(json!({"name": set}))});
         self.create(&json!({"kind": "Service", "metadata": {"name": set}, "spec": spec}));
     }
 
-    /// Makes the StatefulSet of a set's leaders, for `groups` groups of `size` pods.
+    /// Creates the StatefulSet of a LeaderWorkerSet's leaders, for `groups` groups of `size` pods.
     pub fn create_leaders(&self, set: &str, groups: u32, size: u32, template: Value) {
         let template =
             merged(template, json!({"metadata": {"annotations": prefixed(json!({"size": size.to_string()}))}}));
         self.create(&stateful_set(set, set, groups, json!({"name": set, "worker-index": "0"}), template));
     }
 
-    /// Waits for a leader's pod, makes the StatefulSet of its workers, and returns the leader.
+    /// Waits for a leader's pod, creates the StatefulSet of its workers, and returns the leader.
     pub fn create_workers(&self, leader: &str, template: Value) -> Value {
         let leader = self.wait_for("Pod", leader, |pod| pod["metadata"]["deletionTimestamp"].is_null());
         let size = text(&leader["metadata"]["annotations"]["leaderworkerset.sigs.k8s.io/size"]);
@@ -98,7 +98,7 @@ impl Namespace {
             "apiVersion": "v1", "kind": "Pod", "name": name(&leader), "uid": leader["metadata"]["uid"],
             "controller": true,
         });
-        // That of an earlier leader may not have been collected yet.
+        // The StatefulSet of an earlier leader may not have been garbage-collected yet.
         self.wait_gone("StatefulSet", host);
         self.create(&merged(
             workers,

@@ -1,4 +1,4 @@
-//! Child processes that never outlive the tests, and what Linux tells of them.
+//! Child processes that never outlive the tests, and their resource usage from `/proc`.
 
 use super::{eventually, until};
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,7 +11,7 @@ use std::{
 /// A child that ends with its owner, and whose output is kept.
 pub struct Process {
     child: Child,
-    /// Kills the child if the test program ends without dropping this, as it does for a static.
+    /// Kills the child if the test program ends without dropping this value, as it does for a static.
     watchdog: Child,
     log: tempfile::NamedTempFile,
 }
@@ -37,12 +37,12 @@ impl Process {
         self.child.id()
     }
 
-    /// All that it has printed so far.
+    /// Everything that the process has printed so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
     }
 
-    /// Waits until it has printed `needle`, and returns the whole log.
+    /// Waits until the process has printed `needle`, and returns the whole log.
     #[track_caller]
     pub fn logs(&self, needle: &str) -> String {
         until(&format!("{needle:?} in the log"), || self.log(), |log| log.contains(needle))
@@ -52,7 +52,7 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
-    /// Waits until it has ended.
+    /// Waits until the process has exited.
     pub fn exit(&mut self) -> ExitStatus {
         eventually("the process to end", || self.child.try_wait().unwrap().ok_or("running"))
     }

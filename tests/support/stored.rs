@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::{process::Command, sync::LazyLock};
 
-/// The kinds that users write, those that Rollcall makes, and those that Kubernetes makes from them. Owners come first.
+/// The kinds that users write, those that Rollcall creates, and those that Kubernetes creates from them. Owners come first.
 const KINDS: [&str; 19] = [
     "ClusterPipeline",
     "Namespace",
@@ -59,12 +59,12 @@ impl Api {
 /// Writes objects straight into the etcd at `url`, as restoring a backup does.
 ///
 /// Creating them through the API server would give them new UIDs, times and generations, and would put them through
-/// today's admission. An upgrade does none of that. The API server reads JSON from etcd for every kind.
+/// the current admission webhooks. An upgrade does none of that. The API server reads JSON from etcd for every kind.
 pub(super) fn restore(http: &ureq::Agent, url: &str, objects: &[Value]) {
     for object in objects {
         let key = etcd_key(object);
         let put = json!({"key": BASE64_STANDARD.encode(&key), "value": BASE64_STANDARD.encode(as_this_version_stores(object).to_string())});
-        eventually(&format!("etcd to take {key}"), || {
+        eventually(&format!("etcd to store {key}"), || {
             let reply = http.post(format!("{url}/v3/kv/put")).send(put.to_string());
             let status = reply.map_err(|error| error.to_string())?.status();
             if status.is_success() { Ok(()) } else { Err(status.to_string()) }

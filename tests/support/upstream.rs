@@ -1,10 +1,11 @@
-//! Stand-ins for what upstream does with `groupIdentity: Hash`: its pod webhook, and its controller's Deployment.
+//! Stand-ins for what the LeaderWorkerSet project does with `groupIdentity: Hash`: its pod webhook, and its
+//! controller's Deployment.
 
 use super::{Namespace, eventually, merged, objects::*, text};
 use serde_json::{Value, json};
 use std::hash::{BuildHasher, RandomState};
 
-/// What upstream's webhook does to a pod with `Hash`, apart from placement and TPUs.
+/// What the LeaderWorkerSet webhook does to a pod with `Hash`, apart from placement and TPUs.
 fn mutate(pod: &Value) -> Value {
     let mut containers = pod["spec"]["containers"].clone();
     let mut env = vec![json!({"name": "LWS_GROUP_SIZE", "value": "from upstream"})];
@@ -38,7 +39,7 @@ impl Namespace {
         });
     }
 
-    /// Makes the Deployment of a set's leaders, for `groups` groups of `size` pods.
+    /// Creates the Deployment of a LeaderWorkerSet's leaders, for `groups` groups of `size` pods.
     pub fn create_hash_leaders(&self, set: &str, groups: u32, size: u32, template: Value) {
         let labels = prefixed(json!({"name": set, "worker-index": "0"}));
         let annotations = prefixed(json!({"size": size.to_string(), "group-identity": "Hash"}));
@@ -52,7 +53,7 @@ impl Namespace {
         }));
     }
 
-    /// Makes the StatefulSet of this leader's workers, and returns the leader's host name.
+    /// Creates the StatefulSet of this leader's workers, and returns the leader's host name.
     pub fn create_hash_workers(&self, leader: &Value, template: Value) -> String {
         let host = text(&leader["spec"]["hostname"]);
         let address = format!("{host}.{}.{}", text(&leader["spec"]["subdomain"]), self.name);

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 impl Namespace {
-    /// Writes the kubeconfig of a new user who has this ClusterRole here, and no other right.
+    /// Writes the kubeconfig of a new user who has this ClusterRole here, and no other permission.
     pub fn user_with(&self, role: &str) -> PathBuf {
         self.create(&json!({"kind": "ServiceAccount", "metadata": {"name": role}}));
         self.bind(role, "ClusterRole", role);

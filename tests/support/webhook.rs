@@ -36,7 +36,7 @@ impl Certs {
     }
 }
 
-/// An HTTP client that trusts one CA, and takes no status for an error.
+/// An HTTP client that trusts one CA, and does not treat an HTTP error status as a failure.
 pub fn client(ca: &Path) -> ureq::Agent {
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
@@ -84,7 +84,7 @@ impl Rollcall {
         Self { process, address, admin, http: client(&certs.file("ca.crt")), certs }
     }
 
-    /// Has its certificates removed when the program ends. For a static, which is never dropped.
+    /// Arranges for the server's certificates to be deleted when the program ends. For a static, which is never dropped.
     pub fn kept(self) -> Self {
         std::mem::forget(super::process::at_exit("rm -r \"$0\"", self.certs.dir()));
         self
@@ -97,7 +97,7 @@ impl Rollcall {
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
-    /// A curl that trusts this server, and gives up in time.
+    /// A curl that trusts this server, and has a timeout.
     pub fn curl(&self) -> Command {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", &patience().as_secs().to_string()]);
@@ -111,7 +111,7 @@ impl Rollcall {
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
-    /// The sum of the series whose line holds all of `parts`.
+    /// The sum of the series whose line contains all of `parts`.
     pub fn metric(&self, parts: &[&str]) -> f64 {
         let (_, metrics) = self.get_admin("/metrics");
         let lines =
@@ -173,7 +173,7 @@ pub fn review(object: &Value, old: Option<&Value>) -> Value {
     }})
 }
 
-/// What a webhook made of an object.
+/// A webhook's response to the review of an object.
 #[derive(Debug)]
 pub struct Answer {
     /// After the patch.
@@ -193,7 +193,7 @@ impl Answer {
         self.object
     }
 
-    /// Admitted, with warnings that hold all of `fragments`.
+    /// Admitted, with warnings that contain all of `fragments`.
     #[track_caller]
     pub fn warns(self, fragments: &[&str]) -> Value {
         assert_eq!(self.denial, None);
@@ -201,7 +201,7 @@ impl Answer {
         self.object
     }
 
-    /// Denied, with a message that holds all of `fragments`.
+    /// Denied, with a message that contains all of `fragments`.
     #[track_caller]
     pub fn rejects(self, fragments: &[&str]) {
         assert_has(&self.denial.expect("a denial"), fragments);

@@ -13,7 +13,7 @@ and the API server goes on trusting the pods meanwhile.
 {{- if eq $source "cert-manager" }}
 {{- range include "rollcall.objects" (list . "components/cert-manager/certificates.yaml") | fromJsonArray }}
 {{- if eq .kind "Certificate" }}
-  {{- /* With these, Helm may adopt the Secrets if the source changes. */}}
+  {{- /* With this label and these annotations, Helm may adopt the Secrets if the source changes. */}}
   {{- $labels := dict "app.kubernetes.io/managed-by" $.Release.Service }}
   {{- $annotations := dict "meta.helm.sh/release-name" $.Release.Name "meta.helm.sh/release-namespace" $namespace }}
   {{- $_ := set .spec "secretTemplate" (dict "labels" $labels "annotations" $annotations) }}
@@ -37,7 +37,7 @@ and the API server goes on trusting the pods meanwhile.
 {{- end }}
 {{- $host := printf "rollcall.%s.svc" $namespace }}
 {{- $serving := genSignedCertWithKey "rollcall" nil (list $host) $days $ca (genPrivateKey "ecdsa") }}
-{{- /* Only the chart's own certificate is kept, and it is known by this hash. One of cert-manager's would soon expire. */}}
+{{- /* Only the chart's own certificate is kept, and it is known by this hash. A certificate from cert-manager would soon expire. */}}
 {{- $hashKey := "rollcall.dev/certificate-hash" }}
 {{- $keptCertificate := dig "data" "tls.crt" "" $kept | b64dec }}
 {{- if eq (dig "metadata" "annotations" $hashKey "" $kept) (print $ca.Cert $keptCertificate | sha256sum) }}

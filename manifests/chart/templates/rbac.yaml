@@ -9,7 +9,7 @@
 {{- range $controller := $controllers }}
 {{- range $object := include "rollcall.objects" (list $ (printf "components/%s/rbac.yaml" $controller)) | fromJsonArray }}
 
-{{- /* Without MPI, the group controller makes no launcher's account or grant. It can still take an old one away. */}}
+{{- /* Without MPI, the group controller creates no ServiceAccount, Role or RoleBinding for a launcher, but can still delete old ones. */}}
 {{- if and (eq $controller "group") (eq .kind "ClusterRole") (not $.Values.mpi) }}
   {{- $rules := list }}
   {{- range $rule := .rules }}
@@ -22,7 +22,7 @@
   {{- $_ := set $object "rules" $rules }}
 {{- end }}
 
-{{- /* A ClusterPipeline is in no namespace, so its controller is always bound cluster-wide. */}}
+{{- /* A ClusterPipeline is cluster-scoped, so its controller is always bound cluster-wide. */}}
 {{- if and $.Values.watchNamespaces (eq .kind "ClusterRoleBinding") (ne $controller "pipeline") }}
 {{- range $.Values.watchNamespaces }}
 ---

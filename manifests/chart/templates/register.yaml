@@ -1,6 +1,6 @@
-{{- /* The hook that registers the webhooks once they answer. Its rights last only while it runs. */}}
+{{- /* The hook that registers the webhooks once they answer. Its RBAC objects exist only while it runs. */}}
 
-{{- /* Takes a weight. Hooks are made in the order of their weights. */}}
+{{- /* Takes a weight. Hooks are created in the order of their weights. */}}
 {{- define "rollcall.hook" -}}
 helm.sh/hook: post-install,post-upgrade,post-rollback
 helm.sh/hook-weight: {{ quote . }}

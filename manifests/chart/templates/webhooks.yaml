@@ -1,6 +1,6 @@
 {{- /*
 The webhooks fail closed, so they must not exist before Rollcall answers. The release owns the two configurations, and so removes
-them, but it makes them empty. The hook in register.yaml fills them.
+them, but it creates them empty. The hook in register.yaml fills them.
 */}}
 {{- range list "Mutating" "Validating" }}
 ---
@@ -9,7 +9,7 @@ kind: {{ . }}WebhookConfiguration
 metadata:
   name: 00-rollcall
   annotations:
-    {{- /* Argo CD compares no hook. This gives it a difference, and so a sync, when only the webhooks have changed. */}}
+    {{- /* Argo CD compares no hook. This annotation gives it a difference, and so a sync, when only the webhooks have changed. */}}
     rollcall.dev/webhooks-checksum: {{ $.Files.Get "files/base/webhooks.yaml" | sha256sum | quote }}
     {{- if eq $.Values.certificate.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/rollcall-ca

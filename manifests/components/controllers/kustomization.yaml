@@ -1,4 +1,5 @@
-# What any controller needs: a token, the Lease, a view of the Nodes and the agent's image. Include it once, before the others.
+# What any controller needs: a token, the Lease, read access to Nodes and the agent's image.
+# Include this component once, before the controllers' own.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -16,7 +16,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rollcall-lease}
 subjects:
   - {kind: ServiceAccount, name: rollcall, namespace: rollcall-system}
 ---
-# Only a Node says that a pod which was never ready is lost with it. Nodes are in no namespace.
+# If a pod was never ready, only its Node shows that the node is lost. Nodes are cluster-scoped, so this is a ClusterRole.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -13,12 +13,12 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   # `patch` sets the annotation that makes the kubelet refresh mounted files.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  # Rollcall never execs, but Kubernetes lets it grant only what it holds.
+  # Rollcall never execs, but Kubernetes lets it put only permissions that it has itself in a launcher's Role.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]
     verbs: [get, list, watch, create, patch, delete]
-  # `list` finds why a pod was refused.
+  # `list` finds why a pod's creation was rejected.
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

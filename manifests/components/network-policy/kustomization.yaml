@@ -1,4 +1,4 @@
-# Keeps other pods away from Rollcall's metrics.
+# Restricts which pods can reach Rollcall's metrics.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -9,7 +9,8 @@ rules:
     resources: [namespaces]
     resourceNames: [rollcall-pipeline]
     verbs: [get, list, watch, create, patch, delete]
-  # The namespace does not exist yet, so these are held to a name. fence.yaml holds some to the namespace too.
+  # The namespace does not exist yet, so these rules are limited by resource name.
+  # fence.yaml also limits some to the namespace.
   - apiGroups: [""]
     resources: [configmaps, persistentvolumeclaims, secrets, serviceaccounts, services]
     resourceNames: [jenkins]

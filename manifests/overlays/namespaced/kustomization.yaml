@@ -1,4 +1,4 @@
-# The default overlay with its controllers held to one namespace, here "training". For each further namespace, add
+# The default overlay with its controllers limited to one namespace, here "training". For each further namespace, add
 # a flag below and a pair of bindings.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

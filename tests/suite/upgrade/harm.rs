@@ -1,10 +1,10 @@
-//! Which differences between the objects before and after an upgrade are harm.
+//! Which differences between the objects before and after an upgrade are harmful.
 
 use super::{CONFIG_HASH, Objects, by_name, recording, scenes};
 use crate::support::{jobs::*, *};
 use serde_json::{Value, json};
 
-/// The kinds of which a new object means that something has been started, or is about to be.
+/// A new object of one of these kinds means that a pod has been started, or is about to be.
 const WORKLOADS: [&str; 6] = ["Pod", "Job", "StatefulSet", "ControllerRevision", "Deployment", "ReplicaSet"];
 
 fn is_workload(object: &Value) -> bool {
@@ -21,7 +21,7 @@ pub fn assert_no_harm(before: &Objects, after: &Objects) {
     assert!(harm.is_empty(), "the upgrade did harm:\n{}", harm.join("\n"));
 }
 
-/// Every difference that breaks the promise, a line each.
+/// Describes every difference that an upgrade must not cause, one in each line.
 fn harm(before: &Objects, after: &Objects) -> Vec<String> {
     let mut found = Vec::new();
     for (name, old) in before {
@@ -35,7 +35,7 @@ fn harm(before: &Objects, after: &Objects) -> Vec<String> {
     }
     for (name, new) in after {
         if is_workload(new) && !before.contains_key(name) {
-            found.push(format!("{name} was made"));
+            found.push(format!("{name} was created"));
         }
     }
     found
@@ -46,7 +46,7 @@ fn stable_fields(object: &Value) -> Value {
     let bookkeeping = json!({"generation": null, "managedFields": null, "annotations": {"rollcall.dev/applied": null}});
     let mut object = merged(object.clone(), json!({"metadata": bookkeeping}));
     if object["kind"] == "Pod" {
-        // On a pod, unlike on a template, this only makes the kubelet refresh the mounted files.
+        // On a pod, unlike on a template, this annotation only makes the kubelet refresh the mounted files.
         object["metadata"]["annotations"][CONFIG_HASH] = Value::Null;
     }
     if object["kind"] == "ConfigMap" && name(&object).ends_with("-wait") {
@@ -58,12 +58,12 @@ fn stable_fields(object: &Value) -> Value {
         data["waiting"] = text(&data["waiting"]).is_empty().into();
     }
     if object["kind"] == "ConfigMap" && name(&object) == "jenkins" {
-        // Rollcall's own files, which only a new pod reads.
+        // These files are Rollcall's own, and only a new pod reads them.
         object["data"] = Value::Null;
     }
 
     let status = object["status"].take();
-    // The status of any other kind is Kubernetes' to write.
+    // Only the status of Rollcall's own kinds is compared, because Kubernetes writes the others.
     if text(&object["apiVersion"]).starts_with("rollcall.dev/") {
         let without_message = |value: &Value| merged(value.clone(), json!({"message": null}));
         let conditions = list(&status["conditions"]).iter();
@@ -73,13 +73,13 @@ fn stable_fields(object: &Value) -> Value {
     }
     if object["kind"] == "ClusterPipeline" {
         // Even a new annotation gives a Deployment a new generation, and the pipeline is not Ready until Kubernetes
-        // has seen that. Its pod runs on meanwhile.
+        // has observed that generation. The pod keeps running meanwhile.
         object["status"]["conditions"]["Ready"]["lastTransitionTime"] = Value::Null;
     }
     object
 }
 
-/// What `old` has and `new` lacks or has changed. Fields may be added, except where that has an effect on pods.
+/// The fields of `old` that are missing or different in `new`. Fields may be added, except where that has an effect on pods.
 fn lost_or_changed_fields(path: &str, old: &Value, new: &Value) -> Vec<String> {
     let is_within = |part: &str| path.contains(part);
     let must_be_equal = is_within(".spec.template") || is_within(".spec.selector");
@@ -105,7 +105,7 @@ fn keeps_lines(old: &str, new: &str) -> bool {
     old.lines().all(|line| remaining.any(|candidate| candidate == line))
 }
 
-/// The judge of the upgrade must be neither blind nor in the way of harmless changes.
+/// The comparison must report every harmful change, and must allow harmless ones.
 #[test]
 fn additions_are_harmless_but_restarts_and_lost_fields_are_reported() {
     const JOB: &str = "MPIJob running-mpijob/train";

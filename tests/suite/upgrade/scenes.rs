@@ -1,4 +1,4 @@
-//! What must go on working in each recorded namespace.
+//! What must keep working in each recorded namespace.
 //!
 //! Pods keep the agent that they started with. So the names of the ConfigMaps and their keys are spelt out here, and
 //! the wording of a message is not.
@@ -14,11 +14,11 @@ pub struct Scene {
     pub controller: &'static str,
     /// The kind and the name of what that controller reconciles.
     pub root: (&'static str, &'static str),
-    /// Checks who may do what.
+    /// Checks the RBAC permissions of the scene's ServiceAccounts.
     pub check_rbac: fn(&Namespace),
-    /// Shows that the controller deals with the old objects, by an edit that may restart nothing.
+    /// Checks that the controller manages the old objects, by making an edit that must not restart any pod.
     pub check_edit: fn(&Namespace),
-    /// The rest of its life, in which pods may come and go. It gets the objects from before the upgrade.
+    /// Checks the rest of the workload's life, in which pods may be replaced. Receives the objects from before the upgrade.
     pub check_lifecycle: fn(&Namespace, &Objects),
 }
 
@@ -108,7 +108,7 @@ pub const PIPELINE: Scene = Scene {
     check_lifecycle: the_pipeline_follows_an_edit,
 };
 
-/// The key that is taken out of the template goes only if today's binary applies as the owner of the release's fields.
+/// The key that is removed from the template is deleted only if the current binary uses the release's field manager.
 fn files_follow_an_edit(ns: &Namespace, files: &str, host: &str, ips: &str) {
     assert_files_refreshed(ns, &[host], || {
         let template = "{% for m in members %}{{ m.ip }},{% endfor %}";
@@ -117,17 +117,17 @@ fn files_follow_an_edit(ns: &Namespace, files: &str, host: &str, ips: &str) {
     });
 }
 
-/// After `change`, the kubelets of these members are made to refresh the mounted files.
+/// Checks that `change` gives these members a new config hash, which makes their kubelets refresh the mounted files.
 pub fn assert_files_refreshed(ns: &Namespace, hosts: &[&str], change: impl FnOnce()) {
     let hash = |host: &str| ns.pod_at(host)["metadata"]["annotations"][CONFIG_HASH].take();
     let old_hashes: Vec<_> = hosts.iter().map(|host| hash(host)).collect();
     change();
     for (host, old) in hosts.iter().zip(old_hashes) {
-        until(&format!("{host} to be told of its new files"), || hash(host), |new| *new != old);
+        until(&format!("{host} to get a new config hash"), || hash(host), |new| *new != old);
     }
 }
 
-/// Waits until the barrier lets just the current pods of `hosts` through, and gives them this IP for the head.
+/// Waits until the start barrier releases exactly the current pods of `hosts`, and has this IP for the head.
 #[track_caller]
 pub fn wait_barrier_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &str) {
     let pods: Vec<_> = hosts.iter().map(|host| ns.pod_at(host)).collect();
@@ -138,8 +138,8 @@ pub fn wait_barrier_open(ns: &Namespace, barrier: &str, hosts: &[&str], head: &s
     });
 }
 
-/// Deletes a member's pod, and brings its successor to the barrier. Today's webhook admits that from the release's layout,
-/// and must give it the variables that its peers expect of it.
+/// Deletes a member's pod, and brings its replacement to the start barrier. The current webhook admits the replacement
+/// from the release's layout, and must give it the environment variables that its peers expect.
 pub fn replace(ns: &Namespace, host: &str, ip: &str) {
     let old = ns.pod_at(host);
     ns.delete("Pod", name(&old));
@@ -210,7 +210,8 @@ pub fn assert_not_recreated(before: &Objects, object: &Value) {
     assert!(before.values().any(|old| uid(old) == uid(object)), "{} is new", name(object));
 }
 
-/// The launcher's Job says which worker it began with, and the status that one attempt is spent.
+/// The launcher's Job records which worker pod it started with. The MPIJob's status records that
+/// one attempt has been used.
 fn a_second_loss_uses_up_the_backoff_limit(ns: &Namespace, before: &Objects) {
     ns.delete("Pod", "retry-worker-0");
     ns.wait_event("retry", &["WorkerLost", "retry-worker-0"]);

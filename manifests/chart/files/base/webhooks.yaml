@@ -1,9 +1,9 @@
 # The API server calls mutating webhooks in the order of their configurations' names, and whichever runs first
-# decides the TPU variables. This name sorts before upstream's, which starts with "lws-".
+# decides the TPU variables. This name sorts before that of the LeaderWorkerSet webhook, which starts with "lws-".
 #
 # Objects that are being deleted are left out, so that an outage cannot hold up their finalizers. So are Jobs and
 # JobSets with no rollcall.dev/ annotation on a pod template. Each step of those conditions allows for a missing field,
-# because one that fails to evaluate refuses the object.
+# because one that fails to evaluate rejects the object.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -106,8 +106,8 @@ metadata:
   name: 00-rollcall
 webhooks:
   # A pod that a later webhook changes goes to the mutator again, which repeats its checks. So the validator is only
-  # for a set's pod that lacks an index, or that upstream's webhook has not put in its gang. Three selectors say so,
-  # because evaluating one matchCondition would add a tenth to what admission costs every pod.
+  # for a LeaderWorkerSet pod that lacks an index, or that the LeaderWorkerSet webhook has not put in its gang. Three selectors
+  # express this, because evaluating one matchCondition would add a tenth to what admission costs every pod.
   - name: pods.rollcall.dev
     clientConfig:
       service: {name: rollcall, namespace: rollcall-system, path: /validate--v1-pod}
@@ -153,7 +153,7 @@ webhooks:
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
-  # This one fails open, or an outage would keep pods' finalizers from being removed.
+  # This webhook fails open, because otherwise an outage would keep pods' finalizers from being removed.
   - name: pod-updates.rollcall.dev
     clientConfig:
       service: {name: rollcall, namespace: rollcall-system, path: /validate--v1-pod}
@@ -255,7 +255,7 @@ webhooks:
     failurePolicy: Fail
     sideEffects: None
     admissionReviewVersions: [v1]
-  # This one only warns, and fails open: the CronJob's Jobs are judged again when they are made.
+  # This webhook only warns, and fails open: the CronJob's Jobs are validated again when they are created.
   - name: cronjobs.rollcall.dev
     clientConfig:
       service: {name: rollcall, namespace: rollcall-system, path: /validate-batch-v1-cronjob}

@@ -1,4 +1,4 @@
-# For a Prometheus with no operator, what stands under `spec` is a rule file.
+# For a Prometheus with no operator, use the contents of `spec` as a rule file.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -14,7 +14,7 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No replica of Rollcall can be scraped. While none answers, no group can start.
-        # The API server's own count, which also sees a wrong certificate and a closed port.
+        # This is the API server's own metric, so it also counts failures from a wrong certificate and a closed port.
         - alert: RollcallUnreachable
           expr: |
             sum(

@@ -9,7 +9,7 @@ spec:
       app.kubernetes.io/name: rollcall
   policyTypes: [Ingress]
   ingress:
-    # The API server is no pod, and its addresses differ between clusters: add them as `from: [{ipBlock: ...}]`.
+    # The API server is not a pod, and its addresses differ between clusters: add them as `from: [{ipBlock: ...}]`.
     - ports: [{port: https}]
     - ports: [{port: admin}]
       from:

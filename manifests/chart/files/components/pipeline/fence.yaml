@@ -1,5 +1,5 @@
-# RBAC cannot name a namespace that does not exist yet. This keeps Rollcall from using the pipeline's rights over
-# Deployments, Secrets, claims and its two roles in any other.
+# RBAC cannot name a namespace that does not exist yet. This policy stops Rollcall from using the pipeline's permissions on
+# Deployments, Secrets, PersistentVolumeClaims and its two roles in any other namespace.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
