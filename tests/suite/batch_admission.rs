@@ -119,7 +119,8 @@ fn members_that_wait_for_each_other_both_ways_are_refused() {
         merged(member("w", "mpi"), after("o", "Ready")),
     ];
     admit(&through_outsider).rejects(&["replicatedJobs[2].dependsOn", "holds w back for l"]);
-    admit(&[member("a", "torch"), merged(member("b", "torch"), after("a", "Complete"))]).rejects(&["holds b back"]);
+    admit(&[member("a", "torch"), merged(member("b", "torch"), after("a", "Complete"))])
+        .rejects(&["replicatedJobs[1].dependsOn", "holds b back"]);
 
     // A pod that runs torchrun is ready while it waits, and what does not ask is waited for by nobody.
     admit(&[member("a", "torch"), merged(member("b", "torch"), after("a", "Ready"))]).accepts();
