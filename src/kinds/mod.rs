@@ -16,7 +16,8 @@ use crate::{
     model::{group::Member, pod::PodMeta},
 };
 
-/// The kinds whose pods pass through admission. An MPIJob is none: its controller makes its pods whole.
+/// The kinds whose pods pass through admission. MPIJob is not one of them, because its controller creates fully
+/// configured pod templates.
 pub static WORKLOADS: &[&dyn Workload] = &[&lws::Lws, &batch::Batch];
 
 /// The kinds that `rollcall status` shows.
@@ -27,13 +28,14 @@ pub fn of_pod(labels: &Tags<'_>) -> Option<&'static dyn Workload> {
     WORKLOADS.iter().copied().find(|workload| labels.has(workload.pod_label()))
 }
 
-/// The kind of workload that has parents of this `kind`.
+/// The workload that handles parents of this `kind`.
 pub fn of_parent(kind: &str) -> Option<&'static dyn Workload> {
     let has_route = |workload: &&dyn Workload| workload.routes().iter().any(|route| route.resource.is(kind));
     WORKLOADS.iter().copied().find(has_route)
 }
 
-/// The place in its group of a pod that has been admitted, and whose faults are therefore of no interest.
+/// An admitted pod as a member of its group. Validation errors are ignored, because admission has already reported
+/// them.
 pub fn member(pod: PodMeta<'_>) -> Option<Member<'_>> {
     of_pod(pod.labels)?.member(pod, &mut Findings::default())
 }

@@ -6,7 +6,7 @@ use crate::{
 };
 use serde_json::{Map, Value, json};
 
-/// A template's names and tags, with what controllers add to them.
+/// A template's names, labels and annotations, with what controllers add to them.
 pub struct PlannedPod<'a> {
     name: String,
     namespace: &'a str,
@@ -29,14 +29,14 @@ impl<'a> PlannedPod<'a> {
         }
     }
 
-    /// What its place in its group is worked out from.
+    /// The metadata from which the pod's position in its group is derived.
     pub fn meta(&self) -> PodMeta<'_> {
         let Self { name, namespace, hostname, subdomain, labels, annotations } = self;
         PodMeta { name, namespace, hostname, subdomain, labels, annotations }
     }
 
-    /// The whole pod. A view holds only the fields that Rollcall reads, so the rest comes from the `template`'s JSON.
-    /// `claims` names the parent's claim templates, each of which becomes a volume.
+    /// The complete pod as JSON. A view holds only the fields that Rollcall reads, so the rest comes from the
+    /// `template`'s JSON. `claims` names the parent's claim templates, each of which becomes a volume.
     pub fn to_json<'c>(&self, template: &Value, claims: impl Iterator<Item = &'c str>) -> Value {
         let mut spec = template["spec"].as_object().cloned().unwrap_or_default();
         for name in claims {

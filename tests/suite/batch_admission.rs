@@ -1,4 +1,4 @@
-//! What admission makes of Indexed Jobs and JobSets, and of their pods.
+//! Admission of Indexed Jobs and JobSets, and of their pods.
 
 use crate::support::{batch::*, objects::*, *};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ fn with_spec(object: Value, spec: Value) -> Value {
     merged(object, json!({"spec": spec}))
 }
 
-/// A launcher, and two Jobs of two workers with these further fields.
+/// A JobSet with a launcher and two Jobs of two workers. `workers` is merged into the workers' replicated job.
 fn mpi_set(workers: Value) -> Value {
     job_set("m", &[replicated("l", 1, 1, asking("mpi")), merged(replicated("w", 2, 2, asking("mpi")), workers)])
 }
@@ -111,18 +111,18 @@ fn members_that_wait_for_each_other_both_ways_are_refused() {
     let outsider = |name: &str| replicated(name, 1, 1, template(json!({})));
     let admit = |jobs: &[Value]| webhook().admit(&job_set("s", jobs));
 
-    webhook().admit(&mpi_set(after("l", "Ready"))).rejects(&["replicatedJobs[1].dependsOn", "holds w back for l"]);
+    webhook().admit(&mpi_set(after("l", "Ready"))).rejects(&["replicatedJobs[1].dependsOn", "makes w wait for l"]);
     webhook().admit(&in_order(mpi_set(json!({})))).rejects(&["spec.startupPolicy", "mpi"]);
     let through_outsider = [
         member("l", "mpi"),
         merged(outsider("o"), after("l", "Ready")),
         merged(member("w", "mpi"), after("o", "Ready")),
     ];
-    admit(&through_outsider).rejects(&["replicatedJobs[2].dependsOn", "holds w back for l"]);
+    admit(&through_outsider).rejects(&["replicatedJobs[2].dependsOn", "makes w wait for l"]);
     admit(&[member("a", "torch"), merged(member("b", "torch"), after("a", "Complete"))])
-        .rejects(&["replicatedJobs[1].dependsOn", "holds b back"]);
+        .rejects(&["replicatedJobs[1].dependsOn", "makes b wait for a"]);
 
-    // A pod that runs torchrun is ready while it waits, and what does not ask is waited for by nobody.
+    // A pod that runs torchrun is ready while it waits, and no member waits for a Job that has not opted in.
     admit(&[member("a", "torch"), merged(member("b", "torch"), after("a", "Ready"))]).accepts();
     let data_first = [outsider("data"), merged(member("l", "mpi"), after("data", "Complete")), member("w", "mpi")];
     admit(&data_first).accepts();
@@ -198,11 +198,11 @@ fn a_job_can_be_queued_as_kueue_does_and_never_resized() {
 
     for size in [json!({"parallelism": 1}), json!({"parallelism": 3, "completions": 3})] {
         let refusal = ns.try_patch("Job", job, json!({"spec": size})).unwrap_err();
-        assert_has(&refusal, &["spec.parallelism", "cannot replace 2", "make a new Job"]);
+        assert_has(&refusal, &["spec.parallelism", "cannot replace 2", "create a new Job"]);
     }
     let set = |replicas: u32| job_set("s", &[replicated("a", replicas, 2, asking("torch"))]);
     ns.create(&set(1));
-    assert_has(&ns.try_patch("JobSet", "s", set(2)).unwrap_err(), &["replicas", "make a new JobSet"]);
+    assert_has(&ns.try_patch("JobSet", "s", set(2)).unwrap_err(), &["replicas", "create a new JobSet"]);
 }
 
 #[test]
@@ -230,7 +230,7 @@ fn what_was_stored_without_a_layout_can_be_updated_and_is_given_none() {
         assert_eq!(webhook().send(path, &review(&new, Some(&old))).accepts(), new);
         webhook().validate_update(&old, &new).warns(&["no effect", "create it again"]);
     }
-    // Such a JobSet makes new Jobs at each restart, and none of them is a group by itself.
+    // Such a JobSet creates new Jobs at each restart, and none of them is a group by itself.
     assert!(!webhook().mutate(&jobs_of(&set, 1)[0]).patched);
     webhook().validate(&jobs_of(&set, 1)[0]).accepts();
 }
@@ -248,7 +248,7 @@ fn with_rollcall_down_only_those_that_ask_are_refused() {
     plane.webhook.process.signal(rustix::process::Signal::KILL);
     plane.webhook.process.exit();
 
-    // What Kueue adds to a Job that it admits, and takes away again when it evicts that.
+    // What Kueue adds to a Job when it admits the Job, and removes again on eviction.
     let change = |template: Value| ns.try_patch("Job", "queued", json!({"spec": {"template": template}}));
     let of_kueue = |value: Value, gates: Value, tolerations: Value| {
         json!({

@@ -1,4 +1,4 @@
-//! What the group controller makes for Indexed Jobs and JobSets, under Kubernetes' own Job controller.
+//! The objects that the group controller creates for Indexed Jobs and JobSets, with Kubernetes' real Job controller.
 
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -67,7 +67,7 @@ fn mpi_and_files_in_a_job_need_no_job_set_crd() {
     until_eq(|| ns.file("j-files", "ips"), "j-0.j.jobs-only=10.0.0.1 j-1.j.jobs-only=10.0.0.2 ");
     assert_eq!(controller.metric(&["rollcall_watch_errors_total"]), 0.0);
 
-    // The grant ends with the launcher, and all else with the last pod.
+    // The launcher's RBAC permissions end when it finishes. The other objects are deleted with the last pod.
     ns.end_pod(&leader, "Succeeded");
     ns.wait_grant("j-launcher", &[]);
     ns.patch("Job", "j", json!({"spec": {"suspend": true}}));
@@ -92,7 +92,7 @@ fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
     assert_eq!(ns.file("s-config", "hostfile"), "s-w-0-0 slots=2\ns-w-1-0 slots=2\n");
     controller.assert_at_rest(&ns, "Job", "s-l-0");
 
-    // Suspending removes the pod, and spares the pause that follows a failure.
+    // Suspending deletes the pod without the backoff delay that follows a failure.
     ns.patch("Job", "s-w-1", json!({"spec": {"suspend": true}}));
     ns.wait_grant("s-launcher", &[&first]);
     until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0\n"));
@@ -102,7 +102,7 @@ fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
     ns.wait_grant("s-launcher", &[&first, &new]);
     until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0 {new}\n"));
 
-    // No watch shows the launcher's Job any more, so nothing would keep the grant narrow.
+    // No watch selects the launcher's Job any more, so its Role could not be kept up to date and must be revoked.
     ns.patch("Job", "s-l-0", json!({"metadata": {"labels": {"rollcall.dev/kind": null}}}));
     ns.wait_grant("s-launcher", &[]);
 }

@@ -1,4 +1,4 @@
-//! Running beside an upstream that is newer than v0.10, and noticing when its webhooks are off.
+//! Running alongside a LeaderWorkerSet controller newer than v0.10, and detecting when its webhooks are disabled.
 
 use crate::support::{jobs::*, objects::*, upstream::hash_leader, *};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ fn granted(ns: &Namespace, host: &str) -> Value {
     ns.get("Role", &format!("{host}-launcher"))["rules"][1]["resourceNames"].clone()
 }
 
-/// Starts the worker of a group of two, checks all that the group gets, and returns the leader's host name.
+/// Starts the worker of a group of two, checks everything that the group gets, and returns the leader's host name.
 fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
     let host = ns.create_hash_workers(leader, everything());
     let worker = ns.wait("Pod", &format!("{host}-1"));
@@ -74,9 +74,13 @@ fn hash_groups_get_everything_under_their_own_names_and_share_nothing() {
     let mut workers = [format!("{kept}-1"), format!("{successor_host}-1")];
     workers.sort();
     ns.wait_grant("chat-launcher", &[&workers[0], &workers[1]]);
-    until("the old group's objects to go", || ns.made(), |made| made.iter().all(|name| !name.contains(&replaced)));
+    until(
+        "the old group's objects to be deleted",
+        || ns.made(),
+        |made| made.iter().all(|name| !name.contains(&replaced)),
+    );
 
-    // No watch shows this leader any more, so nothing would keep its grant narrow.
+    // No watch selects this leader any more, so its Role could not be kept up to date and must be revoked.
     ns.patch("Pod", name(&successor), json!({"metadata": {"labels": prefixed(json!({"name": null}))}}));
     ns.wait_grant("chat-launcher", &[&format!("{kept}-1")]);
 }
@@ -126,7 +130,7 @@ fn a_gangs_pod_is_admitted_once_upstream_has_put_it_in_one() {
     for added in [native, volcano] {
         webhook().admit(&merged(in_gang.clone(), added)).accepts();
     }
-    // Rollcall's own name for a Volcano gang must not pass for upstream's.
+    // The Volcano pod group that Rollcall names must not be mistaken for one from the LeaderWorkerSet webhook.
     Rollcall::start(&["--scheduler-provider", "volcano"]).admit(&in_gang).rejects(&[SWITCH_ON]);
 }
 

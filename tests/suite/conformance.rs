@@ -1,9 +1,9 @@
-//! The cases in `tests/conformance`, whose README gives their form.
+//! Runs the cases in `tests/conformance`, whose README describes their format.
 
 use crate::support::*;
 use serde_json::Value;
 
-/// Runs the cases in `file`. Their `count` shows that none has been lost.
+/// Runs the cases in `file`. The expected `count` guards against cases being lost.
 fn run(file: &str, count: usize) {
     let cases = std::fs::read_to_string(project(file)).unwrap();
     assert_eq!(cases.lines().count(), count);
@@ -35,7 +35,7 @@ fn check(case: &Value) {
     }
 }
 
-/// There must be just one warning, which holds `expected`, or else none at all.
+/// Asserts that there is exactly one warning and that it contains `expected`, or no warning if `expected` is `None`.
 fn assert_warning(answer: &Answer, expected: Option<&str>) {
     match expected {
         Some(words) => {

@@ -46,7 +46,7 @@ fn the_cluster_finds_what_the_rules_do_not() {
     };
     for job in mpi_jobs(json!({"spec": {"tolerations": [{"operator": "Maybe"}]}})) {
         preview(&["--strict", "-"], job.to_string()).success();
-        assert_has(&refusal(&job), &["error: the cluster would refuse a pod", "tolerations[0].operator"]);
+        assert_has(&refusal(&job), &["error: the cluster would reject a pod", "tolerations[0].operator"]);
     }
 
     let level = |level| json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});

@@ -1,4 +1,4 @@
-//! What a pod gets beyond the conformance cases.
+//! How the pods of a LeaderWorkerSet are mutated, beyond the conformance cases.
 
 use crate::support::{objects::*, *};
 use serde_json::{Value, json};

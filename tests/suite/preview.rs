@@ -50,7 +50,7 @@ fn annotations_that_nothing_reads_are_pointed_out_and_other_jobs_skipped() {
     for kind in ["StatefulSet", "Deployment"] {
         let other = json!({"apiVersion": "apps/v1", "kind": kind, "spec": {"template": template(torch.clone())}});
         let shown = preview(&["-"], merged(plain.clone(), other).to_string()).success();
-        assert_has(&shown, &[&format!("{kind} default/plain: ignored"), "whose pods get nothing"]);
+        assert_has(&shown, &[&format!("{kind} default/plain: ignored"), "use a LeaderWorkerSet"]);
     }
 }
 
@@ -316,7 +316,7 @@ fn aliases_that_would_fill_the_memory_are_refused_in_plain_words() {
         assert_eq!(refused.code, Some(2), "{}", refused.stderr);
         assert_has(&refused.stderr, &["too large", "aliases"]);
     }
-    // The most that is taken.
+    // The largest inputs that are accepted.
     for manifest in [aliased(maps(4000), 3), aliased("x".repeat(50_000), 160)] {
         preview_in_150_mib("-o json", &manifest).success();
     }

@@ -1,4 +1,4 @@
-//! What the set validators refuse beyond the conformance cases.
+//! What the LeaderWorkerSet and DisaggregatedSet validators reject, beyond the conformance cases.
 
 use crate::support::{objects::*, *};
 use serde_json::{Value, json};
@@ -7,13 +7,13 @@ fn validate(set: &Value) -> Answer {
     Rollcall::shared().validate(set)
 }
 
-/// A set whose leader's and workers' templates have these annotations.
+/// A LeaderWorkerSet whose leader and worker templates have these annotations.
 fn with_templates(size: u32, leader: Value, worker: Value) -> Value {
     let templates = json!({"leaderTemplate": template(leader), "workerTemplate": template(worker)});
     merged(set("chat", size), json!({"spec": {"leaderWorkerTemplate": templates}}))
 }
 
-/// A DisaggregatedSet whose roles have these names, and the specs of these sets.
+/// A DisaggregatedSet whose roles have these names, and the specs of these LeaderWorkerSets.
 fn disaggregated(roles: &[(&str, &Value)]) -> Value {
     let roles: Vec<_> = roles.iter().map(|(name, set)| json!({"name": name, "spec": set["spec"]})).collect();
     json!({
@@ -74,7 +74,8 @@ fn templates_that_disagree_get_a_warning() {
     let workers_only = merged(torch.clone(), json!({"rollcall.dev/ranks": "workers"}));
     validate(&with_templates(2, torch.clone(), workers_only.clone())).warns(&["disagree on rollcall.dev/ranks"]);
     validate(&with_templates(2, json!({}), workers_only)).accepts();
-    validate(&merged(set("chat", 2), json!({"metadata": {"annotations": torch}}))).warns(&["no effect"]);
+    validate(&merged(set("chat", 2), json!({"metadata": {"annotations": torch}})))
+        .warns(&["metadata.annotations[rollcall.dev/frameworks]", "no effect"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Playing the API server: sending an object through the routes for its kind.
+//! Simulates the API server by sending an object through the webhook routes for its kind.
 
 use super::{input::Document, report::Assessment};
 use crate::{
@@ -80,8 +80,8 @@ pub fn is_review(document: &Document) -> bool {
     document.object["kind"] == "AdmissionReview"
 }
 
-/// The routes for a kind. There are none when it is not Rollcall's to judge, and an error when it looks like a typo:
-/// skipping that would look like success.
+/// The routes for a kind, which are empty if Rollcall does not handle it. A kind or API version that looks like a typo
+/// is an error, because skipping the object would look like success.
 pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, Unreadable> {
     let routes: Vec<_> = routes::all().filter(|route| route.resource.is(kind)).collect();
     let Some(ours) = routes.first().map(|route| &route.resource) else { return Ok(routes) };
@@ -101,12 +101,13 @@ pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static 
     }
 }
 
-/// For a failure on an object that the routes have already read without one.
+/// Wraps an error on an object that the routes have already parsed successfully.
 pub fn unexpected(error: impl std::error::Error) -> Unreadable {
     Unreadable { path: String::new(), problem: error.to_string() }
 }
 
-/// Kubeflow has an MPIJob too. A custom resource's group is taken for a typo only if it begins or ends as ours does.
+/// Whether the kind belongs to another project, as Kubeflow's MPIJob does. A different API group is treated as a typo
+/// only if it begins or ends like the expected one.
 fn is_another_projects(api_version: &str, ours: &str) -> bool {
     let (our_project, our_rest) = ours.split_once('.').unwrap_or_default();
     api_version.split_once('.').is_some_and(|(project, rest)| project != our_project && rest != our_rest)

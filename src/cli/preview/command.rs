@@ -17,11 +17,11 @@ const EXIT_UNREADABLE: u8 = 2;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 0 when all is admitted, 1 on a denial, a broken template or a refused pod, and 2 on \
-    unreadable input or with no answer from the cluster."
+    after_help = "Exits with 0 if everything is admitted, 1 on a denial, a broken file template or a pod that the cluster \
+         rejects, and 2 if the input is unreadable or the cluster does not answer."
 )]
 pub struct Args {
-    /// Manifests or AdmissionReviews, as YAML or JSON. - is standard input
+    /// Manifests or AdmissionReviews, as YAML or JSON. Use - for standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// json and yaml print the admitted pods as a List, and the verdicts on standard error
@@ -33,16 +33,16 @@ pub struct Args {
     /// Exit with 1 on a warning too
     #[arg(long)]
     strict: bool,
-    /// With server, also ask the kubeconfig's cluster whether it would take the pods. Nothing is stored
+    /// With server, also ask the kubeconfig's cluster whether it would accept the pods. Nothing is stored
     #[arg(long, value_name = "WHERE", default_value = "client")]
     dry_run: DryRun,
-    /// The namespace of objects that name none. By default "default", or with --dry-run=server the kubeconfig's
+    /// The namespace of objects that specify none. Defaults to "default", or to the kubeconfig's with --dry-run=server
     #[arg(short, long)]
     namespace: Option<String>,
-    /// As for serve
+    /// The same as for rollcall serve
     #[arg(long, value_name = "NAME")]
     scheduler_provider: Option<SchedulerProvider>,
-    /// As for serve
+    /// The same as for rollcall serve
     #[arg(long, value_name = "IMAGE", default_value = "rollcall")]
     agent_image: String,
 }
@@ -90,7 +90,7 @@ impl Args {
         Ok(reports)
     }
 
-    /// Those of a Rollcall with every controller on.
+    /// The settings of a Rollcall installation with every controller enabled.
     fn settings(&self) -> Settings {
         Settings {
             scheduler_provider: self.scheduler_provider,

@@ -1,4 +1,4 @@
-//! The pods and the files that an admitted object would lead to.
+//! The pods and the files that an admitted object would produce.
 
 use super::{
     admit::unexpected,
@@ -26,10 +26,10 @@ use kube::ResourceExt;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Each pod that is shown takes an admission, and its row is held in memory.
+/// The limit on listed pods. Each one costs an admission, and its row is held in memory.
 const MOST_PODS: usize = 20_000;
 
-/// Works out the groups of one object. What it finds on the way goes into that object's assessment.
+/// Builds the group reports of one object, and adds any problems that it finds to that object's assessment.
 pub struct Groups<'a> {
     pub input: &'a Input,
     pub settings: &'a Settings,
@@ -123,7 +123,8 @@ impl<'a> Groups<'a> {
         self.files(templates, group.name, members.collect())
     }
 
-    /// Admission cannot see the ConfigMap `templates`, but whoever previews it wants to know that it is broken.
+    /// Renders the files of the ConfigMap `templates`. Admission cannot read that ConfigMap, but preview can report
+    /// errors in it.
     fn files(&mut self, templates: &str, job: &str, members: Vec<RosterEntry>) -> Option<Files> {
         let namespace = self.namespace;
         let Some(config_map) = self.input.find("ConfigMap", namespace, templates) else {

@@ -1,5 +1,5 @@
-//! Objects that have Rollcall's annotations where nothing reads them. The webhook never sees these, so only preview
-//! can say so.
+//! Warns of objects that have Rollcall's annotations where they have no effect. The webhook never sees these objects,
+//! so only preview can report them.
 
 use super::report::Assessment;
 use crate::{
@@ -10,12 +10,13 @@ use crate::{
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The kinds that have a pod template, and make no group.
+/// The kinds that have a pod template but do not form a group.
 const WITHOUT_GROUPS: [&str; 4] = ["StatefulSet", "Deployment", "DaemonSet", "ReplicaSet"];
 
-/// Adds a warning to `assessment` for each such annotation of `object`, which no route takes.
+/// Adds a warning to `assessment` for each ineffective annotation of `object`, which no route handles.
 pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
-    // What a controller has made, as for a set or an MPIJob, has its annotations from there.
+    // An object that a controller created, such as for a LeaderWorkerSet or an MPIJob, inherits its annotations from
+    // its owner.
     if object["metadata"]["ownerReferences"].is_array() {
         return;
     }
@@ -44,14 +45,14 @@ pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
     } else if WITHOUT_GROUPS.contains(&kind) && !is_members {
         for key in options(object).chain(options(template)) {
             assessment.findings.warn(format_args!(
-                "{key} has no effect in a {kind}, whose pods get nothing: use a LeaderWorkerSet, an Indexed Job or a \
-                 JobSet"
+                "{key} has no effect in a {kind}, whose pods Rollcall does not configure: use a LeaderWorkerSet, an \
+                 Indexed Job or a JobSet"
             ));
         }
     }
 }
 
-/// Those of Rollcall's annotations for users that `object` has.
+/// The user-facing Rollcall annotations that `object` has.
 fn options(object: &Value) -> impl Iterator<Item = &'static str> {
     keys::OPTIONS.into_iter().filter(|key| !object["metadata"]["annotations"][key].is_null())
 }

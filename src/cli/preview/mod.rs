@@ -34,7 +34,8 @@ pub struct Preview<'a> {
 }
 
 impl Preview<'_> {
-    /// A report for each object that Rollcall admits. Any other has one only if its annotations would go unread.
+    /// A report for each object that Rollcall handles. Any other object gets a report only if it has annotations with
+    /// no effect.
     pub fn run(&self) -> Result<Vec<Report>, Error> {
         let mut reports = Vec::new();
         for document in &self.input.documents {

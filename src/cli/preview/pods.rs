@@ -1,4 +1,4 @@
-//! The pods of admitted objects. Each is made when it is needed and then dropped, since every pod of a TPU slice lists
+//! The pods of admitted objects. Each pod is built on demand and then dropped, because every pod of a TPU slice lists
 //! all the others, and together they can fill gigabytes.
 
 use super::{
@@ -18,7 +18,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
 use serde_json::{Value, json};
 
-/// What admission makes of a pod.
+/// The result of admitting a pod.
 pub enum Admission {
     Admitted(Value),
     Denied(Assessment),
@@ -27,7 +27,7 @@ pub enum Admission {
 /// Sends a pod that its controller would create through the routes for pods.
 pub fn admit(pod: Value, namespace: &str, settings: &Settings) -> Result<Admission, Unreadable> {
     let request = Request::create(pod, namespace);
-    // An assessment of its own, since the parent's validator has already passed on its pods' warnings.
+    // The pod gets a separate assessment, because the parent's validator has already reported its pods' warnings.
     let mut assessment = Assessment::new("Pod", namespace, request.name());
     Ok(match request.admit(&routes_for("Pod", None)?, settings, &mut assessment)? {
         Some(pod) => Admission::Admitted(pod),
@@ -44,9 +44,9 @@ pub fn of_mpi_job(job: &MPIJob, role: Role, settings: &Settings) -> Result<Value
     Ok(pod)
 }
 
-// Making the report has met every failure that could come up here, and has told of it.
+// Errors are ignored here, because building the report has already hit and reported each of them.
 impl Admitted {
-    /// A few of its pods, which stand for all.
+    /// A representative sample of the object's pods.
     pub fn samples<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = Value> {
         let job = if self.kind == "MPIJob" { MPIJob::deserialize(&self.object).ok() } else { None };
         let of_job =
@@ -54,7 +54,8 @@ impl Admitted {
         of_job.flatten().chain(self.pods(Rows::Edges, settings))
     }
 
-    /// The object itself if it is a pod, and otherwise these `rows` of each of its groups, up to one that is denied.
+    /// The object itself if it is a pod. Otherwise these `rows` of each of its groups, stopping at the first denied
+    /// pod.
     fn pods<'a>(&'a self, rows: Rows, settings: &'a Settings) -> impl Iterator<Item = Value> {
         let Self { kind, namespace, object } = self;
         let itself = (kind == "Pod").then(|| object.clone());

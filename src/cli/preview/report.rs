@@ -16,14 +16,14 @@ pub struct Report {
     pub groups: Vec<GroupReport>,
 }
 
-/// An object as admission has left it.
+/// An object after admission has mutated it.
 pub struct Admitted {
     pub kind: String,
     pub namespace: String,
     pub object: Value,
 }
 
-/// What all routes together have said of an object.
+/// The combined result of all routes for one object.
 pub struct Assessment {
     /// The object's kind, namespace and name.
     subject: String,
@@ -31,9 +31,9 @@ pub struct Assessment {
     pub is_ignored: bool,
     /// Why the object is denied.
     pub reasons: Vec<String>,
-    /// Why it would fail although it is admitted: a broken template, or a pod that the cluster refuses.
+    /// Why the object would fail although it is admitted: a broken file template, or a pod that the cluster rejects.
     pub errors: Vec<String>,
-    /// Its warnings, each once.
+    /// The object's warnings, without duplicates.
     pub findings: Findings,
 }
 

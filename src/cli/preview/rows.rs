@@ -1,4 +1,4 @@
-//! Which pods of a group the table shows, and what it says of each.
+//! Which pods of a group the table shows, and the columns for each.
 
 use crate::{
     base::table::Align::{self, Left, Right},
@@ -21,9 +21,9 @@ pub const COLUMNS: [(&str, Align); 7] = [
     ("TPU ID", Right),
     ("PEERS", Left),
 ];
-/// A group up to this size is listed whole.
+/// A group up to this size is listed in full.
 const SMALL: u32 = 16;
-/// In the column of peers, a longer prefix of host names is cut down to its last few characters.
+/// In the PEERS column, a host name prefix longer than this is shortened to its last few characters.
 const LONG_PREFIX: usize = 24;
 const KEPT_OF_PREFIX: usize = 8;
 
@@ -31,7 +31,8 @@ const KEPT_OF_PREFIX: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rows {
     All,
-    /// The ends of the group, and of its first and last subgroup, and the first pod of each template. The rest follow the pattern.
+    /// The first and last pods of the group and of its first and last subgroup, and the first pod of each template. The
+    /// rest follow the same pattern.
     Edges,
 }
 
@@ -58,8 +59,8 @@ pub struct Row {
 }
 
 impl Row {
-    /// The line for an admitted pod, unless it is in no group. `mpi_ranks` is what a launcher asks for: its hostfile
-    /// ranks the workers, whatever their own template says.
+    /// The row for an admitted pod, or `None` if the pod is in no group. `mpi_ranks` is the launcher's `ranks` option,
+    /// which overrides the workers' own because the launcher's hostfile assigns the ranks.
     pub fn of(pod: &Value, namespace: &str, mpi_ranks: Option<Ranks>) -> serde_json::Result<Option<Self>> {
         let view = Pod::deserialize(pod)?;
         Ok(kinds::member(view.meta(namespace)).map(|mut member| {
@@ -86,7 +87,7 @@ impl Row {
     }
 }
 
-/// The end of a long `prefix` of host names, which the pod's own name shows whole.
+/// Shortens a long host name `prefix` to its end. The POD column shows the prefix in full.
 fn abridged(prefix: &str) -> String {
     match prefix.get(prefix.len().saturating_sub(KEPT_OF_PREFIX)..) {
         Some(end) if prefix.len() > LONG_PREFIX => format!("...{end}"),
@@ -94,7 +95,7 @@ fn abridged(prefix: &str) -> String {
     }
 }
 
-/// The ids of the TPU containers that run side by side or, if there are none, of the init containers.
+/// The worker IDs of the TPU containers that run concurrently or, if there are none, of the init containers.
 fn tpu_ids<'a>(spec: &'a Spec<'_>) -> Vec<&'a str> {
     let id = |container: ContainerRef<'a>| {
         let id = container.variable("TPU_WORKER_ID")?.literal().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The Services in the input that would leave a job without names, lose its requests or break its engine.
+//! Warns of Services in the input that would leave a job's pods without DNS names, send requests to pods that do not
+//! serve them, or break an inference engine.
 
 use super::siblings::{Siblings, containers, items};
 use crate::{
@@ -16,12 +17,12 @@ const SET_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
 const JOB_NAMES: [&str; 2] = ["job-name", "batch.kubernetes.io/job-name"];
 /// The label with the kind of a Job's or a JobSet's pod.
 const KIND: &str = "rollcall.dev/kind";
-/// Each engine, the Service whose link it takes for a setting, and that variable.
+/// Each inference engine, the Service name whose service link it mistakes for a setting, and that environment variable.
 const ENGINES: [(Framework, &str, &str); 2] =
     [(Framework::Vllm, "vllm", "VLLM_PORT"), (Framework::Sglang, "sglang", "SGLANG_PORT")];
 
 impl Siblings<'_> {
-    /// Holds the Services against some admitted `pods` that stand for a group.
+    /// Checks the Services against admitted `pods` that are a sample of one group.
     pub fn check_services(&self, pods: &[Value], findings: &mut Findings) {
         for pod in pods {
             let Ok(view) = Pod::deserialize(pod) else { continue };
@@ -29,7 +30,7 @@ impl Siblings<'_> {
             if pods.len() > 1 {
                 let subdomain = member.group.hosts.subdomain;
                 self.check_subdomain(subdomain, pod, member.wait_for() == WaitFor::Group, findings);
-                // Any other Service is made by Rollcall, or by the controller of a set or a JobSet.
+                // Any other Service is created by Rollcall, or by the LeaderWorkerSet or JobSet controller.
                 if subdomain != member.group.name && pod["metadata"]["labels"][KIND] == "Job" {
                     self.check_subdomain_is_served(subdomain, pod, findings);
                 }
@@ -42,28 +43,30 @@ impl Siblings<'_> {
         self.check_selectors(pods, findings);
     }
 
-    /// Only a headless Service that selects `pod` gives it a name, and no controller replaces one that exists.
+    /// Only a headless Service that selects `pod` gives it a DNS name, and no controller replaces an existing Service.
     pub fn check_subdomain(&self, subdomain: &str, pod: &Value, waits: bool, findings: &mut Findings) {
         let Some(service) = self.input.find("Service", self.namespace, subdomain) else { return };
         let problem = if !is_headless(service) {
-            "is not headless, and takes the name of the one that gives the pods their addresses: give it another name"
+            "is not headless, but has the name of the headless Service that gives the pods their DNS names: rename it"
         } else if selects(service, pod) == Some(false) {
-            "does not select every pod, and only it can give them their addresses: mend its selector, or rename it"
+            "does not select every pod, and only this Service can give them DNS names: fix its selector, or rename it"
         } else if waits && service["spec"]["publishNotReadyAddresses"] != true {
-            "gives no address to a pod that waits, and the wait is for that: set publishNotReadyAddresses: true"
+            "gives no DNS name to a pod that is not ready, but the start barrier waits for those names: set \
+             publishNotReadyAddresses: true"
         } else {
             return;
         };
         findings.warn(format_args!("Service {subdomain} {problem}"));
     }
 
-    /// The Service may be in the cluster already, unless the input has one that was meant to be it.
+    /// A subdomain's Service may already exist in the cluster. So this warns only if the input has a headless Service
+    /// under another name that was evidently meant for the pod.
     fn check_subdomain_is_served(&self, subdomain: &str, pod: &Value, findings: &mut Findings) {
         let meant = self.services().find(|(_, service)| is_headless(service) && selects(service, pod) == Some(true));
         if let (Some((name, _)), None) = (meant, self.input.find("Service", self.namespace, subdomain)) {
             findings.warn(format_args!(
-                "spec.subdomain is {subdomain}, and the headless Service is {name}, so no pod's address will resolve: \
-                 give both one name"
+                "spec.subdomain is {subdomain}, but the headless Service is {name}, so no pod's address will resolve: \
+                 give both the same name"
             ));
         }
     }
@@ -74,7 +77,7 @@ impl Siblings<'_> {
             let is_set = containers(pod).flat_map(|found| items(&found["env"])).any(|own| own["name"] == variable);
             if self.input.find("Service", self.namespace, name).is_some_and(|found| !is_headless(found)) && !is_set {
                 findings.warn(format_args!(
-                    "Service {name} makes Kubernetes set {variable}, on which the engine fails: set \
+                    "Service {name} makes Kubernetes set {variable}, which makes the inference engine fail: set \
                      enableServiceLinks: false, or rename the Service"
                 ));
             }
@@ -86,13 +89,14 @@ impl Siblings<'_> {
             let is_for_metrics = |port: &Value| port["name"].as_str().is_some_and(|name| name.contains("metrics"));
             if selects(service, pod) == Some(true) && !items(&service["spec"]["ports"]).all(is_for_metrics) {
                 findings.warn(format_args!(
-                    "Service {name} selects followers, which answer no requests: select only the head, by its index"
+                    "Service {name} selects followers, which do not serve requests: select only the head, by its index"
                 ));
             }
         }
     }
 
-    /// A Service that selects by the name of a job of this kind, which is either this job or none in the input.
+    /// Warns of a Service that selects by job name but matches none of the `pods`, unless it names another job in the
+    /// input.
     fn check_selectors(&self, pods: &[Value], findings: &mut Findings) {
         let Some(first) = pods.first() else { return };
         let (kind, keys) = match first["metadata"]["labels"][KIND].as_str() {
@@ -100,7 +104,7 @@ impl Siblings<'_> {
             None => ("LeaderWorkerSet", [SET_NAME].as_slice()),
             Some(_) => return,
         };
-        // The names of what these make are not known.
+        // The names of the LeaderWorkerSets and Jobs that these kinds create are not known in advance.
         if ["DisaggregatedSet", "JobSet"]
             .into_iter()
             .any(|maker| self.input.all(maker, self.namespace).next().is_some())
@@ -112,7 +116,7 @@ impl Siblings<'_> {
             let Some((key, job)) = keys.iter().find_map(|key| Some((key, selector[key].as_str()?))) else { continue };
             let is_anothers =
                 label(first, key) != Some(Some(job)) && self.input.find(kind, self.namespace, job).is_some();
-            // The pods that it is for may not be among these few.
+            // The pods that a selector with an index targets may not be in the sample.
             let is_by_index = selector
                 .as_object()
                 .is_some_and(|keys| keys.keys().any(|key| key.ends_with("index") || key.ends_with("pod-name")));
@@ -136,7 +140,8 @@ fn is_headless(service: &Value) -> bool {
     service["spec"]["clusterIP"] == "None"
 }
 
-/// Whether the pod's engine has Rollcall's flags, and so leaves all requests to the head.
+/// Whether the pod runs an inference engine with Rollcall's multi-node flags as a follower, which leaves all requests
+/// to the head.
 fn is_follower(member: &Member<'_>, pod: &Value) -> bool {
     let words = containers(pod).flat_map(|found| items(&found["command"]).chain(items(&found["args"])));
     let mut words = words.filter_map(Value::as_str);
@@ -147,7 +152,8 @@ fn is_follower(member: &Member<'_>, pod: &Value) -> bool {
         && words.any(|word| signs.iter().any(|sign| word.contains(sign)))
 }
 
-/// `None` when that depends on a label whose value is not known, or the Service has no selector.
+/// Whether `service` selects `pod`. `None` if that depends on a label whose value is not known, or the Service has no
+/// selector.
 fn selects(service: &Value, pod: &Value) -> Option<bool> {
     let selector = service["spec"]["selector"].as_object().filter(|selector| !selector.is_empty())?;
     let matches: Vec<Option<bool>> =
@@ -155,7 +161,7 @@ fn selects(service: &Value, pod: &Value) -> Option<bool> {
     if matches.contains(&Some(false)) { Some(false) } else { matches.into_iter().try_fold(true, |_, found| found) }
 }
 
-/// The label's value on the running pod, if that is known. Preview's pods lack most that their controllers add.
+/// The label's value on the running pod, if it is known. Preview's pods lack most of the labels that controllers add.
 fn label<'p>(pod: &'p Value, key: &str) -> Option<Option<&'p str>> {
     let labels = &pod["metadata"]["labels"];
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);

@@ -1,4 +1,5 @@
-//! Other objects in the input that would spoil a job. Admission sees one object at a time, so only preview can say so.
+//! Checks other objects in the input that would break a job. Admission sees one object at a time, so only preview can
+//! report these.
 
 use super::input::Input;
 use crate::base::findings::Findings;
@@ -11,7 +12,8 @@ pub struct Siblings<'a> {
 }
 
 impl Siblings<'_> {
-    /// A variable in `env` hides one from `envFrom`, so what admission has added to `pod` does too.
+    /// Warns when a variable that admission has added to `pod` overrides one from `envFrom`, since `env` takes
+    /// precedence.
     pub fn check_env_from(&self, pod: &Value, admitted: &Value, findings: &mut Findings) {
         for container in containers(pod) {
             let Some(after) = containers(admitted).find(|after| after["name"] == container["name"]) else { continue };

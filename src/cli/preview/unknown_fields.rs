@@ -13,7 +13,7 @@ pub fn check(kind: &str, object: &Value, findings: &mut Findings) {
     }
 }
 
-/// `path` leads to `value`, and is empty for the whole object.
+/// Checks `value` against `schema`. `path` is the field path of `value`, and is empty for the whole object.
 fn walk(schema: &Value, value: &Value, path: &str, findings: &mut Findings) {
     if let (Some(items), true) = (value.as_array(), schema["items"].is_object()) {
         for (position, item) in items.iter().enumerate() {
@@ -28,8 +28,10 @@ fn walk(schema: &Value, value: &Value, path: &str, findings: &mut Findings) {
             None if ["apiVersion", "kind", "metadata"].contains(&field_path.as_str()) => {}
             None => {
                 let names: Vec<&str> = known.keys().map(String::as_str).collect();
-                findings
-                    .warn(format_args!("{field_path} is unknown, and has no effect: there are {}", names.join(", ")));
+                findings.warn(format_args!(
+                    "{field_path} is unknown and has no effect: the valid fields are {}",
+                    names.join(", ")
+                ));
             }
         }
     }

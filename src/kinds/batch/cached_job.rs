@@ -1,4 +1,4 @@
-//! One Job in the cache, and the members that it shows.
+//! A Job in the cache, and the group members that its pods provide.
 
 use super::{
     job, keys, member,
@@ -26,53 +26,54 @@ pub struct CachedJob<'a> {
 }
 
 impl<'a> CachedJob<'a> {
-    /// `None` for any other object.
+    /// Returns `None` unless `object` is a Job with a pod template.
     pub fn of(object: &'a Rc<Object>) -> Option<Self> {
         let view: Job<'a> = (object.key.kind == Kind::JOB).then(|| object.view())??;
         view.template()?;
         let phase = match Phase::of(object) {
-            // JobSet acts on a Job's result only once all its pods are gone, which one on a lost node never is.
+            // The JobSet controller acts on a Job's result only once all of the Job's pods are gone, and a pod on a
+            // lost node never finishes terminating.
             Phase::Finished(finish) if !finish.is_final && job::is_in_set(&view) => Phase::Active,
             phase => phase,
         };
         Some(Self { object, view, phase })
     }
 
-    /// A label of its pods.
+    /// The value of a label on the Job's pod template.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.view.template()?.labels().get(key)
     }
 
-    /// The same as a number, or else 0.
+    /// The value of a numeric label on the pod template, or 0 if it is missing or not a number.
     pub fn number(&self, label: &str) -> u32 {
         self.label(label).and_then(|number| number.parse().ok()).unwrap_or(0)
     }
 
-    /// The layout of its group, if Rollcall has wired it.
+    /// The layout annotation, if Rollcall has written one onto the pod template.
     pub fn layout(&self) -> Option<&str> {
         self.view.template()?.annotations().get(group::keys::LAYOUT)
     }
 
-    /// What its pods ask for.
+    /// The options that the pod template's annotations set.
     pub fn options(&self) -> Options<'_> {
         self.view.template().map(|template| Options::of(template.annotations())).unwrap_or_default()
     }
 
-    /// How many pods it has, if they all run at once and each has an index.
+    /// The number of pods, if the Job is Indexed and runs all of its pods at once.
     pub fn size(&self) -> Option<u32> {
         let template = JobTemplate::new(&self.view, None, "", 1)?;
         let is_group = template.completion_mode() == "Indexed" && template.completions()? == template.parallelism();
         is_group.then(|| template.parallelism().unsigned_abs())
     }
 
-    /// Gives `read` the place of its first pod, if Rollcall has wired it.
+    /// Calls `read` with the Job's first pod as a group member. Returns `None` if the Job has no valid layout.
     pub fn with_first_member<T>(&self, read: impl FnOnce(&Member<'_>) -> Option<T>) -> Option<T> {
         let key = &self.object.key;
         let pod = pod_of_job(&key.name, self.view.template()?, &key.namespace, 0);
         read(&member::parse(pod.meta(), &mut Findings::default())?)
     }
 
-    /// The indices of its pods in `group`, unless it has no place there.
+    /// The member indices of the Job's pods in `group`, or `None` if the Job is not part of that group.
     pub fn indices_in(&self, group: &Group<'_>) -> Option<Range<u32>> {
         let Division::ByPart(parts) = &group.layout.division else { return Some(0..group.layout.size.get()) };
         let part = self.label(keys::REPLICATED_JOB)?;
@@ -81,7 +82,7 @@ impl<'a> CachedJob<'a> {
         Some(group.layout.slice(parts.index(part, replica, 0).filter(|_| has_its_name)?, true))
     }
 
-    /// Adds what it knows to its `members`, which are in the order of their completion indices.
+    /// Fills in the slots, owner, result and pods of the Job's `members`, which are ordered by completion index.
     pub fn fill(&self, members: &mut [MemberOutline], cache: &Cache) {
         let slots = self.view.template().map_or(1, Pod::slots);
         let records = [(self.view.completed(), Record::Completed), (self.view.failed(), Record::Failed)];
@@ -91,7 +92,7 @@ impl<'a> CachedJob<'a> {
             member.record = records.iter().find(|(indices, _)| indices.contains(position)).map(|(_, record)| *record);
         }
         for object in cache.children(self.object).chain(self.namesakes(cache)) {
-            // A pod's completion index ends its host name.
+            // A pod's host name ends in its completion index.
             let position = object.pod().and_then(|pod| names::split_ordinal(&pod.hostname));
             if let Some(member) = position.and_then(|(_, position)| members.get_mut(position as usize)) {
                 let list = if object.is_owned_by(self.object) { &mut member.pods } else { &mut member.namesakes };
@@ -107,7 +108,8 @@ impl<'a> CachedJob<'a> {
         }
     }
 
-    /// The pods that an earlier Job of its name has left behind. A JobSet's Service, or the user's, selects those too.
+    /// The terminating pods of an earlier Job with the same name. A JobSet's Service, or the user's own, still selects
+    /// them.
     fn namesakes<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
         let spec = self.view.template().and_then(|template| template.spec.as_ref());
         let subdomain = spec.and_then(|spec| spec.subdomain.as_deref());

@@ -1,4 +1,5 @@
-//! A CronJob, which is judged as the Jobs that it would make. Those are refused at their hour, when nobody looks.
+//! A CronJob is validated as the Jobs that it would create. Otherwise an invalid Job would only be rejected at its
+//! scheduled time, when nobody is watching.
 
 use super::{job, view::Job};
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// Stands for the minutes since 1970, which Kubernetes adds to the name of each Job.
+/// A placeholder for the scheduled time in minutes since 1970, which Kubernetes appends to each Job's name.
 const SUFFIX: &str = "00000000";
 
 #[derive(Deserialize)]
@@ -36,7 +37,7 @@ pub fn validate(change: &Change<'_, CronJob<'_>>, findings: &mut Findings) {
     findings.add_of_pod(of_job, "spec.jobTemplate", source_of);
 }
 
-/// For preview: one of the Jobs of `cron_job`, as it would be stored.
+/// One of the Jobs of `cron_job` as it would be stored after admission. Used by `rollcall preview`.
 pub fn job_of(cron_job: &Value, namespace: &str, settings: &Settings) -> serde_json::Result<Value> {
     admit(&CronJob::deserialize(cron_job)?, namespace, settings, &mut Findings::default())
 }

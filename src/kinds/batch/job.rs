@@ -28,12 +28,13 @@ pub fn parent<'a>(job: &'a Job<'a>, namespace: &'a str) -> Parent<'a> {
     Parent::new(ParentKind::Job, job.metadata.as_ref(), namespace, templates)
 }
 
-/// Whether a JobSet has made it. It then has its layout from there, and is no group by itself.
+/// Whether a JobSet created the Job. Such a Job inherits the JobSet's layout and is not a group by itself.
 pub fn is_in_set(job: &Job<'_>) -> bool {
     job.template().is_some_and(|template| template.labels().has(keys::SET_NAME))
 }
 
-/// An MPIJob's launcher is wired by its controller, and no rule may keep a finalizer from being removed.
+/// Admission skips an MPIJob's launcher, which the MPIJob controller configures, and a terminating Job, because no rule
+/// may block the removal of a finalizer.
 fn is_left_alone(job: &Job<'_>) -> bool {
     job.metadata.as_ref().is_some_and(|metadata| metadata.labels().has(CONTROLLER_LABEL) || metadata.is_deleting())
 }
@@ -46,7 +47,8 @@ pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
     }
     let new = parent(job, change.namespace);
     let old = change.old.map(|old| parent(old, change.namespace));
-    // Kubernetes would otherwise refuse the new layout first, and blame the template.
+    // Checked here because Kubernetes would otherwise reject the changed layout first, with a misleading error about
+    // the pod template.
     rules::check_size_is_kept(&new, old.as_ref(), findings);
 
     let mut patch = PatchBuilder::default();
@@ -63,7 +65,7 @@ pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
     patch.build()
 }
 
-/// A JobSet's Jobs were judged with it.
+/// Validates a standalone Job. The Jobs of a JobSet were already validated as part of the JobSet.
 pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     let job = change.object;
     if is_left_alone(job) || is_in_set(job) {
@@ -79,7 +81,7 @@ pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     });
 }
 
-/// Whether Rollcall makes a headless Service with the Job's name.
+/// Whether Rollcall creates a headless Service with the Job's name.
 pub fn needs_service(job: &Job<'_>) -> bool {
     let spec = job.template().and_then(|template| template.spec.as_ref());
     !is_in_set(job) && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())

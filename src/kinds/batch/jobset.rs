@@ -1,4 +1,4 @@
-//! The adapter for a JobSet, and the rules that only it has. JobSet's own webhooks check the rest.
+//! The adapter for a JobSet, and the rules that apply only to JobSets. JobSet's own webhooks validate the rest.
 
 use super::{
     layout, order,
@@ -28,7 +28,7 @@ pub fn parent<'a>(set: &'a JobSet<'a>, namespace: &'a str) -> Parent<'a> {
     Parent { subdomain, claims: set.claim_names(), ..parent }
 }
 
-/// Writes the layout.
+/// Writes the layout onto the pod templates.
 pub fn mutate(change: &Change<'_, JobSet<'_>>, _findings: &mut Findings) -> Patch {
     let mut patch = PatchBuilder::default();
     let old = change.old.map(|old| parent(old, change.namespace));
@@ -36,7 +36,7 @@ pub fn mutate(change: &Change<'_, JobSet<'_>>, _findings: &mut Findings) -> Patc
     patch.build()
 }
 
-/// Refuses a JobSet whose group could never start.
+/// Rejects a JobSet whose group could never start.
 pub fn validate(change: &Change<'_, JobSet<'_>>, findings: &mut Findings) {
     if change.object.metadata.as_ref().is_some_and(Metadata::is_deleting) {
         return;
@@ -54,12 +54,12 @@ fn check(set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
         return;
     }
     if set.network().is_some_and(|network| network.enable_dns_hostnames == Some(false)) {
-        let problem = "leaves the pods no address by which to find each other: remove it";
+        let problem = "leaves the pods without the DNS names that they need to find each other: remove it";
         findings.invalid("spec.network.enableDNSHostnames", false, problem);
     }
     let waits_for_names = parent.members().any(|template| template.options().wait_for() == WaitFor::Group);
     if waits_for_names && set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false)) {
-        let problem = "gives a pod no address before it is ready, and wait-for: group waits for that: remove it";
+        let problem = "gives a pod no DNS name until it is ready, but wait-for: group waits for those names: remove it";
         findings.invalid("spec.network.publishNotReadyAddresses", false, problem);
     }
     check_names(&parent, findings);
@@ -69,13 +69,17 @@ fn check(set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
     check_launcher(&parent, findings);
 }
 
-/// A pod finds its part of the layout by this name.
+/// A pod finds its part of the layout by its replicated job's name, so each name must be valid and unique.
 fn check_names(parent: &Parent<'_>, findings: &mut Findings) {
     let mut seen = HashSet::new();
     for template in parent.members() {
         let field = format!("spec.replicatedJobs[{}].name", template.position.unwrap_or(0));
         if !names::is_dns_label(template.name) {
-            findings.invalid(field, template.name, "cannot be in a host name: use lower-case letters, digits and '-'");
+            findings.invalid(
+                field,
+                template.name,
+                "cannot be part of a host name: use lower-case letters, digits and '-'",
+            );
         } else if !seen.insert(template.name) {
             findings.invalid(field, template.name, "is used twice: rename one");
         }
@@ -91,14 +95,15 @@ fn check_coordinator(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findi
         && let Some((pod, _)) = parent.pod(&parts, head)
     {
         findings.warn(format_args!(
-            "spec.coordinator is not the head, {}, which is where Rollcall's variables point: name that pod, or list \
-             the coordinator's replicated job first",
+            "spec.coordinator is not the head, {}, to which Rollcall's environment variables point: make that pod the \
+             coordinator, or list the coordinator's replicated job first",
             pod.meta().hostname
         ));
     }
 }
 
-/// `mpirun` with no hostfile, or with itself as the only host, runs all its ranks in one pod and reports success.
+/// Warns when the wrong pod would be the launcher, or the launcher has no workers. With no hostfile, or with its own
+/// pod as the only host, `mpirun` runs all ranks in one pod and reports success.
 fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
     let uses_mpi = |template: &&JobTemplate<'_>| template.options().uses(Framework::Mpi);
     let members: Vec<&JobTemplate<'_>> = parent.members().collect();
@@ -107,7 +112,7 @@ fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
         if let Some(worker) = workers.iter().copied().find(uses_mpi) {
             findings.warn(format_args!(
                 "mpi has no effect on replicated job {} alone, since the launcher is the first pod of {}: list the \
-                 one that runs mpirun first",
+                 replicated job that runs mpirun first",
                 worker.name, leader.name
             ));
         }

@@ -2,15 +2,17 @@
 
 use crate::base::tags::Tags;
 
-/// On the templates that have a layout, and on their Jobs: `Job` or `JobSet`. Webhooks and watches select by it.
+/// The label on pod templates that have a layout, and on their Jobs. Its value is `Job` or `JobSet`. Webhooks and
+/// watches select by this label.
 pub const KIND: &str = "rollcall.dev/kind";
-/// On a pod: the name of its Job or JobSet. A template cannot have it, since that name may be generated later.
+/// The label with the name of a pod's Job or JobSet. It is set on pods and not on templates, because the name may not
+/// have been generated yet when the template is mutated.
 pub const GROUP: &str = "rollcall.dev/group";
 
-/// The version of JobSet that Rollcall speaks.
+/// The JobSet API version that Rollcall supports.
 pub const SET_API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
 
-// JobSet's controller puts these labels on its Jobs' templates.
+// The JobSet controller puts these labels on the pod templates of its Jobs.
 pub const SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
 pub const REPLICATED_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub const JOB_INDEX: &str = "jobset.sigs.k8s.io/job-index";
@@ -18,12 +20,13 @@ pub const GLOBAL_INDEX: &str = "jobset.sigs.k8s.io/job-global-index";
 pub const GLOBAL_REPLICAS: &str = "jobset.sigs.k8s.io/global-replicas";
 pub const RESTART_ATTEMPT: &str = "jobset.sigs.k8s.io/restart-attempt";
 
-/// JobSet's annotation that gives each Job a domain to itself.
+/// JobSet's annotation that gives each Job a topology domain to itself.
 pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
-/// With this annotation, JobSet does so by node selectors and not by pod affinity.
+/// With this annotation, JobSet implements exclusive placement with node selectors instead of pod affinity.
 pub const NODE_SELECTOR_STRATEGY: &str = "alpha.jobset.sigs.k8s.io/node-selector";
 
-/// Whether JobSet gives a Job with pods of these `annotations` a domain to itself, by where its first pod lands.
+/// Whether pods with these `annotations` use JobSet's exclusive placement, in which the node of a Job's first pod
+/// decides the topology domain of the others.
 pub fn is_placed_by_first_pod(annotations: &Tags<'_>) -> bool {
     annotations.has(EXCLUSIVE_TOPOLOGY) && !annotations.has(NODE_SELECTOR_STRATEGY)
 }

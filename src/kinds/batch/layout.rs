@@ -1,7 +1,7 @@
 //! Writing the layout onto a parent's pod templates.
 //!
-//! A Job's pod does not say how many others there are, and admission never asks the API server. So the parts of the
-//! group go into an annotation of each template, from where its pods inherit them.
+//! A Job's pod does not record how many other pods there are, and admission never calls the API server. So the parts of
+//! the group are written into an annotation on each template, which the pods inherit.
 
 use super::{
     keys,
@@ -18,17 +18,20 @@ use json_patch::jsonptr::Pointer;
 use serde_json::json;
 use std::collections::HashMap;
 
-/// The parts in the value of the annotation. Admission may never have seen it, and each member's name repeats its part's.
+/// Parses the layout annotation. Its size is bounded here because the value may never have passed through admission,
+/// and every member's name repeats the name of its part.
 pub fn parse(layout: &str) -> Option<Parts> {
     let parts: Vec<Part> = serde_json::from_str(layout).ok()?;
     let is_possible = parts.len() <= MOST_PARTS && parts.iter().all(|part| part.name.len() <= LABEL_LENGTH);
     Parts::new(is_possible.then_some(parts)?)
 }
 
-/// Gives each template of the group its layout and its label, and takes both from any other.
+/// Sets the layout annotation and the kind label on each template in the group, and removes both from the other
+/// templates.
 ///
-/// Templates can hardly ever change. So as long as the group is that of the `old` version, they keep exactly what was
-/// stored, or get it back if a client has dropped it by replacing the list that they are in.
+/// Pod templates are almost always immutable. So as long as the group is the same as in the `old` version, the
+/// templates keep exactly the stored layout. If a client has dropped the layout by replacing the list of templates, it
+/// is restored.
 pub fn write(parent: &Parent<'_>, old: Option<&Parent<'_>>, patch: &mut PatchBuilder) {
     let parts = parent.parts();
     let current = parts.as_ref().map(|parts| json!(parts.list()).to_string());
@@ -55,7 +58,7 @@ fn write_one(template: &JobTemplate<'_>, layout: Option<&str>, kind: &str, patch
     write_label(metadata, &at, layout.and(Some(kind)), patch);
 }
 
-/// Sets or removes the label [`keys::KIND`] in the `metadata` that is `at` this pointer.
+/// Sets or removes the label [`keys::KIND`] in `metadata`, whose JSON pointer is `at`.
 pub fn write_label(metadata: &Metadata<'_>, at: &Pointer, kind: Option<&str>, patch: &mut PatchBuilder) {
     if metadata.labels().get(keys::KIND) != kind {
         let labels = at.with_trailing_token("labels");

@@ -1,4 +1,5 @@
-//! The outline of a Job or a JobSet, from its Jobs and pods alone. So no JobSet is watched, and none need be installed.
+//! Builds the outline of a Job or a JobSet from Jobs and pods alone. JobSets are therefore not watched, and their CRD
+//! need not be installed.
 
 use super::{cached_job::CachedJob, keys, parent::ParentKind, view::Job};
 use crate::{
@@ -18,16 +19,17 @@ pub static JOBS: JobKind = JobKind {
     kind: Kind::JOB,
     names: &["job"],
     pod_label: None,
-    // An MPIJob's launcher is that job's.
+    // An MPIJob's launcher Job is shown as part of the MPIJob.
     job_of: |job| (job.key.kind == Kind::JOB && !job.is_managed && set_of(job).is_none()).then(|| job.key.name.clone()),
     outline: |name, jobs, cache| outline(Kind::JOB, name, jobs, cache),
 };
 
-/// JobSets, each found by its Jobs.
+/// JobSets, each found through its Jobs.
 pub static JOB_SETS: JobKind = JobKind {
     kind: SET_KIND,
     names: &["jobset"],
-    // A replaced pod can lose JobSet's, by which its Service selects.
+    // A replaced pod can lose JobSet's name label, by which the JobSet's Service selects, so that label is not
+    // reliable.
     pod_label: None,
     job_of: set_of,
     outline: |name, jobs, cache| outline(SET_KIND, name, jobs, cache),
@@ -40,36 +42,36 @@ fn set_of(object: &Object) -> Option<String> {
     view.template()?.labels().get(keys::SET_NAME).map(str::to_owned)
 }
 
-/// One Job, or the Jobs of one restart of a JobSet. With those come any that are still being deleted, since their pods
-/// keep the places of new ones.
+/// One Job, or the Jobs of one restart attempt of a JobSet. Jobs that are still terminating are included, because their
+/// pods hold the member indices that new pods will take.
 pub struct Jobs<'a>(Vec<CachedJob<'a>>);
 
 impl<'a> Jobs<'a> {
-    /// Those of `all` that belong to this `restart`.
+    /// Selects the Jobs in `all` that belong to this `restart` attempt or are terminating.
     pub fn of_restart(mut all: Vec<CachedJob<'a>>, restart: u32) -> Self {
         all.retain(|job| job.object.is_deleting || job.number(keys::RESTART_ATTEMPT) == restart);
         all.sort_by_cached_key(|job| (job.number(keys::GLOBAL_INDEX), &job.object.key.name));
         Self(all)
     }
 
-    /// Those that are not being deleted.
+    /// The Jobs that are not terminating.
     fn current(&self) -> impl Iterator<Item = &CachedJob<'a>> {
         self.0.iter().filter(|job| !job.object.is_deleting)
     }
 
-    /// That of all together.
+    /// The combined phase of the Jobs that are not terminating.
     pub fn phase(&self) -> Phase {
         Phase::of_all(self.current().map(|job| &job.phase))
     }
 
-    /// Whether none has a pod that has not ended, or is to get one.
+    /// Whether none of the Jobs has an unfinished pod or is about to create one.
     pub fn are_idle(&self, cache: &Cache) -> bool {
         let has_pods =
             |job: &CachedJob<'_>| cache.children(job.object).filter_map(|child| child.pod()).any(|pod| !pod.has_ended);
         !self.current().any(|job| job.phase == Phase::Active || has_pods(job))
     }
 
-    /// The options of the leader of `group`, and those of each Job that makes workers, in order.
+    /// The options of the leader of `group`, and the options of each Job that creates workers, in member order.
     pub fn options(&self, group: &Group<'_>) -> (Options<'_>, Vec<Options<'_>>) {
         let mut placed: Vec<_> = self.0.iter().filter_map(|job| Some((job.indices_in(group)?, job))).collect();
         placed.sort_by_key(|(indices, _)| indices.start);
@@ -78,7 +80,8 @@ impl<'a> Jobs<'a> {
         (leader.unwrap_or_default(), workers.collect())
     }
 
-    /// The outline of `group`, which some of them have as their layout. `None` when it has over `most` members.
+    /// The outline of `group`, the group that the Jobs' layout describes. `None` if it has more than `max_members`
+    /// members.
     pub fn wired_group(&self, group: &Group<'_>, most: u32, cache: &Cache) -> Option<GroupOutline> {
         let size = Some(group.layout.size.get()).filter(|size| *size <= most)?;
         let vacant = |index: u32| MemberOutline::vacant(RosterEntry::in_group(group, index, 1));
@@ -97,7 +100,7 @@ impl<'a> Jobs<'a> {
         Some(GroupOutline { others, ..GroupOutline::of(group, &leader, &workers, members) })
     }
 
-    /// With no layout to say who is a member, every pod of an Indexed Job is.
+    /// The outline of Jobs that have no layout. Every pod of an Indexed Job then counts as a member.
     fn plain_group(&self, name: &str, cache: &Cache) -> GroupOutline {
         let mut group = GroupOutline { name: name.to_owned(), ..GroupOutline::default() };
         for job in &self.0 {
@@ -144,15 +147,17 @@ fn outline(kind: Kind, name: &str, owners: Owners<'_>, cache: &Cache) -> Result<
     let wanted = jobs.0.iter().map(|job| job.number(keys::GLOBAL_REPLICAS)).max().unwrap_or(0);
     let existing = jobs.current().count();
     let gap = (existing < wanted as usize).then(|| {
-        let message =
-            format!("only {existing} of its {wanted} Jobs exist: the others wait their turn, or were refused");
+        let message = format!(
+            "only {existing} of its {wanted} Jobs exist: the others are waiting for an earlier Job, or were \
+                 rejected"
+        );
         Cause::new(Reason::NotYetDue, message)
     });
     let phase = Some(jobs.phase()).filter(|phase| gap.is_none() || !phase.has_succeeded()).unwrap_or(Phase::Active);
     Ok(JobOutline { gap, ..JobOutline::of_group(kind, phase, group.ok_or(NoOutline::TooLarge)?) })
 }
 
-/// The live pods of a `job` that has no members. With none, one entry stands for the Job.
+/// The live pods of a `job` that is not part of the group. If there are none, a single entry represents the Job.
 fn pods_outside_group(job: &CachedJob<'_>, cache: &Cache) -> Vec<MemberOutline> {
     let other = |pod: Option<&Rc<Object>>| MemberOutline {
         pods: Vec::from_iter(pod.cloned()),
@@ -178,7 +183,7 @@ mod tests {
     };
     use serde_json::json;
 
-    /// The controllers read no JobSet, so the metric and its alert have only its Jobs to go by.
+    /// The controllers do not read JobSets, so the job state metric and its alert must be derived from the Jobs alone.
     #[test]
     fn a_job_set_whose_failed_job_cannot_end_on_a_lost_node_is_blocked() {
         let state = |condition: &str| {

@@ -1,4 +1,4 @@
-//! From a pod's host name, labels and layout to its place in its group, and to its patch.
+//! Derives a pod's position in its group from its host name, labels and layout.
 
 use super::{keys, layout, parent::ParentKind};
 use crate::{
@@ -19,11 +19,11 @@ use crate::{
 };
 use json_patch::jsonptr::Pointer;
 
-// A member has the label of its kind, so the map exists.
+// A member always has the kind label, so the labels map exists.
 const LABELS: &Pointer = Pointer::from_static("/metadata/labels");
 const SPEC: &Pointer = Pointer::from_static("/spec");
 
-/// `None` when the pod is of neither kind, or when faults leave its place unknown.
+/// Returns `None` if the pod belongs to neither a Job nor a JobSet, or if validation errors leave its position unknown.
 pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>> {
     let options = Options::parse(pod.annotations, findings);
     let kind = pod.labels.get(keys::KIND).and_then(ParentKind::named);
@@ -33,8 +33,8 @@ pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>
         ParentKind::JobSet => place_in_set(pod, parts),
     });
     let Some((group, index)) = place else {
-        let problem = "is only for the pods of a Job or JobSet that Rollcall has admitted, and this pod's host name, \
-            labels and layout are not those of one: remove the label";
+        let problem = "is reserved for the pods of a Job or JobSet that Rollcall has admitted, and this pod's host \
+             name, labels and layout do not match such a pod: remove the label";
         findings.fault(tags::label(keys::KIND), problem);
         return None;
     };
@@ -47,7 +47,7 @@ pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>
     Some(member)
 }
 
-/// Kubernetes makes the host name of the Job's name and the completion index. No label is as sure to give those.
+/// Kubernetes builds the host name from the Job's name and the completion index. No label gives those two as reliably.
 fn place_in_job<'a>(pod: PodMeta<'a>, parts: &Parts) -> Option<(Group<'a>, u32)> {
     let (job, index) = names::split_ordinal(pod.hostname)?;
     let subdomain = if pod.subdomain.is_empty() { job } else { pod.subdomain };
@@ -66,7 +66,7 @@ fn place_in_set(pod: PodMeta<'_>, parts: Parts) -> Option<(Group<'_>, u32)> {
     Some((Group { name: set, layout: Layout::of_parts(parts), hosts, size_annotation: group::keys::LAYOUT }, index))
 }
 
-/// The patch for a new pod. A parent's validator comes here too, with the pods that the parent would have.
+/// Builds the patch for a new pod. The Job and JobSet validators also call this, with the pods that would be created.
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
     let Some(member) = parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
@@ -83,8 +83,8 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
         patch.set(SPEC, "subdomain", group.hosts.subdomain);
         if let Some(reason) = settings.why_unserved(ControllerName::Group, meta.namespace) {
             findings.warn(format_args!(
-                "spec.subdomain names no headless Service, so peers' addresses will not resolve. Rollcall would make \
-                 one, but {reason}"
+                "spec.subdomain names no headless Service, so the peers' DNS names will not resolve. Rollcall would \
+                 create one, but {reason}"
             ));
         }
     }

@@ -1,7 +1,8 @@
-//! Indexed Jobs, and JobSets, which make them.
+//! Indexed Jobs, and JobSets, which create them.
 //!
-//! A Job, or a replicated job of a JobSet, *opts in* when its pod template has a `rollcall.dev/` annotation. The pods of
-//! all that do are one group. `job` and `jobset` each bring their kind into the form of `parent`, and all else is shared.
+//! A Job, or a replicated job of a JobSet, *opts in* when its pod template has a `rollcall.dev/` annotation. The pods
+//! of all that opt in form one group. `job` and `jobset` convert their kinds to the common form in `parent`, and the
+//! rest of the code is shared.
 
 mod cached_job;
 mod cron_job;
@@ -58,7 +59,7 @@ impl Admission for Batch {
         keys::KIND
     }
 
-    /// A pod's place follows from its host name, which cannot change.
+    /// A pod's position is derived from its host name, which is immutable.
     fn identity_labels(&self) -> &'static [&'static str] {
         &[]
     }

@@ -1,7 +1,7 @@
-//! Finding members of a JobSet that would wait for each other both ways.
+//! Detects startup deadlocks between the replicated jobs of a JobSet.
 //!
-//! JobSet can hold a replicated job back until earlier ones are ready or complete. That is a deadlock when one of those
-//! is itself waiting for the whole group.
+//! JobSet can delay a replicated job until earlier ones are ready or complete. The JobSet deadlocks if one of the
+//! earlier ones is itself waiting for the whole group.
 
 use super::{parent::Parent, view::JobSet};
 use crate::{
@@ -10,22 +10,22 @@ use crate::{
 };
 use std::collections::HashMap;
 
-/// A member that cannot reach a state until every member has a pod.
+/// A replicated job that cannot become ready or complete until every member of the group has a pod.
 #[derive(Clone, Copy)]
 struct Waiter<'a> {
     name: &'a str,
-    /// The annotation's value that makes it so.
+    /// The option that makes the replicated job wait, as messages name it.
     cause: &'static str,
 }
 
-/// What keeps one replicated job from each state.
+/// What prevents one replicated job from becoming ready, and from completing.
 #[derive(Clone, Copy, Default)]
 struct Obstacles<'a> {
     to_ready: Option<Waiter<'a>>,
     to_complete: Option<Waiter<'a>>,
 }
 
-/// Reports each member that would never be created.
+/// Reports each replicated job of the group that would never be created.
 pub fn check(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
     let policy = set.spec.as_ref().and_then(|spec| spec.startup_policy.as_ref());
     let is_in_order = policy.is_some_and(|policy| Text::or_empty(&policy.startup_policy_order) == "InOrder");
@@ -49,7 +49,8 @@ pub fn check(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
             };
             let held = &*job.name;
             let problem = format_args!(
-                "holds {held} back for {name}, while {cause} needs all members at once: remove one of them"
+                "makes {held} wait for {name}, but {cause} needs all members to run at once, which is a deadlock: \
+                 remove one of the two settings"
             );
             findings.fault(field, problem);
         }
@@ -60,7 +61,7 @@ pub fn check(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
     }
 }
 
-/// For each member, what its own annotations and the other members' do to it.
+/// For each replicated job in the group, the obstacles that follow from the annotations alone, ignoring startup order.
 fn own_obstacles<'a>(parent: &Parent<'a>) -> HashMap<&'a str, Obstacles<'a>> {
     let cause = |number: usize, options: Options<'_>| {
         if number == 0 && options.uses(Framework::Mpi) {
@@ -71,7 +72,7 @@ fn own_obstacles<'a>(parent: &Parent<'a>) -> HashMap<&'a str, Obstacles<'a>> {
     };
     let numbered = parent.members().enumerate();
     let causes: Vec<_> = numbered.map(|(number, found)| (found.name, cause(number, found.options()))).collect();
-    // Once a member is complete, the group can never be whole again.
+    // Once one member has completed, all members can never run at the same time again.
     let meets = parent.members().any(|template| template.options().has_rendezvous());
     let needs_all = causes.iter().find_map(|(_, cause)| *cause).or(meets.then_some("the framework"));
 

@@ -1,7 +1,8 @@
 //! For the group controller: which Job owns a group's objects.
 //!
-//! The root is the leader's Job. In a JobSet the other Jobs are its *siblings*: they have the same owner, by UID, and
-//! were made for the same restart of it. A restart replaces the root, and so all that was made for the group.
+//! The root is the leader's Job. In a JobSet the other Jobs are its *siblings*: they have the same owner UID and were
+//! created for the same restart attempt. A restart replaces the root, and with it every object that Rollcall created
+//! for the group.
 
 use super::{
     cached_job::CachedJob,
@@ -55,7 +56,8 @@ fn with_siblings<'a>(root: &CachedJob<'a>, is_set: bool, cache: &'a Cache) -> Jo
     Jobs::of_restart(all.collect(), root.number(keys::RESTART_ATTEMPT))
 }
 
-/// The Job's own selector has its UID, so the pods of an earlier Job of this name get no address.
+/// The selector of the group's headless Service, if Rollcall creates one. The Job's own selector contains its UID, so
+/// the pods of an earlier Job with the same name get no DNS name.
 fn service_selector(root: &CachedJob<'_>, group: &str) -> Option<StringMap> {
     if !job::needs_service(&root.view) {
         return None;

@@ -1,4 +1,4 @@
-//! A Job and a JobSet in one form: a list of templates, each for some Jobs of some pods.
+//! The common form of a Job and a JobSet: a list of templates, each of which describes some Jobs and their pods.
 
 use super::{
     keys,
@@ -15,7 +15,7 @@ use crate::{
 use json_patch::jsonptr::PointerBuf;
 use std::{fmt::Display, num::NonZeroU32};
 
-/// The most templates that can opt in, in one parent. Each of them holds the layout of all.
+/// The maximum number of templates that can opt in, in one parent. Each of them stores the layout of the whole group.
 pub const MOST_PARTS: usize = 64;
 
 /// Which of the two kinds a parent is.
@@ -32,9 +32,9 @@ pub struct Parent<'a> {
     pub name: &'a str,
     pub namespace: &'a str,
     pub annotations: &'a Tags<'a>,
-    /// What the parent's controller puts in place of the templates' subdomain.
+    /// The subdomain with which the parent's controller overrides that of the templates.
     pub subdomain: Option<&'a str>,
-    /// The volumes that it adds from claim templates.
+    /// The names of the volumes that the parent's controller adds from claim templates.
     pub claims: Vec<&'a str>,
     pub templates: Vec<JobTemplate<'a>>,
 }
@@ -42,7 +42,7 @@ pub struct Parent<'a> {
 /// A Job, or a replicated job.
 #[derive(Clone, Copy)]
 pub struct JobTemplate<'a> {
-    /// Its position in `spec.replicatedJobs`, or `None` for a Job.
+    /// The position in `spec.replicatedJobs`, or `None` for a Job.
     pub position: Option<usize>,
     /// Empty for a Job.
     pub name: &'a str,
@@ -90,7 +90,7 @@ impl<'a> JobTemplate<'a> {
         Some(Self { position, name, replicas, annotations, spec: job.spec.as_ref()?, pod: job.template()? })
     }
 
-    /// How a message names a field of the Job's spec.
+    /// The full path of a field of the Job's spec, for use in messages.
     pub fn field(&self, path: impl Display) -> String {
         match self.position {
             Some(position) => format!("spec.replicatedJobs[{position}].template.spec.{path}"),
@@ -106,17 +106,17 @@ impl<'a> JobTemplate<'a> {
         }
     }
 
-    /// Whether the pod template has an annotation of Rollcall's from its author.
+    /// Whether the user has put a `rollcall.dev/` annotation on the pod template.
     pub fn opts_in(&self) -> bool {
         self.pod.annotations().iter().any(|(key, _)| group::keys::opts_in(key))
     }
 
-    /// What it asks for. Faults in that are reported with its pods.
+    /// The options in the pod template's annotations. Invalid values are reported when the pods are validated.
     pub fn options(&self) -> Options<'a> {
         Options::of(self.pod.annotations())
     }
 
-    /// The layout that an admission has written onto the pod template.
+    /// The layout that the mutating webhook has written onto the pod template.
     pub fn layout(&self) -> Option<&'a str> {
         self.pod.annotations().get(group::keys::LAYOUT)
     }
@@ -140,17 +140,17 @@ impl<'a> JobTemplate<'a> {
         self.spec.completions.or(self.spec.parallelism.is_none().then_some(1))
     }
 
-    /// Whether it makes just one pod.
+    /// Whether the template creates exactly one pod.
     pub fn is_one_pod(&self) -> bool {
         self.replicas == 1 && self.parallelism() == 1
     }
 
-    /// Whether its pods have TPUs.
+    /// Whether the template's pods request TPUs.
     pub fn wants_tpus(&self) -> bool {
         self.pod.spec.as_ref().is_some_and(Spec::wants_tpus)
     }
 
-    /// The members that it adds to the group. It adds none unless it opts in, and makes pods.
+    /// The members that the template adds to the group. `None` unless the template opts in and creates pods.
     pub fn part(&self) -> Option<Part> {
         let positive = |number: i32| NonZeroU32::new(number.try_into().ok()?);
         let replicas = positive(self.replicas)?;
@@ -160,7 +160,7 @@ impl<'a> JobTemplate<'a> {
 }
 
 impl<'a> Parent<'a> {
-    /// The parent with this `metadata`. It is in `namespace`, and leaves the subdomain to its templates.
+    /// A parent in `namespace` with this `metadata`, which does not override its templates' subdomain.
     pub fn new(
         kind: ParentKind,
         metadata: Option<&'a Metadata<'a>>,
@@ -172,12 +172,12 @@ impl<'a> Parent<'a> {
         Self { kind, name, namespace, annotations, subdomain: None, claims: Vec::new(), templates }
     }
 
-    /// The templates whose pods are the group, in order.
+    /// The templates whose pods form the group, in order.
     pub fn members(&self) -> impl Iterator<Item = &JobTemplate<'a>> {
         self.templates.iter().filter(|template| template.part().is_some())
     }
 
-    /// Those of them that make workers. The leader's does too, unless it makes just one pod.
+    /// The templates that create workers. The leader's template is included unless it creates only one pod.
     pub fn workers(&self) -> impl Iterator<Item = &JobTemplate<'a>> {
         self.members().skip(usize::from(self.members().next().is_some_and(JobTemplate::is_one_pod)))
     }
@@ -188,18 +188,18 @@ impl<'a> Parent<'a> {
         self.members().next().map_or(0, |leader| leader.options().head_with(&workers))
     }
 
-    /// `None` when there are no members, or more than a group can have.
+    /// The parts of the group. `None` if there are no members, or more than a group can have.
     pub fn parts(&self) -> Option<Parts> {
         let list: Vec<Part> = self.templates.iter().filter_map(JobTemplate::part).take(MOST_PARTS + 1).collect();
         if list.len() > MOST_PARTS { None } else { Parts::new(list) }
     }
 
-    /// Whether it opts in and has no layout, as when it was stored while Rollcall was not installed.
+    /// Whether the parent opts in but has no layout, which happens when it was stored while Rollcall was not installed.
     pub fn lacks_layout(&self) -> bool {
         self.templates.iter().any(JobTemplate::opts_in) && self.templates.iter().all(|found| found.layout().is_none())
     }
 
-    /// The pod `index` of the group that is made of `parts`, and its template.
+    /// The pod with this `index` in the group that consists of `parts`, and its template.
     pub fn pod(&self, parts: &Parts, index: u32) -> Option<(PlannedPod<'a>, &JobTemplate<'a>)> {
         let place = parts.place(index)?;
         let template = self.members().nth(place.earlier.len())?;
@@ -222,9 +222,9 @@ impl<'a> Parent<'a> {
     }
 }
 
-/// The pod that Kubernetes makes of the `template` of an Indexed `job`, for this completion index.
+/// The pod that Kubernetes creates from the `template` of an Indexed `job`, for this completion index.
 pub fn pod_of_job<'a>(job: &str, template: &Pod<'a>, namespace: &'a str, completion_index: u32) -> PlannedPod<'a> {
     let hostname = format!("{job}-{completion_index}");
-    // The five characters stand for those that the API server draws.
+    // `xxxxx` is a placeholder for the random suffix that the API server generates.
     PlannedPod::of(template, namespace, format!("{hostname}-xxxxx"), hostname)
 }

@@ -13,7 +13,7 @@ use crate::{
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The same condition as the webhooks have.
+/// Whether any pod template has a `rollcall.dev/` annotation. Mirrors the webhooks' match conditions.
 pub fn opts_in(parent: &Value) -> bool {
     let job_opts_in = |job: &Value| {
         let annotations = job["spec"]["template"]["metadata"]["annotations"].as_object();

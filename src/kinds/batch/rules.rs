@@ -1,4 +1,4 @@
-//! What a Job and a JobSet must both satisfy.
+//! The validation rules that apply to both Jobs and JobSets.
 
 use super::{
     keys, layout, member,
@@ -15,11 +15,11 @@ use crate::{
 };
 use std::collections::HashMap;
 
-/// The warning for an object that opts in, and has no layout.
-const LACKS_LAYOUT: &str = "the rollcall.dev/ annotations have no effect, since this job was stored while Rollcall \
-    did not admit its kind: delete it and create it again";
+/// The warning for an object that opts in but has no layout.
+const LACKS_LAYOUT: &str = "the rollcall.dev/ annotations have no effect, because this job was stored while \
+     Rollcall's webhook was not handling its kind: delete the job and create it again";
 
-/// Judges `parent` by the rules here, and by its kind's `own_rules`.
+/// Validates `parent` against the shared rules and against `own_rules`, the rules of its kind.
 pub fn validate(
     parent: &Parent<'_>,
     old: Option<&Parent<'_>>,
@@ -40,7 +40,7 @@ pub fn validate(
     }
 }
 
-/// Running pods keep the size that they were told.
+/// Rejects a change of the group's size, because running pods keep the size that they were started with.
 pub fn check_size_is_kept(parent: &Parent<'_>, old: Option<&Parent<'_>>, findings: &mut Findings) {
     let Some(old) = old else { return };
     let with_layout = old.templates.iter().filter(|template| template.layout().is_some());
@@ -50,7 +50,10 @@ pub fn check_size_is_kept(parent: &Parent<'_>, old: Option<&Parent<'_>>, finding
         for ((field, now), (_, stored)) in sizes(template).into_iter().zip(sizes(before)) {
             if now != stored {
                 let kind = parent.kind.as_str();
-                let problem = format_args!("cannot replace {stored}, as every pod knows the size: make a new {kind}");
+                let problem = format_args!(
+                    "cannot replace {stored}, because running pods keep the group size that they started with: create \
+                     a new {kind}"
+                );
                 findings.invalid(field, now, problem);
             }
         }
@@ -66,14 +69,15 @@ fn sizes(template: &JobTemplate<'_>) -> [(String, i32); 3] {
     ]
 }
 
-/// With no layout, each pod would run as a job of its own and could well succeed.
+/// Rejects a missing or stale layout. Without a layout, each pod would run as an independent job and might well
+/// succeed.
 fn check_layout_is_current(parent: &Parent<'_>, old: Option<&Parent<'_>>, findings: &mut Findings) {
     let mut patch = PatchBuilder::default();
     layout::write(parent, old, &mut patch);
     if !patch.build().is_empty() {
         let problem = format_args!(
-            "has no current {} on its pod templates, since a webhook that runs after Rollcall's has changed them: put \
-             the rollcall.dev/ annotations in the manifest itself",
+            "has a missing or stale {} on its pod templates, because a webhook that runs after Rollcall's has changed \
+             them: put the rollcall.dev/ annotations in the manifest itself",
             group::keys::LAYOUT
         );
         findings.fault("spec", problem);
@@ -86,7 +90,10 @@ fn check(parent: &Parent<'_>, settings: &Settings, is_new: bool, findings: &mut 
         success::check_job(template, findings);
     }
     for (key, _) in parent.annotations.iter().filter(|(key, _)| group::keys::OPTIONS.contains(key)) {
-        findings.warn(format_args!("{} has no effect there: move it to the pod template", tags::annotation(key)));
+        findings.warn(format_args!(
+            "{} has no effect on the job itself: move it to the pod template",
+            tags::annotation(key)
+        ));
     }
     match parent.parts() {
         Some(parts) => {
@@ -98,7 +105,11 @@ fn check(parent: &Parent<'_>, settings: &Settings, is_new: bool, findings: &mut 
         None if parent.members().next().is_none() => {}
         None => findings.fault(
             parent.kind.size_field(),
-            format_args!("is too large: at most {MOST_PARTS} may ask, with {} pods in all", i32::MAX),
+            format_args!(
+                "is too large: at most {MOST_PARTS} templates may have rollcall.dev/ annotations, with at most {} \
+                 pods in total",
+                i32::MAX
+            ),
         ),
     }
 }
@@ -111,44 +122,49 @@ fn check_all_run_at_once(template: &JobTemplate<'_>, findings: &mut Findings) {
     let parallelism = template.parallelism();
     match template.completions() {
         None => {
-            findings.fault(template.field("completions"), format_args!("is missing: set it to {parallelism} as well"));
+            findings.fault(
+                template.field("completions"),
+                format_args!("is missing: set it to {parallelism} to match parallelism"),
+            );
         }
         Some(completions) if completions != parallelism => {
-            let problem = format_args!("must equal completions, {completions}, as all pods of a group run at once");
+            let problem =
+                format_args!("must equal completions, {completions}, because all pods of a group run at once");
             findings.invalid(template.field("parallelism"), parallelism, problem);
         }
         Some(_) => {}
     }
     if template.annotations.has(keys::KUEUE_MIN_PARALLELISM) {
         findings.warn(format_args!(
-            "{} lets Kueue admit only some of the pods, which Rollcall would refuse: remove it",
+            "{} lets Kueue admit only some of the pods, which Rollcall would reject: remove it",
             keys::KUEUE_MIN_PARALLELISM
         ));
     }
 }
 
-/// A Job with `backoffLimitPerIndex`, which a `FailIndex` rule needs too, goes on without an index that has failed.
+/// A Job with `backoffLimitPerIndex`, which a `FailIndex` rule also requires, keeps running after an index has failed
+/// for good. Any member that waits for that index would wait forever.
 fn check_none_is_given_up(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
     let has_launcher = parent.members().next().is_some_and(|leader| leader.options().uses(Framework::Mpi));
     let waits = has_launcher || parent.members().any(|template| template.options().wait_for() != WaitFor::None);
     for template in parent.members().filter(|_| waits && parts.size().get() > 1) {
-        // A Job of one pod fails with that.
+        // A Job with a single pod fails when that index fails.
         let goes_on = template.spec.max_failed_indexes != Some(0) && template.parallelism() > 1;
         if let (Some(limit), true) = (template.spec.backoff_limit_per_index, goes_on) {
-            let problem = "would leave the others waiting for ever for an index that has failed: set maxFailedIndexes: 0, \
-                or use backoffLimit";
+            let problem = "would leave the other pods waiting forever for a failed index: set maxFailedIndexes: 0, or \
+                 use backoffLimit instead";
             findings.invalid(template.field("backoffLimitPerIndex"), limit, problem);
         }
     }
 }
 
-/// Admits the leader, and each template's last pod, which has its longest names.
+/// Runs pod admission on the leader, and on each template's last pod, which has the longest names.
 fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings: &mut Findings) {
     let size_annotation = tags::annotation(group::keys::LAYOUT).to_string();
     let mut longest_host = 0;
     for index in [0].into_iter().chain(parts.with_indices().map(|(_, indices)| indices.end - 1)) {
         let Some((pod, template)) = parent.pod(parts, index) else { continue };
-        // A template with no layout is reported once, and not as a fault of each pod.
+        // A missing layout is reported once for the parent, and not again for each pod.
         if template.layout().is_none() {
             continue;
         }
@@ -165,7 +181,10 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
     let has_launcher = parent.members().next().is_some_and(|leader| leader.options().uses(Framework::Mpi));
     let most = launcher::objects::most_hosts_with_own_pod_names(longest_host);
     if has_launcher && (most + 1..=group::MOST_HOSTS as usize).contains(&(parts.size().get() as usize)) {
-        let problem = format_args!("is too large for mpi's host files, which hold {most} such names: shorten them");
+        let problem = format_args!(
+            "is too large for the MPI host files, which can hold {most} host names of this length: use shorter names \
+             or fewer pods"
+        );
         findings.invalid(parent.kind.size_field(), parts.size(), problem);
     }
 }

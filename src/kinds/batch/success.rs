@@ -1,4 +1,5 @@
-//! The success policies that `restart: group` would defeat: no member succeeds until all have finished.
+//! Rejects success policies that conflict with `restart: group`, under which no member succeeds until all have
+//! finished.
 
 use super::{
     parent::{JobTemplate, Parent},
@@ -10,7 +11,7 @@ use crate::{
 };
 use std::{collections::HashSet, fmt::Display};
 
-/// Refuses a Job's rule that fewer than all its pods can meet.
+/// Rejects a Job's success rule if a subset of the Job's pods can satisfy it.
 pub fn check_job(template: &JobTemplate<'_>, findings: &mut Findings) {
     let mut rules = template.spec.success_policy.iter().flat_map(|policy| &policy.rules).flatten();
     if restarts(template) && rules.any(|rule| rule.needs() < template.parallelism().into()) {
@@ -18,7 +19,8 @@ pub fn check_job(template: &JobTemplate<'_>, findings: &mut Findings) {
     }
 }
 
-/// Refuses a JobSet's policy that some of its members can meet. One that is about other Jobs alone does no harm.
+/// Rejects a JobSet's success policy if a subset of the members can satisfy it. A policy that targets only Jobs outside
+/// the group is harmless.
 pub fn check_set(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
     let Some(policy) = set.spec.as_ref().and_then(|spec| spec.success_policy.as_ref()) else { return };
     let targets: HashSet<&str> = policy.target_replicated_jobs.iter().flatten().map(|name| &**name).collect();
@@ -36,7 +38,9 @@ fn restarts(template: &JobTemplate<'_>) -> bool {
 }
 
 fn refuse(field: impl Display, findings: &mut Findings) {
-    let problem =
-        format_args!("needs only some members, and with {RESTART}: group none succeeds until all do: remove it");
+    let problem = format_args!(
+        "requires only some members to succeed, but with {RESTART}: group no member succeeds until all do: remove \
+             the success policy"
+    );
     findings.fault(field, problem);
 }

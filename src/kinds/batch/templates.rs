@@ -1,4 +1,4 @@
-//! Applying the rules that every kind has for its pod templates.
+//! Applies the pod template rules that all kinds share to a Job or a JobSet.
 
 use super::{keys, member, parent::Parent};
 use crate::{
@@ -42,12 +42,14 @@ pub fn check(parent: &Parent<'_>, parts: &Parts, is_new: bool, findings: &mut Fi
     rules::check(&rules::Job { templates, size: parts.size().get(), own_slots: None, is_new }, findings);
 }
 
-/// With `mpi` on the workers alone, the first of them is the launcher, and the pod that runs `mpirun` gets nothing.
+/// With `mpi` only on the workers, the first worker becomes the launcher, and the pod that runs `mpirun` is not
+/// configured.
 fn check_launcher_opts_in(parent: &Parent<'_>, findings: &mut Findings) {
     for template in parent.templates.iter().filter(|template| !template.opts_in()) {
         if template.pod.default_container().is_some_and(rules::launches) {
             findings.warn(format_args!(
-                "{} seems to run MPI, which is on the workers alone: give it {}: mpi, and list it first",
+                "{} seems to run MPI, but mpi is set on the workers alone: add {}: mpi to this template, and list it \
+                 first",
                 template.field("template"),
                 group::keys::FRAMEWORKS
             ));

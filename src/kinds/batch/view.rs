@@ -1,4 +1,5 @@
-//! The fields of Jobs and JobSets that Rollcall reads. Any may be absent: JobSet's defaults come after Rollcall's turn.
+//! The fields of Jobs and JobSets that Rollcall reads. Any field may be absent, because JobSet's defaulting webhook
+//! runs after Rollcall's.
 
 use crate::{
     base::{objects::StringMap, text::Text},
@@ -7,7 +8,7 @@ use crate::{
 use serde::Deserialize;
 use std::ops::RangeInclusive;
 
-/// A Job, or a JobSet's template for some.
+/// A Job, or the Job template of a replicated job.
 #[derive(Default, Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a Job")]
 pub struct Job<'a> {
@@ -43,7 +44,7 @@ pub struct SuccessRule<'a> {
 }
 
 impl SuccessRule<'_> {
-    /// How many pods must succeed to meet it.
+    /// How many pods must succeed to satisfy the rule.
     pub fn needs(&self) -> i64 {
         let runs = || Indices::parse(Text::or_empty(&self.succeeded_indexes)).0.into_iter();
         let listed = || runs().map(|run| i64::from(*run.end()) - i64::from(*run.start()) + 1).sum();
@@ -64,7 +65,7 @@ pub struct JobStatus<'a> {
     failed_indexes: Option<Text<'a>>,
 }
 
-/// Completion indices, as runs in order.
+/// Completion indices, as sorted ranges.
 pub struct Indices(Vec<RangeInclusive<u32>>);
 
 impl Indices {
@@ -77,19 +78,19 @@ impl Indices {
         Self(text.split(',').filter_map(run).collect())
     }
 
-    /// Whether `index` is among them.
+    /// Whether `index` is in one of the ranges.
     pub fn contains(&self, index: u32) -> bool {
         self.0.get(self.0.partition_point(|run| *run.end() < index)).is_some_and(|run| run.contains(&index))
     }
 }
 
 impl<'a> Job<'a> {
-    /// The template of its pods.
+    /// The Job's pod template.
     pub fn template(&self) -> Option<&Pod<'a>> {
         self.spec.as_ref()?.template.as_ref()
     }
 
-    /// The indices that it has given up.
+    /// The indices that have failed and will not be retried.
     pub fn failed(&self) -> Indices {
         Indices::parse(self.status.as_ref().map_or("", |status| Text::or_empty(&status.failed_indexes)))
     }
@@ -123,7 +124,7 @@ pub struct JobSetSpec<'a> {
 pub struct SetSuccessPolicy<'a> {
     /// `All` or `Any`.
     pub operator: Option<Text<'a>>,
-    /// With none, all are meant.
+    /// An absent or empty list targets all replicated jobs.
     pub target_replicated_jobs: Option<Vec<Text<'a>>>,
 }
 
@@ -133,7 +134,7 @@ struct ClaimPolicy<'a> {
     templates: Option<Vec<Claim<'a>>>,
 }
 
-/// Its template is boxed, so that a long list of empty ones takes little memory.
+/// An entry of `spec.replicatedJobs`. The template is boxed so that a long list of empty entries takes little memory.
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a replicated job")]
 pub struct ReplicatedJob<'a> {
@@ -176,18 +177,18 @@ pub struct Coordinator<'a> {
 }
 
 impl<'a> JobSet<'a> {
-    /// Its replicated jobs, whether or not they opt in.
+    /// All replicated jobs, whether or not they opt in.
     pub fn replicated_jobs(&self) -> &[ReplicatedJob<'a>] {
         self.spec.as_ref().and_then(|spec| spec.replicated_jobs.as_deref()).unwrap_or_default()
     }
 
-    /// The names of its claim templates.
+    /// The names of the JobSet's volume claim templates.
     pub fn claim_names(&self) -> Vec<&str> {
         let policies = self.spec.iter().flat_map(|spec| &spec.volume_claim_policies).flatten();
         policies.flat_map(|policy| &policy.templates).flatten().map(Claim::name).collect()
     }
 
-    /// Its `spec.network`.
+    /// The JobSet's `spec.network`.
     pub fn network(&self) -> Option<&Network<'a>> {
         self.spec.as_ref()?.network.as_ref()
     }

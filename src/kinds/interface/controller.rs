@@ -1,4 +1,4 @@
-//! What the group controller asks of a kind.
+//! What the group controller needs from a kind.
 
 use crate::{
     base::objects::StringMap,
@@ -10,13 +10,13 @@ use crate::{
 };
 use std::rc::Rc;
 
-/// How a kind's groups are found in the cache. Each has a *root*, the object that owns what is made for it.
+/// How a kind's groups are found in the cache. Each group has a *root*, which owns the objects created for the group.
 pub trait Groups {
-    /// The kinds in the pods' chain of owners, pods included. Those objects of them that have the pod label are watched,
-    /// and each is passed to the next two functions as `root`.
+    /// The kinds in the pods' chain of owners, including Pod. Objects of these kinds that have the pod label are
+    /// watched, and each is passed to the next two functions as `root`.
     fn watched_kinds(&self) -> &'static [Kind];
 
-    /// The group of which this is the `root`, if there is one.
+    /// The group whose root is `root`, if there is one.
     fn group_at(&self, root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup>;
 
     /// The name of a ServiceAccount for the launchers of several groups, if `root` should own one.
@@ -25,24 +25,24 @@ pub trait Groups {
     }
 }
 
-/// A group, and what it needs of its root.
+/// A group, and the objects that the controller must create for it.
 pub struct RootedGroup {
-    /// The prefix of its objects.
+    /// The prefix of the names of the group's objects.
     pub name: String,
-    /// A job of just this group. `None` when it has more members than a ConfigMap can list.
+    /// The outline of a job with only this group. `None` if the group has more members than a ConfigMap can list.
     pub outline: Option<JobOutline>,
     pub mounts: Mounts,
-    /// The ServiceAccount as which the leader runs if it is a launcher.
+    /// The ServiceAccount that the leader runs as, if the leader is an MPI launcher.
     pub account: Account,
-    /// What its headless Service selects, if that is Rollcall's to make.
+    /// The selector of the group's headless Service, if Rollcall creates that Service.
     pub service_selector: Option<StringMap>,
     /// Whether some members belong to other objects of the root's owner.
     pub spans_siblings: bool,
-    /// Whether it has no pod and is about to get none, so that it needs no objects.
+    /// Whether the group has no pods and none are expected, so that it needs no objects.
     pub is_idle: bool,
 }
 
-/// Which of the group's ConfigMaps some pods mount, apart from a launcher's host files.
+/// Which of the group's ConfigMaps are mounted by at least one pod. The launcher's host files are not covered here.
 #[derive(Clone, Copy)]
 pub struct Mounts {
     pub files: bool,
@@ -50,7 +50,7 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    /// Those of a `leader` and of `workers` with these options.
+    /// The mounts of a `leader` and of `workers` with these options.
     pub fn of(leader: &Options<'_>, workers: &[Options<'_>]) -> Self {
         let all = || workers.iter().chain([leader]);
         Self {
@@ -60,13 +60,13 @@ impl Mounts {
     }
 }
 
-/// Whose a launcher's ServiceAccount is.
+/// Who provides a launcher's ServiceAccount.
 pub enum Account {
-    /// The user has named it.
+    /// The user has named an account in the pod template.
     Users(String),
-    /// Rollcall makes it for this group, and the root owns it.
+    /// Rollcall creates an account for this group, owned by the root.
     Own,
-    /// Rollcall makes it for all groups of one parent. The object at `owner_key` should own it. That is `owner`, once
-    /// the cache shows the leader's chain of owners as far as that.
+    /// Rollcall creates one account for all groups of a parent, to be owned by the object at `owner_key`. `owner` is
+    /// that object, once the cache holds the leader's chain of owners up to it.
     Shared { name: String, owner_key: Key, owner: Option<Rc<Object>> },
 }

@@ -1,4 +1,4 @@
-//! What the rest of Rollcall asks of a kind of job, in a file for each caller.
+//! What the rest of Rollcall needs from a kind of job, with one file for each caller.
 
 mod admission;
 mod controller;

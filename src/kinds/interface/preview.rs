@@ -1,14 +1,14 @@
-//! What `rollcall preview` asks of a kind.
+//! What `rollcall preview` needs from a kind.
 
 use crate::model::group::Layout;
 use serde_json::Value;
 
 /// Which pods a parent would have.
 pub trait Planning {
-    /// Whether the webhooks' conditions keep this parent from ever reaching those routes.
+    /// Whether the webhooks' match conditions exclude this parent, so that it never reaches Rollcall.
     fn is_skipped(&self, parent: &Value) -> bool;
 
-    /// The groups to show for `parent`, an admitted object of the `kind` that one of the routes takes.
+    /// The groups to show for `parent`, an admitted object of a `kind` that one of the routes handles.
     fn planned_groups<'a>(
         &self,
         kind: &str,

@@ -1,4 +1,4 @@
-//! Upstream's labels and annotations.
+//! The labels and annotations that the LeaderWorkerSet project defines.
 
 use crate::base::tags::Tags;
 
@@ -19,10 +19,10 @@ pub const WORKER_INDEX: &str = upstream!("worker-index");
 pub const SUBGROUP_INDEX: &str = upstream!("subgroup-index");
 pub const SUBGROUP_KEY: &str = upstream!("subgroup-key");
 pub const REVISION: &str = upstream!("template-revision-hash");
-/// On the sets that a DisaggregatedSet makes.
+/// The label on the LeaderWorkerSets that a DisaggregatedSet creates.
 pub const DISAGGREGATED_SET: &str = "disaggregatedset.x-k8s.io/name";
 
-/// The labels that say who a pod is.
+/// The labels that identify a pod within its LeaderWorkerSet.
 pub const IDENTITY: [&str; 6] = [SET_NAME, GROUP_INDEX, GROUP_KEY, WORKER_INDEX, SUBGROUP_INDEX, SUBGROUP_KEY];
 
 // Annotations.
@@ -38,22 +38,23 @@ pub const GROUP_IDENTITY: &str = upstream!("group-identity");
 pub const LEADER_ADDRESS: &str = upstream!("leader-address");
 pub const WORKLOAD_AWARE_SCHEDULING: &str = upstream!("workload-aware-scheduling");
 
-/// The annotations that ask for a domain of one's own.
+/// The annotations that request an exclusive topology domain.
 pub const EXCLUSIVE_TOPOLOGIES: [&str; 2] = [EXCLUSIVE_TOPOLOGY, SUBGROUP_EXCLUSIVE_TOPOLOGY];
 
-/// Rollcall's label on a pod that upstream's webhook has yet to put in its gang. The validator's webhook selects by it.
+/// Rollcall's label on a pod that the LeaderWorkerSet webhook has not yet assigned to its gang. Rollcall's validating
+/// webhook selects by this label.
 pub const AWAITS_GANG: &str = "rollcall.dev/awaits-gang";
 
 /// Volcano's annotation for a pod's pod group.
 pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 
-// Values, which are the same in a set's spec and in its pods' annotations.
+// Values that are the same in a LeaderWorkerSet's spec and in its pods' annotations.
 pub const HASH: &str = "Hash";
 pub const LEADER_WORKER: &str = "LeaderWorker";
 pub const LEADER_EXCLUDED: &str = "LeaderExcluded";
 pub const UNIQUE_PER_REPLICA: &str = "UniquePerReplica";
 
-/// Stands for the eight characters that upstream's webhook draws for a group with `Hash`.
+/// A placeholder for the eight random characters that the LeaderWorkerSet webhook generates for a group with `Hash`.
 pub const DRAWN: &str = "xxxxxxxx";
 
 /// Whether these are the labels of a leader, or of the template for one.

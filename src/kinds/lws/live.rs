@@ -1,4 +1,4 @@
-//! The outline of a set and of each of its groups, from their StatefulSets and pods alone.
+//! Builds the outline of a LeaderWorkerSet and of each of its groups, from StatefulSets and pods alone.
 
 use super::{
     keys::{self, is_leader},
@@ -17,7 +17,7 @@ use crate::{
 };
 use std::{num::NonZeroU32, rc::Rc};
 
-/// Sets, each found by the StatefulSet or Deployment of its leaders.
+/// LeaderWorkerSets, each found through the StatefulSet or Deployment of its leaders.
 pub static SETS: JobKind = JobKind {
     kind: Kind { name: set::SET_KIND, api_version: set::API_VERSION },
     names: &["lws", "leaderworkerset"],
@@ -26,7 +26,7 @@ pub static SETS: JobKind = JobKind {
     outline,
 };
 
-/// One group of a set.
+/// One group of a LeaderWorkerSet.
 pub struct SetGroup<'a> {
     pub leader: SetMember<'a>,
     pod: &'a Rc<Object>,
@@ -43,12 +43,12 @@ impl<'a> SetGroup<'a> {
         Some(Self { leader, pod, workers, workers_view: workers.and_then(|found| found.view()).unwrap_or_default() })
     }
 
-    /// The options of the workers' template, once there is one.
+    /// The options of the workers' template. Empty until the workers' StatefulSet exists.
     pub fn workers_options(&self) -> Vec<Options<'_>> {
         Vec::from_iter(self.workers.map(|_| Options::of(self.workers_view.spec.template.annotations())))
     }
 
-    /// `None` when the group has over `most` members.
+    /// The group's outline, or `None` if the group has more than `max_members` members.
     pub fn outline(&self, most: u32, cache: &Cache) -> Option<GroupOutline> {
         let group = &self.leader.member.group;
         let size = Some(group.layout.size.get()).filter(|size| *size <= most)?;
@@ -66,7 +66,7 @@ impl<'a> SetGroup<'a> {
     }
 }
 
-/// The name of the set whose leaders come from `object`.
+/// The name of the LeaderWorkerSet whose leaders `object` creates, if any.
 pub fn set_of(object: &Object) -> Option<String> {
     if ![Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&object.key.kind) {
         return None;
@@ -85,7 +85,8 @@ fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline,
     if size.saturating_mul(replicas) > MOST_MEMBERS {
         return Err(NoOutline::TooLarge);
     }
-    // Each leader has a size of its own, which differs during a rollout and which anyone can write.
+    // Each leader has its own size annotation, which can differ during a rollout and which any tenant can edit, so the
+    // sum is bounded too.
     let makers = cache.children(leaders).filter(|child| child.key.kind == Kind::REPLICA_SET).chain([leaders]);
     let claimed = |pod: &Rc<Object>| pod.pod()?.annotations.get(keys::SIZE)?.parse::<u32>().ok();
     if makers.flat_map(|maker| cache.children(maker)).filter_map(claimed).fold(0, u32::saturating_add) > MOST_MEMBERS {
@@ -96,7 +97,8 @@ fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline,
     Ok(JobOutline { kind: SETS.kind, phase: Phase::Active, groups, gap: None })
 }
 
-/// A set of `replicas` groups of `size`, as the owner of its `leaders` has it.
+/// A LeaderWorkerSet with `replicas` groups of `size` pods, as the StatefulSet or Deployment of its `leaders` describes
+/// it.
 struct Set<'a> {
     leaders: &'a Rc<Object>,
     replicas: u32,
@@ -114,7 +116,7 @@ impl Set<'_> {
         (0..self.replicas).map(of_group).collect()
     }
 
-    /// A Deployment replaces a leader at once, under another name.
+    /// The groups under `groupIdentity: Hash`, where a Deployment replaces a leader immediately and under a new name.
     fn by_hash(&self) -> Vec<GroupOutline> {
         let replica_sets = || self.cache.children(self.leaders).filter(|child| child.key.kind == Kind::REPLICA_SET);
         let leaders =
@@ -133,7 +135,8 @@ impl Set<'_> {
         SetGroup::led_by(pod, self.cache)?.outline(MOST_MEMBERS, self.cache)
     }
 
-    /// A group whose leader, `name`, is yet to come from `owner`. Its workers are made only for one.
+    /// A group whose leader, `name`, has not yet been created by `owner`. Workers are created only once their leader
+    /// exists.
     fn leaderless(&self, name: String, owner: Option<&Rc<Object>>) -> GroupOutline {
         let hosts = member::hosts(name.as_str().into(), "", "");
         let member = |index: u32| {

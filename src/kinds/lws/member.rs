@@ -1,4 +1,4 @@
-//! From a pod's name, labels and annotations to its place in its group.
+//! Derives a pod's position in its group from its name, labels and annotations.
 
 use super::{
     keys,
@@ -17,7 +17,7 @@ use crate::{
 };
 use std::borrow::Cow;
 
-/// A member, and which group of which set it is in.
+/// A member, with the LeaderWorkerSet and the group that it belongs to.
 pub struct SetMember<'a> {
     pub member: Member<'a>,
     pub set: &'a str,
@@ -26,18 +26,20 @@ pub struct SetMember<'a> {
 }
 
 impl<'a> SetMember<'a> {
-    /// `None` when the pod is in no set, or when faults leave its place unknown.
+    /// Returns `None` if the pod is not in a LeaderWorkerSet, or if validation errors leave its position unknown.
     pub fn parse(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Self> {
         let PodMeta { labels, annotations, .. } = pod;
         let set = labels.get(keys::SET_NAME)?;
         let identity = Identity::of(pod);
         if identity == Identity::Unknown || upstream_webhook::is_unnamed_leader(pod) {
             let field = tags::annotation(keys::GROUP_IDENTITY);
-            findings.warn(format_args!("{field}: upstream's webhook names this group, so the pod is left to that"));
+            findings.warn(format_args!(
+                "{field}: the LeaderWorkerSet webhook names this group, so Rollcall leaves the pod to that webhook"
+            ));
             return None;
         }
 
-        // Every part is parsed before any is demanded, so that one denial lists all faults.
+        // All fields are parsed before any early return, so that one denial lists every validation error.
         let is_leader = keys::is_leader(labels);
         let layout = parse_layout(annotations, findings);
         let options = Options::parse(annotations, findings);
@@ -56,7 +58,7 @@ impl<'a> SetMember<'a> {
             (_, None | Some("")) => prefix,
             (_, Some(leader)) => leader,
         };
-        // A worker has its leader's subdomain from its StatefulSet already.
+        // A worker already gets its leader's subdomain from its StatefulSet.
         let gets_own_subdomain = is_leader && annotations.get(keys::SUBDOMAIN_POLICY) == Some(keys::UNIQUE_PER_REPLICA);
         let subdomain = if gets_own_subdomain { leader } else { pod.subdomain };
         let hosts = hosts(leader.into(), subdomain, pod.namespace);
@@ -79,7 +81,7 @@ pub fn hosts<'a>(leader: Cow<'a, str>, subdomain: &'a str, namespace: &'a str) -
     Hosts { prefix: leader, numbering: Numbering::BareLeader, subdomain, namespace }
 }
 
-/// The name of the leader of a set's group.
+/// The name of the leader of one group of a LeaderWorkerSet.
 pub fn leader_name(set: &str, group_index: &str) -> String {
     [set, group_index].join("-")
 }
@@ -89,14 +91,14 @@ pub fn group_key(namespace: &str, leader: &str) -> String {
     digest(&[namespace, leader])
 }
 
-/// Returns `prefix`, with which a pod's name or host name begins. All that Rollcall predicts for a group with `Hash`
-/// rests on that being the leader's host name.
+/// Checks and returns `prefix`, the beginning of a pod's name or host name. Every name that Rollcall derives for a
+/// group with `Hash` assumes that this prefix is the leader's host name.
 fn check_hashed_prefix<'a>(prefix: &'a str, pod: PodMeta<'_>, findings: &mut Findings) -> &'a str {
     let opts_in = pod.annotations.iter().any(|(key, _)| group::keys::opts_in(key));
     if let Some(host) = upstream_webhook::leader_host(pod).filter(|host| opts_in && *host != prefix) {
         let problem = format_args!(
-            "does not begin with its leader's host name, {host}, so Rollcall cannot name its peers: upgrade upstream, \
-             or remove the rollcall.dev/ annotations"
+            "does not begin with its leader's host name, {host}, so Rollcall cannot derive the names of its peers: \
+             upgrade the LeaderWorkerSet controller, or remove the rollcall.dev/ annotations"
         );
         findings.invalid("metadata.name", pod.name, problem);
     }
@@ -135,7 +137,7 @@ fn parse_name<'a>(name: &'a str, is_leader: bool, findings: &mut Findings) -> Op
     None
 }
 
-/// A worker has it as a label. For a new leader, it is the pod's `ordinal`.
+/// A worker has its group index in a label. For a new leader, the group index is the pod's `ordinal`.
 fn parse_group_index<'a>(labels: &'a Tags<'_>, ordinal: Option<u32>, findings: &mut Findings) -> Option<Cow<'a, str>> {
     match labels.get(keys::GROUP_INDEX) {
         None if keys::is_leader(labels) => Some(ordinal?.to_string().into()),

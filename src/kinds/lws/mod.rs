@@ -1,8 +1,8 @@
-//! LeaderWorkerSet, and DisaggregatedSet, whose roles each become one.
+//! LeaderWorkerSet, and DisaggregatedSet, each of whose roles becomes a LeaderWorkerSet.
 //!
-//! Upstream's controller makes a StatefulSet `S` of leaders, and for each leader `S-g` a StatefulSet of workers, also
-//! named `S-g`. Rollcall stands in for upstream's webhooks, so labels and variables here are exactly upstream's.
-//! That is upstream up to v0.10, and `upstream_webhook` has what has changed since.
+//! The LeaderWorkerSet controller creates a StatefulSet `S` of leaders, and for each leader `S-g` a StatefulSet of
+//! workers, also named `S-g`. Rollcall can replace the LeaderWorkerSet project's webhooks, so the labels and
+//! environment variables here match theirs exactly, up to v0.10. `upstream_webhook` covers what has changed since then.
 
 pub(super) mod keys;
 mod live;

@@ -1,8 +1,8 @@
-//! For the group controller: which object of a set owns what.
+//! For the group controller: which object of a LeaderWorkerSet owns what Rollcall creates.
 //!
-//! The chain of owners is: the leaders' StatefulSet, a leader, its workers' StatefulSet, a worker. The leader owns
-//! what Rollcall makes for its group. The launchers' account must exist before any leader does, so it belongs to the
-//! leaders' StatefulSet. With `Hash`, a Deployment and its ReplicaSets take the place of that.
+//! The chain of owners is: the leaders' StatefulSet, a leader, its workers' StatefulSet, a worker. The leader owns the
+//! objects that Rollcall creates for its group. The launchers' ServiceAccount must exist before any leader does, so the
+//! leaders' StatefulSet owns it. With `Hash`, a Deployment and its ReplicaSets replace that StatefulSet.
 
 use super::{
     live::{SETS, SetGroup, set_of},
@@ -38,7 +38,8 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
     })
 }
 
-/// Admission chose the leader's account if it has the set's name, unless the leaders' template asks for that name.
+/// Who provides the leader's ServiceAccount. An account that is named after the LeaderWorkerSet was assigned by
+/// admission, unless the leaders' template asks for that name itself.
 fn account(pod: &Object, leader: &SetMember<'_>, cache: &Cache) -> Option<Account> {
     let name = pod.pod()?.account.clone();
     if name != launcher::name(leader.set) {
@@ -56,7 +57,8 @@ fn account(pod: &Object, leader: &SetMember<'_>, cache: &Cache) -> Option<Accoun
     Some(Account::Shared { name, owner_key: pod.key.sibling(kind, leader.set), owner: owner.cloned() })
 }
 
-/// The launchers' account, if `root` is the leaders' StatefulSet or Deployment, and a leader needs it.
+/// The name of the launchers' ServiceAccount, if `root` is the leaders' StatefulSet or Deployment and a leader needs
+/// it.
 pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
     let account = launcher::name(&set_of(root)?);
     let leaders: StatefulSetView<'_> = root.view()?;
@@ -65,7 +67,7 @@ pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
         return Some(account);
     }
 
-    // While a rollout takes `mpi` away, leaders of the old revision still run and are still recreated.
+    // During a rollout that removes `mpi`, leaders of the old revision still run and are still recreated.
     cache.child(root, Kind::SERVICE_ACCOUNT, &account)?;
     let is_rolling = leaders.status.observed_generation != root.generation
         || leaders.status.current_revision != leaders.status.update_revision;
@@ -77,7 +79,7 @@ pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
     (is_rolling || is_wanted || is_in_use).then_some(account)
 }
 
-/// Whether the leaders of this template are launchers with no account of their own.
+/// Whether the leaders of this template are launchers with no ServiceAccount of their own.
 fn needs_account(template: &Pod<'_>) -> bool {
     let is_launcher = Options::of(template.annotations()).uses(Framework::Mpi);
     is_launcher && template.spec.as_ref().is_some_and(|spec| spec.own_account().is_none())

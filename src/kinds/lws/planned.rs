@@ -1,4 +1,4 @@
-//! For preview: the first group of a set, or of each role of a DisaggregatedSet.
+//! For preview: the first group of a LeaderWorkerSet, or of each role of a DisaggregatedSet.
 
 use super::{
     keys,
@@ -29,7 +29,7 @@ pub fn groups<'a>(
             name: json["name"].as_str().unwrap_or_default(),
             position,
         };
-        // A role has `metadata` and `spec` just as a set does.
+        // A role has `metadata` and `spec` just as a LeaderWorkerSet does.
         groups.push(Box::new(FirstGroup {
             json,
             view: LeaderWorkerSet::deserialize(json)?,
@@ -41,7 +41,7 @@ pub fn groups<'a>(
 }
 
 struct FirstGroup<'a> {
-    /// The set or the role.
+    /// The LeaderWorkerSet or the role.
     json: &'a Value,
     view: LeaderWorkerSet<'a>,
     namespace: &'a str,
@@ -76,7 +76,7 @@ impl PlannedGroup for FirstGroup<'_> {
             title = format!("{title}, in subgroups of {}", subgroups.width);
         }
         if set.identity() == Identity::Hash {
-            title = format!("{title}, each with {} drawn at random", keys::DRAWN);
+            title = format!("{title}, where {} stands for random characters", keys::DRAWN);
         }
         title
     }

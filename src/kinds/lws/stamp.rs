@@ -1,7 +1,7 @@
-//! What upstream's webhook gives a new pod: identity labels, exclusive placement and `LWS_*`.
+//! Mutates a new pod as the LeaderWorkerSet webhook does: identity labels, exclusive placement and `LWS_*` variables.
 //!
-//! These always equal upstream's, because one group can hold pods admitted by both. A pod with `Hash` gets none
-//! of them from Rollcall.
+//! The result must always equal that webhook's, because one group can hold pods admitted by either. Rollcall adds none
+//! of these to a pod with `groupIdentity: Hash`.
 
 use super::{
     keys,
@@ -27,15 +27,15 @@ use crate::{
 use json_patch::jsonptr::Pointer;
 use std::borrow::Cow;
 
-/// The variables that every container of a set gets.
+/// The environment variables that every container of a LeaderWorkerSet gets.
 pub const VARIABLES: [&str; 3] = ["LWS_LEADER_ADDRESS", "LWS_GROUP_SIZE", "LWS_WORKER_INDEX"];
 
-// A member has its set's name and its size, so both maps exist.
+// A member always has the name label and the size annotation, so both maps exist.
 const LABELS: &Pointer = Pointer::from_static("/metadata/labels");
 const ANNOTATIONS: &Pointer = Pointer::from_static("/metadata/annotations");
 const SPEC: &Pointer = Pointer::from_static("/spec");
 
-/// The patch for a new pod. The set validator comes here too, with the pods that a set would have.
+/// Builds the patch for a new pod. The LeaderWorkerSet validator also calls this, with the pods that would be created.
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
     let Some(parsed) = SetMember::parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
@@ -66,7 +66,8 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
         }
         stamp.place_exclusively(&pod, &mut patch, findings);
     }
-    // Once upstream's webhook has named the gang, the API server comes back here, and the label goes again.
+    // Once the LeaderWorkerSet webhook has assigned the gang, the API server reinvokes this webhook, which removes the
+    // label.
     let awaits_gang = upstream_webhook::awaits_gang(meta, Some(spec));
     if awaits_gang != meta.labels.has(keys::AWAITS_GANG) {
         patch.set_or_remove(LABELS, keys::AWAITS_GANG, awaits_gang.then_some("true"));
@@ -107,7 +108,7 @@ impl<'a> Stamp<'a> {
 
     fn variables(&self) -> [Var<'static>; 3] {
         let SetMember { member, set, group_index, .. } = self.parsed;
-        // Upstream takes this name from the labels, whatever the leader is called.
+        // The LeaderWorkerSet webhook derives this name from the labels, regardless of the leader's actual name.
         let leader = member::leader_name(set, group_index);
         let hosts = member::hosts(leader.into(), member.group.hosts.subdomain, self.meta.namespace);
         let [address, size, index] = VARIABLES;
@@ -154,14 +155,15 @@ impl<'a> Stamp<'a> {
 
     fn place_exclusively(&self, pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
         let member = pod.member;
-        // Upstream's controller pins the workers to the leader's domain with a node selector.
+        // The LeaderWorkerSet controller pins the workers to the leader's topology domain with a node selector.
         let of_group = if member.is_leader() { self.topology(keys::EXCLUSIVE_TOPOLOGY, findings) } else { None };
         let of_subgroup = member.subgroup().and_then(|_| self.topology(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY, findings));
 
         if let Some(topology) = of_group {
             placement::reserve_domain(pod.spec, topology, pod.group_label, patch);
         }
-        // On the group's own topology, the pod has terms of both sides by now.
+        // If the subgroup uses the same topology key as the group, the pod already has both the affinity and the
+        // anti-affinity term for that key.
         if let (Some(topology), Some(subgroup)) = (of_subgroup, &self.new_subgroup)
             && of_subgroup != of_group
         {
@@ -173,7 +175,7 @@ impl<'a> Stamp<'a> {
         }
     }
 
-    /// The node label that `annotation` names, if the pod has it.
+    /// The topology key in the pod's `annotation`, if the pod has that annotation.
     fn topology(&self, annotation: &str, findings: &mut Findings) -> Option<&'a str> {
         let topology = self.meta.annotations.get(annotation)?;
         names::check_topology_key(tags::annotation(annotation), topology, findings);

@@ -1,8 +1,10 @@
-//! What Rollcall leaves to upstream's own webhook, after v0.10: groups with random names, and native gangs.
+//! The features after v0.10 that Rollcall leaves to the LeaderWorkerSet project's own webhook: groups with random
+//! names, and native gang scheduling.
 //!
-//! With `groupIdentity: Hash`, leaders come from a Deployment. Upstream's webhook draws each a key and a host name,
-//! after Rollcall's turn, so Rollcall wires a leader when the API server invokes it again. Identity labels, exclusive
-//! placement, `LWS_*` and `TPU_*` are upstream's throughout.
+//! With `groupIdentity: Hash`, leaders come from a Deployment. The LeaderWorkerSet webhook, which runs after
+//! Rollcall's, generates a group key and a host name for each leader. So Rollcall configures a leader only when the API
+//! server reinvokes it. Identity labels, exclusive placement, `LWS_*` and `TPU_*` are always left to the
+//! LeaderWorkerSet webhook.
 
 use super::keys::{self, is_leader};
 use crate::{
@@ -10,22 +12,23 @@ use crate::{
     model::pod::{PodMeta, Spec},
 };
 
-/// How the advice ends wherever upstream's webhooks are needed.
-pub const SWITCH_ON: &str = "run upstream with ENABLE_WEBHOOKS=true and its webhook configurations, beside Rollcall";
+/// The advice that ends every message about a feature that needs the LeaderWorkerSet project's webhooks.
+pub const SWITCH_ON: &str = "run the LeaderWorkerSet controller with ENABLE_WEBHOOKS=true and its webhook \
+     configurations, alongside Rollcall";
 
-/// How a set's groups are told apart.
+/// How the groups of a LeaderWorkerSet are identified.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Identity {
     /// By the ordinals of a StatefulSet's pods.
     Ordinal,
-    /// By a key that upstream's webhook draws.
+    /// By a random key that the LeaderWorkerSet webhook generates.
     Hash,
-    /// In a way that is newer than Rollcall.
+    /// By a scheme that this version of Rollcall does not know.
     Unknown,
 }
 
 impl Identity {
-    /// From a set's `groupIdentity`, or from its pods' annotation.
+    /// Parses a LeaderWorkerSet's `groupIdentity`, or the corresponding annotation of its pods.
     pub fn named(name: &str) -> Self {
         match name {
             "" | "Ordinal" => Self::Ordinal,
@@ -34,49 +37,52 @@ impl Identity {
         }
     }
 
-    /// That of the pod's set.
+    /// The identity scheme of the pod's LeaderWorkerSet.
     pub fn of(pod: PodMeta<'_>) -> Self {
         Self::named(pod.annotations.get(keys::GROUP_IDENTITY).unwrap_or_default())
     }
 }
 
-/// Whether this is a leader with `Hash` that upstream's webhook has not named.
+/// Whether the pod is a leader with `Hash` that the LeaderWorkerSet webhook has not named yet.
 pub fn is_unnamed_leader(pod: PodMeta<'_>) -> bool {
     let has_key = pod.labels.get(keys::GROUP_KEY).is_some_and(|key| !key.is_empty());
     Identity::of(pod) == Identity::Hash && is_leader(pod.labels) && (pod.hostname.is_empty() || !has_key)
 }
 
-/// The host name of a worker's leader. Its annotation `leader-name` may have the pod's name instead.
+/// The host name of a worker's leader. The annotation `leader-name` is not used, because it may hold the leader's pod
+/// name instead.
 pub fn leader_host<'a>(worker: PodMeta<'a>) -> Option<&'a str> {
     worker.annotations.get(keys::LEADER_ADDRESS)?.split('.').next().filter(|host| !host.is_empty())
 }
 
-/// Whether the pod is to be in a gang that upstream's webhook names.
+/// Whether the pod should be in a gang that the LeaderWorkerSet webhook assigns.
 pub fn is_in_gang(pod: PodMeta<'_>) -> bool {
     pod.annotations.get(keys::WORKLOAD_AWARE_SCHEDULING).is_some_and(|mode| !mode.is_empty())
 }
 
-/// Whether the pod is to be in such a gang, and is not yet.
+/// Whether the pod should be in such a gang but has not been assigned to one yet.
 pub fn awaits_gang(pod: PodMeta<'_>, spec: Option<&Spec<'_>>) -> bool {
-    // With Volcano as upstream's provider, the gang is in an annotation.
+    // When the LeaderWorkerSet controller uses Volcano as its scheduler provider, the gang is in an annotation.
     let has_gang = spec.is_some_and(|spec| spec.scheduling_group.is_some()) || pod.annotations.has(keys::VOLCANO_GROUP);
     is_in_gang(pod) && !has_gang
 }
 
-/// Reports a pod that needed upstream's webhook, once all mutators have had their turn and that was not among them.
+/// Reports a pod that needs the LeaderWorkerSet webhook but was not mutated by it. Runs after all mutating webhooks.
 pub fn check_upstream_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings: &mut Findings) {
     let identity = tags::annotation(keys::GROUP_IDENTITY);
     if is_unnamed_leader(pod) {
-        let problem =
-            format_args!("needs upstream's pod webhook to give this leader a key and a host name: {SWITCH_ON}");
+        let problem = format_args!(
+            "needs the LeaderWorkerSet pod webhook to give this leader a group key and a host name: {SWITCH_ON}"
+        );
         findings.invalid(identity, keys::HASH, problem);
     } else if Identity::of(pod) == Identity::Hash && !pod.labels.has(keys::WORKER_INDEX) {
-        findings.warn(format_args!("{identity}: this worker has no index and no LWS_* variables: {SWITCH_ON}"));
+        findings.warn(format_args!("{identity}: this worker has no index label and no LWS_* variables: {SWITCH_ON}"));
     }
 
     if awaits_gang(pod, spec) {
         let problem = format_args!(
-            "needs upstream's pod webhook to set spec.schedulingGroup, or the pod would be in no gang: {SWITCH_ON}"
+            "needs upstream's pod webhook to set spec.schedulingGroup, or the pod will not be gang-scheduled: \
+             {SWITCH_ON}"
         );
         findings.fault(tags::annotation(keys::WORKLOAD_AWARE_SCHEDULING), problem);
     }

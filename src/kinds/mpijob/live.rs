@@ -24,7 +24,7 @@ pub static MPI_JOBS: JobKind = JobKind {
 };
 
 impl MPIJob {
-    /// The outline of this job, which is `root` in the `cache`.
+    /// The outline of this job, whose object in the `cache` is `root`.
     pub fn outline(&self, root: &Object, cache: &Cache) -> JobOutline {
         let name = &root.key.name;
         let workers = cache.child(root, Kind::STATEFUL_SET, &self.workers_name());
@@ -35,7 +35,7 @@ impl MPIJob {
             others: vec![self.launcher_outline(root, cache)],
             leader: Leader::Outside,
             head: 0,
-            // Its controller makes the Service before the workers.
+            // The controller creates the Service before the workers.
             subdomain: workers.map(|_| name.clone()),
             files: self.files(),
         };
@@ -45,7 +45,7 @@ impl MPIJob {
     fn launcher_outline(&self, root: &Object, cache: &Cache) -> MemberOutline {
         let name = launcher::name(&root.key.name);
         let job = cache.child(root, Kind::JOB, &name);
-        // A launcher that has lost a worker is deleted, and the next waits until its pod has ended.
+        // A launcher that has lost a worker is deleted, and the next launcher waits until the old pod has terminated.
         let loss = self.status.as_ref().and_then(|status| status.run.worker_loss.as_ref()).filter(|_| job.is_none());
         let earlier = loss.into_iter().flat_map(|loss| cache.owned_by_uid(&loss.launcher_uid));
         let earlier = earlier.filter(|pod| pod.is_deleting && pod.key.namespace == root.key.namespace);
@@ -56,7 +56,7 @@ impl MPIJob {
         }
     }
 
-    /// What its status says that its controller cannot make.
+    /// The reason, from the job's status, why the controller cannot create the job's objects.
     fn reported_problem(&self) -> Option<&str> {
         let Some(status) = &self.status else {
             return Some("it has no status: Rollcall's mpijob controller is off or cannot watch");

@@ -1,4 +1,4 @@
-//! MPIJob: a launcher that runs `mpirun` once, over a set of workers.
+//! MPIJob: a launcher that runs `mpirun` once, across a number of workers.
 
 mod live;
 mod pods;

@@ -1,4 +1,4 @@
-//! What follows from an MPIJob's spec for its pods: their names, their slots, and what Rollcall adds to them.
+//! The pods of an MPIJob: their names, their slots, and what Rollcall adds to their templates.
 
 use super::types::MPIJob;
 use crate::{
@@ -28,7 +28,8 @@ use serde_json::{Value, json};
 pub const JOB_LABEL: &str = "rollcall.dev/job";
 /// The label with a pod's [`Role`].
 pub const ROLE_LABEL: &str = "rollcall.dev/role";
-/// A StatefulSet adopts any orphan that it selects, so it must select nothing that another job left.
+/// The label with the job's UID. A StatefulSet adopts any orphaned pod that it selects, so its selector must not match
+/// pods that an earlier job left behind.
 pub const JOB_UID_LABEL: &str = "rollcall.dev/job-uid";
 
 /// Which of the job's two templates a pod comes from.
@@ -39,7 +40,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// The role as it stands in labels, and in the name of its template's field.
+    /// The role's name, as used in labels and in the name of its template field.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Launcher => "launcher",
@@ -54,7 +55,7 @@ impl MPIJob {
         format!("{}-worker", self.name_any())
     }
 
-    /// `numWorkers`, held to its limits: an object may have been stored without validation.
+    /// `numWorkers`, clamped to its valid range, because an object may have been stored without validation.
     pub fn worker_count(&self) -> u32 {
         u32::try_from(self.spec.num_workers).unwrap_or(0).min(MOST_HOSTS)
     }
@@ -78,7 +79,7 @@ impl MPIJob {
         named_by(Role::Launcher).or_else(|| named_by(Role::Worker))
     }
 
-    /// After how long it gives up waiting for its workers, by either template.
+    /// How long the job waits for its workers, as set on either template.
     pub fn wait_timeout(&self) -> Option<SignedDuration> {
         [Role::Launcher, Role::Worker]
             .into_iter()
@@ -100,24 +101,24 @@ impl MPIJob {
         }
     }
 
-    /// What is known of the workers before they exist.
+    /// The roster entries of the workers, with the fields that are known before the pods exist.
     pub fn roster_entries(&self) -> Vec<RosterEntry> {
         let hosts = self.hosts();
         let slots = self.slots();
         (0..self.worker_count()).map(|index| RosterEntry::new(&hosts, index, slots)).collect()
     }
 
-    /// Whether workers may come and go under the launcher.
+    /// Whether workers may be added and removed while the launcher runs.
     pub fn is_elastic(&self) -> bool {
         self.spec.elastic == Some(true)
     }
 
-    /// How many attempts may follow the first. The default is that of a Job.
+    /// How many retries may follow the first attempt. The default is the same as a Job's.
     pub fn backoff_limit(&self) -> i32 {
         self.spec.backoff_limit.unwrap_or(6)
     }
 
-    /// The labels that select this very job's pods in this role.
+    /// The labels that select the pods in this role of this job, and not those of an earlier job with the same name.
     pub fn pod_labels(&self, role: Role) -> StringMap {
         objects::map([
             (JOB_LABEL, self.name_any()),
@@ -133,7 +134,7 @@ impl MPIJob {
         let mut labels = self.pod_labels(role);
         labels.extend(managed_labels(ControllerName::Mpijob));
         json_patch::merge(&mut template, &json!({"metadata": {"labels": labels}}));
-        // So that it stays the main one, whatever a webhook puts before it.
+        // Pins the main container, in case a webhook inserts another container before it.
         let pod = self.view(role);
         if let (false, Some(main)) = (pod.annotations().has(DEFAULT_CONTAINER), pod.default_container()) {
             json_patch::merge(&mut template, &json!({"metadata": {"annotations": {DEFAULT_CONTAINER: main.name()}}}));
@@ -141,7 +142,7 @@ impl MPIJob {
         Ok(template)
     }
 
-    /// What Rollcall adds to a template. Faults are named as in a pod.
+    /// The patch that Rollcall applies to a template. Field paths in errors are relative to the pod.
     pub fn wire(&self, role: Role, agent_image: &str, findings: &mut Findings) -> Patch {
         let job = self.name_any();
         let pod = self.view(role);

@@ -25,7 +25,7 @@ use kube::{ResourceExt, core::ObjectMeta};
 use serde_json::{Value, json, value::RawValue};
 use std::collections::{BTreeMap, HashSet};
 
-/// What `-worker` leaves of a StatefulSet's name.
+/// The longest job name that still gives a valid StatefulSet name once `-worker` is appended.
 const NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
 /// The rest of the spec can change only while the job is suspended.
 const ALWAYS_MUTABLE: [&str; 5] = ["numWorkers", "suspend", "elastic", "ttlSecondsAfterFinished", "cleanPodPolicy"];
@@ -43,8 +43,8 @@ impl Checked for MPIJob {
         self.check_numbers(findings);
         if self.labels().contains_key(KUEUE_QUEUE) {
             findings.warn(format_args!(
-                "{}: Kueue does not know this kind, so the job will not be queued: remove the label, or use a JobSet \
-                 with mpi, which would be",
+                "{}: Kueue does not support this kind, so the job will not be queued: remove the label, or use a \
+                 JobSet with mpi, which Kueue can queue",
                 tags::label(KUEUE_QUEUE)
             ));
         }
@@ -79,8 +79,8 @@ impl Checked for MPIJob {
 }
 
 impl MPIJob {
-    /// The fields of the spec that can change only while the job is suspended. They come as text, which takes far
-    /// less memory than a copy of the templates.
+    /// The fields of the spec that can change only while the job is suspended. They are returned as JSON text, which
+    /// takes far less memory than a copy of the templates.
     pub fn fixed_fields(&self) -> BTreeMap<String, Box<RawValue>> {
         let fields = serde_json::to_string(&self.spec).and_then(|spec| serde_json::from_str(&spec));
         let mut fields: BTreeMap<String, Box<RawValue>> = fields.unwrap_or_default();
@@ -123,13 +123,13 @@ impl MPIJob {
             templates: templates.collect(),
             size: self.worker_count() + 1,
             own_slots: self.spec.slots_per_worker.map(i32::unsigned_abs),
-            // Its controller applies these rules too, to jobs that are running.
+            // The MPIJob controller also applies these rules, to jobs that are already running.
             is_new: false,
         };
         rules::check(&job, findings);
     }
 
-    /// Faults and warnings are named as in a pod.
+    /// Validates one pod template. Field paths in errors and warnings are relative to the pod.
     fn check_template(&self, role: Role, findings: &mut Findings) {
         let template = self.template(role);
         let typed: PodTemplateSpec = match serde_path_to_error::deserialize(template) {
@@ -160,24 +160,26 @@ impl MPIJob {
             }
         }
         if options.restart == Restart::Group {
-            let problem = "is not for an MPIJob, which retries its launcher up to spec.backoffLimit: remove it";
+            let problem = "is not supported in an MPIJob, which retries its launcher up to spec.backoffLimit: remove \
+                 it";
             findings.invalid(tags::annotation(keys::RESTART), "group", problem);
         }
 
         let Some(templates) = options.files else { return };
         let job = self.name_any();
         if templates == files::config_name(&job) || templates == launcher::config_name(&job) {
-            let problem = "is a ConfigMap that Rollcall makes for this job: rename yours";
+            let problem = "is a ConfigMap that Rollcall creates for this job: rename yours";
             findings.invalid(tags::annotation(keys::FILES), templates, problem);
         }
         if self.files().as_deref() != Some(templates) {
-            let problem = "differs from the launcher's: a job has one set of files";
+            let problem = "differs from the launcher's value: both templates must name the same ConfigMap";
             findings.invalid(tags::annotation(keys::FILES), templates, problem);
         }
     }
 }
 
-/// The API server would refuse a launcher for these only once the workers hold their GPUs.
+/// Checks required container fields. The API server would reject such a launcher only after the workers had taken their
+/// GPUs.
 fn check_containers(spec: &PodSpec, findings: &mut Findings) {
     if spec.containers.is_empty() {
         findings.fault("spec.containers", "is empty: add a container");
@@ -196,7 +198,7 @@ fn check_containers(spec: &PodSpec, findings: &mut Findings) {
     }
 }
 
-/// With another kind's labels, the pods would be admitted as that kind's.
+/// Rejects labels that another kind reserves, because admission would treat the pods as that kind's.
 fn check_labels(pod: &Pod<'_>, findings: &mut Findings) {
     for (key, value) in pod.labels().iter() {
         if let Some(kind) = labels::claimed_by(key) {
@@ -211,15 +213,15 @@ fn check_variables(spec: &Spec<'_>, findings: &mut Findings) {
         let mut seen = HashSet::new();
         for name in container.variables().iter().map(|variable| &*variable.name) {
             if !seen.insert(name) {
-                let problem = "is set twice, which server-side apply refuses: remove one";
+                let problem = "is set twice, which server-side apply rejects: remove one";
                 findings.invalid(format_args!("{}.env", container.path), name, problem);
             }
         }
     }
 }
 
-/// Compares what the user has `given` with what is left of it after decoding, which is what is `known`.
-/// A difference is only a warning, because the cluster may be newer than Rollcall.
+/// Compares the template that the user has `given` with `known`, the fields that survive decoding. A difference is only
+/// a warning, because the cluster may be newer than Rollcall.
 fn warn_of_unknown_fields(given: &Value, known: &Value, path: &str, findings: &mut Findings) {
     match (given, known) {
         (Value::Object(fields), _) => {

@@ -24,33 +24,34 @@ use serde_json::Value;
 #[kube(printcolumn = r#"{"name": "Message", "type": "string", "jsonPath": ".status.message"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct MPIJobSpec {
-    /// How many worker pods there are. It can change while the job runs.
+    /// The number of worker pods. It can be changed while the job runs.
     #[schemars(range(min = 1, max = 4096))]
     pub num_workers: i32,
-    /// The pod that runs mpirun. Its restartPolicy is Never unless it says OnFailure.
+    /// The template of the pod that runs mpirun. Its restartPolicy is Never unless it is set to OnFailure.
     #[schemars(schema_with = "free_form")]
     pub launcher_template: Value,
-    /// The pods in which the ranks run. Their command must keep running: sleep will do.
+    /// The template of the pods in which the ranks run. Their command must keep running, for example sleep infinity.
     #[schemars(schema_with = "free_form")]
     pub worker_template: Value,
-    /// Ranks for each worker. By default its GPUs, or else 1.
+    /// The number of ranks on each worker. Defaults to the worker's number of GPUs, or 1 if it has none.
     #[schemars(range(min = 1))]
     pub slots_per_worker: Option<i32>,
-    /// Removes the pods and the launcher's permissions. Resuming starts the job anew.
+    /// Deletes the pods and the launcher's RBAC permissions. Resuming starts the job from the beginning.
     #[serde(default)]
     pub suspend: bool,
-    /// Lets the job succeed although workers come and go while it runs. For programs that cope with that.
+    /// Lets the job succeed even if workers are added or removed while it runs. Use it only with programs that support
+    /// that.
     pub elastic: Option<bool>,
-    /// How often a launcher that has failed or lost a worker is tried again. By default 6, as for a Job.
+    /// The number of retries after the launcher fails or loses a worker. Defaults to 6, as for a Job.
     #[schemars(range(min = 0))]
     pub backoff_limit: Option<i32>,
-    /// Fails the job this long after status.startTime, the wait for workers included.
+    /// Fails the job this many seconds after status.startTime, including the time spent waiting for workers.
     #[schemars(range(min = 1))]
     pub active_deadline_seconds: Option<i64>,
-    /// Deletes the MPIJob this long after it has finished.
+    /// Deletes the MPIJob this many seconds after it has finished.
     #[schemars(range(min = 0))]
     pub ttl_seconds_after_finished: Option<i32>,
-    /// Whether the workers are removed at the end (All) or kept (None).
+    /// Whether the workers are deleted (All) or kept (None) when the job finishes.
     #[serde(default)]
     pub clean_pod_policy: CleanPodPolicy,
 }
@@ -78,7 +79,7 @@ pub struct RunStatus {
     /// When the job was created or last resumed.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub start_time: Option<Time>,
-    /// When the present launcher's Job was made.
+    /// When the current launcher's Job was created.
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub launch_time: Option<Time>,
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -86,25 +87,25 @@ pub struct RunStatus {
     /// A hash of the parts of the spec that were fixed at startTime.
     pub revision: Option<String>,
     pub worker_loss: Option<WorkerLoss>,
-    /// How many worker pods exist.
+    /// The number of worker pods that exist.
     pub workers: i32,
     pub ready_workers: i32,
-    /// Selects the worker pods.
+    /// The label selector for the worker pods.
     pub selector: String,
 }
 
-/// The last time that a worker was deleted, evicted or restarted under a launcher.
+/// The most recent time that a worker was deleted, evicted or restarted while a launcher was running.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkerLoss {
     /// The worker's name.
     pub worker: String,
-    /// When the loss was seen.
+    /// When the loss was detected.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Time,
-    /// The Job of the launcher that lost it.
+    /// The UID of the Job of the launcher that lost the worker.
     #[serde(rename = "launcherUID")]
     pub launcher_uid: String,
-    /// The job's attempts up to then. They count towards backoffLimit.
+    /// The number of attempts up to the loss. They count towards backoffLimit.
     pub attempts: i32,
 }

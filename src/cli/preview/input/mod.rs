@@ -15,7 +15,7 @@ use std::{
     rc::Rc,
 };
 
-/// Input that cannot be used. It prints as `file:line: problem`.
+/// An error in the input, displayed as `file:line: problem`.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}{}: {problem}", line.map(|line| format!(":{line}")).unwrap_or_default())]
 pub struct Error {
@@ -73,7 +73,8 @@ impl Input {
         Ok(input)
     }
 
-    /// Of several objects with this kind and name, the last would be in force.
+    /// Finds an object by kind, namespace and name. If there are several, returns the last, as applying the files would
+    /// leave it.
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Value> {
         let position = self.positions.get(&[kind, namespace, name].map(str::to_owned))?;
         Some(&self.documents.get(*position)?.object)
@@ -171,7 +172,8 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Parses a file. YAML covers JSON, except for several objects in a row as `jq` prints them, so those are tried first.
+/// Parses a file. YAML is a superset of JSON, except for concatenated objects as `jq` prints them, so those are tried
+/// first.
 fn parse(file: &str, text: &str) -> Result<Vec<Parsed>, Error> {
     let not_json = match parse_json_objects(file, text) {
         Ok(parsed) => return Ok(parsed),
@@ -199,7 +201,7 @@ struct NotJson {
     objects_before: usize,
 }
 
-/// Parses JSON objects in a row. Each becomes a source of its own, so that it can be parsed again as YAML.
+/// Parses concatenated JSON objects. Each becomes a separate source, so that it can be parsed again as YAML.
 fn parse_json_objects(file: &str, text: &str) -> Result<Vec<Parsed>, NotJson> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Map<String, Value>>();
     let mut parsed = Vec::new();
@@ -216,7 +218,7 @@ fn parse_json_objects(file: &str, text: &str) -> Result<Vec<Parsed>, NotJson> {
     Ok(parsed)
 }
 
-/// UTF-8, or by its byte order mark the UTF-16 that a redirection in Windows PowerShell writes.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, which is what a redirection in Windows PowerShell writes.
 fn decode<'a>(file: &str, bytes: &'a [u8]) -> Result<Cow<'a, str>, Error> {
     let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if !is_malformed {

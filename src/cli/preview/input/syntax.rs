@@ -1,6 +1,6 @@
-//! What to tell the author of a file that does not parse.
+//! Error messages for a file that does not parse.
 
-/// For JSON.
+/// The message for a JSON syntax error.
 pub fn of_json(error: &serde_json::Error) -> String {
     match error.is_eof() {
         true => "this JSON ends too early: close its brackets and quotes".to_owned(),
@@ -10,7 +10,8 @@ pub fn of_json(error: &serde_json::Error) -> String {
     }
 }
 
-/// For the YAML `text`. The parser's message speaks of its own workings, and only chooses the advice.
+/// The message for a syntax error in the YAML `text`. The parser's own message describes its internals, so it is used
+/// only to choose the advice.
 pub fn of_yaml(error: &serde_saphyr::Error, text: &str) -> String {
     let number = error.location().and_then(|location| usize::try_from(location.line()).ok()?.checked_sub(1));
     let line = number.and_then(|number| text.lines().nth(number)).unwrap_or_default();
@@ -18,7 +19,7 @@ pub fn of_yaml(error: &serde_saphyr::Error, text: &str) -> String {
     let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
 
     if mentions(&["limit", "budget", "too large", "too complex"]) {
-        return "this file is too large or too deeply nested, once its aliases are written out: split it".to_owned();
+        return "this file is too large or too deeply nested, once its aliases are expanded: split it".to_owned();
     }
     let advice = if line.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces, and not with tabs"

@@ -1,4 +1,4 @@
-//! A set with its CRD's defaults filled in, and the pods that upstream's controller would make of it.
+//! A LeaderWorkerSet with its CRD's defaults applied, and the pods that its controller would create.
 
 use super::view::{GroupTemplate, LeaderWorkerSet, Network, RollingUpdate, Rollout, SetSpec, SubgroupPolicy};
 use crate::{
@@ -14,28 +14,28 @@ use crate::{
 };
 use std::{fmt::Display, num::NonZeroU32};
 
-// The paths of fields that several rules blame.
+// The paths of fields that several rules report errors on.
 pub const SIZE: &str = "spec.leaderWorkerTemplate.size";
 pub const SUBGROUP_SIZE: &str = "spec.leaderWorkerTemplate.subGroupPolicy.subGroupSize";
 pub const ROLLING_UPDATE: &str = "spec.rolloutStrategy.rollingUpdateConfiguration";
 
 /// A LeaderWorkerSet, or the one that a role of a DisaggregatedSet would become.
 pub struct Blueprint<'a> {
-    /// The set's name. A role's is generated, and so stands for any of its length.
+    /// The LeaderWorkerSet's name. For a role the real name is generated, so this is a placeholder of the same length.
     pub name: String,
     pub namespace: &'a str,
     pub labels: &'a Tags<'a>,
     pub annotations: &'a Tags<'a>,
     pub spec: Option<&'a SetSpec<'a>>,
-    /// What leads to `metadata` and `spec` in the object under review: nothing, or such as `spec.roles[0].`.
+    /// The path to `metadata` and `spec` in the object under review: empty, or a prefix such as `spec.roles[0].`.
     pub prefix: String,
-    /// The field to blame for a bad name.
+    /// The field on which an invalid name is reported.
     pub name_field: String,
-    /// The value of that field: the set's name, or the role's.
+    /// The value of that field: the name of the LeaderWorkerSet or of the role.
     pub given_name: &'a str,
 }
 
-/// One of a set's two pod templates.
+/// One of a LeaderWorkerSet's two pod templates.
 #[derive(Clone, Copy)]
 pub struct Template<'a> {
     /// `leaderTemplate` or `workerTemplate`.
@@ -62,10 +62,10 @@ impl<'a> Blueprint<'a> {
         }
     }
 
-    /// The same set as the `role` at `position` of the DisaggregatedSet `parent`, in one of its slices.
+    /// The same LeaderWorkerSet as the `role` at `position` of the DisaggregatedSet `parent`, in one of its slices.
     pub fn into_role(self, parent: &str, slice: i32, role: &'a str, position: usize) -> Self {
         Self {
-            // The eight characters stand for the hash of a revision.
+            // `xxxxxxxx` is a placeholder for the revision hash.
             name: format!("{parent}-{slice}-xxxxxxxx-{role}"),
             prefix: format!("spec.roles[{position}]."),
             name_field: format!("spec.roles[{position}].name"),
@@ -74,7 +74,7 @@ impl<'a> Blueprint<'a> {
         }
     }
 
-    /// How a message names a field of the set.
+    /// The full path of a field of the LeaderWorkerSet, for use in messages.
     pub fn field(&self, path: impl Display) -> String {
         format!("{}{path}", self.prefix)
     }
@@ -91,7 +91,7 @@ impl<'a> Blueprint<'a> {
         Identity::named(self.spec.map_or("", |spec| Text::or_empty(&spec.group_identity)))
     }
 
-    /// Whether it has a `subGroupPolicy` of a type that is newer than Rollcall, and so has no rules here.
+    /// Whether `subGroupPolicy` has a type that this version of Rollcall does not know, and so cannot validate.
     pub fn has_unknown_subgroups(&self) -> bool {
         let policy = self.group().and_then(|group| group.sub_group_policy.as_ref());
         let policy_type = policy.map_or("", |policy| Text::or_empty(&policy.sub_group_policy_type));
@@ -102,7 +102,7 @@ impl<'a> Blueprint<'a> {
         if self.has_unknown_subgroups() { None } else { self.group()?.sub_group_policy.as_ref() }
     }
 
-    /// The host name of the leader of the set's group number `group`, unless that cannot be known.
+    /// The host name of the leader of group number `group`, or `None` if the identity scheme is unknown.
     pub fn leader_host(&self, group: u32) -> Option<String> {
         match self.identity() {
             Identity::Ordinal => Some(member::leader_name(&self.name, &group.to_string())),
@@ -148,7 +148,7 @@ impl<'a> Blueprint<'a> {
         Some(Layout::new(positive(self.size())?, subgroups))
     }
 
-    /// The template of the pod `index`. The workers' serves a leader that has none.
+    /// The template of the pod `index`. The leader uses the workers' template if there is no `leaderTemplate`.
     pub fn template(&self, index: u32) -> Option<Template<'a>> {
         let group = self.group()?;
         match &group.leader_template {
@@ -161,7 +161,7 @@ impl<'a> Blueprint<'a> {
         self.template(index).and_then(|template| template.pod.spec.as_ref()).is_some_and(Spec::wants_tpus)
     }
 
-    /// The pod `index` of the set's group number `group`.
+    /// The pod `index` of group number `group`.
     pub fn pod(&self, group: u32, index: u32) -> Option<PlannedPod<'a>> {
         let layout = self.layout()?;
         let template = self.template(index)?;
@@ -213,7 +213,7 @@ impl<'a> Blueprint<'a> {
         pod.annotations.set(keys::LEADER_NAME, leader);
     }
 
-    /// Copies an annotation from the set to the pod.
+    /// Copies an annotation from the LeaderWorkerSet to the pod.
     fn pass_on(&self, annotation: &'static str, pod: &mut PlannedPod<'a>) {
         if let Some(value) = self.annotations.get(annotation).filter(|value| !value.is_empty()) {
             pod.annotations.set(annotation, value);
@@ -229,7 +229,8 @@ impl<'a> Blueprint<'a> {
     }
 }
 
-/// Rollcall wires a pod with `Hash` only together with that webhook.
+/// Adds what the LeaderWorkerSet webhook would add. Rollcall configures a pod with `Hash` only after that webhook has
+/// run.
 fn tag_as_upstreams_webhook(pod: &mut PlannedPod<'_>, index: u32) {
     pod.annotations.set(keys::GROUP_IDENTITY, keys::HASH);
     pod.labels.set(keys::GROUP_INDEX, keys::DRAWN);

@@ -1,4 +1,4 @@
-//! The defaults that upstream's mutator gives a LeaderWorkerSet.
+//! The defaults that the LeaderWorkerSet project's mutating webhook applies.
 
 use super::view::{GroupTemplate, LeaderWorkerSet, Network, Rollout, SetSpec};
 use crate::{

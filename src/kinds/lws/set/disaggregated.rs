@@ -15,9 +15,9 @@ use crate::{
     model::{group, pod::Metadata, review::Change},
 };
 
-/// Upstream's controller also makes a Service whose name is the set's and this.
+/// The DisaggregatedSet controller also creates a Service, named after the LeaderWorkerSet with this suffix.
 const SERVICE_SUFFIX: &str = "-prv";
-/// Upstream's CRD allows ten.
+/// A bound on the validation work. The DisaggregatedSet CRD itself allows only ten roles.
 const MOST_ROLES: usize = 100;
 const LONGEST_NAME: usize = 253;
 const TOPOLOGY: &str = "spec.placementPolicy.topology";
@@ -31,7 +31,8 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
 
     // Each role is checked against the name and the old roles, so the work must be bounded by both.
     if parent.roles().len() > MOST_ROLES || parent.name.len() > LONGEST_NAME {
-        let problem = format_args!("must be at most {MOST_ROLES}, under a name of at most {LONGEST_NAME} characters");
+        let problem =
+            format_args!("must have at most {MOST_ROLES} entries, and metadata.name at most {LONGEST_NAME} characters");
         return findings.fault("spec.roles", problem);
     }
     if parent.placement_topology() == Some("") {
@@ -46,7 +47,8 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
     for (position, role) in parent.roles().iter().enumerate() {
         let set = parent.blueprint(role, position);
         if role.misplaced_template.is_some() && role.spec.is_none() {
-            let problem = "belongs under the role's spec, and so do replicas and a set's other fields: add that level";
+            let problem = "belongs under the role's spec, as do replicas and the other LeaderWorkerSet fields: move \
+                 them into spec";
             findings.fault(set.field("leaderWorkerTemplate"), problem);
             continue;
         }
@@ -85,14 +87,14 @@ impl<'a> Parent<'a> {
         self.roles().iter().take(MOST_ROLES).find(|role| Text::or_empty(&role.name) == name)
     }
 
-    /// The role's set in the last slice, which has the longest name.
+    /// The role's LeaderWorkerSet in the last slice, which has the longest name.
     fn blueprint(&self, role: &'a Role<'a>, position: usize) -> Blueprint<'a> {
         let last_slice = self.spec.slices.unwrap_or(1).max(1) - 1;
         let set = Blueprint::new(role.metadata.as_deref(), role.spec.as_deref(), self.namespace);
         set.into_role(self.name, last_slice, Text::or_empty(&role.name), position)
     }
 
-    /// The topology of the placement policy, if one is switched on. It is empty when it is missing.
+    /// The topology key of the placement policy, if a policy is enabled. Empty if the policy has no topology.
     fn placement_topology(&self) -> Option<&'a str> {
         let policy = self.spec.placement_policy.as_ref()?;
         match Text::or_empty(&policy.r#type) {
@@ -137,8 +139,8 @@ impl<'a> Parent<'a> {
                     findings.fault(role, problem);
                 } else {
                     findings.warn(format_args!(
-                        "{role}: {key} beside spec.placementPolicy can be scheduled only if each {own} lies within \
-                         one {topology}, and upstream v0.10 refuses it"
+                        "{role}: {key} with spec.placementPolicy can be scheduled only if each {own} lies within one \
+                         {topology}, and LeaderWorkerSet v0.10 rejects the combination"
                     ));
                 }
             }
@@ -153,7 +155,7 @@ fn check_rollout(set: &Blueprint<'_>, findings: &mut Findings) {
     }
     if set.partition() != 0 {
         let field = set.field(format_args!("{ROLLING_UPDATE}.partition"));
-        findings.invalid(field, set.partition(), "is not supported, since all roles roll together: remove it");
+        findings.invalid(field, set.partition(), "is not supported, because all roles are updated together: remove it");
     }
     if set.replicas() != 0 {
         rollout::check(set, findings);

@@ -1,4 +1,5 @@
-//! Admitting a LeaderWorkerSet or a DisaggregatedSet: upstream's defaults and rules, and Rollcall's own rules.
+//! Admission of a LeaderWorkerSet or a DisaggregatedSet: the LeaderWorkerSet project's defaults and rules, and
+//! Rollcall's own rules.
 
 mod blueprint;
 mod defaults;
@@ -27,7 +28,7 @@ const SET: Resource = Resource { api_version: API_VERSION, kind: SET_KIND, limit
 const DISAGGREGATED: Resource =
     Resource { api_version: "disaggregatedset.x-k8s.io/v1", kind: "DisaggregatedSet", limits: Limits::VIEWED };
 
-/// The paths are upstream's.
+/// The paths are the same as those of the LeaderWorkerSet project's webhooks.
 pub static ROUTES: &[Route] = &[
     route!("/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, mutator = defaults::fill_in),
     route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, validator = validate),
@@ -48,7 +49,7 @@ fn validate(change: &Change<'_, LeaderWorkerSet<'_>>, findings: &mut Findings) {
     if let Some(old) = &old {
         upstream_rules::check_update(old, &set, findings);
     }
-    // A DisaggregatedSet makes new sets for as long as it lives, and was judged when it was created.
+    // A DisaggregatedSet keeps creating LeaderWorkerSets throughout its life, and was validated when it was created.
     let is_new = !change.is_update && !set.labels.has(keys::DISAGGREGATED_SET);
     findings.add_new(&set, old.as_ref(), |set, found| own_rules::check(set, change.settings, is_new, found));
 }

@@ -1,4 +1,4 @@
-//! The rules that upstream lacks: for a set that it would store, and that would then hang.
+//! Rollcall's own rules, which catch a LeaderWorkerSet that the project's webhook would admit but that would then hang.
 
 use super::{
     blueprint::{Blueprint, SIZE, SUBGROUP_SIZE, Template},
@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-/// `is_new` says that the user's own object is being created.
+/// Applies all of the rules. `is_new` is true when the user is creating the object.
 pub fn check(set: &Blueprint<'_>, settings: &Settings, is_new: bool, findings: &mut Findings) {
     check_name_length(set, findings);
     warn_of_needing_upstream(set, findings);
@@ -46,27 +46,27 @@ pub fn check(set: &Blueprint<'_>, settings: &Settings, is_new: bool, findings: &
 fn check_name_length(set: &Blueprint<'_>, findings: &mut Findings) {
     let Some(leader) = set.leader_host(highest_group_index(set)) else { return };
     let (name, most, consequence) = match (set.size(), set.identity()) {
-        (2.., _) => (&leader, STATEFUL_SET_LENGTH, format!("StatefulSet {leader} could create no pod")),
-        (_, Identity::Hash) => (&leader, LABEL_LENGTH, format!("{leader} could not be a host name")),
-        _ => (&set.name, STATEFUL_SET_LENGTH, format!("StatefulSet {} could create no pod", set.name)),
+        (2.., _) => (&leader, STATEFUL_SET_LENGTH, format!("StatefulSet {leader} could not create pods")),
+        (_, Identity::Hash) => (&leader, LABEL_LENGTH, format!("{leader} would not be a valid host name")),
+        _ => (&set.name, STATEFUL_SET_LENGTH, format!("StatefulSet {} could not create pods", set.name)),
     };
     if name.len() > most {
         let problem = format_args!(
-            "is too long by {}: {consequence}, since that takes a name of at most {most} characters. \
-             Shorten the name",
+            "is too long by {}: {consequence}, because its name can have at most {most} characters. Shorten the name",
             name.len() - most
         );
         findings.invalid(&set.name_field, set.given_name, problem);
     }
 }
 
-/// Rollcall cannot see whether they are on. Where they are not, it denies the pods.
+/// Warns of fields that need the LeaderWorkerSet project's webhooks. Rollcall cannot see whether those are enabled. If
+/// they are not, Rollcall denies the pods.
 fn warn_of_needing_upstream(set: &Blueprint<'_>, findings: &mut Findings) {
     let has_scheduling = set.spec.is_some_and(|spec| spec.scheduling.is_some());
     for (field, is_used) in [("groupIdentity", set.identity() != Identity::Ordinal), ("scheduling", has_scheduling)] {
         if is_used {
             let field = set.field(format_args!("spec.{field}"));
-            findings.warn(format_args!("{field} needs upstream's webhooks on: {SWITCH_ON}"));
+            findings.warn(format_args!("{field} needs the LeaderWorkerSet webhooks: {SWITCH_ON}"));
         }
     }
 }
@@ -80,7 +80,8 @@ fn check_annotations(set: &Blueprint<'_>, findings: &mut Findings) {
         if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
             names::check_topology_key(field, value, findings);
         } else if key.starts_with(group::keys::PREFIX) {
-            findings.warn(format_args!("{field} has no effect on a set: move it to the pod templates"));
+            findings
+                .warn(format_args!("{field} has no effect on a LeaderWorkerSet itself: move it to the pod templates"));
         }
     }
 }
@@ -95,11 +96,11 @@ fn check_required_fields(set: &Blueprint<'_>, findings: &mut Findings) {
     }
     if set.template(1).is_none() {
         let field = set.field("spec.leaderWorkerTemplate.workerTemplate");
-        findings.fault(field, "is missing: give the workers' pod template");
+        findings.fault(field, "is missing: add the workers' pod template");
     }
 }
 
-/// Admits the pod `index` as the webhook would, and blames the fields of the set from which its own come.
+/// Runs pod admission on the pod `index`, and reports each error on the LeaderWorkerSet field that caused it.
 fn check_pod(set: &Blueprint<'_>, index: u32, settings: &Settings, findings: &mut Findings) {
     let (Some(pod), Some(template)) = (set.pod(highest_group_index(set), index), set.template(index)) else { return };
     let mut of_pod = Findings::default();
@@ -107,7 +108,7 @@ fn check_pod(set: &Blueprint<'_>, index: u32, settings: &Settings, findings: &mu
     findings.add_of_pod(of_pod, set.field(template.field), |field| source_of(field, set, template));
 }
 
-/// The field of the set from which a pod's `field` comes.
+/// The field of the LeaderWorkerSet from which a pod's `field` comes.
 fn source_of(field: &str, set: &Blueprint<'_>, template: Template<'_>) -> String {
     let is_annotation = |key: &str| field == tags::annotation(key).to_string();
     if is_annotation(keys::SIZE) {
@@ -123,19 +124,19 @@ fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
     let (Some(leader), Some(worker)) = (set.template(0), set.template(1)) else { return };
     let has_probe = leader.pod.spec.iter().flat_map(Spec::running_containers).any(ContainerRef::has_readiness_probe);
     let workers_wait = source_of(&tags::annotation(group::keys::WAIT_FOR).to_string(), set, worker);
-    // Faults in these annotations were reported with the pods.
+    // Invalid values in these annotations were already reported when the pods were validated.
     let leader = Options::of(leader.pod.annotations());
     let worker = Options::of(worker.pod.annotations());
 
     let startup_policy = set.spec.map_or("", |spec| Text::or_empty(&spec.startup_policy));
     if leader.uses(Framework::Mpi) && startup_policy == "LeaderReady" {
-        let problem = "cannot be combined with mpi, since the leader waits for its workers: use LeaderCreated";
+        let problem = "cannot be combined with mpi, because the leader waits for its workers: use LeaderCreated";
         findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
     }
 
     if leader.wait_for() == WaitFor::Group && startup_policy == "LeaderReady" {
-        let problem = "cannot be combined with wait-for: group, which ray and restart: group imply, since the \
-            leader waits for its workers: use LeaderCreated";
+        let problem = "cannot be combined with wait-for: group, which ray and restart: group imply, because the \
+             leader waits for its workers: use LeaderCreated";
         findings.invalid(set.field("spec.startupPolicy"), startup_policy, problem);
     }
     if startup_policy == "LeaderReady" && has_probe && leader.has_rendezvous() && leader.ranks == Ranks::All {
@@ -170,13 +171,13 @@ fn check_templates_together(set: &Blueprint<'_>, findings: &mut Findings) {
     }
 }
 
-/// Warns of a TPU slice that lists hosts with no TPUs, or that is not as large as the others.
+/// Warns of a TPU slice that lists hosts without TPUs, or whose size differs from that of the other slices.
 fn check_slices(set: &Blueprint<'_>, layout: &Layout, findings: &mut Findings) {
     let leader_has_tpus = set.wants_tpus(0);
     if !set.wants_tpus(1) {
         if leader_has_tpus && layout.slice(0, true).len() > 1 {
             findings.warn(format_args!(
-                "{} wants TPUs and workerTemplate does not, so the leader's slice lists hosts that have none: use \
+                "{} requests TPUs but workerTemplate does not, so the leader's slice lists hosts that have none: use \
                  subGroupPolicyType LeaderExcluded",
                 set.field("leaderTemplate")
             ));

@@ -4,23 +4,26 @@ use super::blueprint::{Blueprint, ROLLING_UPDATE};
 use crate::base::findings::Findings;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-/// A rollout needs room: a group that may be down, or one that may be extra.
+/// Validates `maxUnavailable` and `maxSurge`. A rollout can progress only if at least one of them allows a group.
 pub fn check(set: &Blueprint<'_>, findings: &mut Findings) {
     let unavailable = Allowance::max_unavailable(set);
     let surge = Allowance::max_surge(set);
     for allowance in [&unavailable, &surge] {
         if allowance.groups.is_none() {
-            let problem = "must be a number from 0 up, or a percentage from 0% to 100%";
+            let problem = "must be a non-negative integer, or a percentage from 0% to 100%";
             findings.invalid(&allowance.field, &allowance.text, problem);
         }
     }
     if unavailable.groups == Some(0) && surge.groups == Some(0) && set.replicas() > 0 {
-        let problem = format_args!("allows no group of {}, and nor does maxSurge: raise one of them", set.replicas());
+        let problem = format_args!(
+            "allows 0 of {} groups, and so does maxSurge, so a rollout could not progress: raise one of them",
+            set.replicas()
+        );
         findings.invalid(unavailable.field, unavailable.text, problem);
     }
 }
 
-/// The highest index that a group can have. During a rollout there are extra groups, but never more than replicas.
+/// The highest index that a group can have. A rollout adds surge groups, but never more than `replicas` of them.
 pub fn highest_group_index(set: &Blueprint<'_>) -> u32 {
     let replicas = u32::try_from(set.replicas()).unwrap_or(0);
     let surge = Allowance::max_surge(set).groups.and_then(|surge| u32::try_from(surge).ok()).unwrap_or(0);
@@ -32,7 +35,7 @@ struct Allowance {
     field: String,
     /// The value as the user wrote it.
     text: String,
-    /// What it comes to, or `None` when it is not valid.
+    /// The value as a number of groups, or `None` if it is not valid.
     groups: Option<u64>,
 }
 

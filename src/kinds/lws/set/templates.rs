@@ -1,4 +1,5 @@
-//! The rules for a set's pod templates and claim templates: those that every kind has, and upstream's own tags.
+//! The rules for a LeaderWorkerSet's pod templates and claim templates: the rules that all kinds share, and checks of
+//! the labels and annotations that the LeaderWorkerSet project reserves.
 
 use super::blueprint::{Blueprint, Template};
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 };
 use std::collections::BTreeSet;
 
-/// The annotations that upstream's controller writes onto pods, from the set's spec.
+/// The annotations that the LeaderWorkerSet controller writes onto pods, derived from the spec.
 const FROM_THE_SPEC: [&str; 8] = [
     keys::SIZE,
     keys::LEADER_NAME,
@@ -55,7 +56,7 @@ pub fn check(set: &Blueprint<'_>, layout: &Layout, is_new: bool, findings: &mut 
     rules::check(&rules::Job { templates, size: layout.size.get(), own_slots: None, is_new }, findings);
 }
 
-/// The StatefulSet would be stored, and then make no pod.
+/// With an incomplete claim template, the StatefulSet would be stored but could not create any pods.
 fn check_claims(set: &Blueprint<'_>, findings: &mut Findings) {
     for (position, claim) in set.claims().iter().enumerate() {
         let field =
@@ -69,11 +70,11 @@ fn check_claims(set: &Blueprint<'_>, findings: &mut Findings) {
     }
 }
 
-/// `index` is that of a pod of the `template`.
+/// Warns of reserved labels and annotations on `template`. `index` is the index of one of the template's pods.
 fn check_upstreams_tags(set: &Blueprint<'_>, template: Template<'_>, index: u32, findings: &mut Findings) {
     let name = set.field(template.field);
     for (key, value) in template.pod.labels().iter() {
-        // These say what the controller would say too, as for a Service to select by.
+        // These values match what the controller sets, so they are harmless. Users add them for a Service to select by.
         let is_true =
             (key == keys::SET_NAME && value == set.name) || (key, value, index) == (keys::WORKER_INDEX, "0", 0);
         if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
@@ -83,17 +84,17 @@ fn check_upstreams_tags(set: &Blueprint<'_>, template: Template<'_>, index: u32,
         if keys::IDENTITY.contains(&key) && !is_true {
             let label = tags::label(key);
             findings.warn(format_args!(
-                "{name}: {label}: {value:?} is either replaced, or makes pods take each other's place: remove it"
+                "{name}: {label}: {value:?} will be overwritten, or will give several pods the same identity: remove it"
             ));
         }
     }
     for (key, _) in template.pod.annotations().iter() {
         let advice = match key {
             keys::EXCLUSIVE_TOPOLOGY if !set.annotations.has(key) => {
-                "places only the leader here, and no worker: it belongs on the set's own metadata"
+                "on a pod template places only the leader and not the workers: it belongs on the set's own metadata"
             }
             keys::SUBGROUP_EXCLUSIVE_TOPOLOGY if set.subgroup_policy().is_none() && !set.has_unknown_subgroups() => {
-                "has no effect without subgroups: set subGroupPolicy, and move it to the set's own metadata"
+                "has no effect without subgroups: set subGroupPolicy, and move it to the LeaderWorkerSet's own metadata"
             }
             _ if FROM_THE_SPEC.contains(&key) => {
                 "is for upstream's controller to write, from the set's spec: remove it"

@@ -1,4 +1,4 @@
-//! The rules for a LeaderWorkerSet that Rollcall shares with upstream.
+//! The validation rules that Rollcall shares with the LeaderWorkerSet project's webhook.
 
 use super::{
     blueprint::{Blueprint, ROLLING_UPDATE, SIZE, SUBGROUP_SIZE},
@@ -17,7 +17,7 @@ pub fn check(set: &Blueprint<'_>, findings: &mut Findings) {
     check_spec(set, findings);
 }
 
-/// All rules but the one for the name.
+/// Applies every rule except the one for the name.
 pub fn check_spec(set: &Blueprint<'_>, findings: &mut Findings) {
     check_counts(set, findings);
     if set.partition() < 0 {
@@ -68,17 +68,18 @@ fn check_subgroup_size(set: &Blueprint<'_>, layout: &Layout, findings: &mut Find
     findings.invalid(set.field(SUBGROUP_SIZE), subgroups.width, problem);
 }
 
-/// The fields that cannot change.
+/// Rejects changes to immutable fields.
 pub fn check_update(old: &Blueprint<'_>, set: &Blueprint<'_>, findings: &mut Findings) {
     let width = |set: &Blueprint<'_>| set.subgroup_policy().and_then(|policy| policy.sub_group_size);
     let has_policy = |set: &Blueprint<'_>| set.subgroup_policy().is_some();
     let has_changed = has_policy(old) != has_policy(set) || width(old) != width(set);
-    // A stored policy without a usable size has made no pods, and may be mended.
+    // A stored policy without a usable size has created no pods, so it may be fixed.
     let was_unusable = has_policy(old) && width(old).is_none_or(|width| width < 1);
     let is_known = !old.has_unknown_subgroups() && !set.has_unknown_subgroups();
     if has_changed && is_known && !was_unusable {
         let [before, after] = [old, set].map(|set| width(set).map_or("none".to_owned(), |width| width.to_string()));
-        let problem = format_args!("cannot change from {before} to {after}: change it back, or create a new set");
+        let problem =
+            format_args!("cannot change from {before} to {after}: change it back, or create a new LeaderWorkerSet");
         findings.fault(SUBGROUP_SIZE, problem);
     }
     if set.network().is_some_and(|network| Text::or_empty(&network.subdomain_policy).is_empty()) {

@@ -1,4 +1,5 @@
-//! The fields of upstream's kinds that Rollcall reads. Any may be absent: CRD versions differ in what they default.
+//! The fields of LeaderWorkerSet and DisaggregatedSet that Rollcall reads. Any field may be absent, because CRD
+//! versions differ in their defaults.
 
 use crate::{
     base::text::Text,
@@ -15,7 +16,7 @@ pub struct LeaderWorkerSet<'a> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a set's spec")]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a LeaderWorkerSet's spec")]
 pub struct SetSpec<'a> {
     pub replicas: Option<i32>,
     pub leader_worker_template: Option<GroupTemplate<'a>>,
@@ -52,7 +53,7 @@ pub struct Rollout<'a> {
 }
 
 impl Rollout<'_> {
-    /// That is also what an absent type means.
+    /// Whether the type is `RollingUpdate`, which is also the default.
     pub fn is_rolling_update(&self) -> bool {
         matches!(Text::or_empty(&self.r#type), "" | "RollingUpdate")
     }
@@ -80,7 +81,7 @@ pub struct DisaggregatedSet<'a> {
 }
 
 #[derive(Deserialize)]
-#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a set's spec")]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a DisaggregatedSet's spec")]
 pub struct DisaggregatedSpec<'a> {
     pub slices: Option<i32>,
     pub roles: Option<Vec<Role<'a>>>,
@@ -95,7 +96,7 @@ pub struct Role<'a> {
     pub scaling: Option<Scaling<'a>>,
     pub metadata: Option<Box<Metadata<'a>>>,
     pub spec: Option<Box<SetSpec<'a>>>,
-    /// It belongs in `spec`, and is read only to say so.
+    /// This field belongs in `spec`. It is read only to report that mistake.
     #[serde(rename = "leaderWorkerTemplate")]
     pub misplaced_template: Option<IgnoredAny>,
 }
