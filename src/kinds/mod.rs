@@ -9,7 +9,6 @@ mod planned_pod;
 
 pub use batch::job_of_cron_job;
 pub use interface::{Account, JobKind, PlannedGroup, RootedGroup, Workload};
-use planned_pod::PlannedPod;
 
 use crate::{
     base::{findings::Findings, tags::Tags},

@@ -1,7 +1,7 @@
 //! A Job in the cache, and the group members that its pods provide.
 
 use super::{
-    job, keys, member,
+    keys, member,
     parent::{JobTemplate, ParentKind, pod_of_job},
     view::Job,
 };
@@ -33,7 +33,7 @@ impl<'a> CachedJob<'a> {
         let phase = match Phase::of(object) {
             // The JobSet controller acts on a Job's result only once all of the Job's pods are gone, and a pod on a
             // lost node never finishes terminating.
-            Phase::Finished(finish) if !finish.is_final && job::is_in_set(&view) => Phase::Active,
+            Phase::Finished(finish) if !finish.is_final && view.is_in_set() => Phase::Active,
             phase => phase,
         };
         Some(Self { object, view, phase })

@@ -10,7 +10,6 @@ use crate::{
     base::{
         findings::Findings,
         names::{self, LABEL_LENGTH},
-        text::Text,
     },
     live::cache::CONTROLLER_LABEL,
     model::{
@@ -26,11 +25,6 @@ const METADATA: &Pointer = Pointer::from_static("/metadata");
 pub fn parent<'a>(job: &'a Job<'a>, namespace: &'a str) -> Parent<'a> {
     let templates = Vec::from_iter(JobTemplate::new(job, None, "", 1));
     Parent::new(ParentKind::Job, job.metadata.as_ref(), namespace, templates)
-}
-
-/// Whether a JobSet created the Job. Such a Job inherits the JobSet's layout and is not a group by itself.
-pub fn is_in_set(job: &Job<'_>) -> bool {
-    job.template().is_some_and(|template| template.labels().has(keys::SET_NAME))
 }
 
 /// Admission skips an MPIJob's launcher, which the MPIJob controller configures, and a terminating Job, because no rule
@@ -52,7 +46,7 @@ pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
     rules::check_size_is_kept(&new, old.as_ref(), findings);
 
     let mut patch = PatchBuilder::default();
-    let kind = if is_in_set(job) {
+    let kind = if job.is_in_set() {
         job.template().and_then(|template| template.labels().get(keys::KIND))
     } else {
         layout::write(&new, old.as_ref(), &mut patch);
@@ -68,21 +62,15 @@ pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
 /// Validates a standalone Job. The Jobs of a JobSet were already validated as part of the JobSet.
 pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     let job = change.object;
-    if is_left_alone(job) || is_in_set(job) {
+    if is_left_alone(job) || job.is_in_set() {
         return;
     }
     let new = parent(job, change.namespace);
     let old = change.old.map(|old| parent(old, change.namespace));
     rules::validate(&new, old.as_ref(), change.settings, findings, |findings| {
-        if new.parts().is_some() && needs_service(job) {
+        if new.parts().is_some() && job.needs_service() {
             let name = job.metadata.as_ref().map_or("", Metadata::name);
             names::check_dns_1035("metadata.name", name, LABEL_LENGTH, findings);
         }
     });
-}
-
-/// Whether Rollcall creates a headless Service with the Job's name.
-pub fn needs_service(job: &Job<'_>) -> bool {
-    let spec = job.template().and_then(|template| template.spec.as_ref());
-    !is_in_set(job) && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())
 }

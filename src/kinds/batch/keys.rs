@@ -1,10 +1,10 @@
 //! The labels and annotations on the pods of Jobs and JobSets.
 
-use crate::base::tags::Tags;
+use crate::{base::tags::Tags, kinds::labels};
 
 /// The label on pod templates that have a layout, and on their Jobs. Its value is `Job` or `JobSet`. Webhooks and
 /// watches select by this label.
-pub const KIND: &str = "rollcall.dev/kind";
+pub const KIND: &str = labels::BATCH_KIND;
 /// The label with the name of a pod's Job or JobSet. It is set on pods and not on templates, because the name may not
 /// have been generated yet when the template is mutated.
 pub const GROUP: &str = "rollcall.dev/group";

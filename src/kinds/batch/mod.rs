@@ -8,7 +8,7 @@ mod cached_job;
 mod cron_job;
 mod job;
 mod jobset;
-pub(super) mod keys;
+mod keys;
 mod layout;
 mod live;
 mod member;
@@ -16,6 +16,7 @@ mod order;
 mod owners;
 mod parent;
 mod planned;
+mod pod;
 mod rules;
 mod success;
 mod templates;
@@ -75,7 +76,7 @@ impl Admission for Batch {
         settings: &Settings,
         findings: &mut Findings,
     ) -> Patch {
-        member::admit(pod, spec, settings, findings)
+        pod::admit(pod, spec, settings, findings)
     }
 
     fn routes(&self) -> &'static [Route] {

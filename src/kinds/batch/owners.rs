@@ -6,7 +6,7 @@
 
 use super::{
     cached_job::CachedJob,
-    job, keys,
+    keys,
     live::{JOB_SETS, Jobs},
 };
 use crate::{
@@ -59,7 +59,7 @@ fn with_siblings<'a>(root: &CachedJob<'a>, is_set: bool, cache: &'a Cache) -> Jo
 /// The selector of the group's headless Service, if Rollcall creates one. The Job's own selector contains its UID, so
 /// the pods of an earlier Job with the same name get no DNS name.
 fn service_selector(root: &CachedJob<'_>, group: &str) -> Option<StringMap> {
-    if !job::needs_service(&root.view) {
+    if !root.view.needs_service() {
         return None;
     }
     let of_job = root.view.spec.as_ref()?.selector.as_ref().and_then(|selector| selector.match_labels.clone());

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::{tags::Tags, text::Text},
-    kinds::PlannedPod,
+    kinds::planned_pod::PlannedPod,
     model::{
         group::{self, Options, Part, Parts},
         pod::{Metadata, Pod, Spec},

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::text::count,
-    kinds::PlannedGroup,
+    kinds::interface::PlannedGroup,
     model::group::{self, Layout, Parts},
 };
 use serde::Deserialize;
@@ -36,7 +36,7 @@ pub fn groups<'a>(
         _ => View::Job(Box::deserialize(json)?),
     };
     let parent = view.parent(namespace);
-    let is_group = !parent.lacks_layout() && !matches!(&view, View::Job(job) if job::is_in_set(job));
+    let is_group = !parent.lacks_layout() && !matches!(&view, View::Job(job) if job.is_in_set());
     match parent.parts() {
         Some(parts) if is_group => Ok(vec![Box::new(WholeGroup { json, view, namespace, parts })]),
         _ => Ok(Vec::new()),

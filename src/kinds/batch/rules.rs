@@ -1,9 +1,9 @@
 //! The validation rules that apply to both Jobs and JobSets.
 
 use super::{
-    keys, layout, member,
+    keys, layout,
     parent::{JobTemplate, MOST_PARTS, Parent},
-    success, templates,
+    pod, success, templates,
 };
 use crate::{
     base::{findings::Findings, settings::Settings, tags},
@@ -170,7 +170,7 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
         }
         longest_host = longest_host.max(pod.meta().hostname.len());
         let mut of_pod = Findings::default();
-        member::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut of_pod);
+        pod::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut of_pod);
         let source_of = |field: &str| match field == size_annotation {
             true => parent.kind.size_field().to_owned(),
             false => template.field(format_args!("template.{field}")),

@@ -1,6 +1,7 @@
 //! The fields of Jobs and JobSets that Rollcall reads. Any field may be absent, because JobSet's defaulting webhook
 //! runs after Rollcall's.
 
+use super::keys;
 use crate::{
     base::{objects::StringMap, text::Text},
     model::pod::{Claim, Metadata, Pod},
@@ -88,6 +89,17 @@ impl<'a> Job<'a> {
     /// The Job's pod template.
     pub fn template(&self) -> Option<&Pod<'a>> {
         self.spec.as_ref()?.template.as_ref()
+    }
+
+    /// Whether a JobSet created the Job. Such a Job inherits the JobSet's layout and is not a group by itself.
+    pub fn is_in_set(&self) -> bool {
+        self.template().is_some_and(|template| template.labels().has(keys::SET_NAME))
+    }
+
+    /// Whether Rollcall creates a headless Service with the Job's name.
+    pub fn needs_service(&self) -> bool {
+        let spec = self.template().and_then(|template| template.spec.as_ref());
+        !self.is_in_set() && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())
     }
 
     /// The indices that have failed and will not be retried.

@@ -8,9 +8,6 @@ macro_rules! upstream {
     };
 }
 
-/// What each of them starts with.
-pub const PREFIX: &str = upstream!("");
-
 // Labels.
 pub const SET_NAME: &str = upstream!("name");
 pub const GROUP_INDEX: &str = upstream!("group-index");

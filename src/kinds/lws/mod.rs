@@ -4,7 +4,7 @@
 //! workers, also named `S-g`. Rollcall can replace the LeaderWorkerSet project's webhooks, so the labels and
 //! environment variables here match theirs exactly, up to v0.10. `upstream_webhook` covers what has changed since then.
 
-pub(super) mod keys;
+mod keys;
 mod live;
 mod member;
 mod owners;

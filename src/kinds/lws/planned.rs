@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::text::count,
-    kinds::PlannedGroup,
+    kinds::interface::PlannedGroup,
     model::{group::Layout, pod::Claim},
 };
 use serde::Deserialize;

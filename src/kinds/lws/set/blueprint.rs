@@ -4,8 +4,8 @@ use super::view::{GroupTemplate, LeaderWorkerSet, Network, RollingUpdate, Rollou
 use crate::{
     base::{tags::Tags, text::Text},
     kinds::{
-        PlannedPod,
         lws::{keys, member, upstream_webhook::Identity},
+        planned_pod::PlannedPod,
     },
     model::{
         group::{Layout, Subgroups},

@@ -6,8 +6,8 @@ use crate::{
     base::{findings::Findings, tags},
     inject::rules::{self, OwnerKind},
     kinds::{
-        PlannedPod,
         lws::{keys, member::SetMember, stamp},
+        planned_pod::PlannedPod,
     },
     model::group::Layout,
 };
