@@ -20,7 +20,7 @@ use crate::{
 pub static WORKLOADS: &[&dyn Workload] = &[&lws::Lws, &batch::Batch];
 
 /// The kinds that `rollcall status` shows.
-pub static JOB_KINDS: &[&JobKind] = &[&lws::SETS, &batch::JOBS, &batch::JOB_SETS, &mpijob::MPI_JOBS];
+pub static JOB_KINDS: &[&JobKind] = &[&lws::LEADER_WORKER_SETS, &batch::JOBS, &batch::JOB_SETS, &mpijob::MPI_JOBS];
 
 /// The kind of workload to which a pod with these labels belongs.
 pub fn of_pod(labels: &Tags<'_>) -> Option<&'static dyn Workload> {

@@ -10,7 +10,7 @@ fn start(namespace: &str) -> (Namespace, Rollcall) {
 }
 
 /// A launcher with no rank, and two Jobs of one worker with two slots.
-fn mpi_set(name: &str) -> Value {
+fn mpi_job_set(name: &str) -> Value {
     let launcher = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
     let worker = template(json!({"rollcall.dev/slots": "2"}));
     job_set(name, &[replicated("l", 1, 1, launcher), replicated("w", 2, 1, worker)])
@@ -40,16 +40,16 @@ fn a_job_has_a_service_for_as_long_as_it_has_pods() {
 }
 
 #[test]
-fn a_strangers_service_is_reported_and_left_alone() {
+fn a_conflicting_service_is_reported_and_not_modified() {
     let (ns, _controller) = start("job-service-taken");
-    let theirs = ns.create(&json!({"kind": "Service", "metadata": {"name": "j"}, "spec": {"ports": [{"port": 80}]}}));
+    let existing = ns.create(&json!({"kind": "Service", "metadata": {"name": "j"}, "spec": {"ports": [{"port": 80}]}}));
     ns.create(&job("j", 2, template(json!({"rollcall.dev/frameworks": "torch"}))));
     ns.wait_event("j", &["NameTaken", "Service j"]);
-    assert_eq!(ns.get("Service", "j"), theirs);
+    assert_eq!(ns.get("Service", "j"), existing);
 }
 
 #[test]
-fn mpi_and_files_in_a_job_need_no_job_set_crd() {
+fn mpi_and_files_work_in_a_job_without_the_job_set_crd() {
     let plane = ControlPlane::start();
     plane.api.cluster().delete("CustomResourceDefinition", "jobsets.jobset.x-k8s.io");
     plane.api.cluster().wait_gone("CustomResourceDefinition", "jobsets.jobset.x-k8s.io");
@@ -75,9 +75,9 @@ fn mpi_and_files_in_a_job_need_no_job_set_crd() {
 }
 
 #[test]
-fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
+fn launcher_role_and_pod_list_track_a_job_sets_live_pods() {
     let (ns, controller) = start("set-grant");
-    ns.start_job_set(&mpi_set("s"));
+    ns.start_job_set(&mpi_job_set("s"));
     let launcher = ns.pod_at("s-l-0-0");
     assert_eq!(launcher["spec"]["serviceAccountName"], "s-launcher");
     let first = ns.run_host("s-w-0-0", "10.0.0.1");
@@ -108,32 +108,32 @@ fn the_grant_and_the_shells_list_follow_a_job_sets_live_pods() {
 }
 
 #[test]
-fn a_job_of_another_restart_or_another_owner_is_no_member() {
+fn jobs_of_another_restart_attempt_or_owner_are_not_members() {
     let (ns, _controller) = start("set-restart");
-    let set = ns.create(&mpi_set("s"));
+    let parent = ns.create(&mpi_job_set("s"));
     let other = ns.create(&job_set("other", &[]));
-    let earlier = jobs_of(&set, 0).remove(1);
-    let mut foreign = jobs_of(&set, 1).remove(2);
+    let earlier = jobs_of(&parent, 0).remove(1);
+    let mut foreign = jobs_of(&parent, 1).remove(2);
     foreign["metadata"]["ownerReferences"][0]["name"] = "other".into();
     foreign["metadata"]["ownerReferences"][0]["uid"] = uid(&other).into();
     for job in [earlier, foreign] {
         ns.create(&job);
         ns.run_host(&format!("{}-0", name(&job)), "10.0.0.9");
     }
-    ns.create(&jobs_of(&set, 1)[0]);
+    ns.create(&jobs_of(&parent, 1)[0]);
     ns.wait("RoleBinding", "s-launcher");
     until("the reason", || ns.file("s-config", "waiting"), |reason| reason.contains("2 of 2 workers"));
     ns.wait_grant("s-launcher", &[]);
 
     ns.delete("Job", "s-w-0");
     until_eq(|| ns.names("Pod", "job-name%3Ds-w-0").len(), 0);
-    ns.create(&jobs_of(&set, 1)[1]);
+    ns.create(&jobs_of(&parent, 1)[1]);
     let current = ns.run_host("s-w-0-0", "10.0.0.1");
     ns.wait_grant("s-launcher", &[&current]);
 }
 
 #[test]
-fn only_the_jobs_and_pods_that_ask_are_watched() {
+fn only_opted_in_jobs_and_pods_are_watched() {
     let (ns, _controller) = start("job-watches");
     let is_listing = |request: &Value| {
         request["objectRef"]["namespace"] == ns.name

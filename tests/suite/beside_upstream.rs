@@ -4,13 +4,13 @@ use crate::support::{jobs::*, objects::*, upstream::hash_leader, *};
 use serde_json::{Value, json};
 
 const LEADERS: &str = "leaderworkerset.sigs.k8s.io/worker-index%3D0";
-const SWITCH_ON: &str = "ENABLE_WEBHOOKS=true";
+const ENABLE_WEBHOOKS: &str = "ENABLE_WEBHOOKS=true";
 
 fn webhook() -> &'static Rollcall {
     &ControlPlane::shared().webhook
 }
 
-fn everything() -> Value {
+fn template_with_all_features() -> Value {
     template(json!({
         "rollcall.dev/frameworks": "torch,mpi", "rollcall.dev/files": "t", "rollcall.dev/wait-for": "group",
         "rollcall.dev/colocate-topology": "rack",
@@ -22,13 +22,13 @@ fn live_leaders(ns: &Namespace, count: usize) -> Vec<Value> {
 }
 
 /// The pods that one group's Role names.
-fn granted(ns: &Namespace, host: &str) -> Value {
+fn pods_in_role(ns: &Namespace, host: &str) -> Value {
     ns.get("Role", &format!("{host}-launcher"))["rules"][1]["resourceNames"].clone()
 }
 
 /// Starts the worker of a group of two, checks everything that the group gets, and returns the leader's host name.
 fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
-    let host = ns.create_hash_workers(leader, everything());
+    let host = ns.create_hash_workers(leader, template_with_all_features());
     let worker = ns.wait("Pod", &format!("{host}-1"));
     assert_ne!(name(leader), host);
     let head = format!("{host}.chat.{}", ns.name);
@@ -51,17 +51,17 @@ fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
     until_eq(|| file("files", "ips"), format!("{host}=10.0.{subnet}.1 {host}-1=10.0.{subnet}.2 "));
     assert_eq!(file("config", "hostfile"), format!("{host} slots=1\n{host}-1 slots=1\n"));
     assert_has(&file("config", "kubexec.sh"), &[&format!("shell {host} ")]);
-    assert_eq!(granted(ns, &host), json!([name(&worker)]));
+    assert_eq!(pods_in_role(ns, &host), json!([name(&worker)]));
     host
 }
 
 #[test]
-fn hash_groups_get_everything_under_their_own_names_and_share_nothing() {
+fn hash_groups_get_all_features_with_separate_objects_for_each_group() {
     let ns = ControlPlane::shared().api.namespace("hashed");
     let controller = ns.controller("group");
     ns.add_upstreams_webhook();
     ns.create(&template_map("t", json!({"ips": "{% for m in members %}{{ m.name }}={{ m.ip }} {% endfor %}"})));
-    ns.create_hash_leaders("chat", 2, 2, everything());
+    ns.create_hash_leaders("chat", 2, 2, template_with_all_features());
     let leaders = live_leaders(&ns, 2);
     let kept = start_group(&ns, &leaders[0], 1);
     let replaced = start_group(&ns, &leaders[1], 2);
@@ -86,7 +86,7 @@ fn hash_groups_get_everything_under_their_own_names_and_share_nothing() {
 }
 
 #[test]
-fn the_account_outlives_a_rollout_that_takes_mpi_away_and_a_strangers_gets_no_grant() {
+fn service_account_outlives_a_rollout_that_removes_mpi_and_a_foreign_one_is_not_bound() {
     let ns = ControlPlane::shared().api.namespace("hashed-account");
     let controller = ns.controller("group");
     ns.add_upstreams_webhook();
@@ -111,19 +111,19 @@ fn the_account_outlives_a_rollout_that_takes_mpi_away_and_a_strangers_gets_no_gr
 }
 
 #[test]
-fn without_upstreams_webhook_a_hash_leader_and_a_gangs_pod_are_denied() {
+fn hash_leaders_and_gang_pods_are_denied_without_the_lws_webhook() {
     let ns = ControlPlane::shared().api.namespace("hashed-alone");
     ns.create_hash_leaders("chat", 1, 2, template(json!({})));
     let replica_set = until("a ReplicaSet", || ns.names("ReplicaSet", ""), |names| !names.is_empty()).remove(0);
-    ns.wait_event(&replica_set, &["FailedCreate", "group-identity", SWITCH_ON]);
+    ns.wait_event(&replica_set, &["FailedCreate", "group-identity", ENABLE_WEBHOOKS]);
 
     let in_gang = pod(1, 2, json!({"workload-aware-scheduling": "replica"}));
-    assert_has(&ns.try_create(&in_gang).unwrap_err(), &["spec.schedulingGroup", SWITCH_ON]);
+    assert_has(&ns.try_create(&in_gang).unwrap_err(), &["spec.schedulingGroup", ENABLE_WEBHOOKS]);
     assert_eq!(ns.names("Pod", ""), [""; 0]);
 }
 
 #[test]
-fn a_gangs_pod_is_admitted_once_upstream_has_put_it_in_one() {
+fn a_gang_pod_is_admitted_once_the_lws_webhook_has_assigned_its_gang() {
     let in_gang = pod(1, 2, json!({"workload-aware-scheduling": "replica"}));
     let native = json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}});
     let volcano = json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": "g"}}});
@@ -131,16 +131,16 @@ fn a_gangs_pod_is_admitted_once_upstream_has_put_it_in_one() {
         webhook().admit(&merged(in_gang.clone(), added)).accepts();
     }
     // The Volcano pod group that Rollcall names must not be mistaken for one from the LeaderWorkerSet webhook.
-    Rollcall::start(&["--scheduler-provider", "volcano"]).admit(&in_gang).rejects(&[SWITCH_ON]);
+    Rollcall::start(&["--scheduler-provider", "volcano"]).admit(&in_gang).rejects(&[ENABLE_WEBHOOKS]);
 }
 
 #[test]
-fn identity_placement_and_tpus_of_a_hash_pod_are_left_to_upstream() {
+fn identity_placement_and_tpus_of_a_hash_pod_are_left_to_the_lws_webhook() {
     let annotations = json!({"exclusive-topology": "rack", "subgroup-size": "1", "rollcall.dev/slots": "2"});
     let leader = with_limits(hash_leader(2, annotations.clone()), json!({"google.com/tpu": 4}));
     assert!(!webhook().mutate(&leader).patched);
     let with_host = merged(leader, json!({"spec": {"hostname": "chat-abcd1234"}}));
-    webhook().validate(&with_host).rejects(&[SWITCH_ON]);
+    webhook().validate(&with_host).rejects(&[ENABLE_WEBHOOKS]);
     let key = prefixed(json!({"group-key": "abcd1234", "group-index": "abcd1234"}));
     let named = merged(with_host, json!({"metadata": {"labels": key}}));
     // What any pod with one of Rollcall's annotations gets.
@@ -156,8 +156,8 @@ fn identity_placement_and_tpus_of_a_hash_pod_are_left_to_upstream() {
         let worker = with_limits(pod(1, 2, merged(annotations, of_hash)), json!({"google.com/tpu": 4}));
         merged(worker, json!({"metadata": {"name": name, "labels": key}}))
     };
-    let sound = worker("chat-abcd1234-1", annotations.clone());
-    assert_eq!(webhook().admit(&sound).warns(&["no index", SWITCH_ON]), with_main(sound));
+    let valid = worker("chat-abcd1234-1", annotations.clone());
+    assert_eq!(webhook().admit(&valid).warns(&["no index", ENABLE_WEBHOOKS]), with_main(valid));
     let misnamed = worker("chat-5d9c7-x2kkp-1", annotations);
     webhook().mutate(&misnamed).rejects(&["metadata.name", "chat-abcd1234"]);
     assert!(webhook().mutate(&worker("chat-5d9c7-x2kkp-1", json!({}))).denial.is_none());
@@ -169,18 +169,18 @@ fn newer_fields_and_values_are_admitted_and_hash_is_previewed_without_ordinals()
     let shown = Output::of(rollcall().arg("preview").arg(file), "").success();
     assert_eq!(shown.matches(": admitted").count(), 3, "{shown}");
     assert_eq!(shown.matches("warning").count(), 3, "{shown}");
-    assert_eq!(shown.matches(SWITCH_ON).count(), 3, "{shown}");
+    assert_eq!(shown.matches(ENABLE_WEBHOOKS).count(), 3, "{shown}");
     assert_has(&shown, &["spec.groupIdentity", "spec.scheduling", "hashed-xxxxxxxx, hashed-xxxxxxxx-[1-3]"]);
     assert!(!shown.contains("hashed-0") && !shown.contains("ordinals-0"), "{shown}");
 }
 
 #[test]
-fn a_hash_sets_name_has_at_most_43_characters_or_54_at_size_one() {
+fn with_hash_identity_the_name_has_at_most_43_characters_or_54_at_size_one() {
     let named = |length: usize, size: u32| {
         webhook().validate(&merged(set(&"n".repeat(length), size), json!({"spec": {"groupIdentity": "Hash"}})))
     };
     for (length, size) in [(43, 2), (54, 1)] {
-        named(length, size).warns(&[SWITCH_ON]);
+        named(length, size).warns(&[ENABLE_WEBHOOKS]);
         named(length + 1, size).rejects(&["metadata.name", "too long by 1"]);
     }
 }

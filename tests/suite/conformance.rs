@@ -18,8 +18,8 @@ fn run(file: &str, count: usize) {
 fn check(case: &Value) {
     let admit = |object: &Value| Rollcall::shared().send(text(&case["path"]), &review(object, case.get("oldObject")));
     let answer = admit(&case["object"]);
-    if let Some(words) = case["denied"].as_str() {
-        answer.rejects(&[words]);
+    if let Some(fragment) = case["denied"].as_str() {
+        answer.rejects(&[fragment]);
         return;
     }
 
@@ -38,9 +38,9 @@ fn check(case: &Value) {
 /// Asserts that there is exactly one warning and that it contains `expected`, or no warning if `expected` is `None`.
 fn assert_warning(answer: &Answer, expected: Option<&str>) {
     match expected {
-        Some(words) => {
+        Some(fragment) => {
             assert_eq!(answer.warnings.lines().count(), 1, "{}", answer.warnings);
-            assert_has(&answer.warnings, &[words]);
+            assert_has(&answer.warnings, &[fragment]);
         }
         None => assert_eq!(answer.warnings, ""),
     }
@@ -52,6 +52,6 @@ fn pods() {
 }
 
 #[test]
-fn sets() {
+fn leader_worker_sets() {
     run("tests/conformance/sets.jsonl", 63);
 }

@@ -26,10 +26,10 @@ fn mpi_jobs(patch: Value) -> [Value; 3] {
 }
 
 #[test]
-fn sound_jobs_pass_before_their_accounts_exist_and_nothing_is_stored() {
-    let (ns, kubeconfig) = start("dry-run-sound");
+fn valid_jobs_pass_before_their_service_accounts_exist_and_nothing_is_stored() {
+    let (ns, kubeconfig) = start("dry-run-valid");
     for job in mpi_jobs(json!({})) {
-        assert_has(&dry_run(&kubeconfig, &job).success(), &["dry-run-sound/j: admitted"]);
+        assert_has(&dry_run(&kubeconfig, &job).success(), &["dry-run-valid/j: admitted"]);
     }
     assert_eq!(ns.names("Pod", ""), [""; 0]);
 
@@ -38,32 +38,32 @@ fn sound_jobs_pass_before_their_accounts_exist_and_nothing_is_stored() {
 }
 
 #[test]
-fn the_cluster_finds_what_the_rules_do_not() {
+fn the_cluster_reports_errors_that_local_validation_misses() {
     let (ns, kubeconfig) = start("dry-run-refused");
-    let refusal = |job: &Value| {
+    let rejection = |job: &Value| {
         let output = dry_run(&kubeconfig, job);
         if output.code == Some(1) { output.stdout } else { String::new() }
     };
     for job in mpi_jobs(json!({"spec": {"tolerations": [{"operator": "Maybe"}]}})) {
         preview(&["--strict", "-"], job.to_string()).success();
-        assert_has(&refusal(&job), &["error: the cluster would reject a pod", "tolerations[0].operator"]);
+        assert_has(&rejection(&job), &["error: the cluster would reject a pod", "tolerations[0].operator"]);
     }
 
     let level = |level| json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
     ns.api.cluster().patch("Namespace", &ns.name, level("restricted"));
-    until("Pod Security", || refusal(&set("j", 8)), |shown| shown.matches("violates PodSecurity").count() == 1);
+    until("Pod Security", || rejection(&set("j", 8)), |shown| shown.matches("violates PodSecurity").count() == 1);
     ns.api.cluster().patch("Namespace", &ns.name, level("privileged"));
     ns.limit_pods(0);
-    until("the quota", || refusal(&set("j", 8)), |shown| shown.contains("exceeded quota"));
+    until("the quota", || rejection(&set("j", 8)), |shown| shown.contains("exceeded quota"));
 }
 
 #[test]
-fn no_answer_is_no_success_and_no_refusal() {
+fn missing_permission_or_an_unreachable_cluster_exits_with_two() {
     let ns = ControlPlane::shared().api.namespace("dry-run-viewer");
-    let away = ns.api.kubeconfig("https://127.0.0.1:1", "token", "default");
-    for (kubeconfig, words) in [(ns.user_with("view"), "cannot create resource"), (away, "cannot reach")] {
+    let unreachable = ns.api.kubeconfig("https://127.0.0.1:1", "token", "default");
+    for (kubeconfig, message) in [(ns.user_with("view"), "cannot create resource"), (unreachable, "cannot reach")] {
         let output = dry_run(&kubeconfig, &set("j", 2));
         assert_eq!((output.code, output.stdout.as_str()), (Some(2), ""), "{output:?}");
-        assert_has(&output.stderr, &[words]);
+        assert_has(&output.stderr, &[message]);
     }
 }

@@ -20,7 +20,7 @@ fn with_tpus(pod: Value) -> Value {
 }
 
 #[test]
-fn frameworks_come_after_the_identity_and_before_the_users_own() {
+fn framework_variables_come_after_lws_variables_and_before_user_variables() {
     let mut worker =
         with_limits(pod(2, 3, json!({"rollcall.dev/frameworks": "jax, torch"})), json!({"nvidia.com/gpu": "8"}));
     worker["spec"]["containers"][0]["env"] = json!([{"name": "MASTER_PORT", "value": "1"}]);
@@ -53,7 +53,7 @@ fn frameworks_come_after_the_identity_and_before_the_users_own() {
 }
 
 #[test]
-fn a_leader_outside_the_ranks_gets_no_rank() {
+fn leader_gets_no_rank_when_only_workers_are_ranked() {
     let annotations =
         json!({"rollcall.dev/frameworks": "torch", "rollcall.dev/ranks": "workers", "rollcall.dev/slots": "2"});
     assert_eq!(variables(&mutate(&pod(0, 3, annotations.clone())).accepts(), "PET_"), [""; 0]);
@@ -91,7 +91,7 @@ fn multislice_numbers_the_subgroups_and_skips_an_excluded_leader() {
 }
 
 #[test]
-fn colocation_attracts_without_repelling() {
+fn colocation_adds_affinity_but_no_anti_affinity() {
     let leader = mutate(&pod(0, 2, json!({"rollcall.dev/colocate-topology": "rack"}))).accepts();
     let selector = json!({
         "matchExpressions": [{"key": "leaderworkerset.sigs.k8s.io/group-key", "operator": "In",
@@ -119,7 +119,7 @@ fn volcano_gets_the_pod_group_once() {
 }
 
 #[test]
-fn a_denial_lists_every_fault_with_its_value() {
+fn a_denial_lists_every_error_with_its_value() {
     let annotations = json!({"size": "x", "subgroup-size": "2147483648", "rollcall.dev/ranks": "some",
         "rollcall.dev/slots": "0", "rollcall.dev/frameworks": "torch,tensorflow",
         "rollcall.dev/colocate-topology": "a b"});
@@ -136,7 +136,7 @@ fn a_denial_lists_every_fault_with_its_value() {
 }
 
 #[test]
-fn doubtful_pods_are_admitted_with_a_warning() {
+fn likely_mistakes_are_admitted_with_a_warning() {
     mutate(&merged(pod(1, 2, json!({})), json!({"spec": {"subdomain": null}}))).warns(&["spec.subdomain"]);
     mutate(&pod(1, 2, json!({format!("rollcall.dev/{}", "é".repeat(300)): ""}))).warns(&["rollcall.dev/éé"]);
     let mut worker = with_tpus(pod(1, 2, json!({})));
@@ -146,7 +146,7 @@ fn doubtful_pods_are_admitted_with_a_warning() {
 }
 
 #[test]
-fn the_longest_host_list_is_the_one_that_linux_still_takes() {
+fn host_list_is_limited_to_the_linux_environment_variable_size() {
     // Hosts 1 to 999 take 20,871 bytes with their commas, and each further one takes 22.
     let hosts = 999 + ((128 << 10) - "TPU_PROCESS_ADDRESSES=".len() as u32 - 20_871) / 22;
     let largest = mutate(&with_tpus(pod(1, hosts + 1, json!({})))).accepts();
@@ -156,11 +156,11 @@ fn the_longest_host_list_is_the_one_that_linux_still_takes() {
 }
 
 #[test]
-fn a_huge_group_costs_nothing_unless_its_output_is_huge() {
-    let most = i32::MAX as u32;
+fn a_huge_group_is_admitted_unless_its_variables_are_too_large() {
+    let max_size = i32::MAX as u32;
     let worker = mutate(&with_tpus(pod(
-        most - 1,
-        most,
+        max_size - 1,
+        max_size,
         json!({"subgroup-size": "2", "rollcall.dev/frameworks": "torch,multislice"}),
     )))
     .accepts();
@@ -168,7 +168,7 @@ fn a_huge_group_costs_nothing_unless_its_output_is_huge() {
         variables(&worker, "TPU_WORKER_HOSTNAMES"),
         ["TPU_WORKER_HOSTNAMES=chat-0-2147483645.chat,chat-0-2147483646.chat"]
     );
-    mutate(&with_tpus(pod(1, most, json!({})))).rejects(&["128 KiB"]);
+    mutate(&with_tpus(pod(1, max_size, json!({})))).rejects(&["128 KiB"]);
 
     let mut many = with_tpus(pod(1, 4000, json!({})));
     many["spec"]["initContainers"] = vec![many["spec"]["containers"][0].clone(); 20].into();

@@ -4,7 +4,7 @@ use crate::support::{objects::*, *};
 use serde_json::{Value, json};
 use std::fs;
 
-const TORCH_SET: &str = "tests/fixtures/sets/torch.yaml";
+const TORCH_LWS: &str = "tests/fixtures/sets/torch.yaml";
 
 /// The text of a file in `examples`.
 fn example(name: &str) -> String {
@@ -19,7 +19,7 @@ fn the_manual_shows_what_preview_prints() {
 }
 
 #[test]
-fn a_large_group_shows_its_edges_unless_all_are_asked_for() {
+fn a_large_group_is_abbreviated_without_the_all_flag() {
     let shown = preview(&["tests/fixtures/sets/multislice.yaml"], "").success();
     assert_has(&shown, &["train-0-64      64         1    64      1       0  train-0-[64-127]", "... 60 more"]);
     for file in ["tests/fixtures/sets/multislice.yaml", "examples/tpu-multislice.yaml"] {
@@ -40,7 +40,7 @@ fn a_jobs_pods_are_shown_with_their_host_names() {
 }
 
 #[test]
-fn annotations_that_nothing_reads_are_pointed_out_and_other_jobs_skipped() {
+fn ineffective_annotations_get_a_warning_and_other_jobs_are_skipped() {
     let torch = json!({"rollcall.dev/frameworks": "torch"});
     let plain = merged(batch::job("plain", 2, template(json!({}))), json!({"spec": {"parallelism": "${SIZE}"}}));
     assert_eq!(preview(&["-"], plain.to_string()).success(), "");
@@ -56,7 +56,7 @@ fn annotations_that_nothing_reads_are_pointed_out_and_other_jobs_skipped() {
 
 #[test]
 fn the_pods_are_printed_as_a_list() {
-    let printed = preview(&["-o", "json", "-n", "ml", TORCH_SET], "");
+    let printed = preview(&["-o", "json", "-n", "ml", TORCH_LWS], "");
     assert_eq!(printed.stderr, "LeaderWorkerSet ml/tune: admitted\n");
     let pods: Value = serde_json::from_str(&printed.stdout).unwrap();
     assert_eq!(
@@ -67,13 +67,13 @@ fn the_pods_are_printed_as_a_list() {
         .map(|key| env(&pods["items"][3]["spec"]["containers"][0], key).unwrap());
     assert_eq!(variables, ["3", "8", "tune-0.tune.ml"]);
 
-    let as_yaml = preview(&["-o", "yaml", "-n", "ml", TORCH_SET], "").success();
+    let as_yaml = preview(&["-o", "yaml", "-n", "ml", TORCH_LWS], "").success();
     assert_eq!(yaml(&as_yaml), [pods]);
     assert_eq!(preview(&["-o", "yaml", "-"], &as_yaml).success(), as_yaml);
 }
 
 #[test]
-fn manifests_are_read_as_people_save_them() {
+fn manifests_are_read_in_common_encodings_and_formats() {
     let plain = example("gpu-serving.yaml");
     let expected = preview(&["-"], &plain).success();
     let object = yaml(&plain).remove(0);
@@ -112,21 +112,21 @@ fn manifests_are_read_as_people_save_them() {
 fn each_role_of_a_disaggregated_set_gets_a_table() {
     let roles =
         [("prefill", 1), ("decode", 2)].map(|(name, size)| json!({"name": name, "spec": set("", size)["spec"]}));
-    let set = json!({
+    let parent = json!({
         "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"},
         "spec": {"roles": roles},
     });
     assert_has(
-        &preview(&["-"], set.to_string()).success(),
+        &preview(&["-"], parent.to_string()).success(),
         &["role prefill: 1 group of 1 pod", "chat-0-xxxxxxxx-decode-0-1"],
     );
 }
 
 #[test]
-fn a_launchers_choice_of_ranks_holds_for_its_workers() {
+fn the_launchers_ranks_option_applies_to_its_workers() {
     let leader = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
-    let set = merged(set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
-    let shown = preview(&["-"], set.to_string()).success();
+    let parent = merged(set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
+    let shown = preview(&["-"], parent.to_string()).success();
     assert_has(&shown.split_whitespace().collect::<Vec<_>>().join(" "), &["s-0-1 1 - 0 1 - s-0-[1-2] s-0-2 2 - 1 1 -"]);
 }
 
@@ -140,12 +140,12 @@ fn other_projects_kinds_of_the_same_name_are_skipped() {
 }
 
 #[test]
-fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
-    let broken = fs::read_to_string(project(TORCH_SET))
+fn a_denial_exits_with_one_and_prints_each_error_on_its_own_line() {
+    let broken = fs::read_to_string(project(TORCH_LWS))
         .unwrap()
         .replace("frameworks: torch", "frameworks: pytorch")
         .replace("name: tune", "name: Tune");
-    let output = preview(&["-", TORCH_SET], broken);
+    let output = preview(&["-", TORCH_LWS], broken);
     assert_eq!(output.code, Some(1));
     assert_has(
         &output.stdout,
@@ -159,7 +159,7 @@ fn a_denial_exits_with_one_and_gives_a_line_to_each_fault() {
 
 #[test]
 fn unreadable_input_exits_with_two_and_gives_file_and_line() {
-    let torchrun = fs::read_to_string(project(TORCH_SET)).unwrap();
+    let torchrun = fs::read_to_string(project(TORCH_LWS)).unwrap();
     let cases = [
         (
             torchrun.replace("size: 4", "size: four"),
@@ -210,14 +210,14 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
 }
 
 #[test]
-fn the_largest_group_is_shown_at_once_but_not_listed_whole() {
+fn the_largest_group_is_summarized_but_cannot_be_listed_in_full() {
     let largest = set("chat", i32::MAX as u32).to_string();
     assert_has(&preview(&["-"], &largest).success(), &["chat-0-2147483646"]);
     assert_has(&preview(&["--all", "-"], &largest).stderr, &["cannot be listed"]);
 }
 
 #[test]
-fn a_template_is_rendered_or_its_fault_is_shown() {
+fn a_file_template_is_rendered_or_its_error_is_shown() {
     let shown = preview(&["examples/rank-table.yaml"], "").success();
     let table: Value = serde_json::from_str(shown.split_once("nodes:\n").unwrap().1).unwrap();
     assert_eq!(table["complete"], true);
@@ -233,7 +233,7 @@ fn a_template_is_rendered_or_its_fault_is_shown() {
 }
 
 #[test]
-fn the_largest_group_has_fuel_enough_for_its_rank_table() {
+fn the_largest_rank_table_renders_within_the_instruction_limit() {
     assert_has(
         &preview(&["-"], example("rank-table.yaml").replace("size: 3", "size: 4096")).success(),
         &[r#"{"rank": 4095"#],
@@ -241,7 +241,7 @@ fn the_largest_group_has_fuel_enough_for_its_rank_table() {
 }
 
 #[test]
-fn rollcalls_own_kinds_are_judged() {
+fn rollcalls_own_kinds_are_validated() {
     let cases = [
         ("mpijob.yaml", "numWorkers: 2", "numWorkers: 0"),
         ("spark-history.yaml", "replicas: 2", "cleaner: true"),
@@ -254,7 +254,7 @@ fn rollcalls_own_kinds_are_judged() {
 }
 
 #[test]
-fn a_template_that_overflows_the_engines_stack_ends_only_the_renderer() {
+fn a_stack_overflow_in_a_template_crashes_only_the_renderer() {
     let nested = "{% set n = new_namespace(v=0) %}{% for i in range(6000) %}{% set n.v = \
         [[[[[[[[[[[[[[[[n.v]]]]]]]]]]]]]]]] %}{% endfor %}";
     let output = preview(
@@ -273,20 +273,20 @@ fn a_table_fits_120_columns_whatever_the_names() {
 }
 
 #[test]
-fn of_repeated_keys_the_last_counts() {
-    let twice = fs::read_to_string(project(TORCH_SET)).unwrap().replace("size: 4", "size: 4\n    size: 3");
+fn the_last_duplicate_key_wins() {
+    let twice = fs::read_to_string(project(TORCH_LWS)).unwrap().replace("size: 4", "size: 4\n    size: 3");
     assert_has(&preview(&["-"], twice).success(), &["1 group of 3 pods"]);
 }
 
 #[test]
-fn a_name_that_never_exists_renders_as_nothing_with_a_warning() {
+fn an_undefined_variable_renders_as_empty_with_a_warning() {
     let with = |template: &str| example("rank-table.yaml").replace("{{ complete | tojson }}", template);
     let shown = preview(&["-"], with("<{{ sise }}{{ members | map(attribute='adress') | join }}>")).success();
     assert_has(&shown, &["key ranks.json: the job has no sise", "a member has no adress", "<>"]);
 
-    let sound = "{% macro of(m) %}{{ m.subgroup }}{{ m | length }}{% endmacro %}{% set n = range(size) %}\
+    let valid = "{% macro of(m) %}{{ m.subgroup }}{{ m | length }}{% endmacro %}{% set n = range(size) %}\
         {% for i in n %}{{ loop.index }}{% endfor %} {{ members[0] | tojson }}";
-    let shown = preview(&["--strict", "-"], with(sound)).success();
+    let shown = preview(&["--strict", "-"], with(valid)).success();
     assert_has(&shown, &["123 {", r#""address": "ranked-0.ranked.default""#]);
 }
 
@@ -297,24 +297,24 @@ fn preview_in_150_mib(args: &str, manifest: &str) -> Output {
 }
 
 #[test]
-fn pods_are_printed_one_by_one_and_not_held() {
+fn pods_are_streamed_and_not_held_in_memory() {
     let bulky = template(json!({"example.com/bulk": "x".repeat(200_000)}));
-    let set = merged(set("chat", 450), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": bulky}}}));
-    let printed = preview_in_150_mib("-o json", &set.to_string()).success();
+    let parent = merged(set("chat", 450), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": bulky}}}));
+    let printed = preview_in_150_mib("-o json", &parent.to_string()).success();
     assert!(printed.trim().parse::<usize>().unwrap() > 90_000_000, "{printed}");
 }
 
 #[test]
-fn aliases_that_would_fill_the_memory_are_refused_in_plain_words() {
+fn aliases_that_would_exhaust_memory_are_rejected_with_a_clear_error() {
     let aliased = |anchor: String, times: usize| {
         format!("kind: Pod\napiVersion: v1\nspec:\n  a: &a {anchor}\n  b: [{}]\n", vec!["*a"; times].join(","))
     };
     let maps = |count: usize| format!("[{}]", vec!["{a: {b: 1}}"; count].join(","));
     let in_documents = vec![aliased(maps(30), 30); 120].join("---\n");
     for manifest in [aliased(maps(4000), 45), aliased("x".repeat(50_000), 1200), in_documents] {
-        let refused = preview_in_150_mib("-o json", &manifest);
-        assert_eq!(refused.code, Some(2), "{}", refused.stderr);
-        assert_has(&refused.stderr, &["too large", "aliases"]);
+        let rejected = preview_in_150_mib("-o json", &manifest);
+        assert_eq!(rejected.code, Some(2), "{}", rejected.stderr);
+        assert_has(&rejected.stderr, &["too large", "aliases"]);
     }
     // The largest inputs that are accepted.
     for manifest in [aliased(maps(4000), 3), aliased("x".repeat(50_000), 160)] {

@@ -3,8 +3,8 @@
 use crate::support::{objects::*, *};
 use serde_json::{Value, json};
 
-fn validate(set: &Value) -> Answer {
-    Rollcall::shared().validate(set)
+fn validate(lws: &Value) -> Answer {
+    Rollcall::shared().validate(lws)
 }
 
 /// A LeaderWorkerSet whose leader and worker templates have these annotations.
@@ -15,7 +15,7 @@ fn with_templates(size: u32, leader: Value, worker: Value) -> Value {
 
 /// A DisaggregatedSet whose roles have these names, and the specs of these LeaderWorkerSets.
 fn disaggregated(roles: &[(&str, &Value)]) -> Value {
-    let roles: Vec<_> = roles.iter().map(|(name, set)| json!({"name": name, "spec": set["spec"]})).collect();
+    let roles: Vec<_> = roles.iter().map(|(name, lws)| json!({"name": name, "spec": lws["spec"]})).collect();
     json!({
         "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"},
         "spec": {"roles": roles},
@@ -23,7 +23,7 @@ fn disaggregated(roles: &[(&str, &Value)]) -> Value {
 }
 
 #[test]
-fn a_template_is_judged_as_its_pods_would_be() {
+fn templates_are_validated_as_their_pods_would_be() {
     let broken =
         with_templates(2, json!({"rollcall.dev/slots": "many"}), json!({"rollcall.dev/frameworks": "pytorch"}));
     validate(&broken).rejects(&[
@@ -39,7 +39,7 @@ fn a_template_is_judged_as_its_pods_would_be() {
 }
 
 #[test]
-fn surge_counts_toward_the_name() {
+fn name_length_limit_includes_surge_groups() {
     let with_surge = |replicas: u32, surge: Value| {
         let rollout = json!({"rollingUpdateConfiguration": {"maxSurge": surge}});
         validate(&merged(set(&"n".repeat(50), 2), json!({"spec": {"replicas": replicas, "rolloutStrategy": rollout}})))
@@ -50,19 +50,19 @@ fn surge_counts_toward_the_name() {
 }
 
 #[test]
-fn an_old_fault_blocks_no_update_and_nothing_blocks_a_deletion() {
+fn existing_errors_do_not_block_updates_and_no_error_blocks_deletion() {
     let old = with_templates(2, json!({}), json!({"rollcall.dev/ranks": "some"}));
     let scaled = merged(old.clone(), json!({"spec": {"replicas": 3}}));
     let update = |old: &Value, new: &Value| Rollcall::shared().validate_update(old, new);
     update(&old, &scaled).warns(&["rollcall.dev/ranks"]);
     update(&old, &with_templates(2, json!({}), json!({"rollcall.dev/ranks": "other"}))).rejects(&["other"]);
 
-    let fine = set("", 2);
-    update(&disaggregated(&[("a", &old), ("b", &fine)]), &disaggregated(&[("b", &fine), ("a", &old)]))
+    let valid = set("", 2);
+    update(&disaggregated(&[("a", &old), ("b", &valid)]), &disaggregated(&[("b", &valid), ("a", &old)]))
         .warns(&["spec.roles[1]"]);
 
-    let leaving = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"replicas": -1}});
-    update(&old, &merged(old.clone(), leaving)).accepts();
+    let terminating = json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}, "spec": {"replicas": -1}});
+    update(&old, &merged(old.clone(), terminating)).accepts();
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn templates_that_disagree_get_a_warning() {
 }
 
 #[test]
-fn any_field_may_be_absent_and_any_number_extreme() {
+fn missing_fields_and_extreme_numbers_are_handled() {
     let bare =
         json!({"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "metadata": {"name": "chat"}});
     let defaulted = Rollcall::shared().mutate(&bare).accepts();

@@ -85,12 +85,12 @@ pub fn is_review(document: &Document) -> bool {
 pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, Unreadable> {
     let routes: Vec<_> = routes::all().filter(|route| route.resource.is(kind)).collect();
     let Some(ours) = routes.first().map(|route| &route.resource) else { return Ok(routes) };
-    let typo = |field: &str, meant: &str| Unreadable {
+    let typo = |field: &str, intended: &str| Unreadable {
         path: format!("request.object.{field}"),
-        problem: format!("did you mean {meant}?"),
+        problem: format!("did you mean {intended}?"),
     };
     let api_version = api_version.unwrap_or(ours.api_version);
-    if is_another_projects(api_version, ours.api_version) {
+    if is_from_another_project(api_version, ours.api_version) {
         Ok(Vec::new())
     } else if api_version != ours.api_version {
         Err(typo("apiVersion", ours.api_version))
@@ -108,7 +108,7 @@ pub fn unexpected(error: impl std::error::Error) -> Unreadable {
 
 /// Whether the kind belongs to another project, as Kubeflow's MPIJob does. A different API group is treated as a typo
 /// only if it begins or ends like the expected one.
-fn is_another_projects(api_version: &str, ours: &str) -> bool {
+fn is_from_another_project(api_version: &str, ours: &str) -> bool {
     let (our_project, our_rest) = ours.split_once('.').unwrap_or_default();
     api_version.split_once('.').is_some_and(|(project, rest)| project != our_project && rest != our_rest)
 }

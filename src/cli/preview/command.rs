@@ -84,7 +84,7 @@ impl Args {
         let mut reports = Preview { input: &input, settings: &settings, rows }.run()?;
         if let Some(cluster) = &cluster {
             for report in &mut reports {
-                dry_run::ask(cluster, &input, &settings, report).await?;
+                dry_run::check(cluster, &input, &settings, report).await?;
             }
         }
         Ok(reports)

@@ -13,7 +13,7 @@ use crate::{
 use serde_json::{Value, json};
 
 /// Creates the report's sample pods as a dry run, and adds each distinct rejection to the report's errors.
-pub async fn ask(cluster: &Cluster, input: &Input, settings: &Settings, report: &mut Report) -> Result<(), Error> {
+pub async fn check(cluster: &Cluster, input: &Input, settings: &Settings, report: &mut Report) -> Result<(), Error> {
     let Report { assessment, admitted: Some(admitted), .. } = report else { return Ok(()) };
     let mut reasons = Vec::new();
     for pod in admitted.samples(settings) {
@@ -21,7 +21,7 @@ pub async fn ask(cluster: &Cluster, input: &Input, settings: &Settings, report: 
         match cluster.dry_run(Kind::POD, &admitted.namespace, &pod).await {
             // The API server reports a name conflict only after every other check has passed.
             Ok(()) | Err(Error::Refused { code: 409, .. }) => {}
-            Err(Error::Refused { code: 400 | 403 | 422, message }) if !is_about_the_caller(&message) => {
+            Err(Error::Refused { code: 400 | 403 | 422, message }) if !is_rbac_denial(&message) => {
                 let reason = message.replace(pod["metadata"]["name"].as_str().unwrap_or_default(), "");
                 if !reasons.contains(&reason) {
                     reasons.push(reason);
@@ -36,7 +36,7 @@ pub async fn ask(cluster: &Cluster, input: &Input, settings: &Settings, report: 
 
 /// Whether the caller lacks permission. RBAC and admission both answer 403, so only the API server's message tells them
 /// apart.
-fn is_about_the_caller(message: &str) -> bool {
+fn is_rbac_denial(message: &str) -> bool {
     message.contains("cannot create resource")
 }
 

@@ -27,7 +27,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// The limit on listed pods. Each one costs an admission, and its row is held in memory.
-const MOST_PODS: usize = 20_000;
+const MAX_PODS: usize = 20_000;
 
 /// Builds the group reports of one object, and adds any problems that it finds to that object's assessment.
 pub struct Groups<'a> {
@@ -86,11 +86,11 @@ impl<'a> Groups<'a> {
     /// Admits each pod that is to be shown, until one is denied.
     fn rows(&mut self, group: &dyn PlannedGroup, mpi_ranks: Option<Ranks>) -> Result<Vec<Row>, Unreadable> {
         let indices = group.layout().into_iter().flat_map(|layout| self.rows.indices(&layout));
-        let indices: Vec<u32> = indices.take(MOST_PODS + 1).collect();
-        if indices.len() > MOST_PODS {
+        let indices: Vec<u32> = indices.take(MAX_PODS + 1).collect();
+        if indices.len() > MAX_PODS {
             return Err(Unreadable {
                 path: format!("request.object.{}", group.size_field()),
-                problem: format!("over {MOST_PODS} pods cannot be listed: leave out --all and --output"),
+                problem: format!("over {MAX_PODS} pods cannot be listed: leave out --all and --output"),
             });
         }
 

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// The kinds that have a pod template but do not form a group.
-const WITHOUT_GROUPS: [&str; 4] = ["StatefulSet", "Deployment", "DaemonSet", "ReplicaSet"];
+const UNSUPPORTED_KINDS: [&str; 4] = ["StatefulSet", "Deployment", "DaemonSet", "ReplicaSet"];
 
 /// Adds a warning to `assessment` for each ineffective annotation of `object`, which no route handles.
 pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
@@ -22,7 +22,8 @@ pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
     }
     let kind = object["kind"].as_str().unwrap_or_default();
     let template = &object["spec"]["template"];
-    let is_members = WORKLOADS.iter().any(|workload| template["metadata"]["labels"][workload.pod_label()].is_string());
+    let is_member_template =
+        WORKLOADS.iter().any(|workload| template["metadata"]["labels"][workload.pod_label()].is_string());
 
     if kind == "MPIJob" && object["apiVersion"].as_str().is_some_and(|version| version.starts_with("kubeflow.org/")) {
         assessment.findings.warn("this is Kubeflow's MPIJob, which Rollcall does not run: see docs/mpi.md");
@@ -42,7 +43,7 @@ pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
                 .findings
                 .warn(format_args!("{key} has no effect on a {kind} itself: move it to the pod template"));
         }
-    } else if WITHOUT_GROUPS.contains(&kind) && !is_members {
+    } else if UNSUPPORTED_KINDS.contains(&kind) && !is_member_template {
         for key in options(object).chain(options(template)) {
             assessment.findings.warn(format_args!(
                 "{key} has no effect in a {kind}, whose pods Rollcall does not configure: use a LeaderWorkerSet, an \

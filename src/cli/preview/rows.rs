@@ -22,10 +22,10 @@ pub const COLUMNS: [(&str, Align); 7] = [
     ("PEERS", Left),
 ];
 /// A group up to this size is listed in full.
-const SMALL: u32 = 16;
+const MAX_FULLY_LISTED: u32 = 16;
 /// In the PEERS column, a host name prefix longer than this is shortened to its last few characters.
-const LONG_PREFIX: usize = 24;
-const KEPT_OF_PREFIX: usize = 8;
+const MAX_PREFIX_LENGTH: usize = 24;
+const KEPT_PREFIX_LENGTH: usize = 8;
 
 /// Which pods of a large group are listed.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +40,7 @@ impl Rows {
     /// The indices to list, in order.
     pub fn indices(self, layout: &Layout) -> Box<dyn Iterator<Item = u32>> {
         let last = layout.last_index();
-        if self == Self::All || layout.size.get() <= SMALL {
+        if self == Self::All || layout.size.get() <= MAX_FULLY_LISTED {
             return Box::new(0..=last);
         }
         let first_slice = layout.slice(1, true);
@@ -81,16 +81,16 @@ impl Row {
             number(member.rank()),
             number(member.rank().and(spec).map(|spec| spec.slots(&member.options))),
             tpu_ids.join(","),
-            hosts.summary(peers).replace(&*hosts.prefix, &abridged(&hosts.prefix)),
+            hosts.summary(peers).replace(&*hosts.prefix, &abbreviated(&hosts.prefix)),
         ];
         Self { index: member.index, texts }
     }
 }
 
 /// Shortens a long host name `prefix` to its end. The POD column shows the prefix in full.
-fn abridged(prefix: &str) -> String {
-    match prefix.get(prefix.len().saturating_sub(KEPT_OF_PREFIX)..) {
-        Some(end) if prefix.len() > LONG_PREFIX => format!("...{end}"),
+fn abbreviated(prefix: &str) -> String {
+    match prefix.get(prefix.len().saturating_sub(KEPT_PREFIX_LENGTH)..) {
+        Some(end) if prefix.len() > MAX_PREFIX_LENGTH => format!("...{end}"),
         _ => prefix.to_owned(),
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 use serde::Deserialize;
 use serde_json::Value;
 
-const SET_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
+const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
 const JOB_NAMES: [&str; 2] = ["job-name", "batch.kubernetes.io/job-name"];
 /// The label with the kind of a Job's or a JobSet's pod.
 const KIND: &str = "rollcall.dev/kind";
@@ -35,7 +35,7 @@ impl Siblings<'_> {
                     self.check_subdomain_is_served(subdomain, pod, findings);
                 }
             }
-            self.check_links(&member, pod, findings);
+            self.check_service_links(&member, pod, findings);
             if is_follower(&member, pod) {
                 self.check_follower(pod, findings);
             }
@@ -62,8 +62,8 @@ impl Siblings<'_> {
     /// A subdomain's Service may already exist in the cluster. So this warns only if the input has a headless Service
     /// under another name that was evidently meant for the pod.
     fn check_subdomain_is_served(&self, subdomain: &str, pod: &Value, findings: &mut Findings) {
-        let meant = self.services().find(|(_, service)| is_headless(service) && selects(service, pod) == Some(true));
-        if let (Some((name, _)), None) = (meant, self.input.find("Service", self.namespace, subdomain)) {
+        let intended = self.services().find(|(_, service)| is_headless(service) && selects(service, pod) == Some(true));
+        if let (Some((name, _)), None) = (intended, self.input.find("Service", self.namespace, subdomain)) {
             findings.warn(format_args!(
                 "spec.subdomain is {subdomain}, but the headless Service is {name}, so no pod's address will resolve: \
                  give both the same name"
@@ -71,7 +71,7 @@ impl Siblings<'_> {
         }
     }
 
-    fn check_links(&self, member: &Member<'_>, pod: &Value, findings: &mut Findings) {
+    fn check_service_links(&self, member: &Member<'_>, pod: &Value, findings: &mut Findings) {
         let links = pod["spec"]["enableServiceLinks"] != false;
         for (_, name, variable) in ENGINES.into_iter().filter(|(engine, ..)| links && member.options.uses(*engine)) {
             let is_set = containers(pod).flat_map(|found| items(&found["env"])).any(|own| own["name"] == variable);
@@ -101,20 +101,20 @@ impl Siblings<'_> {
         let Some(first) = pods.first() else { return };
         let (kind, keys) = match first["metadata"]["labels"][KIND].as_str() {
             Some("Job") => ("Job", JOB_NAMES.as_slice()),
-            None => ("LeaderWorkerSet", [SET_NAME].as_slice()),
+            None => ("LeaderWorkerSet", [LWS_NAME].as_slice()),
             Some(_) => return,
         };
         // The names of the LeaderWorkerSets and Jobs that these kinds create are not known in advance.
         if ["DisaggregatedSet", "JobSet"]
             .into_iter()
-            .any(|maker| self.input.all(maker, self.namespace).next().is_some())
+            .any(|parent_kind| self.input.all(parent_kind, self.namespace).next().is_some())
         {
             return;
         }
         for (name, service) in self.services().filter(|(name, _)| first["spec"]["subdomain"] != *name) {
             let selector = &service["spec"]["selector"];
             let Some((key, job)) = keys.iter().find_map(|key| Some((key, selector[key].as_str()?))) else { continue };
-            let is_anothers =
+            let targets_other_job =
                 label(first, key) != Some(Some(job)) && self.input.find(kind, self.namespace, job).is_some();
             // The pods that a selector with an index targets may not be in the sample.
             let is_by_index = selector
@@ -123,7 +123,7 @@ impl Siblings<'_> {
             let may_select = |pod: &Value| {
                 selects(service, pod) != Some(false) || (is_by_index && label(pod, key) == Some(Some(job)))
             };
-            if !is_anothers && !pods.iter().any(may_select) {
+            if !targets_other_job && !pods.iter().any(may_select) {
                 findings.warn(format_args!(
                     "Service {name} selects none of the pods: check its selector, with {key}: {job}"
                 ));
@@ -143,13 +143,13 @@ fn is_headless(service: &Value) -> bool {
 /// Whether the pod runs an inference engine with Rollcall's multi-node flags as a follower, which leaves all requests
 /// to the head.
 fn is_follower(member: &Member<'_>, pod: &Value) -> bool {
-    let words = containers(pod).flat_map(|found| items(&found["command"]).chain(items(&found["args"])));
-    let mut words = words.filter_map(Value::as_str);
-    let signs = ["--headless", "--dist-init-addr", "symmetric-run", "ROLLCALL_VLLM_ARGS", "ROLLCALL_SGLANG_ARGS"];
+    let arguments = containers(pod).flat_map(|found| items(&found["command"]).chain(items(&found["args"])));
+    let mut arguments = arguments.filter_map(Value::as_str);
+    let markers = ["--headless", "--dist-init-addr", "symmetric-run", "ROLLCALL_VLLM_ARGS", "ROLLCALL_SGLANG_ARGS"];
     let has_engine = ENGINES.into_iter().any(|(engine, ..)| member.options.uses(engine));
     has_engine
         && member.rank().is_some_and(|rank| rank > 0)
-        && words.any(|word| signs.iter().any(|sign| word.contains(sign)))
+        && arguments.any(|argument| markers.iter().any(|marker| argument.contains(marker)))
 }
 
 /// Whether `service` selects `pod`. `None` if that depends on a label whose value is not known, or the Service has no

@@ -33,7 +33,7 @@ impl<'a> CachedJob<'a> {
         let phase = match Phase::of(object) {
             // The JobSet controller acts on a Job's result only once all of the Job's pods are gone, and a pod on a
             // lost node never finishes terminating.
-            Phase::Finished(finish) if !finish.is_final && view.is_in_set() => Phase::Active,
+            Phase::Finished(finish) if !finish.is_final && view.is_in_job_set() => Phase::Active,
             phase => phase,
         };
         Some(Self { object, view, phase })
@@ -91,7 +91,7 @@ impl<'a> CachedJob<'a> {
             member.owner = Some(self.object.clone());
             member.record = records.iter().find(|(indices, _)| indices.contains(position)).map(|(_, record)| *record);
         }
-        for object in cache.children(self.object).chain(self.namesakes(cache)) {
+        for object in cache.children(self.object).chain(self.pods_of_earlier_job(cache)) {
             // A pod's host name ends in its completion index.
             let position = object.pod().and_then(|pod| names::split_ordinal(&pod.hostname));
             if let Some(member) = position.and_then(|(_, position)| members.get_mut(position as usize)) {
@@ -110,7 +110,7 @@ impl<'a> CachedJob<'a> {
 
     /// The terminating pods of an earlier Job with the same name. A JobSet's Service, or the user's own, still selects
     /// them.
-    fn namesakes<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
+    fn pods_of_earlier_job<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
         let spec = self.view.template().and_then(|template| template.spec.as_ref());
         let subdomain = spec.and_then(|spec| spec.subdomain.as_deref());
         cache.going_pods(&self.object.key.namespace, &self.object.key.name).filter(move |object| {

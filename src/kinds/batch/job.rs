@@ -29,24 +29,24 @@ pub fn parent<'a>(job: &'a Job<'a>, namespace: &'a str) -> Parent<'a> {
 
 /// Admission skips an MPIJob's launcher, which the MPIJob controller configures, and a terminating Job, because no rule
 /// may block the removal of a finalizer.
-fn is_left_alone(job: &Job<'_>) -> bool {
+fn is_exempt(job: &Job<'_>) -> bool {
     job.metadata.as_ref().is_some_and(|metadata| metadata.labels().has(CONTROLLER_LABEL) || metadata.is_deleting())
 }
 
 /// Writes the layout, and labels the Job itself so that the group controller's watch selects it.
 pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
     let job = change.object;
-    if is_left_alone(job) {
+    if is_exempt(job) {
         return Patch::default();
     }
     let new = parent(job, change.namespace);
     let old = change.old.map(|old| parent(old, change.namespace));
     // Checked here because Kubernetes would otherwise reject the changed layout first, with a misleading error about
     // the pod template.
-    rules::check_size_is_kept(&new, old.as_ref(), findings);
+    rules::check_size_is_unchanged(&new, old.as_ref(), findings);
 
     let mut patch = PatchBuilder::default();
-    let kind = if job.is_in_set() {
+    let kind = if job.is_in_job_set() {
         job.template().and_then(|template| template.labels().get(keys::KIND))
     } else {
         layout::write(&new, old.as_ref(), &mut patch);
@@ -62,7 +62,7 @@ pub fn mutate(change: &Change<'_, Job<'_>>, findings: &mut Findings) -> Patch {
 /// Validates a standalone Job. The Jobs of a JobSet were already validated as part of the JobSet.
 pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     let job = change.object;
-    if is_left_alone(job) || job.is_in_set() {
+    if is_exempt(job) || job.is_in_job_set() {
         return;
     }
     let new = parent(job, change.namespace);

@@ -17,15 +17,15 @@ use crate::{
 use std::collections::HashSet;
 
 /// The JobSet as a parent with a template for each replicated job.
-pub fn parent<'a>(set: &'a JobSet<'a>, namespace: &'a str) -> Parent<'a> {
+pub fn parent<'a>(job_set: &'a JobSet<'a>, namespace: &'a str) -> Parent<'a> {
     let template = |(position, job): (usize, &'a ReplicatedJob<'a>)| {
         JobTemplate::new(job.template.as_ref()?, Some(position), &job.name, job.replicas.unwrap_or(1))
     };
-    let templates = set.replicated_jobs().iter().enumerate().filter_map(template).collect();
-    let parent = Parent::new(ParentKind::JobSet, set.metadata.as_ref(), namespace, templates);
-    let subdomain = set.network().map_or("", |network| Text::or_empty(&network.subdomain));
+    let templates = job_set.replicated_jobs().iter().enumerate().filter_map(template).collect();
+    let parent = Parent::new(ParentKind::JobSet, job_set.metadata.as_ref(), namespace, templates);
+    let subdomain = job_set.network().map_or("", |network| Text::or_empty(&network.subdomain));
     let subdomain = Some(if subdomain.is_empty() { parent.name } else { subdomain });
-    Parent { subdomain, claims: set.claim_names(), ..parent }
+    Parent { subdomain, claims: job_set.claim_names(), ..parent }
 }
 
 /// Writes the layout onto the pod templates.
@@ -44,28 +44,28 @@ pub fn validate(change: &Change<'_, JobSet<'_>>, findings: &mut Findings) {
     let new = parent(change.object, change.namespace);
     let old = change.old.map(|old| parent(old, change.namespace));
     rules::validate(&new, old.as_ref(), change.settings, findings, |findings| {
-        findings.add_new(change.object, change.old, |set, found| check(set, change.namespace, found));
+        findings.add_new(change.object, change.old, |job_set, found| check(job_set, change.namespace, found));
     });
 }
 
-fn check(set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
-    let parent = parent(set, namespace);
+fn check(job_set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
+    let parent = parent(job_set, namespace);
     if parent.parts().is_none() {
         return;
     }
-    if set.network().is_some_and(|network| network.enable_dns_hostnames == Some(false)) {
+    if job_set.network().is_some_and(|network| network.enable_dns_hostnames == Some(false)) {
         let problem = "leaves the pods without the DNS names that they need to find each other: remove it";
         findings.invalid("spec.network.enableDNSHostnames", false, problem);
     }
     let waits_for_names = parent.members().any(|template| template.options().wait_for() == WaitFor::Group);
-    if waits_for_names && set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false)) {
+    if waits_for_names && job_set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false)) {
         let problem = "gives a pod no DNS name until it is ready, but wait-for: group waits for those names: remove it";
         findings.invalid("spec.network.publishNotReadyAddresses", false, problem);
     }
     check_names(&parent, findings);
-    order::check(set, &parent, findings);
-    success::check_set(set, &parent, findings);
-    check_coordinator(set, &parent, findings);
+    order::check(job_set, &parent, findings);
+    success::check_job_set(job_set, &parent, findings);
+    check_coordinator(job_set, &parent, findings);
     check_launcher(&parent, findings);
 }
 
@@ -86,8 +86,8 @@ fn check_names(parent: &Parent<'_>, findings: &mut Findings) {
     }
 }
 
-fn check_coordinator(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
-    let Some(coordinator) = set.spec.as_ref().and_then(|spec| spec.coordinator.as_ref()) else { return };
+fn check_coordinator(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
+    let Some(coordinator) = job_set.spec.as_ref().and_then(|spec| spec.coordinator.as_ref()) else { return };
     let Some(parts) = parent.parts() else { return };
     let index = parts.index(&coordinator.replicated_job, coordinator.job_index, coordinator.pod_index);
     let head = parent.head();
@@ -129,11 +129,11 @@ fn check_launcher(parent: &Parent<'_>, findings: &mut Findings) {
     }
     if leader.is_one_pod()
         && workers.is_empty()
-        && let Some(outsider) = parent.templates.iter().find(|template| !template.opts_in())
+        && let Some(non_member) = parent.templates.iter().find(|template| !template.opts_in())
     {
         findings.warn(format_args!(
             "the launcher has no workers: to make replicated job {} part of the group, give its pod template {}: mpi",
-            outsider.name,
+            non_member.name,
             group::keys::FRAMEWORKS
         ));
     }

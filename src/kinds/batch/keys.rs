@@ -10,10 +10,10 @@ pub const KIND: &str = labels::BATCH_KIND;
 pub const GROUP: &str = "rollcall.dev/group";
 
 /// The JobSet API version that Rollcall supports.
-pub const SET_API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
+pub const JOB_SET_API_VERSION: &str = "jobset.x-k8s.io/v1alpha2";
 
 // The JobSet controller puts these labels on the pod templates of its Jobs.
-pub const SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
+pub const JOB_SET_NAME: &str = "jobset.sigs.k8s.io/jobset-name";
 pub const REPLICATED_JOB: &str = "jobset.sigs.k8s.io/replicatedjob-name";
 pub const JOB_INDEX: &str = "jobset.sigs.k8s.io/job-index";
 pub const GLOBAL_INDEX: &str = "jobset.sigs.k8s.io/job-global-index";

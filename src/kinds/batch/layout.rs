@@ -5,7 +5,7 @@
 
 use super::{
     keys,
-    parent::{JobTemplate, MOST_PARTS, Parent},
+    parent::{JobTemplate, MAX_PARTS, Parent},
 };
 use crate::{
     base::names::LABEL_LENGTH,
@@ -22,8 +22,8 @@ use std::collections::HashMap;
 /// and every member's name repeats the name of its part.
 pub fn parse(layout: &str) -> Option<Parts> {
     let parts: Vec<Part> = serde_json::from_str(layout).ok()?;
-    let is_possible = parts.len() <= MOST_PARTS && parts.iter().all(|part| part.name.len() <= LABEL_LENGTH);
-    Parts::new(is_possible.then_some(parts)?)
+    let is_within_limits = parts.len() <= MAX_PARTS && parts.iter().all(|part| part.name.len() <= LABEL_LENGTH);
+    Parts::new(is_within_limits.then_some(parts)?)
 }
 
 /// Sets the layout annotation and the kind label on each template in the group, and removes both from the other

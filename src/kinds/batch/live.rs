@@ -20,26 +20,28 @@ pub static JOBS: JobKind = JobKind {
     names: &["job"],
     pod_label: None,
     // An MPIJob's launcher Job is shown as part of the MPIJob.
-    job_of: |job| (job.key.kind == Kind::JOB && !job.is_managed && set_of(job).is_none()).then(|| job.key.name.clone()),
+    job_of: |job| {
+        (job.key.kind == Kind::JOB && !job.is_managed && job_set_name_of(job).is_none()).then(|| job.key.name.clone())
+    },
     outline: |name, jobs, cache| outline(Kind::JOB, name, jobs, cache),
 };
 
 /// JobSets, each found through its Jobs.
 pub static JOB_SETS: JobKind = JobKind {
-    kind: SET_KIND,
+    kind: JOB_SET_KIND,
     names: &["jobset"],
     // A replaced pod can lose JobSet's name label, by which the JobSet's Service selects, so that label is not
     // reliable.
     pod_label: None,
-    job_of: set_of,
-    outline: |name, jobs, cache| outline(SET_KIND, name, jobs, cache),
+    job_of: job_set_name_of,
+    outline: |name, jobs, cache| outline(JOB_SET_KIND, name, jobs, cache),
 };
 
-const SET_KIND: Kind = Kind { name: ParentKind::JobSet.as_str(), api_version: keys::SET_API_VERSION };
+const JOB_SET_KIND: Kind = Kind { name: ParentKind::JobSet.as_str(), api_version: keys::JOB_SET_API_VERSION };
 
-fn set_of(object: &Object) -> Option<String> {
+fn job_set_name_of(object: &Object) -> Option<String> {
     let view: Job<'_> = (object.key.kind == Kind::JOB).then(|| object.view())??;
-    view.template()?.labels().get(keys::SET_NAME).map(str::to_owned)
+    view.template()?.labels().get(keys::JOB_SET_NAME).map(str::to_owned)
 }
 
 /// One Job, or the Jobs of one restart attempt of a JobSet. Jobs that are still terminating are included, because their
@@ -82,8 +84,8 @@ impl<'a> Jobs<'a> {
 
     /// The outline of `group`, the group that the Jobs' layout describes. `None` if it has more than `max_members`
     /// members.
-    pub fn wired_group(&self, group: &Group<'_>, most: u32, cache: &Cache) -> Option<GroupOutline> {
-        let size = Some(group.layout.size.get()).filter(|size| *size <= most)?;
+    pub fn group_from_layout(&self, group: &Group<'_>, max_members: u32, cache: &Cache) -> Option<GroupOutline> {
+        let size = Some(group.layout.size.get()).filter(|size| *size <= max_members)?;
         let vacant = |index: u32| MemberOutline::vacant(RosterEntry::in_group(group, index, 1));
         let mut members: Vec<MemberOutline> = (0..size).map(vacant).collect();
         let mut others = Vec::new();
@@ -92,7 +94,7 @@ impl<'a> Jobs<'a> {
                 .indices_in(group)
                 .and_then(|indices| members.get_mut(indices.start as usize..indices.end as usize))
             {
-                Some(its_members) => job.fill(its_members, cache),
+                Some(job_members) => job.fill(job_members, cache),
                 None => others.extend(pods_outside_group(job, cache)),
             }
         }
@@ -101,7 +103,7 @@ impl<'a> Jobs<'a> {
     }
 
     /// The outline of Jobs that have no layout. Every pod of an Indexed Job then counts as a member.
-    fn plain_group(&self, name: &str, cache: &Cache) -> GroupOutline {
+    fn group_without_layout(&self, name: &str, cache: &Cache) -> GroupOutline {
         let mut group = GroupOutline { name: name.to_owned(), ..GroupOutline::default() };
         for job in &self.0 {
             let Some(size) = job.size() else {
@@ -140,9 +142,10 @@ fn outline(kind: Kind, name: &str, owners: Owners<'_>, cache: &Cache) -> Result<
         1..=MOST_MEMBERS => {}
         _ => return Err(NoOutline::TooLarge),
     }
-    let wired =
-        |job: &CachedJob<'_>| job.with_first_member(|first| Some(jobs.wired_group(&first.group, MOST_MEMBERS, cache)));
-    let group = jobs.0.iter().find_map(wired).unwrap_or_else(|| Some(jobs.plain_group(name, cache)));
+    let from_layout = |job: &CachedJob<'_>| {
+        job.with_first_member(|first| Some(jobs.group_from_layout(&first.group, MOST_MEMBERS, cache)))
+    };
+    let group = jobs.0.iter().find_map(from_layout).unwrap_or_else(|| Some(jobs.group_without_layout(name, cache)));
 
     let wanted = jobs.0.iter().map(|job| job.number(keys::GLOBAL_REPLICAS)).max().unwrap_or(0);
     let existing = jobs.current().count();
@@ -185,9 +188,9 @@ mod tests {
 
     /// The controllers do not read JobSets, so the job state metric and its alert must be derived from the Jobs alone.
     #[test]
-    fn a_job_set_whose_failed_job_cannot_end_on_a_lost_node_is_blocked() {
+    fn job_set_is_blocked_while_a_failed_jobs_pod_is_stuck_on_a_lost_node() {
         let state = |condition: &str| {
-            let template = json!({"metadata": {"labels": {keys::SET_NAME: "s"}}});
+            let template = json!({"metadata": {"labels": {keys::JOB_SET_NAME: "s"}}});
             let job = object(Kind::JOB, "s-a-0").with(json!({
                 "spec": {"completionMode": "Indexed", "completions": 1, "parallelism": 1, "template": template},
                 "status": {"conditions": [{"type": condition, "status": "True", "reason": "BackoffLimitExceeded"}]},
@@ -196,7 +199,7 @@ mod tests {
                 "metadata": {"deletionTimestamp": NOW, "labels": {NODE_LOST_LABEL: "true"}},
                 "spec": {"hostname": "s-a-0-0", "nodeName": "lost"},
             }));
-            let found = outline(SET_KIND, "s", &[&job.cached()], &cache(&[job, evicted])).unwrap();
+            let found = outline(JOB_SET_KIND, "s", &[&job.cached()], &cache(&[job, evicted])).unwrap();
             LiveJob::of(found, &Events::default(), NOW.parse().unwrap()).state()
         };
         assert_eq!([state("FailureTarget"), state("Failed")], [JobState::Blocked, JobState::Failed]);

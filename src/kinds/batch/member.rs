@@ -14,11 +14,11 @@ pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>
     let options = Options::parse(pod.annotations, findings);
     let kind = pod.labels.get(keys::KIND).and_then(ParentKind::named);
     let parts = pod.annotations.get(group::keys::LAYOUT).and_then(layout::parse);
-    let place = kind.zip(parts).and_then(|(kind, parts)| match kind {
-        ParentKind::Job => place_in_job(pod, &parts),
-        ParentKind::JobSet => place_in_set(pod, parts),
+    let position = kind.zip(parts).and_then(|(kind, parts)| match kind {
+        ParentKind::Job => position_in_job(pod, &parts),
+        ParentKind::JobSet => position_in_job_set(pod, parts),
     });
-    let Some((group, index)) = place else {
+    let Some((group, index)) = position else {
         let problem = "is reserved for the pods of a Job or JobSet that Rollcall has admitted, and this pod's host \
              name, labels and layout do not match such a pod: remove the label";
         findings.fault(tags::label(keys::KIND), problem);
@@ -34,7 +34,7 @@ pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>
 }
 
 /// Kubernetes builds the host name from the Job's name and the completion index. No label gives those two as reliably.
-fn place_in_job<'a>(pod: PodMeta<'a>, parts: &Parts) -> Option<(Group<'a>, u32)> {
+fn position_in_job<'a>(pod: PodMeta<'a>, parts: &Parts) -> Option<(Group<'a>, u32)> {
     let (job, index) = names::split_ordinal(pod.hostname)?;
     let subdomain = if pod.subdomain.is_empty() { job } else { pod.subdomain };
     let hosts = Hosts { prefix: job.into(), numbering: Numbering::FromZero, subdomain, namespace: pod.namespace };
@@ -42,12 +42,12 @@ fn place_in_job<'a>(pod: PodMeta<'a>, parts: &Parts) -> Option<(Group<'a>, u32)>
     Some((Group { name: job, layout, hosts, size_annotation: group::keys::LAYOUT }, index))
 }
 
-fn place_in_set(pod: PodMeta<'_>, parts: Parts) -> Option<(Group<'_>, u32)> {
-    let set = pod.labels.get(keys::SET_NAME)?;
+fn position_in_job_set(pod: PodMeta<'_>, parts: Parts) -> Option<(Group<'_>, u32)> {
+    let job_set = pod.labels.get(keys::JOB_SET_NAME)?;
     let job_index = pod.labels.get(keys::JOB_INDEX)?.parse().ok()?;
     let (_, completion_index) = names::split_ordinal(pod.hostname)?;
     let index = parts.index(pod.labels.get(keys::REPLICATED_JOB)?, job_index, completion_index)?;
     let numbering = Numbering::ByPart(parts.clone());
-    let hosts = Hosts { prefix: set.into(), numbering, subdomain: pod.subdomain, namespace: pod.namespace };
-    Some((Group { name: set, layout: Layout::of_parts(parts), hosts, size_annotation: group::keys::LAYOUT }, index))
+    let hosts = Hosts { prefix: job_set.into(), numbering, subdomain: pod.subdomain, namespace: pod.namespace };
+    Some((Group { name: job_set, layout: Layout::of_parts(parts), hosts, size_annotation: group::keys::LAYOUT }, index))
 }

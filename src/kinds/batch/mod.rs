@@ -41,7 +41,7 @@ use std::rc::Rc;
 
 const JOB: Resource = Resource { api_version: "batch/v1", kind: ParentKind::Job.as_str(), limits: Limits::VIEWED };
 const JOB_SET: Resource =
-    Resource { api_version: keys::SET_API_VERSION, kind: ParentKind::JobSet.as_str(), limits: Limits::VIEWED };
+    Resource { api_version: keys::JOB_SET_API_VERSION, kind: ParentKind::JobSet.as_str(), limits: Limits::VIEWED };
 const CRON_JOB: Resource = Resource { api_version: "batch/v1", kind: "CronJob", limits: Limits::DECODED };
 
 static ROUTES: &[Route] = &[

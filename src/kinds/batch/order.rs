@@ -26,36 +26,37 @@ struct Obstacles<'a> {
 }
 
 /// Reports each replicated job of the group that would never be created.
-pub fn check(set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
-    let policy = set.spec.as_ref().and_then(|spec| spec.startup_policy.as_ref());
+pub fn check(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
+    let policy = job_set.spec.as_ref().and_then(|spec| spec.startup_policy.as_ref());
     let is_in_order = policy.is_some_and(|policy| Text::or_empty(&policy.startup_policy_order) == "InOrder");
     let members = own_obstacles(parent);
 
     // A replicated job can depend only on earlier ones, so one pass finds every chain.
     let mut earlier: HashMap<&str, Obstacles<'_>> = HashMap::new();
     let mut first_unready = None;
-    for (position, job) in set.replicated_jobs().iter().enumerate() {
+    for (position, job) in job_set.replicated_jobs().iter().enumerate() {
         let by_dependency = job.depends_on.iter().flatten().find_map(|dependency| {
             let obstacles = earlier.get(&*dependency.name)?;
             if dependency.status == "Complete" { obstacles.to_complete } else { obstacles.to_ready }
         });
-        let held_by = if is_in_order { first_unready } else { by_dependency };
+        let blocked_by = if is_in_order { first_unready } else { by_dependency };
         let own = members.get(&*job.name).copied();
 
-        if let (Some(Waiter { name, cause }), Some(_)) = (held_by, own) {
+        if let (Some(Waiter { name, cause }), Some(_)) = (blocked_by, own) {
             let field = match is_in_order {
                 true => "spec.startupPolicy".to_owned(),
                 false => format!("spec.replicatedJobs[{position}].dependsOn"),
             };
-            let held = &*job.name;
+            let blocked = &*job.name;
             let problem = format_args!(
-                "makes {held} wait for {name}, but {cause} needs all members to run at once, which is a deadlock: \
+                "makes {blocked} wait for {name}, but {cause} needs all members to run at once, which is a deadlock: \
                  remove one of the two settings"
             );
             findings.fault(field, problem);
         }
         let own = own.unwrap_or_default();
-        let obstacles = Obstacles { to_ready: held_by.or(own.to_ready), to_complete: held_by.or(own.to_complete) };
+        let obstacles =
+            Obstacles { to_ready: blocked_by.or(own.to_ready), to_complete: blocked_by.or(own.to_complete) };
         first_unready = first_unready.or(obstacles.to_ready);
         earlier.insert(&job.name, obstacles);
     }
@@ -73,8 +74,8 @@ fn own_obstacles<'a>(parent: &Parent<'a>) -> HashMap<&'a str, Obstacles<'a>> {
     let numbered = parent.members().enumerate();
     let causes: Vec<_> = numbered.map(|(number, found)| (found.name, cause(number, found.options()))).collect();
     // Once one member has completed, all members can never run at the same time again.
-    let meets = parent.members().any(|template| template.options().has_rendezvous());
-    let needs_all = causes.iter().find_map(|(_, cause)| *cause).or(meets.then_some("the framework"));
+    let has_rendezvous = parent.members().any(|template| template.options().has_rendezvous());
+    let needs_all = causes.iter().find_map(|(_, cause)| *cause).or(has_rendezvous.then_some("the framework"));
 
     let obstacles = |(name, cause): (&'a str, Option<&'static str>)| {
         let waiter = |cause: &'static str| Waiter { name, cause };

@@ -29,29 +29,30 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
     root.with_first_member(|leader| {
         let group = &leader.group;
         root.indices_in(group).filter(|indices| indices.start == 0)?;
-        let is_set = matches!(group.layout.division, Division::ByPart(_));
-        let jobs = with_siblings(&root, is_set, cache);
-        let kind = if is_set { JOB_SETS.kind } else { Kind::JOB };
+        let is_job_set = matches!(group.layout.division, Division::ByPart(_));
+        let jobs = with_siblings(&root, is_job_set, cache);
+        let kind = if is_job_set { JOB_SETS.kind } else { Kind::JOB };
         let own_account = root.view.template()?.spec.as_ref().and_then(Spec::own_account);
         Some(RootedGroup {
             name: group.name.to_owned(),
             outline: jobs
-                .wired_group(group, MOST_HOSTS, cache)
+                .group_from_layout(group, MOST_HOSTS, cache)
                 .map(|found| JobOutline::of_group(kind, jobs.phase(), found)),
             mounts: Mounts::of(&leader.options, &jobs.options(group).1),
             account: own_account.map_or(Account::Own, |name| Account::Users(name.to_owned())),
             service_selector: service_selector(&root, group.name),
-            spans_siblings: is_set,
+            spans_siblings: is_job_set,
             is_idle: jobs.are_idle(cache),
         })
     })
 }
 
 /// The `root`, and in a JobSet the other Jobs of its group.
-fn with_siblings<'a>(root: &CachedJob<'a>, is_set: bool, cache: &'a Cache) -> Jobs<'a> {
-    let siblings = is_set.then(|| cache.siblings(root.object)).into_iter().flatten();
-    let is_in_group =
-        |job: &CachedJob<'_>| job.layout() == root.layout() && job.label(keys::SET_NAME) == root.label(keys::SET_NAME);
+fn with_siblings<'a>(root: &CachedJob<'a>, is_job_set: bool, cache: &'a Cache) -> Jobs<'a> {
+    let siblings = is_job_set.then(|| cache.siblings(root.object)).into_iter().flatten();
+    let is_in_group = |job: &CachedJob<'_>| {
+        job.layout() == root.layout() && job.label(keys::JOB_SET_NAME) == root.label(keys::JOB_SET_NAME)
+    };
     let all = siblings.chain([root.object]).filter_map(CachedJob::of).filter(is_in_group);
     Jobs::of_restart(all.collect(), root.number(keys::RESTART_ATTEMPT))
 }

@@ -16,7 +16,7 @@ use json_patch::jsonptr::PointerBuf;
 use std::{fmt::Display, num::NonZeroU32};
 
 /// The maximum number of templates that can opt in, in one parent. Each of them stores the layout of the whole group.
-pub const MOST_PARTS: usize = 64;
+pub const MAX_PARTS: usize = 64;
 
 /// Which of the two kinds a parent is.
 #[derive(Clone, Copy, PartialEq)]
@@ -190,8 +190,8 @@ impl<'a> Parent<'a> {
 
     /// The parts of the group. `None` if there are no members, or more than a group can have.
     pub fn parts(&self) -> Option<Parts> {
-        let list: Vec<Part> = self.templates.iter().filter_map(JobTemplate::part).take(MOST_PARTS + 1).collect();
-        if list.len() > MOST_PARTS { None } else { Parts::new(list) }
+        let list: Vec<Part> = self.templates.iter().filter_map(JobTemplate::part).take(MAX_PARTS + 1).collect();
+        if list.len() > MAX_PARTS { None } else { Parts::new(list) }
     }
 
     /// Whether the parent opts in but has no layout, which happens when it was stored while Rollcall was not installed.
@@ -209,7 +209,7 @@ impl<'a> Parent<'a> {
             subdomain.clone_into(&mut pod.subdomain);
         }
         if self.kind == ParentKind::JobSet {
-            pod.labels.set(keys::SET_NAME, self.name);
+            pod.labels.set(keys::JOB_SET_NAME, self.name);
             pod.labels.set(keys::REPLICATED_JOB, template.name);
             pod.labels.set(keys::JOB_INDEX, place.replica.to_string());
             for key in [keys::EXCLUSIVE_TOPOLOGY, keys::NODE_SELECTOR_STRATEGY] {

@@ -36,9 +36,9 @@ pub fn groups<'a>(
         _ => View::Job(Box::deserialize(json)?),
     };
     let parent = view.parent(namespace);
-    let is_group = !parent.lacks_layout() && !matches!(&view, View::Job(job) if job.is_in_set());
+    let is_group = !parent.lacks_layout() && !matches!(&view, View::Job(job) if job.is_in_job_set());
     match parent.parts() {
-        Some(parts) if is_group => Ok(vec![Box::new(WholeGroup { json, view, namespace, parts })]),
+        Some(parts) if is_group => Ok(vec![Box::new(PlannedJobGroup { json, view, namespace, parts })]),
         _ => Ok(Vec::new()),
     }
 }
@@ -52,25 +52,25 @@ impl View<'_> {
     fn parent<'s>(&'s self, namespace: &'s str) -> Parent<'s> {
         match self {
             Self::Job(job) => job::parent(job, namespace),
-            Self::JobSet(set) => jobset::parent(set, namespace),
+            Self::JobSet(job_set) => jobset::parent(job_set, namespace),
         }
     }
 }
 
-struct WholeGroup<'a> {
+struct PlannedJobGroup<'a> {
     json: &'a Value,
     view: View<'a>,
     namespace: &'a str,
     parts: Parts,
 }
 
-impl WholeGroup<'_> {
+impl PlannedJobGroup<'_> {
     fn parent(&self) -> Parent<'_> {
         self.view.parent(self.namespace)
     }
 }
 
-impl PlannedGroup for WholeGroup<'_> {
+impl PlannedGroup for PlannedJobGroup<'_> {
     fn title(&self) -> String {
         let pods = count(self.parts.size().get(), "pod");
         match self.view {

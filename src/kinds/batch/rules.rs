@@ -2,7 +2,7 @@
 
 use super::{
     keys, layout,
-    parent::{JobTemplate, MOST_PARTS, Parent},
+    parent::{JobTemplate, MAX_PARTS, Parent},
     pod, success, templates,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 use std::collections::HashMap;
 
 /// The warning for an object that opts in but has no layout.
-const LACKS_LAYOUT: &str = "the rollcall.dev/ annotations have no effect, because this job was stored while \
+const MISSING_LAYOUT_WARNING: &str = "the rollcall.dev/ annotations have no effect, because this job was stored while \
      Rollcall's webhook was not handling its kind: delete the job and create it again";
 
 /// Validates `parent` against the shared rules and against `own_rules`, the rules of its kind.
@@ -28,9 +28,9 @@ pub fn validate(
     own_rules: impl FnOnce(&mut Findings),
 ) {
     if old.is_some_and(Parent::lacks_layout) {
-        return findings.warn(LACKS_LAYOUT);
+        return findings.warn(MISSING_LAYOUT_WARNING);
     }
-    check_size_is_kept(parent, old, findings);
+    check_size_is_unchanged(parent, old, findings);
     if findings.faults.is_empty() {
         findings.add_new(parent, old, |parent, found| check(parent, settings, old.is_none(), found));
         own_rules(findings);
@@ -41,7 +41,7 @@ pub fn validate(
 }
 
 /// Rejects a change of the group's size, because running pods keep the size that they were started with.
-pub fn check_size_is_kept(parent: &Parent<'_>, old: Option<&Parent<'_>>, findings: &mut Findings) {
+pub fn check_size_is_unchanged(parent: &Parent<'_>, old: Option<&Parent<'_>>, findings: &mut Findings) {
     let Some(old) = old else { return };
     let with_layout = old.templates.iter().filter(|template| template.layout().is_some());
     let old_templates: HashMap<&str, &JobTemplate<'_>> = with_layout.map(|found| (found.name, found)).collect();
@@ -100,13 +100,13 @@ fn check(parent: &Parent<'_>, settings: &Settings, is_new: bool, findings: &mut 
             check_pods(parent, &parts, settings, findings);
             templates::check(parent, &parts, is_new, findings);
             check_templates_together(parent, findings);
-            check_none_is_given_up(parent, &parts, findings);
+            check_backoff_limit_per_index(parent, &parts, findings);
         }
         None if parent.members().next().is_none() => {}
         None => findings.fault(
             parent.kind.size_field(),
             format_args!(
-                "is too large: at most {MOST_PARTS} templates may have rollcall.dev/ annotations, with at most {} \
+                "is too large: at most {MAX_PARTS} templates may have rollcall.dev/ annotations, with at most {} \
                  pods in total",
                 i32::MAX
             ),
@@ -144,13 +144,13 @@ fn check_all_run_at_once(template: &JobTemplate<'_>, findings: &mut Findings) {
 
 /// A Job with `backoffLimitPerIndex`, which a `FailIndex` rule also requires, keeps running after an index has failed
 /// for good. Any member that waits for that index would wait forever.
-fn check_none_is_given_up(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
+fn check_backoff_limit_per_index(parent: &Parent<'_>, parts: &Parts, findings: &mut Findings) {
     let has_launcher = parent.members().next().is_some_and(|leader| leader.options().uses(Framework::Mpi));
     let waits = has_launcher || parent.members().any(|template| template.options().wait_for() != WaitFor::None);
     for template in parent.members().filter(|_| waits && parts.size().get() > 1) {
         // A Job with a single pod fails when that index fails.
-        let goes_on = template.spec.max_failed_indexes != Some(0) && template.parallelism() > 1;
-        if let (Some(limit), true) = (template.spec.backoff_limit_per_index, goes_on) {
+        let continues_after_failure = template.spec.max_failed_indexes != Some(0) && template.parallelism() > 1;
+        if let (Some(limit), true) = (template.spec.backoff_limit_per_index, continues_after_failure) {
             let problem = "would leave the other pods waiting forever for a failed index: set maxFailedIndexes: 0, or \
                  use backoffLimit instead";
             findings.invalid(template.field("backoffLimitPerIndex"), limit, problem);
@@ -169,20 +169,20 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
             continue;
         }
         longest_host = longest_host.max(pod.meta().hostname.len());
-        let mut of_pod = Findings::default();
-        pod::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut of_pod);
+        let mut pod_findings = Findings::default();
+        pod::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut pod_findings);
         let source_of = |field: &str| match field == size_annotation {
             true => parent.kind.size_field().to_owned(),
             false => template.field(format_args!("template.{field}")),
         };
-        findings.add_of_pod(of_pod, template.field("template"), source_of);
+        findings.add_of_pod(pod_findings, template.field("template"), source_of);
     }
 
     let has_launcher = parent.members().next().is_some_and(|leader| leader.options().uses(Framework::Mpi));
-    let most = launcher::objects::most_hosts_with_own_pod_names(longest_host);
-    if has_launcher && (most + 1..=group::MOST_HOSTS as usize).contains(&(parts.size().get() as usize)) {
+    let max_hosts = launcher::objects::most_hosts_with_own_pod_names(longest_host);
+    if has_launcher && (max_hosts + 1..=group::MOST_HOSTS as usize).contains(&(parts.size().get() as usize)) {
         let problem = format_args!(
-            "is too large for the MPI host files, which can hold {most} host names of this length: use shorter names \
+            "is too large for the MPI host files, which can hold {max_hosts} host names of this length: use shorter names \
              or fewer pods"
         );
         findings.invalid(parent.kind.size_field(), parts.size(), problem);

@@ -46,9 +46,9 @@ pub struct SuccessRule<'a> {
 
 impl SuccessRule<'_> {
     /// How many pods must succeed to satisfy the rule.
-    pub fn needs(&self) -> i64 {
-        let runs = || Indices::parse(Text::or_empty(&self.succeeded_indexes)).0.into_iter();
-        let listed = || runs().map(|run| i64::from(*run.end()) - i64::from(*run.start()) + 1).sum();
+    pub fn required_successes(&self) -> i64 {
+        let ranges = || Indices::parse(Text::or_empty(&self.succeeded_indexes)).0.into_iter();
+        let listed = || ranges().map(|range| i64::from(*range.end()) - i64::from(*range.start()) + 1).sum();
         self.succeeded_count.map_or_else(listed, i64::from)
     }
 }
@@ -72,16 +72,16 @@ pub struct Indices(Vec<RangeInclusive<u32>>);
 impl Indices {
     /// Reads a list such as `1,3-5`.
     fn parse(text: &str) -> Self {
-        let run = |text: &str| {
+        let range = |text: &str| {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Some(first.parse().ok()?..=last.parse().ok()?)
         };
-        Self(text.split(',').filter_map(run).collect())
+        Self(text.split(',').filter_map(range).collect())
     }
 
     /// Whether `index` is in one of the ranges.
     pub fn contains(&self, index: u32) -> bool {
-        self.0.get(self.0.partition_point(|run| *run.end() < index)).is_some_and(|run| run.contains(&index))
+        self.0.get(self.0.partition_point(|range| *range.end() < index)).is_some_and(|range| range.contains(&index))
     }
 }
 
@@ -92,14 +92,14 @@ impl<'a> Job<'a> {
     }
 
     /// Whether a JobSet created the Job. Such a Job inherits the JobSet's layout and is not a group by itself.
-    pub fn is_in_set(&self) -> bool {
-        self.template().is_some_and(|template| template.labels().has(keys::SET_NAME))
+    pub fn is_in_job_set(&self) -> bool {
+        self.template().is_some_and(|template| template.labels().has(keys::JOB_SET_NAME))
     }
 
     /// Whether Rollcall creates a headless Service with the Job's name.
     pub fn needs_service(&self) -> bool {
         let spec = self.template().and_then(|template| template.spec.as_ref());
-        !self.is_in_set() && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())
+        !self.is_in_job_set() && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())
     }
 
     /// The indices that have failed and will not be retried.
@@ -127,13 +127,13 @@ pub struct JobSetSpec<'a> {
     pub network: Option<Network<'a>>,
     pub startup_policy: Option<StartupPolicy<'a>>,
     pub coordinator: Option<Coordinator<'a>>,
-    pub success_policy: Option<SetSuccessPolicy<'a>>,
+    pub success_policy: Option<JobSetSuccessPolicy<'a>>,
     volume_claim_policies: Option<Vec<ClaimPolicy<'a>>>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a success policy")]
-pub struct SetSuccessPolicy<'a> {
+pub struct JobSetSuccessPolicy<'a> {
     /// `All` or `Any`.
     pub operator: Option<Text<'a>>,
     /// An absent or empty list targets all replicated jobs.

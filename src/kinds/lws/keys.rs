@@ -2,38 +2,38 @@
 
 use crate::base::tags::Tags;
 
-macro_rules! upstream {
+macro_rules! lws_key {
     ($name:literal) => {
         concat!("leaderworkerset.sigs.k8s.io/", $name)
     };
 }
 
 // Labels.
-pub const SET_NAME: &str = upstream!("name");
-pub const GROUP_INDEX: &str = upstream!("group-index");
-pub const GROUP_KEY: &str = upstream!("group-key");
-pub const WORKER_INDEX: &str = upstream!("worker-index");
-pub const SUBGROUP_INDEX: &str = upstream!("subgroup-index");
-pub const SUBGROUP_KEY: &str = upstream!("subgroup-key");
-pub const REVISION: &str = upstream!("template-revision-hash");
+pub const LWS_NAME: &str = lws_key!("name");
+pub const GROUP_INDEX: &str = lws_key!("group-index");
+pub const GROUP_KEY: &str = lws_key!("group-key");
+pub const WORKER_INDEX: &str = lws_key!("worker-index");
+pub const SUBGROUP_INDEX: &str = lws_key!("subgroup-index");
+pub const SUBGROUP_KEY: &str = lws_key!("subgroup-key");
+pub const REVISION: &str = lws_key!("template-revision-hash");
 /// The label on the LeaderWorkerSets that a DisaggregatedSet creates.
 pub const DISAGGREGATED_SET: &str = "disaggregatedset.x-k8s.io/name";
 
 /// The labels that identify a pod within its LeaderWorkerSet.
-pub const IDENTITY: [&str; 6] = [SET_NAME, GROUP_INDEX, GROUP_KEY, WORKER_INDEX, SUBGROUP_INDEX, SUBGROUP_KEY];
+pub const IDENTITY: [&str; 6] = [LWS_NAME, GROUP_INDEX, GROUP_KEY, WORKER_INDEX, SUBGROUP_INDEX, SUBGROUP_KEY];
 
 // Annotations.
-pub const SIZE: &str = upstream!("size");
-pub const LEADER_NAME: &str = upstream!("leader-name");
-pub const LEADER_REQUESTS_TPUS: &str = upstream!("leader-requests-tpus");
-pub const SUBDOMAIN_POLICY: &str = upstream!("subdomainPolicy");
-pub const SUBGROUP_SIZE: &str = upstream!("subgroup-size");
-pub const SUBGROUP_POLICY: &str = upstream!("subgroup-policy-type");
-pub const EXCLUSIVE_TOPOLOGY: &str = upstream!("exclusive-topology");
-pub const SUBGROUP_EXCLUSIVE_TOPOLOGY: &str = upstream!("subgroup-exclusive-topology");
-pub const GROUP_IDENTITY: &str = upstream!("group-identity");
-pub const LEADER_ADDRESS: &str = upstream!("leader-address");
-pub const WORKLOAD_AWARE_SCHEDULING: &str = upstream!("workload-aware-scheduling");
+pub const SIZE: &str = lws_key!("size");
+pub const LEADER_NAME: &str = lws_key!("leader-name");
+pub const LEADER_REQUESTS_TPUS: &str = lws_key!("leader-requests-tpus");
+pub const SUBDOMAIN_POLICY: &str = lws_key!("subdomainPolicy");
+pub const SUBGROUP_SIZE: &str = lws_key!("subgroup-size");
+pub const SUBGROUP_POLICY: &str = lws_key!("subgroup-policy-type");
+pub const EXCLUSIVE_TOPOLOGY: &str = lws_key!("exclusive-topology");
+pub const SUBGROUP_EXCLUSIVE_TOPOLOGY: &str = lws_key!("subgroup-exclusive-topology");
+pub const GROUP_IDENTITY: &str = lws_key!("group-identity");
+pub const LEADER_ADDRESS: &str = lws_key!("leader-address");
+pub const WORKLOAD_AWARE_SCHEDULING: &str = lws_key!("workload-aware-scheduling");
 
 /// The annotations that request an exclusive topology domain.
 pub const EXCLUSIVE_TOPOLOGIES: [&str; 2] = [EXCLUSIVE_TOPOLOGY, SUBGROUP_EXCLUSIVE_TOPOLOGY];
@@ -52,7 +52,7 @@ pub const LEADER_EXCLUDED: &str = "LeaderExcluded";
 pub const UNIQUE_PER_REPLICA: &str = "UniquePerReplica";
 
 /// A placeholder for the eight random characters that the LeaderWorkerSet webhook generates for a group with `Hash`.
-pub const DRAWN: &str = "xxxxxxxx";
+pub const HASH_PLACEHOLDER: &str = "xxxxxxxx";
 
 /// Whether these are the labels of a leader, or of the template for one.
 pub fn is_leader(labels: &Tags<'_>) -> bool {

@@ -2,8 +2,8 @@
 
 use super::{
     keys::{self, is_leader},
-    member::{self, SetMember},
-    set,
+    member::{self, LwsMember},
+    parent,
 };
 use crate::{
     base::findings::Findings,
@@ -18,27 +18,27 @@ use crate::{
 use std::{num::NonZeroU32, rc::Rc};
 
 /// LeaderWorkerSets, each found through the StatefulSet or Deployment of its leaders.
-pub static SETS: JobKind = JobKind {
-    kind: Kind { name: set::SET_KIND, api_version: set::API_VERSION },
+pub static LEADER_WORKER_SETS: JobKind = JobKind {
+    kind: Kind { name: parent::LWS_KIND, api_version: parent::API_VERSION },
     names: &["lws", "leaderworkerset"],
-    pod_label: Some(keys::SET_NAME),
-    job_of: set_of,
+    pod_label: Some(keys::LWS_NAME),
+    job_of: lws_name_of,
     outline,
 };
 
 /// One group of a LeaderWorkerSet.
-pub struct SetGroup<'a> {
-    pub leader: SetMember<'a>,
+pub struct LwsGroup<'a> {
+    pub leader: LwsMember<'a>,
     pod: &'a Rc<Object>,
     workers: Option<&'a Rc<Object>>,
     workers_view: StatefulSetView<'a>,
 }
 
-impl<'a> SetGroup<'a> {
+impl<'a> LwsGroup<'a> {
     /// The group that `pod` leads, if it is a leader.
     pub fn led_by(pod: &'a Rc<Object>, cache: &'a Cache) -> Option<Self> {
         let meta = pod.pod_meta().filter(|meta| is_leader(meta.labels))?;
-        let leader = SetMember::parse(meta, &mut Findings::default())?;
+        let leader = LwsMember::parse(meta, &mut Findings::default())?;
         let workers = cache.child(pod, Kind::STATEFUL_SET, leader.member.group.name);
         Some(Self { leader, pod, workers, workers_view: workers.and_then(|found| found.view()).unwrap_or_default() })
     }
@@ -49,9 +49,9 @@ impl<'a> SetGroup<'a> {
     }
 
     /// The group's outline, or `None` if the group has more than `max_members` members.
-    pub fn outline(&self, most: u32, cache: &Cache) -> Option<GroupOutline> {
+    pub fn outline(&self, max_members: u32, cache: &Cache) -> Option<GroupOutline> {
         let group = &self.leader.member.group;
-        let size = Some(group.layout.size.get()).filter(|size| *size <= most)?;
+        let size = Some(group.layout.size.get()).filter(|size| *size <= max_members)?;
         let slots = self.workers_view.spec.template.slots();
         let entry = |index: u32| RosterEntry::in_group(group, index, slots);
         let leader = MemberOutline {
@@ -67,13 +67,13 @@ impl<'a> SetGroup<'a> {
 }
 
 /// The name of the LeaderWorkerSet whose leaders `object` creates, if any.
-pub fn set_of(object: &Object) -> Option<String> {
+pub fn lws_name_of(object: &Object) -> Option<String> {
     if ![Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&object.key.kind) {
         return None;
     }
     let view: StatefulSetView<'_> = object.view()?;
     let labels = view.spec.template.labels();
-    labels.get(keys::SET_NAME).filter(|_| is_leader(labels)).map(str::to_owned)
+    labels.get(keys::LWS_NAME).filter(|_| is_leader(labels)).map(str::to_owned)
 }
 
 fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline, NoOutline> {
@@ -87,26 +87,28 @@ fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline,
     }
     // Each leader has its own size annotation, which can differ during a rollout and which any tenant can edit, so the
     // sum is bounded too.
-    let makers = cache.children(leaders).filter(|child| child.key.kind == Kind::REPLICA_SET).chain([leaders]);
-    let claimed = |pod: &Rc<Object>| pod.pod()?.annotations.get(keys::SIZE)?.parse::<u32>().ok();
-    if makers.flat_map(|maker| cache.children(maker)).filter_map(claimed).fold(0, u32::saturating_add) > MOST_MEMBERS {
+    let pod_owners = cache.children(leaders).filter(|child| child.key.kind == Kind::REPLICA_SET).chain([leaders]);
+    let declared_size = |pod: &Rc<Object>| pod.pod()?.annotations.get(keys::SIZE)?.parse::<u32>().ok();
+    if pod_owners.flat_map(|pod_owner| cache.children(pod_owner)).filter_map(declared_size).fold(0, u32::saturating_add)
+        > MOST_MEMBERS
+    {
         return Err(NoOutline::TooLarge);
     }
-    let set = Set { leaders, replicas, size, cache };
-    let groups = if leaders.key.kind == Kind::STATEFUL_SET { set.by_ordinal() } else { set.by_hash() };
-    Ok(JobOutline { kind: SETS.kind, phase: Phase::Active, groups, gap: None })
+    let lws = LiveLws { leaders, replicas, size, cache };
+    let groups = if leaders.key.kind == Kind::STATEFUL_SET { lws.by_ordinal() } else { lws.by_hash() };
+    Ok(JobOutline { kind: LEADER_WORKER_SETS.kind, phase: Phase::Active, groups, gap: None })
 }
 
 /// A LeaderWorkerSet with `replicas` groups of `size` pods, as the StatefulSet or Deployment of its `leaders` describes
 /// it.
-struct Set<'a> {
+struct LiveLws<'a> {
     leaders: &'a Rc<Object>,
     replicas: u32,
     size: u32,
     cache: &'a Cache,
 }
 
-impl Set<'_> {
+impl LiveLws<'_> {
     fn by_ordinal(&self) -> Vec<GroupOutline> {
         let of_group = |group: u32| {
             let name = member::leader_name(&self.leaders.key.name, &group.to_string());
@@ -123,16 +125,16 @@ impl Set<'_> {
             replica_sets().flat_map(|found| self.cache.children(found)).filter(|pod| pod.live_pod().is_some());
         let mut groups: Vec<GroupOutline> = leaders.filter_map(|pod| self.led_by(pod)).collect();
         groups.sort_by(|first, second| first.name.cmp(&second.name));
-        let is_short = |view: StatefulSetView<'_>| view.status.replicas < view.spec.replicas;
-        let owner = replica_sets().find(|found| found.view().is_some_and(is_short));
+        let lacks_replicas = |view: StatefulSetView<'_>| view.status.replicas < view.spec.replicas;
+        let owner = replica_sets().find(|found| found.view().is_some_and(lacks_replicas));
         while groups.len() < self.replicas as usize {
-            groups.push(self.leaderless(member::leader_name(&self.leaders.key.name, keys::DRAWN), owner));
+            groups.push(self.leaderless(member::leader_name(&self.leaders.key.name, keys::HASH_PLACEHOLDER), owner));
         }
         groups
     }
 
     fn led_by(&self, pod: &Rc<Object>) -> Option<GroupOutline> {
-        SetGroup::led_by(pod, self.cache)?.outline(MOST_MEMBERS, self.cache)
+        LwsGroup::led_by(pod, self.cache)?.outline(MOST_MEMBERS, self.cache)
     }
 
     /// A group whose leader, `name`, has not yet been created by `owner`. Workers are created only once their leader

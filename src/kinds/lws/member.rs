@@ -2,7 +2,7 @@
 
 use super::{
     keys,
-    upstream_webhook::{self, Identity},
+    lws_webhook::{self, Identity},
 };
 use crate::{
     base::{
@@ -18,20 +18,20 @@ use crate::{
 use std::borrow::Cow;
 
 /// A member, with the LeaderWorkerSet and the group that it belongs to.
-pub struct SetMember<'a> {
+pub struct LwsMember<'a> {
     pub member: Member<'a>,
-    pub set: &'a str,
+    pub lws_name: &'a str,
     pub group_index: Cow<'a, str>,
     pub identity: Identity,
 }
 
-impl<'a> SetMember<'a> {
+impl<'a> LwsMember<'a> {
     /// Returns `None` if the pod is not in a LeaderWorkerSet, or if validation errors leave its position unknown.
     pub fn parse(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Self> {
         let PodMeta { labels, annotations, .. } = pod;
-        let set = labels.get(keys::SET_NAME)?;
+        let lws_name = labels.get(keys::LWS_NAME)?;
         let identity = Identity::of(pod);
-        if identity == Identity::Unknown || upstream_webhook::is_unnamed_leader(pod) {
+        if identity == Identity::Unknown || lws_webhook::is_unnamed_leader(pod) {
             let field = tags::annotation(keys::GROUP_IDENTITY);
             findings.warn(format_args!(
                 "{field}: the LeaderWorkerSet webhook names this group, so Rollcall leaves the pod to that webhook"
@@ -72,7 +72,7 @@ impl<'a> SetMember<'a> {
         for exclusive in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
             member.options.check_not_placed_by(exclusive, findings);
         }
-        Some(Self { member, set, group_index, identity })
+        Some(Self { member, lws_name, group_index, identity })
     }
 }
 
@@ -82,8 +82,8 @@ pub fn hosts<'a>(leader: Cow<'a, str>, subdomain: &'a str, namespace: &'a str) -
 }
 
 /// The name of the leader of one group of a LeaderWorkerSet.
-pub fn leader_name(set: &str, group_index: &str) -> String {
-    [set, group_index].join("-")
+pub fn leader_name(lws_name: &str, group_index: &str) -> String {
+    [lws_name, group_index].join("-")
 }
 
 /// The value of the label `group-key`.
@@ -95,7 +95,7 @@ pub fn group_key(namespace: &str, leader: &str) -> String {
 /// group with `Hash` assumes that this prefix is the leader's host name.
 fn check_hashed_prefix<'a>(prefix: &'a str, pod: PodMeta<'_>, findings: &mut Findings) -> &'a str {
     let opts_in = pod.annotations.iter().any(|(key, _)| group::keys::opts_in(key));
-    if let Some(host) = upstream_webhook::leader_host(pod).filter(|host| opts_in && *host != prefix) {
+    if let Some(host) = lws_webhook::leader_host(pod).filter(|host| opts_in && *host != prefix) {
         let problem = format_args!(
             "does not begin with its leader's host name, {host}, so Rollcall cannot derive the names of its peers: \
              upgrade the LeaderWorkerSet controller, or remove the rollcall.dev/ annotations"

@@ -2,18 +2,18 @@
 //!
 //! The LeaderWorkerSet controller creates a StatefulSet `S` of leaders, and for each leader `S-g` a StatefulSet of
 //! workers, also named `S-g`. Rollcall can replace the LeaderWorkerSet project's webhooks, so the labels and
-//! environment variables here match theirs exactly, up to v0.10. `upstream_webhook` covers what has changed since then.
+//! environment variables here match theirs exactly, up to v0.10. `lws_webhook` covers what has changed since then.
 
 mod keys;
 mod live;
+mod lws_webhook;
 mod member;
 mod owners;
+mod parent;
 mod planned;
-mod set;
-mod stamp;
-mod upstream_webhook;
+mod pod;
 
-pub use live::SETS;
+pub use live::LEADER_WORKER_SETS;
 
 use super::interface::{Admission, Groups, PlannedGroup, Planning, RootedGroup};
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
         review::Route,
     },
 };
-use member::SetMember;
+use member::LwsMember;
 use serde_json::Value;
 use std::rc::Rc;
 
@@ -34,7 +34,7 @@ pub struct Lws;
 
 impl Admission for Lws {
     fn pod_label(&self) -> &'static str {
-        keys::SET_NAME
+        keys::LWS_NAME
     }
 
     fn identity_labels(&self) -> &'static [&'static str] {
@@ -42,7 +42,7 @@ impl Admission for Lws {
     }
 
     fn member<'a>(&self, pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>> {
-        SetMember::parse(pod, findings).map(|parsed| parsed.member)
+        LwsMember::parse(pod, findings).map(|parsed| parsed.member)
     }
 
     fn admit_pod(
@@ -52,15 +52,15 @@ impl Admission for Lws {
         settings: &Settings,
         findings: &mut Findings,
     ) -> Patch {
-        stamp::admit(pod, spec, settings, findings)
+        pod::admit(pod, spec, settings, findings)
     }
 
     fn check_mutated_pod(&self, pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings: &mut Findings) {
-        upstream_webhook::check_upstream_has_run(pod, spec, findings);
+        lws_webhook::check_webhook_has_run(pod, spec, findings);
     }
 
     fn routes(&self) -> &'static [Route] {
-        set::ROUTES
+        parent::ROUTES
     }
 }
 

@@ -5,9 +5,9 @@
 //! leaders' StatefulSet owns it. With `Hash`, a Deployment and its ReplicaSets replace that StatefulSet.
 
 use super::{
-    live::{SETS, SetGroup, set_of},
-    member::SetMember,
-    upstream_webhook::Identity,
+    live::{LEADER_WORKER_SETS, LwsGroup, lws_name_of},
+    lws_webhook::Identity,
+    member::LwsMember,
 };
 use crate::{
     inject::launcher,
@@ -25,11 +25,13 @@ use std::rc::Rc;
 
 /// The group that `root` leads, if it is a leader.
 pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
-    let group = SetGroup::led_by(root, cache)?;
+    let group = LwsGroup::led_by(root, cache)?;
     let leader = &group.leader.member;
     Some(RootedGroup {
         name: leader.group.name.to_owned(),
-        outline: group.outline(MOST_HOSTS, cache).map(|found| JobOutline::of_group(SETS.kind, Phase::Active, found)),
+        outline: group
+            .outline(MOST_HOSTS, cache)
+            .map(|found| JobOutline::of_group(LEADER_WORKER_SETS.kind, Phase::Active, found)),
         mounts: Mounts::of(&leader.options, &group.workers_options()),
         account: account(root, &group.leader, cache)?,
         service_selector: None,
@@ -40,9 +42,9 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
 
 /// Who provides the leader's ServiceAccount. An account that is named after the LeaderWorkerSet was assigned by
 /// admission, unless the leaders' template asks for that name itself.
-fn account(pod: &Object, leader: &SetMember<'_>, cache: &Cache) -> Option<Account> {
+fn account(pod: &Object, leader: &LwsMember<'_>, cache: &Cache) -> Option<Account> {
     let name = pod.pod()?.account.clone();
-    if name != launcher::name(leader.set) {
+    if name != launcher::name(leader.lws_name) {
         return Some(Account::Users(name));
     }
     let owner = cache.owner(pod);
@@ -54,13 +56,13 @@ fn account(pod: &Object, leader: &SetMember<'_>, cache: &Cache) -> Option<Accoun
         Identity::Hash => (Kind::DEPLOYMENT, owner.and_then(|owner| cache.owner(owner))),
         _ => (Kind::STATEFUL_SET, owner),
     };
-    Some(Account::Shared { name, owner_key: pod.key.sibling(kind, leader.set), owner: owner.cloned() })
+    Some(Account::Shared { name, owner_key: pod.key.sibling(kind, leader.lws_name), owner: owner.cloned() })
 }
 
 /// The name of the launchers' ServiceAccount, if `root` is the leaders' StatefulSet or Deployment and a leader needs
 /// it.
 pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
-    let account = launcher::name(&set_of(root)?);
+    let account = launcher::name(&lws_name_of(root)?);
     let leaders: StatefulSetView<'_> = root.view()?;
     let template = &leaders.spec.template;
     if needs_account(template) {
@@ -72,8 +74,8 @@ pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
     let is_rolling = leaders.status.observed_generation != root.generation
         || leaders.status.current_revision != leaders.status.update_revision;
     let replica_sets = || cache.children(root).filter(|child| child.key.kind == Kind::REPLICA_SET);
-    let makes_launchers = |old: StatefulSetView<'_>| old.spec.replicas > 0 && needs_account(&old.spec.template);
-    let is_wanted = replica_sets().filter_map(|replica_set| replica_set.view()).any(makes_launchers);
+    let creates_launchers = |old: StatefulSetView<'_>| old.spec.replicas > 0 && needs_account(&old.spec.template);
+    let is_wanted = replica_sets().filter_map(|replica_set| replica_set.view()).any(creates_launchers);
     let pods = cache.children(root).chain(replica_sets().flat_map(|replica_set| cache.children(replica_set)));
     let is_in_use = pods.filter_map(|child| child.pod()).any(|pod| pod.account == account);
     (is_rolling || is_wanted || is_in_use).then_some(account)

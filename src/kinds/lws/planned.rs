@@ -2,8 +2,8 @@
 
 use super::{
     keys,
-    set::{self, Blueprint, LeaderWorkerSet, SET_KIND},
-    upstream_webhook::Identity,
+    lws_webhook::Identity,
+    parent::{self, LWS_KIND, LeaderWorkerSet, ResolvedLws},
 };
 use crate::{
     base::text::count,
@@ -18,7 +18,7 @@ pub fn groups<'a>(
     parent: &'a Value,
     namespace: &'a str,
 ) -> serde_json::Result<Vec<Box<dyn PlannedGroup + 'a>>> {
-    if kind == SET_KIND {
+    if kind == LWS_KIND {
         let view = LeaderWorkerSet::deserialize(parent)?;
         return Ok(vec![Box::new(FirstGroup { json: parent, view, namespace, role: None })]);
     }
@@ -56,46 +56,46 @@ struct Role<'a> {
 }
 
 impl FirstGroup<'_> {
-    fn blueprint(&self) -> Blueprint<'_> {
-        let blueprint = Blueprint::of(&self.view, self.namespace);
+    fn resolved(&self) -> ResolvedLws<'_> {
+        let resolved = ResolvedLws::of(&self.view, self.namespace);
         match &self.role {
-            Some(role) => blueprint.into_role(role.parent, 0, role.name, role.position),
-            None => blueprint,
+            Some(role) => resolved.into_role(role.parent, 0, role.name, role.position),
+            None => resolved,
         }
     }
 }
 
 impl PlannedGroup for FirstGroup<'_> {
     fn title(&self) -> String {
-        let set = self.blueprint();
-        let mut title = format!("{} of {}", count(set.replicas(), "group"), count(set.size(), "pod"));
+        let lws = self.resolved();
+        let mut title = format!("{} of {}", count(lws.replicas(), "group"), count(lws.size(), "pod"));
         if let Some(role) = &self.role {
             title = format!("role {}: {title}", role.name);
         }
-        if let Some(subgroups) = set.layout().and_then(|layout| layout.subgroups()) {
+        if let Some(subgroups) = lws.layout().and_then(|layout| layout.subgroups()) {
             title = format!("{title}, in subgroups of {}", subgroups.width);
         }
-        if set.identity() == Identity::Hash {
-            title = format!("{title}, where {} stands for random characters", keys::DRAWN);
+        if lws.identity() == Identity::Hash {
+            title = format!("{title}, where {} stands for random characters", keys::HASH_PLACEHOLDER);
         }
         title
     }
 
     fn layout(&self) -> Option<Layout> {
-        self.blueprint().layout()
+        self.resolved().layout()
     }
 
     fn size_field(&self) -> String {
-        self.blueprint().field(set::SIZE)
+        self.resolved().field(parent::SIZE)
     }
 
     fn pod(&self, index: u32) -> Option<Value> {
-        let set = self.blueprint();
-        let template = &self.json["spec"]["leaderWorkerTemplate"][set.template(index)?.field];
-        Some(set.pod(0, index)?.to_json(template, set.claims().iter().map(Claim::name)))
+        let lws = self.resolved();
+        let template = &self.json["spec"]["leaderWorkerTemplate"][lws.template(index)?.field];
+        Some(lws.pod(0, index)?.to_json(template, lws.claims().iter().map(Claim::name)))
     }
 
     fn slots(&self, index: u32) -> u32 {
-        self.blueprint().template(index).map_or(1, |template| template.pod.slots())
+        self.resolved().template(index).map_or(1, |template| template.pod.slots())
     }
 }

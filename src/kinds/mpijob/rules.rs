@@ -26,7 +26,7 @@ use serde_json::{Value, json, value::RawValue};
 use std::collections::{BTreeMap, HashSet};
 
 /// The longest job name that still gives a valid StatefulSet name once `-worker` is appended.
-const NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
+const MAX_NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
 /// The rest of the spec can change only while the job is suspended.
 const ALWAYS_MUTABLE: [&str; 5] = ["numWorkers", "suspend", "elastic", "ttlSecondsAfterFinished", "cleanPodPolicy"];
 const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
@@ -39,7 +39,7 @@ impl Checked for MPIJob {
     }
 
     fn check(&self, findings: &mut Findings) {
-        names::check_dns_1035("metadata.name", &self.name_any(), NAME_LENGTH, findings);
+        names::check_dns_1035("metadata.name", &self.name_any(), MAX_NAME_LENGTH, findings);
         self.check_numbers(findings);
         if self.labels().contains_key(KUEUE_QUEUE) {
             findings.warn(format_args!(
@@ -49,14 +49,14 @@ impl Checked for MPIJob {
             ));
         }
         for role in [Role::Launcher, Role::Worker] {
-            let mut of_template = Findings::default();
-            self.check_template(role, &mut of_template);
+            let mut template_findings = Findings::default();
+            self.check_template(role, &mut template_findings);
 
             let template = format!("spec.{}Template", role.as_str());
-            for fault in of_template.faults {
+            for fault in template_findings.faults {
                 findings.add(Fault { field: format!("{template}.{}", fault.field), ..fault });
             }
-            for warning in of_template.warnings {
+            for warning in template_findings.warnings {
                 findings.warn(format_args!("{template}.{warning}"));
             }
         }

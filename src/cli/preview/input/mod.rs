@@ -186,10 +186,10 @@ fn parse(file: &str, text: &str) -> Result<Vec<Parsed>, Error> {
         }
         // A file that starts with several JSON objects was meant as JSON, so JSON's error is the helpful one.
         Err(_) if not_json.objects_before > 1 => {
-            Err(Error::new(file, Some(not_json.error.line() as u64), syntax::of_json(&not_json.error)))
+            Err(Error::new(file, Some(not_json.error.line() as u64), syntax::json_message(&not_json.error)))
         }
         Err(error) => {
-            Err(Error::new(file, error.location().map(|location| location.line()), syntax::of_yaml(&error, text)))
+            Err(Error::new(file, error.location().map(|location| location.line()), syntax::yaml_message(&error, text)))
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Error messages for a file that does not parse.
 
 /// The message for a JSON syntax error.
-pub fn of_json(error: &serde_json::Error) -> String {
+pub fn json_message(error: &serde_json::Error) -> String {
     match error.is_eof() {
         true => "this JSON ends too early: close its brackets and quotes".to_owned(),
         false => {
@@ -12,11 +12,11 @@ pub fn of_json(error: &serde_json::Error) -> String {
 
 /// The message for a syntax error in the YAML `text`. The parser's own message describes its internals, so it is used
 /// only to choose the advice.
-pub fn of_yaml(error: &serde_saphyr::Error, text: &str) -> String {
+pub fn yaml_message(error: &serde_saphyr::Error, text: &str) -> String {
     let number = error.location().and_then(|location| usize::try_from(location.line()).ok()?.checked_sub(1));
     let line = number.and_then(|number| text.lines().nth(number)).unwrap_or_default();
     let message = error.to_string().to_lowercase();
-    let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
+    let mentions = |keywords: &[&str]| keywords.iter().any(|keyword| message.contains(keyword));
 
     if mentions(&["limit", "budget", "too large", "too complex"]) {
         return "this file is too large or too deeply nested, once its aliases are expanded: split it".to_owned();

@@ -1,16 +1,16 @@
 //! Admission of a LeaderWorkerSet or a DisaggregatedSet: the LeaderWorkerSet project's defaults and rules, and
 //! Rollcall's own rules.
 
-mod blueprint;
 mod defaults;
 mod disaggregated;
+mod lws_rules;
 mod own_rules;
+mod resolved;
 mod rollout;
 mod templates;
-mod upstream_rules;
 mod view;
 
-pub use blueprint::{Blueprint, SIZE};
+pub use resolved::{ResolvedLws, SIZE};
 pub use view::LeaderWorkerSet;
 
 use crate::{
@@ -22,16 +22,16 @@ use crate::{
     },
 };
 
-pub const SET_KIND: &str = "LeaderWorkerSet";
+pub const LWS_KIND: &str = "LeaderWorkerSet";
 pub const API_VERSION: &str = "leaderworkerset.x-k8s.io/v1";
-const SET: Resource = Resource { api_version: API_VERSION, kind: SET_KIND, limits: Limits::VIEWED };
+const LWS: Resource = Resource { api_version: API_VERSION, kind: LWS_KIND, limits: Limits::VIEWED };
 const DISAGGREGATED: Resource =
     Resource { api_version: "disaggregatedset.x-k8s.io/v1", kind: "DisaggregatedSet", limits: Limits::VIEWED };
 
 /// The paths are the same as those of the LeaderWorkerSet project's webhooks.
 pub static ROUTES: &[Route] = &[
-    route!("/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, mutator = defaults::fill_in),
-    route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", SET, validator = validate),
+    route!("/mutate-leaderworkerset-x-k8s-io-v1-leaderworkerset", LWS, mutator = defaults::apply),
+    route!("/validate-leaderworkerset-x-k8s-io-v1-leaderworkerset", LWS, validator = validate),
     route!(
         "/validate-disaggregatedset-x-k8s-io-v1-disaggregatedset",
         DISAGGREGATED,
@@ -43,13 +43,13 @@ fn validate(change: &Change<'_, LeaderWorkerSet<'_>>, findings: &mut Findings) {
     if change.object.metadata.as_ref().is_some_and(Metadata::is_deleting) {
         return;
     }
-    let set = Blueprint::of(change.object, change.namespace);
-    let old = change.old.map(|old| Blueprint::of(old, change.namespace));
-    upstream_rules::check(&set, findings);
+    let lws = ResolvedLws::of(change.object, change.namespace);
+    let old = change.old.map(|old| ResolvedLws::of(old, change.namespace));
+    lws_rules::check(&lws, findings);
     if let Some(old) = &old {
-        upstream_rules::check_update(old, &set, findings);
+        lws_rules::check_update(old, &lws, findings);
     }
     // A DisaggregatedSet keeps creating LeaderWorkerSets throughout its life, and was validated when it was created.
-    let is_new = !change.is_update && !set.labels.has(keys::DISAGGREGATED_SET);
-    findings.add_new(&set, old.as_ref(), |set, found| own_rules::check(set, change.settings, is_new, found));
+    let is_new = !change.is_update && !lws.labels.has(keys::DISAGGREGATED_SET);
+    findings.add_new(&lws, old.as_ref(), |lws, found| own_rules::check(lws, change.settings, is_new, found));
 }

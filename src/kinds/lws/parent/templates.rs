@@ -1,12 +1,12 @@
 //! The rules for a LeaderWorkerSet's pod templates and claim templates: the rules that all kinds share, and checks of
 //! the labels and annotations that the LeaderWorkerSet project reserves.
 
-use super::blueprint::{Blueprint, Template};
+use super::resolved::{ResolvedLws, Template};
 use crate::{
     base::{findings::Findings, tags},
     inject::rules::{self, OwnerKind},
     kinds::{
-        lws::{keys, member::SetMember, stamp},
+        lws::{keys, member::LwsMember, pod},
         planned_pod::PlannedPod,
     },
     model::group::Layout,
@@ -14,7 +14,7 @@ use crate::{
 use std::collections::BTreeSet;
 
 /// The annotations that the LeaderWorkerSet controller writes onto pods, derived from the spec.
-const FROM_THE_SPEC: [&str; 8] = [
+const CONTROLLER_ANNOTATIONS: [&str; 8] = [
     keys::SIZE,
     keys::LEADER_NAME,
     keys::LEADER_ADDRESS,
@@ -25,16 +25,16 @@ const FROM_THE_SPEC: [&str; 8] = [
     keys::GROUP_IDENTITY,
 ];
 
-pub fn check(set: &Blueprint<'_>, layout: &Layout, is_new: bool, findings: &mut Findings) {
-    check_claims(set, findings);
+pub fn check(lws: &ResolvedLws<'_>, layout: &Layout, is_new: bool, findings: &mut Findings) {
+    check_claims(lws, findings);
     let indices = BTreeSet::from([0, layout.last_index().min(1), layout.last_index()]).into_iter();
     let pods: Vec<(u32, Template<'_>, Option<PlannedPod<'_>>)> =
-        indices.filter_map(|index| Some((index, set.template(index)?, set.pod(0, index)))).collect();
+        indices.filter_map(|index| Some((index, lws.template(index)?, lws.pod(0, index)))).collect();
 
     let mut templates = Vec::new();
     for (index, template, pod) in &pods {
-        check_upstreams_tags(set, *template, *index, findings);
-        let parsed = pod.as_ref().and_then(|pod| SetMember::parse(pod.meta(), &mut Findings::default()));
+        check_reserved_keys(lws, *template, *index, findings);
+        let parsed = pod.as_ref().and_then(|pod| LwsMember::parse(pod.meta(), &mut Findings::default()));
         let member = parsed.map(|parsed| parsed.member);
         let values = [
             member.as_ref().map(|member| member.group.hosts.address(0)),
@@ -42,12 +42,12 @@ pub fn check(set: &Blueprint<'_>, layout: &Layout, is_new: bool, findings: &mut 
             Some(index.to_string()),
         ];
         templates.push(rules::Template {
-            field: set.field(format_args!("spec.leaderWorkerTemplate.{}", template.field)),
-            name: set.field(template.field),
+            field: lws.field(format_args!("spec.leaderWorkerTemplate.{}", template.field)),
+            name: lws.field(template.field),
             pod: template.pod,
             owner: OwnerKind::StatefulSet,
-            claims: set.claims().iter().map(|claim| claim.name()).collect(),
-            variables: stamp::VARIABLES.into_iter().zip(values).collect(),
+            claims: lws.claims().iter().map(|claim| claim.name()).collect(),
+            variables: pod::VARIABLES.into_iter().zip(values).collect(),
             is_launcher: member.as_ref().is_some_and(|member| member.is_launcher()),
             has_rank: member.as_ref().is_some_and(|member| member.rank().is_some()),
             member,
@@ -57,10 +57,10 @@ pub fn check(set: &Blueprint<'_>, layout: &Layout, is_new: bool, findings: &mut 
 }
 
 /// With an incomplete claim template, the StatefulSet would be stored but could not create any pods.
-fn check_claims(set: &Blueprint<'_>, findings: &mut Findings) {
-    for (position, claim) in set.claims().iter().enumerate() {
+fn check_claims(lws: &ResolvedLws<'_>, findings: &mut Findings) {
+    for (position, claim) in lws.claims().iter().enumerate() {
         let field =
-            |path: &str| set.field(format_args!("spec.leaderWorkerTemplate.volumeClaimTemplates[{position}].{path}"));
+            |path: &str| lws.field(format_args!("spec.leaderWorkerTemplate.volumeClaimTemplates[{position}].{path}"));
         if !claim.has_access_mode() {
             findings.fault(field("spec.accessModes"), "is missing: list one, such as ReadWriteOnce");
         }
@@ -71,17 +71,17 @@ fn check_claims(set: &Blueprint<'_>, findings: &mut Findings) {
 }
 
 /// Warns of reserved labels and annotations on `template`. `index` is the index of one of the template's pods.
-fn check_upstreams_tags(set: &Blueprint<'_>, template: Template<'_>, index: u32, findings: &mut Findings) {
-    let name = set.field(template.field);
+fn check_reserved_keys(lws: &ResolvedLws<'_>, template: Template<'_>, index: u32, findings: &mut Findings) {
+    let name = lws.field(template.field);
     for (key, value) in template.pod.labels().iter() {
         // These values match what the controller sets, so they are harmless. Users add them for a Service to select by.
-        let is_true =
-            (key == keys::SET_NAME && value == set.name) || (key, value, index) == (keys::WORKER_INDEX, "0", 0);
+        let matches_controller =
+            (key == keys::LWS_NAME && value == lws.name) || (key, value, index) == (keys::WORKER_INDEX, "0", 0);
         if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
             let label = tags::label(key);
             findings.warn(format_args!("{name}: {label} has no effect: make it an annotation of the set itself"));
         }
-        if keys::IDENTITY.contains(&key) && !is_true {
+        if keys::IDENTITY.contains(&key) && !matches_controller {
             let label = tags::label(key);
             findings.warn(format_args!(
                 "{name}: {label}: {value:?} will be overwritten, or will give several pods the same identity: remove it"
@@ -90,13 +90,13 @@ fn check_upstreams_tags(set: &Blueprint<'_>, template: Template<'_>, index: u32,
     }
     for (key, _) in template.pod.annotations().iter() {
         let advice = match key {
-            keys::EXCLUSIVE_TOPOLOGY if !set.annotations.has(key) => {
+            keys::EXCLUSIVE_TOPOLOGY if !lws.annotations.has(key) => {
                 "on a pod template places only the leader and not the workers: it belongs on the set's own metadata"
             }
-            keys::SUBGROUP_EXCLUSIVE_TOPOLOGY if set.subgroup_policy().is_none() && !set.has_unknown_subgroups() => {
+            keys::SUBGROUP_EXCLUSIVE_TOPOLOGY if lws.subgroup_policy().is_none() && !lws.has_unknown_subgroups() => {
                 "has no effect without subgroups: set subGroupPolicy, and move it to the LeaderWorkerSet's own metadata"
             }
-            _ if FROM_THE_SPEC.contains(&key) => {
+            _ if CONTROLLER_ANNOTATIONS.contains(&key) => {
                 "is for upstream's controller to write, from the set's spec: remove it"
             }
             _ => continue,

@@ -12,12 +12,12 @@ use serde::{Deserialize, de::IgnoredAny};
 #[serde(bound = "'de: 'a", expecting = "a LeaderWorkerSet")]
 pub struct LeaderWorkerSet<'a> {
     pub metadata: Option<Metadata<'a>>,
-    pub spec: Option<SetSpec<'a>>,
+    pub spec: Option<LwsSpec<'a>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a LeaderWorkerSet's spec")]
-pub struct SetSpec<'a> {
+pub struct LwsSpec<'a> {
     pub replicas: Option<i32>,
     pub leader_worker_template: Option<GroupTemplate<'a>>,
     pub rollout_strategy: Option<Rollout<'a>>,
@@ -95,7 +95,7 @@ pub struct Role<'a> {
     pub name: Option<Text<'a>>,
     pub scaling: Option<Scaling<'a>>,
     pub metadata: Option<Box<Metadata<'a>>>,
-    pub spec: Option<Box<SetSpec<'a>>>,
+    pub spec: Option<Box<LwsSpec<'a>>>,
     /// This field belongs in `spec`. It is read only to report that mistake.
     #[serde(rename = "leaderWorkerTemplate")]
     pub misplaced_template: Option<IgnoredAny>,

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The advice that ends every message about a feature that needs the LeaderWorkerSet project's webhooks.
-pub const SWITCH_ON: &str = "run the LeaderWorkerSet controller with ENABLE_WEBHOOKS=true and its webhook \
+pub const ENABLE_WEBHOOKS_ADVICE: &str = "run the LeaderWorkerSet controller with ENABLE_WEBHOOKS=true and its webhook \
      configurations, alongside Rollcall";
 
 /// How the groups of a LeaderWorkerSet are identified.
@@ -68,21 +68,23 @@ pub fn awaits_gang(pod: PodMeta<'_>, spec: Option<&Spec<'_>>) -> bool {
 }
 
 /// Reports a pod that needs the LeaderWorkerSet webhook but was not mutated by it. Runs after all mutating webhooks.
-pub fn check_upstream_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings: &mut Findings) {
+pub fn check_webhook_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings: &mut Findings) {
     let identity = tags::annotation(keys::GROUP_IDENTITY);
     if is_unnamed_leader(pod) {
         let problem = format_args!(
-            "needs the LeaderWorkerSet pod webhook to give this leader a group key and a host name: {SWITCH_ON}"
+            "needs the LeaderWorkerSet pod webhook to give this leader a group key and a host name: {ENABLE_WEBHOOKS_ADVICE}"
         );
         findings.invalid(identity, keys::HASH, problem);
     } else if Identity::of(pod) == Identity::Hash && !pod.labels.has(keys::WORKER_INDEX) {
-        findings.warn(format_args!("{identity}: this worker has no index label and no LWS_* variables: {SWITCH_ON}"));
+        findings.warn(format_args!(
+            "{identity}: this worker has no index label and no LWS_* variables: {ENABLE_WEBHOOKS_ADVICE}"
+        ));
     }
 
     if awaits_gang(pod, spec) {
         let problem = format_args!(
             "needs upstream's pod webhook to set spec.schedulingGroup, or the pod will not be gang-scheduled: \
-             {SWITCH_ON}"
+             {ENABLE_WEBHOOKS_ADVICE}"
         );
         findings.fault(tags::annotation(keys::WORKLOAD_AWARE_SCHEDULING), problem);
     }

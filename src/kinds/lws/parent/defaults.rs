@@ -1,6 +1,6 @@
 //! The defaults that the LeaderWorkerSet project's mutating webhook applies.
 
-use super::view::{GroupTemplate, LeaderWorkerSet, Network, Rollout, SetSpec};
+use super::view::{GroupTemplate, LeaderWorkerSet, LwsSpec, Network, Rollout};
 use crate::{
     base::{findings::Findings, text::Text},
     model::{
@@ -16,8 +16,8 @@ const GROUP: &Pointer = Pointer::from_static("/spec/leaderWorkerTemplate");
 const ROLLOUT: &Pointer = Pointer::from_static("/spec/rolloutStrategy");
 const NETWORK: &Pointer = Pointer::from_static("/spec/networkConfig");
 
-pub fn fill_in(change: &Change<'_, LeaderWorkerSet<'_>>, _: &mut Findings) -> Patch {
-    let absent = SetSpec::default();
+pub fn apply(change: &Change<'_, LeaderWorkerSet<'_>>, _: &mut Findings) -> Patch {
+    let absent = LwsSpec::default();
     let spec = change.object.spec.as_ref().unwrap_or(&absent);
     let mut patch = PatchBuilder::default();
     patch.ensure_map(SPEC, change.object.spec.is_some());

@@ -1,10 +1,10 @@
 //! A LeaderWorkerSet with its CRD's defaults applied, and the pods that its controller would create.
 
-use super::view::{GroupTemplate, LeaderWorkerSet, Network, RollingUpdate, Rollout, SetSpec, SubgroupPolicy};
+use super::view::{GroupTemplate, LeaderWorkerSet, LwsSpec, Network, RollingUpdate, Rollout, SubgroupPolicy};
 use crate::{
     base::{tags::Tags, text::Text},
     kinds::{
-        lws::{keys, member, upstream_webhook::Identity},
+        lws::{keys, lws_webhook::Identity, member},
         planned_pod::PlannedPod,
     },
     model::{
@@ -20,13 +20,13 @@ pub const SUBGROUP_SIZE: &str = "spec.leaderWorkerTemplate.subGroupPolicy.subGro
 pub const ROLLING_UPDATE: &str = "spec.rolloutStrategy.rollingUpdateConfiguration";
 
 /// A LeaderWorkerSet, or the one that a role of a DisaggregatedSet would become.
-pub struct Blueprint<'a> {
+pub struct ResolvedLws<'a> {
     /// The LeaderWorkerSet's name. For a role the real name is generated, so this is a placeholder of the same length.
     pub name: String,
     pub namespace: &'a str,
     pub labels: &'a Tags<'a>,
     pub annotations: &'a Tags<'a>,
-    pub spec: Option<&'a SetSpec<'a>>,
+    pub spec: Option<&'a LwsSpec<'a>>,
     /// The path to `metadata` and `spec` in the object under review: empty, or a prefix such as `spec.roles[0].`.
     pub prefix: String,
     /// The field on which an invalid name is reported.
@@ -43,12 +43,12 @@ pub struct Template<'a> {
     pub pod: &'a Pod<'a>,
 }
 
-impl<'a> Blueprint<'a> {
-    pub fn of(set: &'a LeaderWorkerSet<'a>, namespace: &'a str) -> Self {
-        Self::new(set.metadata.as_ref(), set.spec.as_ref(), namespace)
+impl<'a> ResolvedLws<'a> {
+    pub fn of(lws: &'a LeaderWorkerSet<'a>, namespace: &'a str) -> Self {
+        Self::new(lws.metadata.as_ref(), lws.spec.as_ref(), namespace)
     }
 
-    pub fn new(metadata: Option<&'a Metadata<'a>>, spec: Option<&'a SetSpec<'a>>, namespace: &'a str) -> Self {
+    pub fn new(metadata: Option<&'a Metadata<'a>>, spec: Option<&'a LwsSpec<'a>>, namespace: &'a str) -> Self {
         let name = metadata.map_or("", Metadata::name);
         Self {
             name: name.to_owned(),
@@ -106,7 +106,7 @@ impl<'a> Blueprint<'a> {
     pub fn leader_host(&self, group: u32) -> Option<String> {
         match self.identity() {
             Identity::Ordinal => Some(member::leader_name(&self.name, &group.to_string())),
-            Identity::Hash => Some(member::leader_name(&self.name, keys::DRAWN)),
+            Identity::Hash => Some(member::leader_name(&self.name, keys::HASH_PLACEHOLDER)),
             Identity::Unknown => None,
         }
     }
@@ -169,39 +169,39 @@ impl<'a> Blueprint<'a> {
         let name = member::hosts(leader.as_str().into(), &self.name, self.namespace).name(index);
         let mut pod = PlannedPod::of(template.pod, self.namespace, name.clone(), name);
         pod.subdomain.clone_from(&self.name);
-        self.tag_any_pod(&mut pod, &layout);
+        self.add_common_metadata(&mut pod, &layout);
         if index == 0 {
-            self.tag_leader(&mut pod);
+            self.add_leader_metadata(&mut pod);
         } else {
-            self.tag_worker(&mut pod, group, leader);
+            self.add_worker_metadata(&mut pod, group, leader);
         }
         if self.identity() == Identity::Hash {
-            tag_as_upstreams_webhook(&mut pod, index);
+            add_lws_webhook_metadata(&mut pod, index);
         }
         Some(pod)
     }
 
-    fn tag_any_pod(&self, pod: &mut PlannedPod<'a>, layout: &Layout) {
-        pod.labels.set(keys::SET_NAME, self.name.clone());
+    fn add_common_metadata(&self, pod: &mut PlannedPod<'a>, layout: &Layout) {
+        pod.labels.set(keys::LWS_NAME, self.name.clone());
         pod.labels.set(keys::REVISION, "0000000000");
         pod.annotations.set(keys::SIZE, layout.size.to_string());
-        self.pass_on(keys::EXCLUSIVE_TOPOLOGY, pod);
+        self.copy_annotation(keys::EXCLUSIVE_TOPOLOGY, pod);
         if let Some(subgroups) = layout.subgroups() {
             let policy = if subgroups.leader_excluded { keys::LEADER_EXCLUDED } else { keys::LEADER_WORKER };
             pod.annotations.set(keys::SUBGROUP_SIZE, subgroups.width.to_string());
             pod.annotations.set(keys::SUBGROUP_POLICY, policy);
-            self.pass_on(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY, pod);
+            self.copy_annotation(keys::SUBGROUP_EXCLUSIVE_TOPOLOGY, pod);
         }
     }
 
-    fn tag_leader(&self, pod: &mut PlannedPod<'a>) {
+    fn add_leader_metadata(&self, pod: &mut PlannedPod<'a>) {
         pod.labels.set(keys::WORKER_INDEX, "0");
         if self.has_subdomain_per_group() {
             pod.annotations.set(keys::SUBDOMAIN_POLICY, keys::UNIQUE_PER_REPLICA);
         }
     }
 
-    fn tag_worker(&self, pod: &mut PlannedPod<'a>, group: u32, leader: String) {
+    fn add_worker_metadata(&self, pod: &mut PlannedPod<'a>, group: u32, leader: String) {
         pod.labels.set(keys::GROUP_INDEX, group.to_string());
         pod.labels.set(keys::GROUP_KEY, member::group_key(self.namespace, &leader));
         if self.wants_tpus(0) {
@@ -214,7 +214,7 @@ impl<'a> Blueprint<'a> {
     }
 
     /// Copies an annotation from the LeaderWorkerSet to the pod.
-    fn pass_on(&self, annotation: &'static str, pod: &mut PlannedPod<'a>) {
+    fn copy_annotation(&self, annotation: &'static str, pod: &mut PlannedPod<'a>) {
         if let Some(value) = self.annotations.get(annotation).filter(|value| !value.is_empty()) {
             pod.annotations.set(annotation, value);
         }
@@ -231,9 +231,9 @@ impl<'a> Blueprint<'a> {
 
 /// Adds what the LeaderWorkerSet webhook would add. Rollcall configures a pod with `Hash` only after that webhook has
 /// run.
-fn tag_as_upstreams_webhook(pod: &mut PlannedPod<'_>, index: u32) {
+fn add_lws_webhook_metadata(pod: &mut PlannedPod<'_>, index: u32) {
     pod.annotations.set(keys::GROUP_IDENTITY, keys::HASH);
-    pod.labels.set(keys::GROUP_INDEX, keys::DRAWN);
-    pod.labels.set(keys::GROUP_KEY, keys::DRAWN);
+    pod.labels.set(keys::GROUP_INDEX, keys::HASH_PLACEHOLDER);
+    pod.labels.set(keys::GROUP_KEY, keys::HASH_PLACEHOLDER);
     pod.labels.set(keys::WORKER_INDEX, index.to_string());
 }

@@ -1,8 +1,9 @@
 //! A DisaggregatedSet: a LeaderWorkerSet for each role, in each slice.
 
 use super::{
-    blueprint::{Blueprint, ROLLING_UPDATE},
-    own_rules, rollout, upstream_rules,
+    lws_rules, own_rules,
+    resolved::{ROLLING_UPDATE, ResolvedLws},
+    rollout,
     view::{DisaggregatedSet, DisaggregatedSpec, Role},
 };
 use crate::{
@@ -18,8 +19,8 @@ use crate::{
 /// The DisaggregatedSet controller also creates a Service, named after the LeaderWorkerSet with this suffix.
 const SERVICE_SUFFIX: &str = "-prv";
 /// A bound on the validation work. The DisaggregatedSet CRD itself allows only ten roles.
-const MOST_ROLES: usize = 100;
-const LONGEST_NAME: usize = 253;
+const MAX_ROLES: usize = 100;
+const MAX_NAME_LENGTH: usize = 253;
 const TOPOLOGY: &str = "spec.placementPolicy.topology";
 
 pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findings) {
@@ -30,9 +31,10 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
     let old = change.old.and_then(|old| Parent::of(old, change.namespace));
 
     // Each role is checked against the name and the old roles, so the work must be bounded by both.
-    if parent.roles().len() > MOST_ROLES || parent.name.len() > LONGEST_NAME {
-        let problem =
-            format_args!("must have at most {MOST_ROLES} entries, and metadata.name at most {LONGEST_NAME} characters");
+    if parent.roles().len() > MAX_ROLES || parent.name.len() > MAX_NAME_LENGTH {
+        let problem = format_args!(
+            "must have at most {MAX_ROLES} entries, and metadata.name at most {MAX_NAME_LENGTH} characters"
+        );
         return findings.fault("spec.roles", problem);
     }
     if parent.placement_topology() == Some("") {
@@ -45,24 +47,24 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
     });
 
     for (position, role) in parent.roles().iter().enumerate() {
-        let set = parent.blueprint(role, position);
+        let lws = parent.resolved(role, position);
         if role.misplaced_template.is_some() && role.spec.is_none() {
             let problem = "belongs under the role's spec, as do replicas and the other LeaderWorkerSet fields: move \
                  them into spec";
-            findings.fault(set.field("leaderWorkerTemplate"), problem);
+            findings.fault(lws.field("leaderWorkerTemplate"), problem);
             continue;
         }
-        check_rollout(&set, findings);
-        check_service_name(&set, findings);
-        parent.check_scaling(role, &set, findings);
-        parent.check_placement(&set, findings);
+        check_rollout(&lws, findings);
+        check_service_name(&lws, findings);
+        parent.check_scaling(role, &lws, findings);
+        parent.check_placement(&lws, findings);
 
         // Roles may be reordered, so the old one is found by name and given the new one's position.
-        let old_set = old.as_ref().and_then(|old| Some(old.blueprint(old.role(set.given_name)?, position)));
-        findings.add_new(&set, old_set.as_ref(), |set, found| {
-            names::check_dns_1035(&set.name_field, &set.name, usize::MAX, found);
-            upstream_rules::check_spec(set, found);
-            own_rules::check(set, change.settings, !change.is_update, found);
+        let old_lws = old.as_ref().and_then(|old| Some(old.resolved(old.role(lws.given_name)?, position)));
+        findings.add_new(&lws, old_lws.as_ref(), |lws, found| {
+            names::check_dns_1035(&lws.name_field, &lws.name, usize::MAX, found);
+            lws_rules::check_spec(lws, found);
+            own_rules::check(lws, change.settings, !change.is_update, found);
         });
     }
 }
@@ -75,8 +77,8 @@ struct Parent<'a> {
 }
 
 impl<'a> Parent<'a> {
-    fn of(set: &'a DisaggregatedSet<'a>, namespace: &'a str) -> Option<Self> {
-        Some(Self { name: set.metadata.as_ref().map_or("", Metadata::name), namespace, spec: set.spec.as_ref()? })
+    fn of(object: &'a DisaggregatedSet<'a>, namespace: &'a str) -> Option<Self> {
+        Some(Self { name: object.metadata.as_ref().map_or("", Metadata::name), namespace, spec: object.spec.as_ref()? })
     }
 
     fn roles(&self) -> &'a [Role<'a>] {
@@ -84,14 +86,14 @@ impl<'a> Parent<'a> {
     }
 
     fn role(&self, name: &str) -> Option<&'a Role<'a>> {
-        self.roles().iter().take(MOST_ROLES).find(|role| Text::or_empty(&role.name) == name)
+        self.roles().iter().take(MAX_ROLES).find(|role| Text::or_empty(&role.name) == name)
     }
 
     /// The role's LeaderWorkerSet in the last slice, which has the longest name.
-    fn blueprint(&self, role: &'a Role<'a>, position: usize) -> Blueprint<'a> {
+    fn resolved(&self, role: &'a Role<'a>, position: usize) -> ResolvedLws<'a> {
         let last_slice = self.spec.slices.unwrap_or(1).max(1) - 1;
-        let set = Blueprint::new(role.metadata.as_deref(), role.spec.as_deref(), self.namespace);
-        set.into_role(self.name, last_slice, Text::or_empty(&role.name), position)
+        let lws = ResolvedLws::new(role.metadata.as_deref(), role.spec.as_deref(), self.namespace);
+        lws.into_role(self.name, last_slice, Text::or_empty(&role.name), position)
     }
 
     /// The topology key of the placement policy, if a policy is enabled. Empty if the policy has no topology.
@@ -103,36 +105,36 @@ impl<'a> Parent<'a> {
         }
     }
 
-    fn check_scaling(&self, role: &Role<'_>, set: &Blueprint<'_>, findings: &mut Findings) {
+    fn check_scaling(&self, role: &Role<'_>, lws: &ResolvedLws<'_>, findings: &mut Findings) {
         if role.scaling.as_ref().is_none_or(|scaling| Text::or_empty(&scaling.mode) != "External") {
             return;
         }
         if let Some(slices @ 2..) = self.spec.slices {
             findings.invalid("spec.slices", slices, "cannot be combined with scaling.mode External: use 1");
         }
-        if set.replicas() > 1 {
-            let field = set.field("spec.replicas");
+        if lws.replicas() > 1 {
+            let field = lws.field("spec.replicas");
             findings.warn(format_args!(
                 "{field} is ignored with scaling.mode External: scale the role's DisaggregatedSetRoleScaler"
             ));
         }
     }
 
-    fn check_placement(&self, set: &Blueprint<'_>, findings: &mut Findings) {
+    fn check_placement(&self, lws: &ResolvedLws<'_>, findings: &mut Findings) {
         let Some(topology) = self.placement_topology() else { return };
-        let of_templates = [0, 1].into_iter().filter_map(|index| Some(set.template(index)?.pod.annotations()));
+        let of_templates = [0, 1].into_iter().filter_map(|index| Some(lws.template(index)?.pod.annotations()));
         if of_templates.clone().any(|annotations| annotations.has(group::keys::COLOCATE_TOPOLOGY)) {
             findings.warn(format_args!(
                 "{}: {} cancels spec.placementPolicy, as one pod must match the affinity terms of both: remove one",
-                set.prefix.trim_end_matches('.'),
+                lws.prefix.trim_end_matches('.'),
                 group::keys::COLOCATE_TOPOLOGY
             ));
         }
-        for annotations in of_templates.chain([set.annotations]) {
+        for annotations in of_templates.chain([lws.annotations]) {
             for (key, own) in
                 keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter_map(|key| Some((key, annotations.get(key)?)))
             {
-                let role = set.prefix.trim_end_matches('.');
+                let role = lws.prefix.trim_end_matches('.');
                 if own == topology {
                     let problem =
                         format_args!("{key} and spec.placementPolicy cannot both be {own}: remove one of them");
@@ -148,25 +150,25 @@ impl<'a> Parent<'a> {
     }
 }
 
-fn check_rollout(set: &Blueprint<'_>, findings: &mut Findings) {
-    if let Some(strategy) = set.rollout().filter(|strategy| !strategy.is_rolling_update()) {
-        let field = set.field("spec.rolloutStrategy.type");
+fn check_rollout(lws: &ResolvedLws<'_>, findings: &mut Findings) {
+    if let Some(strategy) = lws.rollout().filter(|strategy| !strategy.is_rolling_update()) {
+        let field = lws.field("spec.rolloutStrategy.type");
         findings.invalid(field, Text::or_empty(&strategy.r#type), "is not supported: use RollingUpdate");
     }
-    if set.partition() != 0 {
-        let field = set.field(format_args!("{ROLLING_UPDATE}.partition"));
-        findings.invalid(field, set.partition(), "is not supported, because all roles are updated together: remove it");
+    if lws.partition() != 0 {
+        let field = lws.field(format_args!("{ROLLING_UPDATE}.partition"));
+        findings.invalid(field, lws.partition(), "is not supported, because all roles are updated together: remove it");
     }
-    if set.replicas() != 0 {
-        rollout::check(set, findings);
+    if lws.replicas() != 0 {
+        rollout::check(lws, findings);
     }
 }
 
-fn check_service_name(set: &Blueprint<'_>, findings: &mut Findings) {
-    let service = format!("{}{SERVICE_SUFFIX}", set.name);
+fn check_service_name(lws: &ResolvedLws<'_>, findings: &mut Findings) {
+    let service = format!("{}{SERVICE_SUFFIX}", lws.name);
     if service.len() > LABEL_LENGTH {
         let excess = service.len() - LABEL_LENGTH;
         let problem = format_args!("is too long by {excess} for Service {service}: shorten it or metadata.name");
-        findings.invalid(&set.name_field, set.given_name, problem);
+        findings.invalid(&lws.name_field, lws.given_name, problem);
     }
 }

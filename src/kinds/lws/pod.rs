@@ -5,8 +5,8 @@
 
 use super::{
     keys,
-    member::{self, SetMember},
-    upstream_webhook::{self, Identity},
+    lws_webhook::{self, Identity},
+    member::{self, LwsMember},
 };
 use crate::{
     base::{
@@ -37,38 +37,38 @@ const SPEC: &Pointer = Pointer::from_static("/spec");
 
 /// Builds the patch for a new pod. The LeaderWorkerSet validator also calls this, with the pods that would be created.
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
-    let Some(parsed) = SetMember::parse(meta, findings) else { return Patch::default() };
+    let Some(parsed) = LwsMember::parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
         findings.fault("spec", "is missing: a pod needs containers");
         return Patch::default();
     };
-    let stamp = Stamp::new(&parsed, meta);
-    let is_stamped = parsed.identity == Identity::Ordinal;
-    let variables = is_stamped.then(|| stamp.variables());
+    let mutation = PodMutation::new(&parsed, meta);
+    let is_ordinal = parsed.identity == Identity::Ordinal;
+    let variables = is_ordinal.then(|| mutation.variables());
     let pod = NewPod {
         member: &parsed.member,
         annotations: meta.annotations,
         spec,
         settings,
         identity: variables.as_ref().map_or(&[], |variables| variables),
-        gets_tpu_variables: is_stamped,
-        group_label: Label { key: keys::GROUP_KEY, value: &stamp.group_key },
+        gets_tpu_variables: is_ordinal,
+        group_label: Label { key: keys::GROUP_KEY, value: &mutation.group_key },
         placement_labels: &[keys::GROUP_KEY, keys::SUBGROUP_KEY],
-        launcher_account: &launcher::name(parsed.set),
+        launcher_account: &launcher::name(parsed.lws_name),
     };
 
     let mut patch = PatchBuilder::default();
-    if is_stamped {
-        stamp.set_labels(&mut patch);
-        stamp.set_subdomain(&mut patch);
-        if settings.scheduler_provider == Some(SchedulerProvider::Volcano) && !upstream_webhook::is_in_gang(meta) {
-            stamp.set_pod_group(&mut patch);
+    if is_ordinal {
+        mutation.set_labels(&mut patch);
+        mutation.set_subdomain(&mut patch);
+        if settings.scheduler_provider == Some(SchedulerProvider::Volcano) && !lws_webhook::is_in_gang(meta) {
+            mutation.set_pod_group(&mut patch);
         }
-        stamp.place_exclusively(&pod, &mut patch, findings);
+        mutation.place_exclusively(&pod, &mut patch, findings);
     }
     // Once the LeaderWorkerSet webhook has assigned the gang, the API server reinvokes this webhook, which removes the
     // label.
-    let awaits_gang = upstream_webhook::awaits_gang(meta, Some(spec));
+    let awaits_gang = lws_webhook::awaits_gang(meta, Some(spec));
     if awaits_gang != meta.labels.has(keys::AWAITS_GANG) {
         patch.set_or_remove(LABELS, keys::AWAITS_GANG, awaits_gang.then_some("true"));
     }
@@ -76,8 +76,8 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
     patch.build()
 }
 
-struct Stamp<'a> {
-    parsed: &'a SetMember<'a>,
+struct PodMutation<'a> {
+    parsed: &'a LwsMember<'a>,
     meta: PodMeta<'a>,
     group_key: Cow<'a, str>,
     /// The pod's subgroup, unless it is in none or an earlier admission has labelled it.
@@ -89,8 +89,8 @@ struct Subgroup {
     key: String,
 }
 
-impl<'a> Stamp<'a> {
-    fn new(parsed: &'a SetMember<'a>, meta: PodMeta<'a>) -> Self {
+impl<'a> PodMutation<'a> {
+    fn new(parsed: &'a LwsMember<'a>, meta: PodMeta<'a>) -> Self {
         let leader = parsed.member.group.name;
         let group_key = match meta.labels.get(keys::GROUP_KEY) {
             Some(key) => key.into(),
@@ -107,9 +107,9 @@ impl<'a> Stamp<'a> {
     }
 
     fn variables(&self) -> [Var<'static>; 3] {
-        let SetMember { member, set, group_index, .. } = self.parsed;
+        let LwsMember { member, lws_name, group_index, .. } = self.parsed;
         // The LeaderWorkerSet webhook derives this name from the labels, regardless of the leader's actual name.
-        let leader = member::leader_name(set, group_index);
+        let leader = member::leader_name(lws_name, group_index);
         let hosts = member::hosts(leader.into(), member.group.hosts.subdomain, self.meta.namespace);
         let [address, size, index] = VARIABLES;
         [
@@ -120,21 +120,21 @@ impl<'a> Stamp<'a> {
     }
 
     fn set_labels(&self, patch: &mut PatchBuilder) {
-        let mut set = |key: &str, value: &str| {
+        let mut set_label = |key: &str, value: &str| {
             if self.meta.labels.get(key) != Some(value) {
                 patch.set(LABELS, key, value);
             }
         };
         let member = &self.parsed.member;
         if member.is_leader() {
-            set(keys::GROUP_INDEX, &self.parsed.group_index);
-            set(keys::GROUP_KEY, &self.group_key);
+            set_label(keys::GROUP_INDEX, &self.parsed.group_index);
+            set_label(keys::GROUP_KEY, &self.group_key);
         } else {
-            set(keys::WORKER_INDEX, &member.index.to_string());
+            set_label(keys::WORKER_INDEX, &member.index.to_string());
         }
         if let Some(subgroup) = &self.new_subgroup {
-            set(keys::SUBGROUP_INDEX, &subgroup.index);
-            set(keys::SUBGROUP_KEY, &subgroup.key);
+            set_label(keys::SUBGROUP_INDEX, &subgroup.index);
+            set_label(keys::SUBGROUP_KEY, &subgroup.key);
         }
     }
 
@@ -147,7 +147,7 @@ impl<'a> Stamp<'a> {
 
     fn set_pod_group(&self, patch: &mut PatchBuilder) {
         let revision = self.meta.labels.get(keys::REVISION).unwrap_or_default();
-        let pod_group = [self.parsed.set, &self.parsed.group_index, revision].join("-");
+        let pod_group = [self.parsed.lws_name, &self.parsed.group_index, revision].join("-");
         if self.meta.annotations.get(keys::VOLCANO_GROUP) != Some(&pod_group) {
             patch.set(ANNOTATIONS, keys::VOLCANO_GROUP, &pod_group);
         }
