@@ -39,7 +39,7 @@ fn valid_jobs_pass_before_their_service_accounts_exist_and_nothing_is_stored() {
 
 #[test]
 fn the_cluster_reports_errors_that_local_validation_misses() {
-    let (ns, kubeconfig) = start("dry-run-refused");
+    let (ns, kubeconfig) = start("dry-run-rejected");
     let rejection = |job: &Value| {
         let output = dry_run(&kubeconfig, job);
         if output.code == Some(1) { output.stdout } else { String::new() }

@@ -17,8 +17,8 @@ const EXIT_UNREADABLE: u8 = 2;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 0 if everything is admitted, 1 on a denial, a broken file template or a pod that the cluster \
-         rejects, and 2 if the input is unreadable or the cluster does not answer."
+    after_help = "Exits with 0 if everything is admitted, 1 on a denial, a broken file template or a pod that the \
+    cluster rejects, and 2 if the input is unreadable or the cluster does not answer."
 )]
 pub struct Args {
     /// Manifests or AdmissionReviews, as YAML or JSON. Use - for standard input
@@ -104,7 +104,8 @@ impl Args {
     fn print(&self, reports: &[Report]) -> Result<(), Failure> {
         if reports.is_empty() {
             eprintln!(
-                "rollcall: the input holds nothing that Rollcall admits. A Job or JobSet needs a rollcall.dev/ annotation on a pod template"
+                "rollcall: the input holds nothing that Rollcall admits. A Job or JobSet needs a rollcall.dev/ \
+                 annotation on a pod template"
             );
         }
         if self.output == Output::Table {

@@ -151,8 +151,7 @@ fn outline(kind: Kind, name: &str, owners: Owners<'_>, cache: &Cache) -> Result<
     let existing = jobs.current().count();
     let gap = (existing < wanted as usize).then(|| {
         let message = format!(
-            "only {existing} of its {wanted} Jobs exist: the others are waiting for an earlier Job, or were \
-                 rejected"
+            "only {existing} of its {wanted} Jobs exist: the others are waiting for an earlier Job, or were rejected"
         );
         Cause::new(Reason::NotYetDue, message)
     });

@@ -182,8 +182,8 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
     let max_hosts = launcher::objects::most_hosts_with_own_pod_names(longest_host);
     if has_launcher && (max_hosts + 1..=group::MOST_HOSTS as usize).contains(&(parts.size().get() as usize)) {
         let problem = format_args!(
-            "is too large for the MPI host files, which can hold {max_hosts} host names of this length: use shorter names \
-             or fewer pods"
+            "is too large for the MPI host files, which can hold {max_hosts} host names of this length: use shorter \
+             names or fewer pods"
         );
         findings.invalid(parent.kind.size_field(), parts.size(), problem);
     }

@@ -72,7 +72,8 @@ pub fn check_webhook_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings
     let identity = tags::annotation(keys::GROUP_IDENTITY);
     if is_unnamed_leader(pod) {
         let problem = format_args!(
-            "needs the LeaderWorkerSet pod webhook to give this leader a group key and a host name: {ENABLE_WEBHOOKS_ADVICE}"
+            "needs the LeaderWorkerSet pod webhook to give this leader a group key and a host name: \
+             {ENABLE_WEBHOOKS_ADVICE}"
         );
         findings.invalid(identity, keys::HASH, problem);
     } else if Identity::of(pod) == Identity::Hash && !pod.labels.has(keys::WORKER_INDEX) {

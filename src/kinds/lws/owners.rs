@@ -59,8 +59,8 @@ fn account(pod: &Object, leader: &LwsMember<'_>, cache: &Cache) -> Option<Accoun
     Some(Account::Shared { name, owner_key: pod.key.sibling(kind, leader.lws_name), owner: owner.cloned() })
 }
 
-/// The name of the launchers' ServiceAccount, if `root` is the leaders' StatefulSet or Deployment and a leader needs
-/// it.
+/// The name of the launchers' ServiceAccount, if `root` is the leaders' StatefulSet or Deployment and a leader
+/// needs the account.
 pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
     let account = launcher::name(&lws_name_of(root)?);
     let leaders: StatefulSetView<'_> = root.view()?;

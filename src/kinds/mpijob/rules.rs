@@ -160,8 +160,7 @@ impl MPIJob {
             }
         }
         if options.restart == Restart::Group {
-            let problem = "is not supported in an MPIJob, which retries its launcher up to spec.backoffLimit: remove \
-                 it";
+            let problem = "is not supported in an MPIJob, whose launcher is retried up to spec.backoffLimit: remove it";
             findings.invalid(tags::annotation(keys::RESTART), "group", problem);
         }
 

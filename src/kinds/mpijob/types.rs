@@ -39,8 +39,7 @@ pub struct MPIJobSpec {
     /// Deletes the pods and the launcher's RBAC permissions. Resuming starts the job from the beginning.
     #[serde(default)]
     pub suspend: bool,
-    /// Lets the job succeed even if workers are added or removed while it runs. Use it only with programs that support
-    /// that.
+    /// Lets the job succeed even if workers are added or removed while it runs. The program must support that.
     pub elastic: Option<bool>,
     /// The number of retries after the launcher fails or loses a worker. Defaults to 6, as for a Job.
     #[schemars(range(min = 0))]

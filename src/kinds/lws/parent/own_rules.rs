@@ -53,7 +53,8 @@ fn check_name_length(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     };
     if name.len() > max_length {
         let problem = format_args!(
-            "is too long by {}: {consequence}, because its name can have at most {max_length} characters. Shorten the name",
+            "is too long by {}: {consequence}, because its name can have at most {max_length} characters. \
+             Shorten the name",
             name.len() - max_length
         );
         findings.invalid(&lws.name_field, lws.given_name, problem);
