@@ -5,7 +5,7 @@ use crate::{
         batch::job,
         jobs::{mpijob, template_map},
         objects::IMAGE,
-        user::wait_status,
+        user::{status, wait_status},
     },
     *,
 };
@@ -18,9 +18,16 @@ fn waiter() -> Value {
     sleeper(json!({"rollcall.dev/wait-for": "group"}))
 }
 
+/// Waits until `job` is blocked for this `reason`, with a message that contains `detail`.
 #[track_caller]
-fn wait_cause(viewer: &std::path::Path, job: &str, cause: &str) {
-    println!("{}", wait_status(viewer, &[job], 1, &[": blocked", &format!("First cause: {cause}")]));
+fn wait_cause(viewer: &std::path::Path, job: &str, reason: &str, detail: &str) {
+    let is_expected = |output: &Output| {
+        let summary: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+        output.code == Some(1)
+            && [&summary["state"], &summary["cause"]["reason"]] == ["blocked", reason]
+            && text(&summary["cause"]["message"]).contains(detail)
+    };
+    until(&format!("{reason} with {detail:?}"), || status(viewer, &[job, "-o", "json"]), is_expected);
 }
 
 #[test]
@@ -41,10 +48,10 @@ fn a_worker_that_cannot_be_pulled_scheduled_or_let_through_comes_before_its_wait
         ns.create_leaders(set, 1, 2, waiter());
         ns.create_workers(&format!("{set}-0"), worker.clone());
     }
-    for (set, _, cause) in cases {
+    for ((set, _, cause), reason) in cases.into_iter().zip(["NoImage", "Unschedulable", "Gated"]) {
         let cause = format!("{set}-0-1: {cause}");
         ns.wait_log(&format!("{set}-0"), "rollcall-agent", &cause);
-        wait_cause(&viewer, &format!("lws/{set}"), &cause);
+        wait_cause(&viewer, &format!("lws/{set}"), reason, &cause);
     }
 }
 
@@ -56,7 +63,7 @@ fn a_crashing_worker_comes_before_the_launcher() {
     let templates = json!({"launcherTemplate": sleeper(json!({})), "workerTemplate": crashing});
     ns.create(&merged(mpijob("j", 1), json!({"spec": templates})));
     let cause = "j-worker-0: CrashLoopBackOff: container main exited with 3";
-    wait_cause(&viewer, "mpijob/j", cause);
+    wait_cause(&viewer, "mpijob/j", "Crashing", cause);
     ns.wait_for("MPIJob", "j", |job| text(&job["status"]["message"]).contains(cause));
 }
 
@@ -66,7 +73,8 @@ fn a_pod_that_a_quota_refuses_comes_before_those_that_wait_for_it() {
     let viewer = ns.user_with("view");
     ns.limit_pods(1);
     ns.create(&job("j", 2, waiter()));
-    wait_status(&viewer, &["job/j"], 1, &["1 of 2 present", "First cause: j-1 was refused", "exceeded quota: few"]);
+    wait_status(&viewer, &["job/j"], 1, &["1 of 2 present", "First cause: j-1"]);
+    wait_cause(&viewer, "job/j", "Refused", "exceeded quota: few");
     ns.wait_log(name(&ns.pod_at("j-0")), "rollcall-agent", "j-1 was refused");
 }
 
@@ -77,7 +85,8 @@ fn a_service_that_is_not_headless_is_found_although_every_pod_is_ready() {
     ns.create(&json!({"kind": "Service", "metadata": {"name": "s"}, "spec": {"ports": [{"port": 80}]}}));
     ns.create_leaders("s", 1, 2, sleeper(json!({})));
     ns.create_workers("s-0", sleeper(json!({})));
-    wait_status(&viewer, &["lws/s"], 1, &["2 of 2 present", "First cause: Service s is not headless"]);
+    wait_status(&viewer, &["lws/s"], 1, &["2 of 2 present"]);
+    wait_cause(&viewer, "lws/s", "Service", "not headless");
 
     ns.delete("Service", "s");
     ns.create_service("s");
@@ -90,7 +99,8 @@ fn a_missing_template_is_found_although_every_pod_is_ready() {
     let ns = Sandbox::restricted("status-template");
     let viewer = ns.user_with("view");
     ns.create(&job("j", 2, sleeper(json!({"rollcall.dev/files": "t"}))));
-    wait_status(&viewer, &["job/j"], 1, &["2 of 2 present", "First cause: template t is missing"]);
+    wait_status(&viewer, &["job/j"], 1, &["2 of 2 present"]);
+    wait_cause(&viewer, "job/j", "TemplateFailed", "template t");
 
     ns.create(&template_map("t", json!({"size": "{{ size }}"})));
     wait_status(&viewer, &["job/j"], 0, &["whole"]);

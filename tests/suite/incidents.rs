@@ -1,6 +1,9 @@
 //! Who failed first stays on record, and `rollcall status` says so.
 
-use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
+use crate::{
+    status::wait_cause,
+    support::{batch::*, jobs::*, objects::*, user::*, *},
+};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -41,7 +44,8 @@ fn a_jobs_culprit_and_its_error_output_outlast_its_pod_and_rollcall() {
     server.assert_at_rest(&ns, "Job", "j");
     assert_eq!(server.metric(&["rollcall_incidents_total"]), 0.0);
     ns.delete("Pod", &pods[1]);
-    let words = ["failed", "j-1 - Exited 7 | ValueError: bad batch", "First cause: j-1 exited with 7"];
+    wait_cause(&viewer, "job/j", "failed Failed j-1", &["7"]);
+    let words = ["failed", "j-1 - Exited 7 | ValueError: bad batch"];
     assert!(!wait_status(&viewer, &["job/j"], 1, &words).contains(['\u{1b}', '[']));
     wait_status(&viewer, &["job/j", "--all"], 1, &["| step()", "| bye"]);
     let events = ns.list("Event", "");
@@ -149,7 +153,7 @@ fn a_strangers_config_map_is_left_alone_and_the_job_is_told() {
     let strangers = ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": "j-incidents"}, "data": {"a": "b"}}));
     ns.create(&job("j", 1, wired()));
     ns.fail_pod(&ns.run_host("j-0", "10.0.0.1"), 1, "");
-    ns.wait_event("j", &["Warning IncidentNotKept", "j-incidents exists"]);
+    ns.wait_event("j", &["Warning IncidentNotKept", "j-incidents"]);
     assert_eq!(ns.get("ConfigMap", "j-incidents"), strangers);
     wait_incidents(&viewer, "job/j", &[]);
 }

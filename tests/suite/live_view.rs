@@ -1,6 +1,9 @@
 //! The barrier, the metric and `rollcall status` say the same of a job.
 
-use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
+use crate::{
+    status::wait_cause,
+    support::{batch::*, jobs::*, objects::*, user::*, *},
+};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::{path::PathBuf, time::Duration};
@@ -60,18 +63,18 @@ fn a_name_that_was_taken_is_forgotten_once_it_is_free_even_if_nobody_saw_that() 
     for job_name in ["seen", "unseen"] {
         ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": format!("{job_name}-wait")}}));
         ns.create(&job(job_name, 2, waiting()));
-        wait_status(&viewer, &[&format!("job/{job_name}")], 1, &["blocked", "-wait exists and belongs to something"]);
+        wait_cause(&viewer, &format!("job/{job_name}"), "blocked Objects", &[&format!("{job_name}-wait")]);
     }
     controller.wait_counts(&["Job blocked 2"]);
     ns.delete("ConfigMap", "seen-wait");
-    wait_status(&viewer, &["job/seen"], 1, &["starting", "First cause: seen-0 is starting"]);
+    wait_cause(&viewer, "job/seen", "starting Starting seen-0", &[]);
     controller.wait_counts(&["Job blocked 1", "Job starting 1"]);
 
     drop(controller);
     ns.delete("ConfigMap", "unseen-wait");
     ns.create(&job("sound", 2, waiting()));
     let successor = ns.controller("group");
-    wait_status(&viewer, &["job/unseen"], 1, &["starting", "First cause: unseen-0 is starting"]);
+    wait_cause(&viewer, "job/unseen", "starting Starting unseen-0", &[]);
     successor.wait_counts(&["Job starting 3"]);
     let mended = ns.list("Event", "").into_iter().filter(|event| event["reason"] == "Mended");
     assert_eq!(Vec::from_iter(mended.map(|event| event["involvedObject"]["name"].clone())), ["seen", "unseen"]);
@@ -92,7 +95,7 @@ fn a_member_between_two_crashes_blocks_its_job_until_it_has_outlasted_its_last_t
         ns.patch("Pod", "s-0/status", json!({"status": {"containerStatuses": [main]}}));
     };
     restart(0);
-    wait_status(&viewer, &["lws/s"], 1, &["blocked", "it runs now, but keeps crashing"]);
+    wait_cause(&viewer, "lws/s", "blocked Crashing s-0", &[]);
     controller.wait_counts(&["LeaderWorkerSet blocked 1"]);
     // Ten minutes are over in a moment, with no change of the pod.
     restart(597);
@@ -128,7 +131,7 @@ fn a_job_set_has_succeeded_only_with_all_its_jobs() {
     ns.wait_for("Job", "s-a-0", |job| condition(job, "Complete")["status"] == "True");
     ns.crash_pod(&worker);
     controller.wait_counts(&["JobSet blocked 1"]);
-    wait_status(&viewer, &["jobset/s"], 1, &["blocked", "First cause: s-b-0-0"]);
+    wait_cause(&viewer, "jobset/s", "blocked Crashing s-b-0-0", &[]);
     ns.end_pod(&worker, "Succeeded");
     controller.wait_counts(&["JobSet succeeded 1"]);
     wait_status(&viewer, &["jobset/s"], 0, &["succeeded"]);
@@ -143,7 +146,7 @@ fn a_job_that_cannot_be_viewed_costs_the_list_one_line() {
     for job in jobs_of(&set, 0) {
         ns.create(&suspended(job));
     }
-    wait_status(&viewer, &[], 1, &["job/small suspended", "jobset/huge unknown", "it has over 100000 pods"]);
+    wait_status(&viewer, &[], 1, &["job/small suspended", "jobset/huge unknown", "100000 pods"]);
     let listed: Value = serde_json::from_str(&status(&viewer, &["-o", "json"]).stdout).unwrap();
     assert_eq!([&listed["items"][0]["state"], &listed["items"][1]["state"]], ["suspended", "unknown"]);
     assert_eq!(status(&viewer, &["jobset/huge"]).code, Some(2));

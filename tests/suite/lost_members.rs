@@ -1,10 +1,14 @@
 //! Lost nodes, and members that cannot come back. The Nodes here are only objects: `make e2e` loses real ones.
 
-use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
+use crate::{
+    status::wait_cause,
+    support::{batch::*, jobs::*, objects::*, user::*, *},
+};
 use serde_json::{Value, json};
 use std::{path::PathBuf, time::Duration};
 
-const WAYS_OUT: &str = "delete the Node or give it the taint node.kubernetes.io/out-of-service";
+/// The advice for a lost node names this taint.
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// A namespace with one controller, a viewer's kubeconfig, and a node that has the namespace's name.
 fn start(namespace: &str, controller: &str) -> (Namespace, Rollcall, PathBuf) {
@@ -55,11 +59,15 @@ fn no_barrier_opens_for_a_member_that_waits_on_a_lost_node_until_that_is_back() 
     bind(&ns, name(&ns.pod_at("j-1")));
     hold(&ns, "j-1", "10.0.0.2");
     set_node_ready(&ns, "Unknown");
-    let cause = "j-1: its node lost-waiter has stopped reporting";
-    wait_status(&viewer, &["job/j"], 1, &["blocked, 0 of 2 present", cause, WAYS_OUT]);
+    wait_cause(&viewer, "job/j", "blocked Unreachable j-1", &["lost-waiter", OUT_OF_SERVICE]);
+    wait_status(&viewer, &["job/j"], 1, &["blocked, 0 of 2 present"]);
 
     hold(&ns, "j-0", "10.0.0.1");
-    until("the count", || ns.file("j-wait", "waiting"), |why| why.contains("1 of 2") && why.contains(cause));
+    until(
+        "the count",
+        || ns.file("j-wait", "waiting"),
+        |why| ["1 of 2", "j-1", "lost-waiter"].iter().all(|part| why.contains(part)),
+    );
     assert_eq!([ns.file("j-wait", "ready"), ns.file("j-config", "ready")], ["", ""]);
     controller.wait_counts(&["Job blocked 1"]);
 
@@ -156,8 +164,7 @@ fn a_group_whose_lost_pod_gets_no_replacement_is_blocked_and_names_the_ways_out(
     set_node_ready(&ns, "Unknown");
 
     for (target, host) in lost {
-        let cause = format!("First cause: {host}: its node lost-for-good has stopped reporting");
-        wait_status(&viewer, &[target], 1, &["blocked", &cause, WAYS_OUT]);
+        wait_cause(&viewer, target, &format!("blocked Unreachable {host}"), &["lost-for-good", OUT_OF_SERVICE]);
     }
     controller.wait_counts(&["Job blocked 1", "JobSet blocked 1", "LeaderWorkerSet blocked 2"]);
 }
@@ -181,9 +188,9 @@ fn an_mpi_job_with_a_lost_worker_or_launcher_is_blocked() {
     }
     set_node_ready(&ns, "Unknown");
     for (job, host) in [("worker", "worker-worker-0"), ("launcher", "launcher-launcher")] {
-        let cause = format!("{host}: its node lost-mpi has stopped reporting");
-        wait_status(&viewer, &[&format!("mpijob/{job}")], 1, &["blocked", &cause, WAYS_OUT]);
-        ns.wait_for("MPIJob", job, |job| text(&job["status"]["message"]).contains(&cause));
+        let details = [host, "lost-mpi", OUT_OF_SERVICE];
+        wait_cause(&viewer, &format!("mpijob/{job}"), &format!("blocked Unreachable {host}"), &details);
+        ns.wait_for("MPIJob", job, |job| details.iter().all(|part| text(&job["status"]["message"]).contains(part)));
     }
     controller.wait_counts(&["MPIJob blocked 2"]);
 }
@@ -199,7 +206,7 @@ fn an_index_that_its_job_has_given_up_blocks_it_also_once_its_pod_is_gone() {
     ns.wait_for("Job", "j", |job| job["status"]["failedIndexes"] == "1");
     ns.delete("Pod", &failed);
     ns.wait_gone("Pod", &failed);
-    wait_status(&viewer, &["job/j"], 1, &["blocked", "j-1: it has failed, and its Job will not try it again"]);
+    wait_cause(&viewer, "job/j", "blocked Failed j-1", &["delete the Job"]);
     controller.wait_counts(&["Job blocked 1"]);
 }
 
@@ -246,6 +253,6 @@ fn an_mpi_job_that_has_waited_too_long_fails_and_frees_its_workers() {
     let impatient = unscheduled(json!({"rollcall.dev/wait-timeout": "2s"}));
     ns.create(&merged(mpijob("j", 2), json!({"spec": {"workerTemplate": impatient}})));
     ns.wait_state("MPIJob", "j", "Failed");
-    wait_status(&viewer, &["mpijob/j"], 1, &["failed", "WaitTimeout: gave up after 2s, waiting for 2 of 2 workers"]);
+    wait_cause(&viewer, "mpijob/j", "failed Failed", &["WaitTimeout", "2s", "2 of 2 workers"]);
     until_eq(|| ns.names("Pod", ""), [""; 0]);
 }

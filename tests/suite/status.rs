@@ -4,7 +4,7 @@ use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
 use serde_json::{Value, json};
 use std::{
     io::{BufRead, BufReader},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
@@ -16,6 +16,22 @@ fn start(namespace: &str) -> (Namespace, PathBuf) {
 
 fn plain() -> Value {
     template(json!({}))
+}
+
+/// Waits until `rollcall status -o json` reports the `expected` state, reason and member (if the cause has one),
+/// separated by spaces, and a message that contains all the `details`. The exit code must match the state.
+#[track_caller]
+pub fn wait_cause(kubeconfig: &Path, job: &str, expected: &str, details: &[&str]) {
+    let code = if expected.starts_with("unknown") { 2 } else { 1 };
+    let is_expected = |output: &Output| {
+        let summary: Value = serde_json::from_str(&output.stdout).unwrap_or_default();
+        let cause = &summary["cause"];
+        let fields = [&summary["state"], &cause["reason"], &cause["member"]];
+        output.code == Some(code)
+            && Vec::from_iter(fields.into_iter().filter_map(Value::as_str)).join(" ") == expected
+            && details.iter().all(|detail| text(&cause["message"]).contains(detail))
+    };
+    until(&format!("{expected} with {details:?}"), || status(kubeconfig, &[job, "-o", "json"]), is_expected);
 }
 
 #[track_caller]
@@ -32,7 +48,7 @@ fn a_set_needs_no_controller_and_no_annotation() {
 
     ns.run_pod("s-0", "10.0.0.1");
     ns.run_pod("s-0-1", "10.0.0.2");
-    wait_status(&viewer, &["lws/s"], 1, &["First cause: Service s is missing"]);
+    wait_cause(&viewer, "lws/s", "blocked Service", &["Service s is missing"]);
     ns.create_service("s");
     let expected = "LeaderWorkerSet status-set/s: whole, 2 of 2 present\n\n\
         \x20 POD    RANK  NODE  IP        STATE\n\
@@ -41,7 +57,7 @@ fn a_set_needs_no_controller_and_no_annotation() {
     assert_eq!(status(&viewer, &["leaderworkersets.leaderworkerset.x-k8s.io/s"]).success(), expected);
 
     ns.patch("Service", "s", json!({"spec": {"selector": prefixed(json!({"worker-index": "0"}))}}));
-    wait_status(&viewer, &["lws/s"], 1, &["First cause: Service s does not select s-0-1"]);
+    wait_cause(&viewer, "lws/s", "blocked Service", &["Service s", "s-0-1", "selector"]);
     ns.patch("Service", "s", json!({"spec": {"selector": prefixed(json!({"worker-index": null}))}}));
 
     ns.crash_pod("s-0-1");
@@ -70,7 +86,7 @@ fn a_thousand_pods_fit_on_a_screen() {
     let (ns, viewer) = start("status-large");
     ns.limit_pods(20);
     ns.create(&job("j", 1000, plain()));
-    let shown = wait_status(&viewer, &["job/j"], 1, &["0 of 1000 present", " more", "was refused", "exceeded quota"]);
+    let shown = wait_status(&viewer, &["job/j"], 1, &["0 of 1000 present", " more", "Refused", "exceeded quota"]);
     assert!(shown.lines().count() < 24 && shown.lines().all(|line| line.len() <= 120), "{shown}");
     assert!(status(&viewer, &["job/j", "--all"]).stdout.lines().count() > 1000);
 }
@@ -78,7 +94,9 @@ fn a_thousand_pods_fit_on_a_screen() {
 #[test]
 fn a_namespace_is_listed_without_its_ordinary_jobs() {
     let (ns, viewer) = start("status-list");
-    assert_has(&status(&viewer, &[]).success(), &["has no multi-host job"]);
+    assert_has(&status(&viewer, &[]).success(), &["status-list has no"]);
+    let listed: Value = serde_json::from_str(&status(&viewer, &["-o", "json"]).success()).unwrap();
+    assert_eq!(listed, json!({"items": []}));
     let torch = template(json!({"rollcall.dev/frameworks": "torch"}));
     ns.start_job_set(&job_set("parts", &[replicated("a", 1, 1, torch.clone()), replicated("b", 2, 1, torch)]));
     ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
@@ -88,9 +106,11 @@ fn a_namespace_is_listed_without_its_ordinary_jobs() {
     for (last, host) in ["parts-a-0-0", "parts-b-0-0", "parts-b-1-0"].iter().enumerate() {
         ns.run_host(host, &format!("10.0.0.{}", last + 1));
     }
-    let lines = ["job/queued suspended", "jobset/parts whole 3/3", "mpijob/unserved blocked 0/2 it has no status"];
+    let lines = ["job/queued suspended", "jobset/parts whole 3/3", "mpijob/unserved blocked 0/2"];
+    wait_cause(&viewer, "mpijob/unserved", "blocked Objects", &["no status"]);
     assert!(!wait_status(&viewer, &[], 1, &lines).contains("ordinary"));
-    wait_status(&ns.api.admin_kubeconfig(), &["lws/unmade", "-n", &ns.name], 1, &["its controller has made no pod"]);
+    let args = ["lws/unmade", "-n", &ns.name, "-o", "json"];
+    wait_status(&ns.api.admin_kubeconfig(), &args, 1, &[r#""reason": "Objects""#, "controller's log"]);
 }
 
 #[test]
@@ -104,7 +124,7 @@ fn a_job_set_is_whole_only_with_all_its_jobs_in_the_group_or_not() {
     let driver = eventually("the driver", || ns.names("Pod", "job-name%3Ds-driver-0").pop().ok_or(()));
     ns.crash_pod(&driver);
     wait_status(&viewer, &["jobset/s"], 1, &["2 of 3 present", &format!("First cause: {driver}: CrashLoopBackOff")]);
-    assert_has(&status(&viewer, &["job/s-w-0"]).stderr, &["it is part of jobset/s: ask for that"]);
+    assert_has(&status(&viewer, &["job/s-w-0"]).stderr, &["part of jobset/s"]);
 
     ns.delete("Job", "s-driver-0");
     wait_status(&viewer, &["jobset/s"], 1, &["starting", "only 1 of its 2 Jobs exist"]);
@@ -126,7 +146,7 @@ fn a_job_set_that_may_have_ended_by_its_success_policy_is_not_starting_and_is_no
     ns.end_pod(&ns.run_host("s-a-0-0", "10.0.0.1"), "Succeeded");
     // As JobSet's controller then does.
     ns.delete("Job", "s-w-0");
-    wait_status(&viewer, &["jobset/s"], 2, &["unknown", "ask for the right to list jobsets"]);
+    wait_cause(&viewer, "jobset/s", "unknown Unreadable", &["list jobsets"]);
     assert_eq!(status(&viewer, &["jobset/s", "--watch"]).code, Some(2));
     Output::of(rollcall().env("KUBECONFIG", &viewer).args(["logs", "jobset/s", "--follow"]), "").success();
 }
@@ -189,7 +209,7 @@ fn an_mpi_job_blames_its_crashing_worker_and_not_its_launcher() {
             let running = condition(job, "Running");
             running["reason"] == "WaitingForWorkers" && text(&running["message"]).contains(&cause)
         });
-        wait_status(&viewer, &[&format!("mpijob/{job}")], 1, &[&format!("First cause: {cause}")]);
+        wait_cause(&viewer, &format!("mpijob/{job}"), &format!("blocked Crashing {job}-worker-1"), &[&cause]);
     }
 }
 
@@ -202,11 +222,11 @@ fn an_mpi_job_says_which_pod_was_refused() {
     ns.run_workers("j", 1);
     let cause = "j-worker-1 was refused: pods \"j-worker-1\" is forbidden: exceeded quota";
     wait_message(&ns, "j", cause);
-    wait_status(&viewer, &["mpijob/j"], 1, &[cause]);
+    wait_cause(&viewer, "mpijob/j", "blocked Refused j-worker-1", &["exceeded quota"]);
 
     ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 1}}));
     wait_message(&ns, "j", "j-launcher was refused");
-    wait_status(&viewer, &["mpijob/j"], 1, &["j-launcher was refused", "exceeded quota"]);
+    wait_cause(&viewer, "mpijob/j", "blocked Refused j-launcher", &["exceeded quota"]);
 }
 
 #[test]
@@ -220,7 +240,7 @@ fn a_missing_template_is_in_an_mpi_jobs_status_until_it_is_there() {
         [&condition(&job, "Created")["status"], &condition(&job, "Created")["reason"]],
         ["False", "TemplateFailed"]
     );
-    wait_status(&viewer, &["mpijob/j"], 1, &["First cause: template t is missing"]);
+    wait_cause(&viewer, "mpijob/j", "blocked TemplateFailed", &["template t"]);
 
     ns.create(&template_map("t", json!({"hosts": "<{{ members[0].adress }}>"})));
     ns.wait_for("MPIJob", "j", |job| condition(job, "Created")["status"] == "True");

@@ -74,7 +74,8 @@ fn a_member_that_runs_between_crashes_is_crashing_until_it_outlasts_its_last_try
         let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "startedAt": time(tried)}});
         container(restarts, json!({"running": {"startedAt": time(started)}}), last)
     };
-    assert_eq!(first(&[crashing(2, 0), running(37, "50", "58")], &[]), "j-1: it runs now, but keeps crashing");
+    let both = view(Leader::Member, [crashing(2, 0), running(37, "50", "58")].iter().map(pod_with));
+    assert_blocked(&both, Reason::Crashing, "j-1");
     let recovering = view(Leader::Member, [pod_with(&running(37, "50", "58"))]);
     assert_eq!(recovering.changes_at.unwrap().to_string(), "2026-01-01T12:06:00Z");
     for recovered in [running(37, "57", "58"), running(1, "50", "58"), running(37, "00", "45")] {
@@ -161,8 +162,8 @@ fn so_is_a_start_in_which_nobody_waits_at_a_barrier() {
     let untouched =
         |minutes| vec![pod_with(&json!({})).remove(0).with(json!({"metadata": {"creationTimestamp": ago(minutes)}}))];
     assert_eq!(view(Leader::Member, [runner(), untouched(29)]).state(), JobState::Starting);
-    assert_blocked(&view(Leader::Member, [runner(), untouched(30)]), Reason::Stalled, "j-1 is starting, and no pod");
-    assert_blocked(&view(Leader::Member, [runner(), Vec::new()]), Reason::Stalled, "j-1 does not exist yet, and");
+    assert_blocked(&view(Leader::Member, [runner(), untouched(30)]), Reason::Stalled, "j-1 is starting");
+    assert_blocked(&view(Leader::Member, [runner(), Vec::new()]), Reason::Stalled, "j-1 does not exist yet");
 
     // Each of these has only just become so.
     let ended = json!({"terminated": {"exitCode": 0, "startedAt": ago(50), "finishedAt": NOW}});
