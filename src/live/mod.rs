@@ -3,4 +3,4 @@
 pub mod cache;
 pub mod cluster;
 pub mod job;
-mod sieve;
+mod splitter;

@@ -31,7 +31,7 @@ fn wait_cause(viewer: &std::path::Path, job: &str, reason: &str, detail: &str) {
 }
 
 #[test]
-fn a_worker_that_cannot_be_pulled_scheduled_or_let_through_comes_before_its_waiting_leader() {
+fn an_image_error_or_an_unschedulable_or_gated_worker_comes_before_its_waiting_leader() {
     let ns = Sandbox::restricted("status-sets");
     let viewer = ns.user_with("view");
     let mut wrong_image = waiter();

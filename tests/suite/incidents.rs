@@ -45,8 +45,8 @@ fn a_jobs_culprit_and_its_error_output_outlast_its_pod_and_rollcall() {
     assert_eq!(server.metric(&["rollcall_incidents_total"]), 0.0);
     ns.delete("Pod", &pods[1]);
     wait_cause(&viewer, "job/j", "failed Failed j-1", &["7"]);
-    let words = ["failed", "j-1 - Exited 7 | ValueError: bad batch"];
-    assert!(!wait_status(&viewer, &["job/j"], 1, &words).contains(['\u{1b}', '[']));
+    let expected = ["failed", "j-1 - Exited 7 | ValueError: bad batch"];
+    assert!(!wait_status(&viewer, &["job/j"], 1, &expected).contains(['\u{1b}', '[']));
     wait_status(&viewer, &["job/j", "--all"], 1, &["| step()", "| bye"]);
     let events = ns.list("Event", "");
     assert_eq!(events.iter().filter(|event| event["reason"] == "Incident").count(), 1);
@@ -57,7 +57,7 @@ fn a_jobs_culprit_and_its_error_output_outlast_its_pod_and_rollcall() {
 }
 
 #[test]
-fn a_pod_that_vanishes_at_once_is_named_and_suspending_or_deleting_a_job_is_no_incident() {
+fn a_deleted_or_evicted_pod_is_an_incident_but_a_suspended_or_deleted_job_is_not() {
     let (ns, _server, viewer) = start("incident-gone", "group");
     let start = |job_name: &str| {
         ns.create(&merged(job(job_name, 2, wired()), json!({"spec": {"backoffLimit": 0}})));
@@ -85,7 +85,7 @@ fn a_pod_that_vanishes_at_once_is_named_and_suspending_or_deleting_a_job_is_no_i
 }
 
 #[test]
-fn a_job_sets_incident_outlasts_its_restart_even_if_that_comes_at_once() {
+fn an_incident_survives_an_immediate_job_set_restart() {
     let (ns, _server, viewer) = start("incident-jobset", "group");
     let set = ns.start_job_set(&job_set("s", &[replicated("w", 2, 1, wired())]));
     let pods = run_hosts(&ns, &["s-w-0-0", "s-w-1-0"]);
@@ -100,7 +100,7 @@ fn a_job_sets_incident_outlasts_its_restart_even_if_that_comes_at_once() {
 }
 
 #[test]
-fn a_sets_groups_share_a_record_that_outlasts_them_and_scaling_and_a_rollout_add_nothing() {
+fn leader_worker_set_groups_share_one_record_that_ignores_scaling_and_rollouts() {
     let (ns, _server, viewer) = start("incident-set", "group");
     let run_group = |leader: &str| {
         ns.create_workers(leader, unscheduled(json!({})));
@@ -134,7 +134,7 @@ fn a_sets_groups_share_a_record_that_outlasts_them_and_scaling_and_a_rollout_add
 }
 
 #[test]
-fn an_mpi_job_keeps_what_its_launcher_said_of_a_lost_worker() {
+fn an_mpi_job_records_the_launcher_output_for_a_lost_worker() {
     let (ns, _server, viewer) = start("incident-mpi", "mpijob");
     ns.start_job(&mpijob("j", 2));
     let (first, launcher) = (ns.get("Job", "j-launcher"), ns.launcher_pod("j"));
@@ -148,13 +148,13 @@ fn an_mpi_job_keeps_what_its_launcher_said_of_a_lost_worker() {
 }
 
 #[test]
-fn a_strangers_config_map_is_left_alone_and_the_job_is_told() {
+fn an_unrelated_config_map_is_not_overwritten_and_the_job_gets_an_event() {
     let (ns, _server, viewer) = start("incident-taken", "group");
-    let strangers = ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": "j-incidents"}, "data": {"a": "b"}}));
+    let unrelated = ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": "j-incidents"}, "data": {"a": "b"}}));
     ns.create(&job("j", 1, wired()));
     ns.fail_pod(&ns.run_host("j-0", "10.0.0.1"), 1, "");
     ns.wait_event("j", &["Warning IncidentNotKept", "j-incidents"]);
-    assert_eq!(ns.get("ConfigMap", "j-incidents"), strangers);
+    assert_eq!(ns.get("ConfigMap", "j-incidents"), unrelated);
     wait_incidents(&viewer, "job/j", &[]);
 }
 
@@ -188,7 +188,7 @@ fn following_ends_with_a_job_set_that_the_caller_may_not_read() {
 }
 
 #[test]
-fn a_log_that_cannot_be_read_costs_one_line() {
+fn an_unreadable_log_is_reported_in_one_line() {
     let ns = ControlPlane::shared().api.namespace("logs");
     let viewer = ns.user_with("view");
     let logs = |args: &[&str]| Output::of(rollcall().env("KUBECONFIG", &viewer).args(["logs", "job/j"]).args(args), "");
@@ -199,11 +199,11 @@ fn a_log_that_cannot_be_read_costs_one_line() {
     let both = logs(&[]);
     assert_eq!((both.code, both.stderr.lines().count()), (Some(0), 1), "{both:?}");
     assert_has(&both.stderr, &["cannot read", &pods[1], "no-such-node"]);
-    for (args, words) in
+    for (args, expected) in
         [(["--rank=1"], "can be read"), (["--rank=2"], "no member with rank 2"), (["-p"], "earlier run")]
     {
         let refused = logs(&args);
         assert_eq!(refused.code, Some(1));
-        assert_has(&refused.stderr, &[words]);
+        assert_has(&refused.stderr, &[expected]);
     }
 }

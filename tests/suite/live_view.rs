@@ -24,7 +24,7 @@ fn torch() -> Value {
 }
 
 #[test]
-fn a_member_that_has_succeeded_holds_nobody_up_once_its_pod_is_gone() {
+fn a_succeeded_member_blocks_nobody_after_its_pod_is_deleted() {
     let (ns, controller, viewer) = start("view-collected");
     ns.create(&job("j", 3, waiting()));
     let pods = [0, 1, 2].map(|index| ns.run_host(&format!("j-{index}"), &format!("10.0.0.{}", index + 1)));
@@ -58,7 +58,7 @@ fn a_leader_that_does_not_know_who_the_head_is_hears_it_from_the_barrier() {
 }
 
 #[test]
-fn a_name_that_was_taken_is_forgotten_once_it_is_free_even_if_nobody_saw_that() {
+fn a_name_conflict_clears_even_if_it_was_resolved_while_the_controller_was_down() {
     let (ns, controller, viewer) = start("view-mended");
     for job_name in ["seen", "unseen"] {
         ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": format!("{job_name}-wait")}}));
@@ -81,7 +81,7 @@ fn a_name_that_was_taken_is_forgotten_once_it_is_free_even_if_nobody_saw_that() 
 }
 
 #[test]
-fn a_member_between_two_crashes_blocks_its_job_until_it_has_outlasted_its_last_try() {
+fn a_crash_looping_member_blocks_its_job_until_it_has_run_long_enough() {
     let (ns, controller, viewer) = start("view-crashes");
     ns.create_leaders("s", 1, 1, torch());
     ns.run_pod("s-0", "10.0.0.1");
@@ -138,7 +138,7 @@ fn a_job_set_has_succeeded_only_with_all_its_jobs() {
 }
 
 #[test]
-fn a_job_that_cannot_be_viewed_costs_the_list_one_line() {
+fn an_unreadable_job_is_listed_as_unknown_beside_the_others() {
     let (ns, _controller, viewer) = start("view-unknown");
     let suspended = |job: Value| merged(job, json!({"spec": {"suspend": true}}));
     ns.create(&suspended(job("small", 2, template(json!({})))));

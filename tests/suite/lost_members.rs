@@ -77,7 +77,7 @@ fn no_barrier_opens_for_a_member_that_waits_on_a_lost_node_until_that_is_back() 
 }
 
 #[test]
-fn nor_does_one_once_that_node_is_deleted() {
+fn a_pod_stays_marked_as_lost_after_its_node_is_deleted() {
     let (ns, _controller, _viewer) = start("lost-deleted", "group");
     let later = "lost-deleted-later";
     ns.api.cluster().create(&json!({"kind": "Node", "metadata": {"name": later}}));
@@ -96,7 +96,7 @@ fn nor_does_one_once_that_node_is_deleted() {
 }
 
 #[test]
-fn the_lost_pod_of_a_deleted_job_set_does_not_keep_its_name_from_a_new_one() {
+fn the_lost_pod_of_a_deleted_job_set_gives_up_its_dns_name_to_the_new_pod() {
     let (ns, _controller, viewer) = start("lost-again", "group");
     let lingering = merged(waiting(), json!({"spec": {"terminationGracePeriodSeconds": 30}}));
     let set = ns.start_job_set(&job_set("s", &[replicated("a", 1, 1, lingering)]));
@@ -144,7 +144,7 @@ fn a_replaced_pod_on_a_lost_node_leaves_the_service_and_is_shown_until_then() {
 }
 
 #[test]
-fn a_group_whose_lost_pod_gets_no_replacement_is_blocked_and_names_the_ways_out() {
+fn a_group_whose_lost_pod_is_not_replaced_is_blocked_with_advice() {
     let (ns, controller, viewer) = start("lost-for-good", "group");
     ns.create(&merged(job("j", 2, waiting()), json!({"spec": {"podReplacementPolicy": "Failed"}})));
     ns.start_job_set(&job_set("js", &[replicated("a", 2, 1, waiting())]));
@@ -196,7 +196,7 @@ fn an_mpi_job_with_a_lost_worker_or_launcher_is_blocked() {
 }
 
 #[test]
-fn an_index_that_its_job_has_given_up_blocks_it_also_once_its_pod_is_gone() {
+fn a_failed_index_blocks_its_job_even_after_its_pod_is_deleted() {
     let (ns, controller, viewer) = start("lost-index", "group");
     let torch = unscheduled(json!({"rollcall.dev/frameworks": "torch"}));
     ns.create(&merged(job("j", 2, torch), json!({"spec": {"backoffLimitPerIndex": 0}})));
@@ -211,7 +211,7 @@ fn an_index_that_its_job_has_given_up_blocks_it_also_once_its_pod_is_gone() {
 }
 
 #[test]
-fn job_sets_refusal_of_the_followers_is_an_echo_and_the_idle_nodes_are_counted() {
+fn rejected_follower_pods_are_secondary_and_the_idle_nodes_are_counted() {
     let (ns, _controller, viewer) = start("lost-exclusive", "group");
     let exclusive = json!({"alpha.jobset.sigs.k8s.io/exclusive-topology": "pool", "rollcall.dev/wait-for": "group"});
     // The quota refuses the follower, as JobSet's webhook would.
@@ -227,7 +227,7 @@ fn job_sets_refusal_of_the_followers_is_an_echo_and_the_idle_nodes_are_counted()
 }
 
 #[test]
-fn a_job_that_is_made_again_gets_nothing_of_its_orphaned_predecessor() {
+fn a_recreated_job_inherits_nothing_from_its_orphaned_predecessor() {
     let (ns, _controller, viewer) = start("lost-orphans", "group");
     ns.create(&template_map("t", json!({"ips": "{% for member in members %}{{ member.ip }};{% endfor %}"})));
     ns.create(&job_with_files("j", "t"));

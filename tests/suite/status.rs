@@ -35,12 +35,12 @@ pub fn wait_cause(kubeconfig: &Path, job: &str, expected: &str, details: &[&str]
 }
 
 #[track_caller]
-fn wait_message(ns: &Namespace, job: &str, words: &str) -> Value {
-    ns.wait_for("MPIJob", job, |job| text(&job["status"]["message"]).contains(words))
+fn wait_message(ns: &Namespace, job: &str, expected: &str) -> Value {
+    ns.wait_for("MPIJob", job, |job| text(&job["status"]["message"]).contains(expected))
 }
 
 #[test]
-fn a_set_needs_no_controller_and_no_annotation() {
+fn a_leader_worker_set_needs_no_controller_and_no_annotation() {
     let (ns, viewer) = start("status-set");
     ns.create_leaders("s", 1, 2, plain());
     ns.create_workers("s-0", plain());
@@ -140,7 +140,7 @@ fn a_job_set_is_whole_only_with_all_its_jobs_in_the_group_or_not() {
 }
 
 #[test]
-fn a_job_set_that_may_have_ended_by_its_success_policy_is_not_starting_and_is_not_followed_for_ever() {
+fn a_job_set_that_may_have_met_its_success_policy_is_unknown_and_ends_a_watch() {
     let (ns, viewer) = start("status-policy");
     ns.start_job_set(&job_set("s", &[replicated("a", 1, 1, plain()), replicated("w", 1, 1, plain())]));
     ns.end_pod(&ns.run_host("s-a-0-0", "10.0.0.1"), "Succeeded");
@@ -152,7 +152,7 @@ fn a_job_set_that_may_have_ended_by_its_success_policy_is_not_starting_and_is_no
 }
 
 #[test]
-fn what_it_cannot_tell_exits_with_two() {
+fn status_exits_with_two_when_the_state_cannot_be_determined() {
     let (ns, viewer) = start("status-unknown");
     ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
     let away = ns.api.kubeconfig("https://127.0.0.1:1", "token", "default");
@@ -165,31 +165,31 @@ fn what_it_cannot_tell_exits_with_two() {
         (status(&away, &[]), "cannot reach the API server"),
         (status("/nonexistent".as_ref(), &[]), "kubeconfig"),
     ];
-    for (output, words) in cases {
+    for (output, expected) in cases {
         assert_eq!((output.code, output.stdout.as_str()), (Some(2), ""), "{output:?}");
-        assert_has(&output.stderr, &[words]);
+        assert_has(&output.stderr, &[expected]);
     }
 }
 
 #[test]
-fn kubectls_plug_in_watches_a_job_to_its_end() {
+fn the_kubectl_plugin_watches_a_job_until_it_finishes() {
     let (ns, viewer) = start("status-watch");
     let folder = tempfile::tempdir().unwrap();
-    let plug_in = folder.path().join("kubectl-rollcall");
-    std::os::unix::fs::symlink(rollcall().get_program(), &plug_in).unwrap();
+    let plugin = folder.path().join("kubectl-rollcall");
+    std::os::unix::fs::symlink(rollcall().get_program(), &plugin).unwrap();
 
-    for (job_name, phase, code, words) in
+    for (job_name, phase, code, expected) in
         [("good", "Succeeded", 0, ": succeeded"), ("bad", "Failed", 1, "exited with 1")]
     {
         ns.create(&merged(job(job_name, 1, plain()), json!({"spec": {"backoffLimit": 0}})));
         let pod = ns.run_host(&format!("{job_name}-0"), "10.0.0.1");
         let mut command = Command::new("timeout");
-        command.arg(patience().as_secs().to_string()).arg(&plug_in).args([&format!("job/{job_name}"), "--watch"]);
+        command.arg(patience().as_secs().to_string()).arg(&plugin).args([&format!("job/{job_name}"), "--watch"]);
         let mut watch = command.env("KUBECONFIG", &viewer).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
         assert_has(&lines.next().unwrap(), &["whole, 1 of 1 present"]);
         ns.end_pod(&pod, phase);
-        assert_has(&lines.collect::<String>(), &[words]);
+        assert_has(&lines.collect::<String>(), &[expected]);
         assert_eq!(watch.wait().unwrap().code(), Some(code));
     }
 }
@@ -250,7 +250,7 @@ fn a_missing_template_is_in_an_mpi_jobs_status_until_it_is_there() {
 }
 
 #[test]
-fn a_leader_that_asks_for_nothing_hears_of_its_stuck_worker() {
+fn a_leader_without_annotations_gets_an_event_about_its_stuck_worker() {
     let (ns, _) = start("status-event");
     let _controller = ns.controller("group");
     ns.create_leaders("s", 1, 2, plain());

@@ -18,15 +18,15 @@ use std::{
 };
 
 /// How many logs are read at a time.
-pub const CONNECTIONS: usize = 16;
+pub const MAX_CONNECTIONS: usize = 16;
 /// A block ends with the line that takes it past this many bytes.
-const BLOCK: usize = 4 << 10;
+const BLOCK_BYTES: usize = 4 << 10;
 
 /// Prints the `sources`, or the `tail` of each, and returns how many could be read.
 pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>, width: usize) -> io::Result<usize> {
     let spool = &Spool { file: tempfile::tempfile()?, length: Cell::new(0) };
     let copy = async |source: &mut Source| {
-        let mut copy = Copy::default();
+        let mut copy = SpooledLog::default();
         let mut result = Ok(());
         // Even when no line is wanted, the time of the last says where to go on from.
         let params = LogParams { tail_lines: tail.map(|lines| lines.max(1).into()), ..LogParams::default() };
@@ -38,7 +38,8 @@ pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>,
         source.read(cluster, params, keep).await;
         result.and_then(|()| copy.flush(spool)).map(|()| copy)
     };
-    let mut copies: Vec<Copy> = stream::iter(sources.iter_mut()).map(copy).buffered(CONNECTIONS).try_collect().await?;
+    let mut copies: Vec<SpooledLog> =
+        stream::iter(sources.iter_mut()).map(copy).buffered(MAX_CONNECTIONS).try_collect().await?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
     merge(&mut copies, spool, |position, line| line.print(&sources[position].member, width, &mut out))?;
@@ -47,7 +48,11 @@ pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>,
 }
 
 /// Gives `take` the lines of all `copies` by time, each with the position of its copy.
-fn merge(copies: &mut [Copy], spool: &Spool, mut take: impl FnMut(usize, Line) -> io::Result<()>) -> io::Result<()> {
+fn merge(
+    copies: &mut [SpooledLog],
+    spool: &Spool,
+    mut take: impl FnMut(usize, Line) -> io::Result<()>,
+) -> io::Result<()> {
     let mut next = BinaryHeap::new();
     for (position, copy) in copies.iter_mut().enumerate() {
         next.extend(copy.pop(spool)?.map(|line| Reverse((line.time, position, line.text))));
@@ -67,17 +72,17 @@ struct Spool {
 
 /// One log in the [`Spool`].
 #[derive(Default)]
-struct Copy {
+struct SpooledLog {
     /// The offset and the length of each block.
     blocks: VecDeque<(u64, usize)>,
     /// The lines that are on their way into a block, or out of one: each its time in nanoseconds, a space and its text.
     text: String,
 }
 
-impl Copy {
+impl SpooledLog {
     fn push(&mut self, line: Line, spool: &Spool) -> io::Result<()> {
         self.text.extend([itoa::Buffer::new().format(line.time.as_nanosecond()), " ", &line.text, "\n"]);
-        if self.text.len() < BLOCK { Ok(()) } else { self.flush(spool) }
+        if self.text.len() < BLOCK_BYTES { Ok(()) } else { self.flush(spool) }
     }
 
     fn flush(&mut self, spool: &Spool) -> io::Result<()> {
@@ -107,13 +112,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn logs_of_many_blocks_come_out_by_time_and_are_not_held_in_memory() {
+    fn large_logs_are_merged_by_time_without_being_held_in_memory() {
         let spool = &Spool { file: tempfile::tempfile().unwrap(), length: Cell::new(0) };
         let line = |second: i64| Line { time: Timestamp::from_second(second).unwrap(), text: format!(" at {second}") };
-        let mut copies = [(); 4].map(|()| Copy::default());
+        let mut copies = [(); 4].map(|()| SpooledLog::default());
         for second in 0..9000 {
             copies[second as usize % 3].push(line(second), spool).unwrap();
-            assert!(copies.iter().all(|copy| copy.text.len() < BLOCK));
+            assert!(copies.iter().all(|copy| copy.text.len() < BLOCK_BYTES));
         }
         copies.iter_mut().for_each(|copy| copy.flush(spool).unwrap());
 

@@ -2,11 +2,11 @@
 
 use super::{
     backlog, follow,
-    sources::{self, Choice},
+    sources::{self, LogFilter},
 };
 use crate::cli::{
     process::{Failure, block_on},
-    status::{Place, Target, find_job},
+    status::{ClusterArgs, Target, find_job},
 };
 use std::{error::Error, io, process::ExitCode};
 
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME")]
     target: Target,
     #[command(flatten)]
-    place: Place,
+    cluster: ClusterArgs,
     /// Go on, also with the containers and pods that replace these, until the job has ended
     #[arg(short, long)]
     follow: bool,
@@ -46,20 +46,20 @@ impl Args {
 
     async fn print(&self) -> Result<(), Box<dyn Error>> {
         let Self { target, previous, rank, .. } = self;
-        let cluster = self.place.connect().await?;
-        let scope = self.place.scope(&cluster);
-        let choice = Choice { rank: *rank, previous: *previous };
+        let cluster = self.cluster.connect().await?;
+        let scope = self.cluster.scope(&cluster);
+        let filter = LogFilter { rank: *rank, previous: *previous };
         let job = find_job(scope, target).await?;
-        if let Some(rank) = rank.filter(|_| choice.members(&job).next().is_none()) {
+        if let Some(rank) = rank.filter(|_| filter.members(&job).next().is_none()) {
             return Err(format!("{target} has no member with rank {rank}").into());
         }
-        let mut sources = sources::of(&job, choice);
-        let width = choice.members(&job).map(|member| member.entry.name.len()).max().unwrap_or(0);
+        let mut sources = sources::of(&job, filter);
+        let width = filter.members(&job).map(|member| member.entry.name.len()).max().unwrap_or(0);
         drop(job);
 
         let readable = backlog::print(&cluster, &mut sources, self.tail, width).await?;
         if self.follow {
-            return Ok(follow::print(scope, target, choice, sources, width).await?);
+            return Ok(follow::print(scope, target, filter, sources, width).await?);
         }
         match (sources.len(), readable) {
             (0, _) if *previous => Err(format!("no member of {target} has an earlier run that is still there").into()),

@@ -3,9 +3,9 @@
 //! A few dozen logs are streamed. Those of a larger job's other members are asked for their new lines in turn.
 
 use super::{
-    backlog::CONNECTIONS,
+    backlog::MAX_CONNECTIONS,
     lines::Line,
-    sources::{Choice, Source},
+    sources::{LogFilter, Source},
 };
 use crate::{
     cli::status::{Error, Scope, Target, find_job},
@@ -26,44 +26,44 @@ use tokio::{
 };
 
 /// How many logs are streamed at a time.
-const STREAMS: usize = 48;
+const MAX_STREAMS: usize = 48;
 /// How often the job is looked at for new pods and runs.
-const LOOK: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// A JobSet that restarts has no Job for a moment. One that the caller may not read is gone after this many looks.
-const LOOKS_UNTIL_GONE: u32 = 3;
+const MAX_FAILED_POLLS: u32 = 3;
 /// Lines that arrive within this long of each other are put in order.
-const GATHER: Duration = Duration::from_millis(200);
+const REORDER_WINDOW: Duration = Duration::from_millis(200);
 /// How many lines may be waiting for that.
-const MOST_GATHERED: usize = 1024;
+const MAX_BUFFERED_LINES: usize = 1024;
 
 /// Prints what follows the lines that have been `read`, until the job has ended or is gone.
 pub async fn print(
     scope: Scope<'_>,
     target: &Target,
-    choice: Choice,
+    filter: LogFilter,
     read: Vec<Source>,
     width: usize,
 ) -> io::Result<()> {
-    let (lines, arrivals) = mpsc::channel(MOST_GATHERED);
+    let (lines, arrivals) = mpsc::channel(MAX_BUFFERED_LINES);
     let reading = async {
-        read_on(scope, target, choice, read, lines).await;
+        follow_logs(scope, target, filter, read, lines).await;
         Ok(())
     };
     tokio::try_join!(reading, print_in_order(arrivals, width)).map(drop)
 }
 
 async fn print_in_order(mut arrivals: mpsc::Receiver<(Rc<str>, Line)>, width: usize) -> io::Result<()> {
-    let mut gathered = Vec::new();
-    while arrivals.recv_many(&mut gathered, MOST_GATHERED).await > 0 {
+    let mut buffered = Vec::new();
+    while arrivals.recv_many(&mut buffered, MAX_BUFFERED_LINES).await > 0 {
         let gather = async {
-            while let room @ 1.. = MOST_GATHERED - gathered.len()
-                && arrivals.recv_many(&mut gathered, room).await > 0
+            while let room @ 1.. = MAX_BUFFERED_LINES - buffered.len()
+                && arrivals.recv_many(&mut buffered, room).await > 0
             {}
         };
-        let _ = timeout(GATHER, gather).await;
-        gathered.sort_by_key(|(_, line)| line.time);
+        let _ = timeout(REORDER_WINDOW, gather).await;
+        buffered.sort_by_key(|(_, line)| line.time);
         let mut out = io::BufWriter::new(io::stdout().lock());
-        gathered.drain(..).try_for_each(|(member, line)| line.print(&member, width, &mut out))?;
+        buffered.drain(..).try_for_each(|(member, line)| line.print(&member, width, &mut out))?;
         out.flush()?;
     }
     Ok(())
@@ -75,24 +75,24 @@ struct Followed {
     idle: HashMap<String, Source>,
     busy: HashSet<String>,
     /// The pods that had been replaced before the command began, by UID.
-    passed_over: Option<HashSet<String>>,
+    skipped: Option<HashSet<String>>,
     /// The idle ones that have been read to their end, at least once since the command began to follow.
     drained: HashSet<String>,
 }
 
-async fn read_on(
+async fn follow_logs(
     scope: Scope<'_>,
     target: &Target,
-    choice: Choice,
+    filter: LogFilter,
     read: Vec<Source>,
     lines: mpsc::Sender<(Rc<str>, Line)>,
 ) {
     let idle = read.into_iter().map(|source| (source.pod.key.name.clone(), source)).collect();
     let mut followed = Followed { idle, ..Followed::default() };
-    let [streams, turns] = [STREAMS, CONNECTIONS].map(Semaphore::new);
+    let [streams, poll_permits] = [MAX_STREAMS, MAX_CONNECTIONS].map(Semaphore::new);
     let read = async |mut source: Source, may_stream: bool| {
         let stream = streams.try_acquire().ok().filter(|_| may_stream);
-        let _turn = if stream.is_none() { turns.acquire().await.ok() } else { None };
+        let _poll_permit = if stream.is_none() { poll_permits.acquire().await.ok() } else { None };
         let member = source.member.clone();
         let send = async |line| _ = lines.send((member.clone(), line)).await;
         if source.is_previous {
@@ -105,53 +105,53 @@ async fn read_on(
 
     let mut reads = FuturesUnordered::new();
     let mut pause = Duration::ZERO;
-    let mut failed_looks: u32 = 0;
+    let mut failed_polls: u32 = 0;
     loop {
-        let mut look = pin!(async move {
+        let mut poll = pin!(async move {
             sleep(pause).await;
             find_job(scope, target).await
         });
         let job = loop {
             tokio::select! {
-                job = &mut look => break job,
+                job = &mut poll => break job,
                 Some(source) = reads.next() => followed.put_back(source),
             }
         };
-        pause = LOOK;
-        failed_looks = if job.is_ok() { 0 } else { failed_looks.saturating_add(1) };
+        pause = POLL_INTERVAL;
+        failed_polls = if job.is_ok() { 0 } else { failed_polls.saturating_add(1) };
         let job = match job {
             Ok(job) => job,
-            Err(error) if error.may_mean_absence_of(target) && failed_looks >= LOOKS_UNTIL_GONE => break,
+            Err(error) if error.may_mean_absence_of(target) && failed_polls >= MAX_FAILED_POLLS => break,
             Err(Error::NotFound { .. }) => break,
             Err(error) => {
-                if failed_looks == LOOKS_UNTIL_GONE {
+                if failed_polls == MAX_FAILED_POLLS {
                     let _ = writeln!(io::stderr(), "rollcall: trying again: {error}");
                 }
                 continue;
             }
         };
         let has_ended = job.state().is_final();
-        reads.extend(followed.take_due(&job, choice).into_iter().map(|source| read(source, !has_ended)));
+        reads.extend(followed.take_due(&job, filter).into_iter().map(|source| read(source, !has_ended)));
         if has_ended {
             break;
         }
     }
     // A worker may outlive its job, and its stream with it.
-    let _ = timeout(LOOK, async { while reads.next().await.is_some() {} }).await;
-    while turns.available_permits() < CONNECTIONS && reads.next().await.is_some() {}
+    let _ = timeout(POLL_INTERVAL, async { while reads.next().await.is_some() {} }).await;
+    while poll_permits.available_permits() < MAX_CONNECTIONS && reads.next().await.is_some() {}
 }
 
 impl Followed {
     /// The logs of `job` that may have new lines, and are not being read.
-    fn take_due(&mut self, job: &LiveJob, choice: Choice) -> Vec<Source> {
-        let pods = || choice.members(job).flat_map(|member| member.pods.iter().map(move |pod| (member, pod)));
-        let passed_over = self.passed_over.get_or_insert_with(|| {
+    fn take_due(&mut self, job: &LiveJob, filter: LogFilter) -> Vec<Source> {
+        let pods = || filter.members(job).flat_map(|member| member.pods.iter().map(move |pod| (member, pod)));
+        let skipped = self.skipped.get_or_insert_with(|| {
             let is_old = |pod: &&Rc<Object>| !self.idle.contains_key(&pod.key.name) && pod.live_pod().is_none();
             pods().map(|(_, pod)| pod).filter(is_old).map(|pod| pod.uid.clone()).collect()
         });
         let mut due = Vec::new();
         let mut idle = HashMap::new();
-        for (member, pod) in pods().filter(|(_, pod)| !passed_over.contains(&pod.uid)) {
+        for (member, pod) in pods().filter(|(_, pod)| !skipped.contains(&pod.uid)) {
             let name = &pod.key.name;
             if self.busy.contains(name) {
                 continue;

@@ -10,7 +10,7 @@ use kube::api::LogParams;
 use std::io::{self, Write};
 
 /// A longer line is broken, so that no log decides how much memory this takes.
-const LONGEST_LINE: usize = 16 << 10;
+const MAX_LINE_BYTES: usize = 16 << 10;
 
 /// One line of a log.
 #[derive(Debug, PartialEq)]
@@ -76,16 +76,16 @@ struct Splitter {
     partial: Vec<u8>,
     /// That of the last line, which the rest of a broken one shares.
     time: Timestamp,
-    is_broken: bool,
+    is_continuation: bool,
 }
 
 impl Splitter {
     /// The lines that these `bytes` complete.
     fn split<'a>(&'a mut self, bytes: &'a [u8]) -> impl Iterator<Item = Line> {
-        let pieces = bytes.split_inclusive(|byte| *byte == b'\n').flat_map(|line| line.chunks(LONGEST_LINE));
+        let pieces = bytes.split_inclusive(|byte| *byte == b'\n').flat_map(|line| line.chunks(MAX_LINE_BYTES));
         pieces.filter_map(|piece| {
             self.partial.extend_from_slice(piece);
-            (piece.ends_with(b"\n") || self.partial.len() >= LONGEST_LINE).then(|| self.rest())?
+            (piece.ends_with(b"\n") || self.partial.len() >= MAX_LINE_BYTES).then(|| self.rest())?
         })
     }
 
@@ -100,10 +100,10 @@ impl Splitter {
             self.partial = bytes.split_off(error.valid_up_to());
         }
         let line = String::from_utf8_lossy(&bytes);
-        let stamped = line.split_once(' ').filter(|_| !self.is_broken);
+        let stamped = line.split_once(' ').filter(|_| !self.is_continuation);
         let (time, text) =
             stamped.and_then(|(time, text)| Some((time.parse().ok()?, text))).unwrap_or((self.time, &line));
-        (self.time, self.is_broken) = (time, !is_whole);
+        (self.time, self.is_continuation) = (time, !is_whole);
         Some(Line { time, text: text.trim_end_matches('\r').to_owned() })
     }
 }
@@ -113,8 +113,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lines_keep_their_time_and_their_text_wherever_a_chunk_ends() {
-        let long = "é".repeat(LONGEST_LINE * 2);
+    fn lines_keep_their_timestamp_and_text_for_any_chunk_size() {
+        let long = "é".repeat(MAX_LINE_BYTES * 2);
         let log = format!("1970-01-01T00:00:01Z a b\r\n1970-01-01T00:00:02.5Z {long}\n1970-01-01T00:00:03Z no end");
         for chunk in [1, 7, 4096, usize::MAX] {
             let mut splitter = Splitter::default();
@@ -122,7 +122,7 @@ mod tests {
             log.as_bytes().chunks(chunk).for_each(|bytes| lines.extend(splitter.split(bytes)));
             lines.extend(splitter.rest());
 
-            assert!(lines.iter().all(|line| line.text.len() <= 2 * LONGEST_LINE));
+            assert!(lines.iter().all(|line| line.text.len() <= 2 * MAX_LINE_BYTES));
             let at = |millis| {
                 String::from_iter(
                     lines.iter().filter(|line| line.time.as_millisecond() == millis).map(|line| &*line.text),

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 /// What the user has asked for.
 #[derive(Clone, Copy)]
-pub struct Choice {
+pub struct LogFilter {
     pub rank: Option<u32>,
     pub previous: bool,
 }
@@ -26,7 +26,7 @@ pub struct Source {
     pub has_failed: bool,
 }
 
-impl Choice {
+impl LogFilter {
     /// The chosen members of `job`. Each group of a set has every rank.
     pub fn members(self, job: &LiveJob) -> impl Iterator<Item = &LiveMember> {
         let ranked = job.groups.iter().flat_map(|group| group.with_ranks());
@@ -43,12 +43,12 @@ impl Source {
 }
 
 /// One for each chosen member that has such a log.
-pub fn of(job: &LiveJob, choice: Choice) -> Vec<Source> {
-    let source = |member: &LiveMember| match choice.previous {
+pub fn of(job: &LiveJob, filter: LogFilter) -> Vec<Source> {
+    let source = |member: &LiveMember| match filter.previous {
         true => previous(member),
         false => Some(Source::new(member, member.found.as_ref()?)),
     };
-    choice.members(job).filter_map(source).collect()
+    filter.members(job).filter_map(source).collect()
 }
 
 fn previous(member: &LiveMember) -> Option<Source> {

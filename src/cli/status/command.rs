@@ -1,8 +1,8 @@
 //! `rollcall status`.
 
 use super::{
+    cluster_args::ClusterArgs,
     jobs,
-    place::Place,
     print::{Detail, list},
     snapshot::{Error, Scope},
     summary::Summary,
@@ -16,9 +16,9 @@ use serde::Serialize;
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 const EXIT_BLOCKED: u8 = 1;
-const EXIT_CANNOT_TELL: u8 = 2;
+const EXIT_UNKNOWN: u8 = 2;
 /// How often `--watch` looks again.
-const WATCH_PAUSE: Duration = Duration::from_secs(2);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 when every member is present or the job has succeeded, 1 when it is not whole \
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME")]
     target: Option<Target>,
     #[command(flatten)]
-    place: Place,
+    cluster: ClusterArgs,
     /// List the jobs of every namespace
     #[arg(short = 'A', long, conflicts_with_all = ["target", "namespace"])]
     all_namespaces: bool,
@@ -49,7 +49,7 @@ enum Output {
 }
 
 /// One look at the cluster.
-struct Look {
+struct Report {
     text: String,
     exit_status: u8,
     is_final: bool,
@@ -58,27 +58,29 @@ struct Look {
 impl Args {
     /// Calls the roll, and prints it.
     pub fn run(self) -> Result<ExitCode, Failure> {
-        block_on(async { self.call().await.map_err(|failure| Failure { status: EXIT_CANNOT_TELL.into(), ..failure }) })
+        block_on(async {
+            self.print_reports().await.map_err(|failure| Failure { status: EXIT_UNKNOWN.into(), ..failure })
+        })
     }
 
-    async fn call(&self) -> Result<u8, Failure> {
-        let cluster = self.place.connect().await?;
+    async fn print_reports(&self) -> Result<u8, Failure> {
+        let cluster = self.cluster.connect().await?;
         let mut printed = None;
         loop {
-            let look = self.look(self.place.scope(&cluster)).await?;
-            if printed.as_ref() != Some(&look.text) {
+            let report = self.report(self.cluster.scope(&cluster)).await?;
+            if printed.as_ref() != Some(&report.text) {
                 let gap = if printed.is_some() && self.output == Output::Table { "\n" } else { "" };
-                print(gap).and_then(|()| print(&look.text))?;
+                print(gap).and_then(|()| print(&report.text))?;
             }
-            if !self.watch || look.is_final {
-                return Ok(look.exit_status);
+            if !self.watch || report.is_final {
+                return Ok(report.exit_status);
             }
-            printed = Some(look.text);
-            tokio::time::sleep(WATCH_PAUSE).await;
+            printed = Some(report.text);
+            tokio::time::sleep(WATCH_INTERVAL).await;
         }
     }
 
-    async fn look(&self, scope: Scope<'_>) -> Result<Look, Error> {
+    async fn report(&self, scope: Scope<'_>) -> Result<Report, Error> {
         let namespace = scope.namespace;
         let Some(target) = &self.target else {
             let summaries = jobs::all(scope, self.all_namespaces, self.output == Output::Json).await?;
@@ -91,7 +93,7 @@ impl Args {
                 Output::Table => list(&summaries, self.all_namespaces),
             };
             let is_good = summaries.iter().all(|summary: &Summary| summary.state.is_good());
-            return Ok(Look { text, exit_status: if is_good { 0 } else { EXIT_BLOCKED }, is_final: false });
+            return Ok(Report { text, exit_status: if is_good { 0 } else { EXIT_BLOCKED }, is_final: false });
         };
         let summary = jobs::one(scope, target).await?;
         let text = match self.output {
@@ -99,11 +101,11 @@ impl Args {
             Output::Table => Detail { summary: &summary, lists_all: self.all }.to_string(),
         };
         let exit_status = match summary.state {
-            JobState::Unknown => EXIT_CANNOT_TELL,
+            JobState::Unknown => EXIT_UNKNOWN,
             state if state.is_good() => 0,
             _ => EXIT_BLOCKED,
         };
-        Ok(Look { text, exit_status, is_final: summary.state.is_final() })
+        Ok(Report { text, exit_status, is_final: summary.state.is_final() })
     }
 }
 

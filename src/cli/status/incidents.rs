@@ -10,7 +10,7 @@ use crate::{
 use std::fmt;
 
 /// A node is pointed out once this many incidents began on it, and most of all, in a job that has other nodes too.
-const RECURRING: usize = 3;
+const MIN_RECURRING_INCIDENTS: usize = 3;
 /// What a line of last words begins with, after the table's own indentation.
 const QUOTE: &str = "  | ";
 
@@ -41,8 +41,8 @@ impl fmt::Display for Incidents<'_> {
                 format!("{:?}", incident.reason),
                 incident.exit_code.map(|code| code.to_string()).unwrap_or_default(),
             ]);
-            let speaker = incident.output_of.as_ref().map(|launcher| format!("{launcher}: ")).unwrap_or_default();
-            let quote = |line: &str| format!("{QUOTE}{speaker}{line}");
+            let prefix = incident.output_of.as_ref().map(|launcher| format!("{launcher}: ")).unwrap_or_default();
+            let quote = |line: &str| format!("{QUOTE}{prefix}{line}");
             if self.is_in_full {
                 incident.output.iter().flat_map(|output| output.lines()).for_each(|line| table.note(quote(line)));
             } else if let Some(line) = incident.headline() {
@@ -59,8 +59,8 @@ impl Incidents<'_> {
         let nodes = || self.incidents.iter().filter_map(|incident| incident.node.as_ref());
         let (count, node) = nodes().map(|node| (nodes().filter(|other| *other == node).count(), node)).max()?;
         let all = self.incidents.len();
-        let had_a_choice = nodes().chain(self.nodes.iter().copied()).any(|other| other != node);
-        (had_a_choice && count >= RECURRING && 2 * count > all)
+        let has_other_nodes = nodes().chain(self.nodes.iter().copied()).any(|other| other != node);
+        (has_other_nodes && count >= MIN_RECURRING_INCIDENTS && 2 * count > all)
             .then(|| format!("The node {node} keeps recurring: {count} of these {all} incidents began there."))
     }
 }

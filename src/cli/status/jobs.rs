@@ -17,37 +17,37 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::{collections::BTreeMap, rc::Rc};
 
 /// The most members that a list of jobs has in all. A job of any size takes only a few lines to claim.
-const MOST_ROWS: usize = 50_000;
+const MAX_ROWS: usize = 50_000;
 /// An incident takes as much memory as this many.
 const ROWS_PER_INCIDENT: usize = 20;
 /// JobSet makes the Jobs that have waited for another within this long of its end.
-const NEXT_JOBS: SignedDuration = SignedDuration::from_secs(10);
+const DEPENDENT_JOBS_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 /// The view of the `target`, by its pods and their owners alone.
 pub async fn find(scope: Scope<'_>, target: &Target) -> Result<LiveJob, Error> {
     let mut snapshot = Snapshot::read(scope, Some(target)).await?;
-    let absent = absence(target, &mut snapshot);
-    by_pods(target, &owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?, &snapshot)
+    let absent = not_found_error(target, &mut snapshot);
+    view_from_pods(target, &owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?, &snapshot)
 }
 
 /// The summary of the `target`.
 pub async fn one(scope: Scope<'_>, target: &Target) -> Result<Summary, Error> {
     let mut snapshot = Snapshot::read(scope, Some(target)).await?;
-    let absent = absence(target, &mut snapshot);
+    let absent = not_found_error(target, &mut snapshot);
     let owners = owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?;
     let job = view(target, &owners, &snapshot).await?;
     Ok(Summary::of(target, scope.namespace, &job).with_details(job))
 }
 
 /// The error for a `target` of which the `snapshot` has nothing.
-fn absence(target: &Target, snapshot: &mut Snapshot<'_>) -> Error {
+fn not_found_error(target: &Target, snapshot: &mut Snapshot<'_>) -> Error {
     let absent = Error::NotFound { target: target.to_string(), namespace: snapshot.namespace.to_owned() };
     snapshot.forbidden.take().unwrap_or(absent)
 }
 
 /// The summary of each job in the namespace, or `everywhere`. Members and incidents are left out unless `with_details`.
 pub async fn all(scope: Scope<'_>, everywhere: bool, with_details: bool) -> Result<Vec<Summary>, Error> {
-    let mut rows_left = if with_details { MOST_ROWS } else { 0 };
+    let mut rows_left = if with_details { MAX_ROWS } else { 0 };
     if !everywhere {
         return in_namespace(scope, &mut rows_left).await;
     }
@@ -104,18 +104,18 @@ fn owners_by_job<'a>(kind: &JobKind, snapshot: &'a Snapshot<'_>) -> BTreeMap<Str
 }
 
 async fn view(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) -> Result<LiveJob, Error> {
-    let mut job = by_pods(target, owners, snapshot)?;
+    let mut job = view_from_pods(target, owners, snapshot)?;
     if job.is_active() {
         job.add_causes(objects::causes(&job.groups, snapshot).await?);
     }
-    if let Some(parent) = snapshot.get(target.kind.kind, &target.name).filter(|_| kueue::may_hold(&job)) {
-        snapshot.holds().await.explain(parent, &mut job);
+    if let Some(parent) = snapshot.get(target.kind.kind, &target.name).filter(|_| kueue::may_be_pending(&job)) {
+        snapshot.pending_workloads().await.explain(parent, &mut job);
     }
     job.add_incidents(snapshot.incidents(target, owners).await?);
     Ok(job)
 }
 
-fn by_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) -> Result<LiveJob, Error> {
+fn view_from_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) -> Result<LiveJob, Error> {
     snapshot.check_readable(&Key::new(target.kind.kind, snapshot.namespace, &target.name), owners)?;
     let parent = snapshot.get(target.kind.kind, &target.name);
     let outline = match parent {
@@ -127,7 +127,7 @@ fn by_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) -> 
     outline.phase = parent.map_or(outline.phase, |parent| Phase::of(parent));
     let now = Timestamp::now();
     // JobSet deletes its other Jobs once those of its success policy are done. That looks the same as a refusal.
-    if parent.is_none() && outline.gap.is_some() && owners.iter().all(|job| is_long_done(job, now)) {
+    if parent.is_none() && outline.gap.is_some() && owners.iter().all(|job| succeeded_a_while_ago(job, now)) {
         let message = "its Jobs have succeeded, but some are missing, and only the JobSet says whether it has ended: \
             ask for the right to list jobsets";
         outline.gap = Some(Cause::new(Reason::Unreadable, message));
@@ -135,9 +135,9 @@ fn by_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) -> 
     Ok(LiveJob::of(outline, &snapshot.events, now))
 }
 
-fn is_long_done(job: &Object, now: Timestamp) -> bool {
+fn succeeded_a_while_ago(job: &Object, now: Timestamp) -> bool {
     let success = Phase::of(job).into_final().filter(|finish| finish.has_succeeded);
-    success.and_then(|finish| finish.time).is_some_and(|time| now.duration_since(time.0) > NEXT_JOBS)
+    success.and_then(|finish| finish.time).is_some_and(|time| now.duration_since(time.0) > DEPENDENT_JOBS_DELAY)
 }
 
 /// The outline of a `parent` that has nothing to make its pods.

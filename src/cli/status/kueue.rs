@@ -12,7 +12,7 @@ use std::collections::HashMap;
 
 pub const WORKLOAD: Kind = Kind { name: "Workload", api_version: "kueue.x-k8s.io/v1beta2" };
 /// Kueue has words for each flavor that does not fit.
-const LONGEST: usize = 1000;
+const MAX_MESSAGE_LENGTH: usize = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -50,14 +50,17 @@ struct AdmissionCheck {
 
 /// Why Kueue holds each job that it does, by the job's UID.
 #[derive(Default)]
-pub struct Holds(HashMap<String, String>);
+pub struct PendingWorkloads(HashMap<String, String>);
 
-impl Holds {
+impl PendingWorkloads {
     /// Takes in what a `workload` says, if that is of a job in the `cache`.
     pub fn add(&mut self, workload: &Object, cache: &Cache) {
         let Workload { metadata, status } = workload.view().unwrap_or_default();
         if let Some((job, reason)) = metadata.labels.job.filter(|uid| cache.has_uid(uid)).zip(status.reason()) {
-            self.0.insert(job, shorten(format!("Kueue holds Workload {}: {reason}", workload.key.name), LONGEST));
+            self.0.insert(
+                job,
+                shorten(format!("Kueue holds Workload {}: {reason}", workload.key.name), MAX_MESSAGE_LENGTH),
+            );
         }
     }
 
@@ -72,25 +75,28 @@ impl Holds {
 }
 
 /// Kueue suspends a Job or a JobSet, and gates the pods of a set.
-pub fn may_hold(job: &LiveJob) -> bool {
+pub fn may_be_pending(job: &LiveJob) -> bool {
     job.state() == JobState::Suspended || job.cause.as_ref().is_some_and(|cause| cause.reason == Reason::Gated)
 }
 
 impl Status {
     /// `None` for a Workload that may run, or has.
     fn reason(&self) -> Option<String> {
-        let said = |r#type: &str, status: &str| {
+        let condition_message = |r#type: &str, status: &str| {
             let found = self.conditions.iter().find(|found| found.r#type == r#type && found.status == status)?;
             Some(found.message.clone().unwrap_or_else(|| found.reason.clone()))
         };
-        let evicted = said("Evicted", "True");
-        if said("Finished", "True").is_some() || (said("Admitted", "True").is_some() && evicted.is_none()) {
+        let evicted = condition_message("Evicted", "True");
+        if condition_message("Finished", "True").is_some()
+            || (condition_message("Admitted", "True").is_some() && evicted.is_none())
+        {
             return None;
         }
         let check = self.admission_checks.iter().find(|check| check.state != "Ready").map(|check| {
             format!("its admission check {} is {}. {}", check.name, check.state, check.message).trim_end().to_owned()
         });
-        let mut reasons = Vec::from_iter(evicted.into_iter().chain(said("QuotaReserved", "False").or(check)));
+        let mut reasons =
+            Vec::from_iter(evicted.into_iter().chain(condition_message("QuotaReserved", "False").or(check)));
         reasons.dedup();
         Some(if reasons.is_empty() { "it waits its turn".to_owned() } else { reasons.join("; ") })
     }

@@ -2,19 +2,19 @@
 //!
 //! It needs no controller and no annotation. `snapshot` reads, `jobs` finds and views the jobs, and `print` shows them.
 
+mod cluster_args;
 mod command;
 mod incidents;
 mod jobs;
 mod kueue;
 mod objects;
-mod place;
 mod print;
 mod snapshot;
 mod summary;
 mod target;
 
+pub use cluster_args::ClusterArgs;
 pub use command::Args;
 pub use jobs::find as find_job;
-pub use place::Place;
 pub use snapshot::{Error, Scope};
 pub use target::Target;

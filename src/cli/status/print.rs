@@ -14,9 +14,9 @@ use crate::{
 use std::{collections::HashMap, fmt};
 
 /// A job of up to this many pods is listed whole.
-const SMALL: usize = 16;
+const MAX_UNFOLDED_PODS: usize = 16;
 /// Of a larger one, this many members in each state are listed.
-const OF_EACH_STATE: usize = 3;
+const ROWS_PER_STATE: usize = 3;
 
 /// One job: a heading, its members, its incidents and the first cause.
 pub struct Detail<'a> {
@@ -59,14 +59,14 @@ impl Detail<'_> {
         let mut table = Table::new(&[("POD", Left), ("RANK", Right), ("NODE", Left), ("IP", Left), ("STATE", Left)]);
         let members = &self.summary.members;
         let culprit = self.summary.cause.as_ref().and_then(|cause| cause.member.as_ref());
-        let is_folded = !self.lists_all && members.len() > SMALL;
+        let is_folded = !self.lists_all && members.len() > MAX_UNFOLDED_PODS;
 
         let mut seen: HashMap<&str, usize> = HashMap::new();
         let mut left_out: Vec<&Row> = Vec::new();
         for row in members {
             let count = seen.entry(&row.state).or_default();
             *count += 1;
-            if is_folded && *count > OF_EACH_STATE && Some(&row.host) != culprit && row.replaced.is_empty() {
+            if is_folded && *count > ROWS_PER_STATE && Some(&row.host) != culprit && row.replaced.is_empty() {
                 left_out.push(row);
                 continue;
             }

@@ -1,7 +1,7 @@
 //! Reading one namespace, with no more rights than Kubernetes' role `view` gives.
 
 use super::{
-    kueue::{Holds, WORKLOAD},
+    kueue::{PendingWorkloads, WORKLOAD},
     target::Target,
 };
 use crate::{
@@ -46,7 +46,7 @@ impl Error {
     /// Whether nothing is left of the `target` but perhaps its own object, which the caller may not read.
     pub fn may_mean_absence_of(&self, target: &Target) -> bool {
         let parent = target.kind.kind;
-        matches!(self, Self::Unreadable { kind, source, .. } if *kind == parent.name && can_do_without(parent, source))
+        matches!(self, Self::Unreadable { kind, source, .. } if *kind == parent.name && is_optional(parent, source))
     }
 }
 
@@ -69,7 +69,7 @@ pub struct Snapshot<'a> {
     /// The refusal to list a kind of parent that the rest has been read without.
     pub forbidden: Option<Error>,
     pub events: Events,
-    holds: OnceCell<Holds>,
+    pending_workloads: OnceCell<PendingWorkloads>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -84,7 +84,7 @@ impl<'a> Snapshot<'a> {
             cost: 0,
             forbidden: None,
             events: Events::default(),
-            holds: OnceCell::new(),
+            pending_workloads: OnceCell::new(),
         };
         for kind in JOB_KINDS
             .iter()
@@ -92,7 +92,7 @@ impl<'a> Snapshot<'a> {
             .filter(|kind| target.is_none_or(|target| target.kind.kind == *kind))
         {
             match snapshot.add(kind, Selector::default()).await {
-                Err(Error::Unreadable { source, .. }) if can_do_without(kind, &source) => {
+                Err(Error::Unreadable { source, .. }) if is_optional(kind, &source) => {
                     if source.code() == Some(403) {
                         snapshot.forbidden = Some(snapshot.unreadable(kind, source));
                     }
@@ -132,16 +132,16 @@ impl<'a> Snapshot<'a> {
     }
 
     /// Why Kueue holds jobs. That is empty where Kueue is not installed, or its Workloads are closed to the caller.
-    pub async fn holds(&self) -> &Holds {
+    pub async fn pending_workloads(&self) -> &PendingWorkloads {
         let read = async || {
-            let mut holds = Holds::default();
+            let mut pending = PendingWorkloads::default();
             let mut list = self.cluster.list(Selector::default().among(WORKLOAD, self.namespace));
             while let Ok(Some(workload)) = list.next().await {
-                holds.add(&workload, &self.cache);
+                pending.add(&workload, &self.cache);
             }
-            holds
+            pending
         };
-        self.holds.get_or_init(read).await
+        self.pending_workloads.get_or_init(read).await
     }
 
     /// Reads one ConfigMap. They are not listed, since they can be large.
@@ -225,7 +225,7 @@ pub async fn namespaces_with_jobs(cluster: &Cluster) -> Result<BTreeSet<String>,
             match list.next().await {
                 Ok(Some(found)) => _ = namespaces.insert(found.key.namespace),
                 Ok(None) => break,
-                Err(error) if can_do_without(kind, &error) => break,
+                Err(error) if is_optional(kind, &error) => break,
                 Err(source) => return Err(Error::UnreadableEverywhere { kind: kind.name, source }),
             }
         }
@@ -234,7 +234,7 @@ pub async fn namespaces_with_jobs(cluster: &Cluster) -> Result<BTreeSet<String>,
 }
 
 /// Another project's CRD may be missing, or closed to a viewer. What was made for its objects is enough.
-fn can_do_without(kind: Kind, error: &cluster::Error) -> bool {
+fn is_optional(kind: Kind, error: &cluster::Error) -> bool {
     let is_needed = [Kind::JOB, Kind::STATEFUL_SET, Kind::DEPLOYMENT, mpijob::KIND].contains(&kind);
     error.code() == Some(404) || (error.code() == Some(403) && !is_needed)
 }

@@ -27,8 +27,8 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once('/').unwrap_or((text, ""));
         let kind = kind.split('.').next().unwrap_or_default().to_lowercase();
-        let is_meant = |known: &&str| kind == *known || kind.strip_suffix('s') == Some(known);
-        match JOB_KINDS.iter().find(|found| found.names.iter().any(is_meant)) {
+        let matches_kind = |known: &&str| kind == *known || kind.strip_suffix('s') == Some(known);
+        match JOB_KINDS.iter().find(|found| found.names.iter().any(matches_kind)) {
             Some(found) if names::is_dns_subdomain(name) => Ok(Self { kind: found, name: name.to_owned() }),
             _ => {
                 let kinds: Vec<&str> = JOB_KINDS.iter().filter_map(|found| found.names.first().copied()).collect();

@@ -8,7 +8,7 @@ use std::{
 };
 
 /// Long enough for a JobSet or a set to replace a group whose pods take their time to end.
-const KEPT_FOR: SignedDuration = SignedDuration::from_mins(5);
+const RETENTION: SignedDuration = SignedDuration::from_mins(5);
 
 /// What held when a pod was first seen to be going. A moment later, its controllers have reacted.
 #[derive(Clone, Copy)]
@@ -55,11 +55,11 @@ impl Departures {
     /// Takes the `last` version of what has left the cache, and returns the cost of keeping it. That is 0 for what
     /// cannot tell of a failure.
     pub fn keep(&mut self, last: Rc<Object>, now: Timestamp) -> usize {
-        let can_tell = match last.pod() {
+        let can_show_failure = match last.pod() {
             Some(pod) => pod.arrived.is_some() || !pod.runs.is_empty(),
             None => [Kind::JOB, Kind::STATEFUL_SET, Kind::REPLICA_SET].contains(&last.key.kind),
         };
-        if !can_tell || self.by_uid.contains_key(&last.uid) {
+        if !can_show_failure || self.by_uid.contains_key(&last.uid) {
             self.leaving.remove(&last.uid);
             return 0;
         }
@@ -78,12 +78,8 @@ impl Departures {
 
     /// The pods that had the name of this `member`, whosever they were.
     pub fn of_member(&self, namespace: &str, member: &str) -> impl Iterator<Item = &Rc<Object>> + use<'_> {
-        let is_worth_a_look = self.in_order.contains_key(namespace);
-        is_worth_a_look
-            .then(|| self.by_member.get(&(namespace.to_owned(), member.to_owned())))
-            .flatten()
-            .into_iter()
-            .flatten()
+        let has_any = self.in_order.contains_key(namespace);
+        has_any.then(|| self.by_member.get(&(namespace.to_owned(), member.to_owned()))).flatten().into_iter().flatten()
     }
 
     /// What has left `namespace` in the second of this `time`, or later.
@@ -99,7 +95,7 @@ impl Departures {
 
     /// Forgets what has been kept long enough in `namespace`, and returns what that cost.
     pub fn expire(&mut self, namespace: &str, now: Timestamp) -> usize {
-        let is_old = |(left, _): &(Timestamp, Rc<Object>)| now.duration_since(*left) > KEPT_FOR;
+        let is_old = |(left, _): &(Timestamp, Rc<Object>)| now.duration_since(*left) > RETENTION;
         let old = self.in_order.get(namespace).map_or(0, |kept| kept.partition_point(is_old));
         (0..old).filter_map(|_| self.forget_oldest(namespace)).sum()
     }

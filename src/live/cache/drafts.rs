@@ -1,7 +1,7 @@
 //! For unit tests: objects as a test writes them, and a cache of a handful.
 
 use super::{Cache, Kind, Object, limits};
-use crate::live::sieve::{Framing, Piece, Sieve};
+use crate::live::splitter::{Framing, JsonSplitter, Piece};
 use serde_json::{Value, json};
 use std::rc::Rc;
 
@@ -48,8 +48,10 @@ impl Draft {
     }
 
     pub fn cached(&self) -> Rc<Object> {
-        let mut sieve = Sieve::new(Framing::Single, limits::most_bytes(self.kind));
-        let Some(Piece::Object(found)) = sieve.next(&mut self.json.to_string().as_bytes()) else { panic!("no object") };
+        let mut splitter = JsonSplitter::new(Framing::Single, limits::max_bytes(self.kind));
+        let Some(Piece::Object(found)) = splitter.next(&mut self.json.to_string().as_bytes()) else {
+            panic!("no object")
+        };
         Rc::new(Object::new(self.kind, &found).unwrap())
     }
 }

@@ -6,7 +6,7 @@
 
 use super::{
     kind::{Key, Kind, group_of},
-    limits::{self, MOST_DECODED},
+    limits::{self, MAX_DECODED_VALUES},
     pod::PodSummary,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
         settings::ControllerName,
         text::Text,
     },
-    live::sieve::Sifted,
+    live::splitter::RawObject,
     model::pod::PodMeta,
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -28,9 +28,9 @@ pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 /// Everything that Rollcall makes has this label, with the name of the controller that made it.
 pub const CONTROLLER_LABEL: &str = "rollcall.dev/controller";
 /// The bytes that an object takes beside its text: its fields, its entries in the cache, and what a root remembers.
-const OVERHEAD: usize = 1400;
+const OVERHEAD_BYTES: usize = 1400;
 /// About how many bytes a field or an item takes in a view.
-const VIEWED_VALUE: usize = 48;
+const BYTES_PER_VIEWED_VALUE: usize = 48;
 
 /// The labels by which a controller's watches find what it has made.
 pub fn managed_labels(controller: ControllerName) -> StringMap {
@@ -144,11 +144,11 @@ impl Owner {
 
 impl Object {
     /// Reduces an object from the API server to what is worth keeping.
-    pub(in crate::live) fn new(kind: Kind, found: &Sifted) -> serde_json::Result<Self> {
+    pub(in crate::live) fn new(kind: Kind, found: &RawObject) -> serde_json::Result<Self> {
         let mut object = Self::unread(kind, found)?;
         let json = std::str::from_utf8(&found.json).map_err(serde::de::Error::custom)?;
         object.body = match kind {
-            _ if found.is_cut || found.values > limits::most_values(kind, object.is_managed) => Body::TooLarge,
+            _ if found.is_truncated || found.values > limits::max_values(kind, object.is_managed) => Body::TooLarge,
             Kind::POD => Body::Pod(PodSummary::of(json).into()),
             Kind::CONFIG_MAP | Kind::SECRET => {
                 let WithData { metadata, data } = serde_json::from_str(json)?;
@@ -161,7 +161,7 @@ impl Object {
     }
 
     /// An object of which nothing is kept but where it is, whose it is, and its version.
-    pub(in crate::live) fn unread(kind: Kind, found: &Sifted) -> serde_json::Result<Self> {
+    pub(in crate::live) fn unread(kind: Kind, found: &RawObject) -> serde_json::Result<Self> {
         let Header { metadata } = serde_json::from_slice(&found.json)?;
         let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
         Ok(Self {
@@ -204,7 +204,7 @@ impl Object {
     /// one of Rollcall's.
     pub fn json(&self) -> Value {
         match self.body {
-            Body::Json { values: ..=MOST_DECODED, .. } => self.view().unwrap_or_default(),
+            Body::Json { values: ..=MAX_DECODED_VALUES, .. } => self.view().unwrap_or_default(),
             _ => Value::Null,
         }
     }
@@ -231,12 +231,12 @@ impl Object {
             Body::Pod(summary) => summary.cost(),
             // The Jobs of a JobSet are viewed all at once.
             Body::Json { text, values } if self.key.kind == Kind::JOB && self.owner.is_some() => {
-                text.len().max(values.saturating_mul(VIEWED_VALUE))
+                text.len().max(values.saturating_mul(BYTES_PER_VIEWED_VALUE))
             }
             Body::Json { text, .. } => text.len(),
             Body::Unread | Body::TooLarge => 0,
         };
-        OVERHEAD + 2 * self.key.name.len() + self.owner.as_ref().map_or(0, owner) + body
+        OVERHEAD_BYTES + 2 * self.key.name.len() + self.owner.as_ref().map_or(0, owner) + body
     }
 
     /// The summary of a pod that has neither ended nor been told to.
@@ -254,9 +254,9 @@ impl Object {
     /// Whether `owner` is this object's controller, by API group, kind and UID.
     pub fn is_owned_by(&self, owner: &Self) -> bool {
         // An owner reference can name any UID, but Kubernetes honours none across namespaces.
-        let is_in_reach = owner.key.namespace.is_empty() || owner.key.namespace == self.key.namespace;
+        let is_in_scope = owner.key.namespace.is_empty() || owner.key.namespace == self.key.namespace;
         let refers_to_it = |reference: &Owner| reference.uid == owner.uid && reference.has_kind(owner.key.kind);
-        is_in_reach && self.owner.as_ref().is_some_and(refers_to_it)
+        is_in_scope && self.owner.as_ref().is_some_and(refers_to_it)
     }
 
     /// Whether the two versions differ in nothing that a controller can see.

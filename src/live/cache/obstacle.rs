@@ -31,12 +31,12 @@ impl ObstacleKind {
 }
 
 /// How to have Kubernetes give up a node's pods, which it otherwise keeps until their kubelet confirms their end.
-const WAYS_OUT: &str = "if it is down, delete the Node or give it the taint node.kubernetes.io/out-of-service";
+const LOST_NODE_ADVICE: &str = "if it is down, delete the Node or give it the taint node.kubernetes.io/out-of-service";
 
 impl Obstacle {
     /// For a pod on this `node` that is still there well after its grace period.
     pub fn not_deleted(node: Option<&str>) -> Self {
-        let node = node.map(|node| format!(", or its node {node} has not confirmed its end: {WAYS_OUT}"));
+        let node = node.map(|node| format!(", or its node {node} has not confirmed its end: {LOST_NODE_ADVICE}"));
         ObstacleKind::NotDeleted
             .with(format!("it should be gone by now. A finalizer holds it{}", node.unwrap_or_default()))
     }
@@ -45,7 +45,7 @@ impl Obstacle {
 /// For a pod whose `node` is unreachable.
 pub(super) fn of_lost_node(node: Option<&str>) -> Obstacle {
     let node = node.map(|node| format!(" {node}")).unwrap_or_default();
-    ObstacleKind::Unreachable.with(format!("its node{node} has stopped reporting: {WAYS_OUT}"))
+    ObstacleKind::Unreachable.with(format!("its node{node} has stopped reporting: {LOST_NODE_ADVICE}"))
 }
 
 /// What keeps one container from running. One that is only starting has no obstacle.

@@ -13,7 +13,7 @@ use std::{
 
 /// The longest chain that matters: a worker, its StatefulSet, the leader and the leader's StatefulSet. The limit
 /// also ends a chain that someone has made circular.
-const LONGEST_CHAIN: usize = 4;
+const MAX_OWNER_CHAIN: usize = 4;
 
 /// The latest version of each object that a controller watches. It holds only what the watches select, so an
 /// object that is not here may still exist.
@@ -25,7 +25,7 @@ pub struct Cache {
     by_owner: HashMap<String, BTreeMap<String, Rc<Object>>>,
     too_large: HashSet<Key>,
     /// The pods that are being deleted, by their namespace, their host name less its ordinal, and their UID.
-    going: BTreeMap<[String; 3], Rc<Object>>,
+    terminating: BTreeMap<[String; 3], Rc<Object>>,
     pub departures: Departures,
 }
 
@@ -76,7 +76,7 @@ impl Cache {
 
     /// `object`, its controller, that one's controller, and so on.
     pub fn chain<'a>(&'a self, object: &'a Rc<Object>) -> impl Iterator<Item = &'a Rc<Object>> {
-        std::iter::successors(Some(object), |object| self.owner(object)).take(LONGEST_CHAIN)
+        std::iter::successors(Some(object), |object| self.owner(object)).take(MAX_OWNER_CHAIN)
     }
 
     /// The controller of `object`, even if that has lately departed.
@@ -87,12 +87,12 @@ impl Cache {
 
     /// As [`chain`](Self::chain), through those too. With `Hash`, a set's has a ReplicaSet before its last link.
     pub fn chain_ever<'a>(&'a self, object: &'a Rc<Object>) -> impl Iterator<Item = &'a Rc<Object>> {
-        std::iter::successors(Some(object), |object| self.owner_ever(object)).take(LONGEST_CHAIN + 1)
+        std::iter::successors(Some(object), |object| self.owner_ever(object)).take(MAX_OWNER_CHAIN + 1)
     }
 
     /// The pods in `namespace` that are being deleted and whose host name is `prefix` and an ordinal, whosever they are.
     pub fn going_pods<'a>(&'a self, namespace: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a Rc<Object>> {
-        let from_there = self.going.range([namespace, prefix, ""].map(str::to_owned)..);
+        let from_there = self.terminating.range([namespace, prefix, ""].map(str::to_owned)..);
         from_there.take_while(move |(key, _)| key[..2] == [namespace, prefix]).map(|(_, pod)| pod)
     }
 
@@ -120,7 +120,7 @@ impl Cache {
         if object.is_too_large() {
             self.too_large.insert(object.key.clone());
         }
-        self.going.extend(going_key(&object).map(|key| (key, object.clone())));
+        self.terminating.extend(terminating_key(&object).map(|key| (key, object.clone())));
         self.by_uid.insert(object.uid.clone(), object.clone());
         self.by_key.insert(object.key.clone(), Entry { object, watch });
         old
@@ -131,8 +131,8 @@ impl Cache {
         let object = self.by_key.remove(key)?.object;
         self.by_uid.remove(&object.uid);
         self.too_large.remove(key);
-        if let Some(key) = going_key(&object) {
-            self.going.remove(&key);
+        if let Some(key) = terminating_key(&object) {
+            self.terminating.remove(&key);
         }
         if let Some(owner) = &object.owner
             && let Some(siblings) = self.by_owner.get_mut(&owner.uid)
@@ -146,7 +146,7 @@ impl Cache {
     }
 }
 
-fn going_key(object: &Object) -> Option<[String; 3]> {
+fn terminating_key(object: &Object) -> Option<[String; 3]> {
     let (prefix, _) = names::split_ordinal(&object.pod().filter(|_| object.is_deleting)?.hostname)?;
     Some([&object.key.namespace, prefix, &object.uid].map(str::to_owned))
 }

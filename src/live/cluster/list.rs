@@ -2,11 +2,11 @@
 
 use super::{
     error::Error,
-    reply::{Reply, TIMEOUT, cut_short, requests},
+    reply::{REQUEST_TIMEOUT, Reply, requests, truncated_reply},
 };
 use crate::live::{
     cache::{Kind, Object},
-    sieve::{Framing, Piece, Sifted},
+    splitter::{Framing, Piece, RawObject},
 };
 use kube::{
     Client,
@@ -15,7 +15,7 @@ use kube::{
 use serde::Deserialize;
 
 /// How many objects one request asks for. That is for the API server's sake: Rollcall never holds a page.
-pub const PAGE: u32 = 200;
+pub const PAGE_SIZE: u32 = 200;
 
 /// Which objects a list or a watch is for.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl Selection {
         Reply::to(client, request, self.kind, Framing::List).await
     }
 
-    pub(super) fn reduce(&self, found: Sifted) -> Result<Object, Error> {
+    pub(super) fn reduce(&self, found: RawObject) -> Result<Object, Error> {
         Ok(if self.is_metadata_only { Object::unread(self.kind, &found) } else { Object::new(self.kind, &found) }?)
     }
 }
@@ -92,7 +92,7 @@ impl List {
                 self.page = Some(self.selection.page(&self.client, self.page_size, token).await?);
                 continue;
             };
-            match page.next(TIMEOUT).await?.ok_or_else(cut_short)? {
+            match page.next(REQUEST_TIMEOUT).await?.ok_or_else(truncated_reply)? {
                 Piece::Object(found) => return self.selection.reduce(found).map(Some),
                 Piece::Envelope(json) => self.last = Some(serde_json::from_slice::<Page>(&json)?.metadata),
             }

@@ -13,7 +13,7 @@ pub use watch::WatchEvent;
 
 use super::{
     cache::{Key, Kind, Object, limits},
-    sieve::{Framing, Sifted},
+    splitter::{Framing, RawObject},
 };
 use futures::stream::LocalBoxStream;
 use hyper::header::{ACCEPT, HeaderValue};
@@ -23,7 +23,7 @@ use kube::{
     api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams, Preconditions},
     config::KubeConfigOptions,
 };
-use reply::{Reply, Request, TIMEOUT, requests};
+use reply::{REQUEST_TIMEOUT, Reply, Request, requests};
 use serde::Serialize;
 use serde_json::Value;
 use std::time::Duration;
@@ -96,7 +96,8 @@ impl Cluster {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let client = Client::try_from(config)?;
         let reviews = Api::<SelfSubjectReview>::all(client.clone());
-        let review = within(TIMEOUT, reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
+        let review =
+            within(REQUEST_TIMEOUT, reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
         let user = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
         tracing::info!(user, "connected to the API server");
         Ok(Self { client, user })
@@ -131,7 +132,7 @@ impl Cluster {
 
     /// A list to read one object at a time. How many of them to keep is up to the caller.
     pub fn list(&self, selection: Selection) -> List {
-        List::new(self.client(), selection, list::PAGE)
+        List::new(self.client(), selection, list::PAGE_SIZE)
     }
 
     /// The log of one of this `pod`'s containers.
@@ -141,19 +142,19 @@ impl Cluster {
 
     /// The object at `key`, if there is one.
     pub async fn get(&self, key: &Key) -> Result<Option<Object>, Error> {
-        Ok(self.get_sifted(key).await?.map(|found| Object::new(key.kind, &found)).transpose()?)
+        Ok(self.get_raw(key).await?.map(|found| Object::new(key.kind, &found)).transpose()?)
     }
 
     /// The object at `key` with what an [`Object`] leaves out, such as a ConfigMap's data.
     pub async fn get_whole(&self, key: &Key) -> Result<Option<Value>, Error> {
-        let Some(found) = self.get_sifted(key).await? else { return Ok(None) };
-        if found.is_cut || found.values > limits::most_values(key.kind, true) {
+        let Some(found) = self.get_raw(key).await? else { return Ok(None) };
+        if found.is_truncated || found.values > limits::max_values(key.kind, true) {
             return Err(Error::TooLarge(format!("{key} {}", limits::too_large(key.kind, true))));
         }
         Ok(Some(serde_json::from_slice(&found.json)?))
     }
 
-    async fn get_sifted(&self, key: &Key) -> Result<Option<Sifted>, Error> {
+    async fn get_raw(&self, key: &Key) -> Result<Option<RawObject>, Error> {
         let request = requests(key.kind, &key.namespace).get(&key.name, &GetParams::default());
         match self.send(key.kind, request).await {
             Err(error) if error.code() == Some(404) => Ok(None),

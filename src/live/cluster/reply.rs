@@ -3,7 +3,7 @@
 use super::error::{Error, within};
 use crate::live::{
     cache::{Kind, limits},
-    sieve::{Framing, Piece, Sieve, Sifted},
+    splitter::{Framing, JsonSplitter, Piece, RawObject},
 };
 use http_body_util::BodyExt;
 use hyper::body::{Buf, Bytes};
@@ -17,9 +17,9 @@ use serde::Deserialize;
 use std::time::Duration;
 
 /// How long the API server may take over a request, and how long it may pause in a list.
-pub const TIMEOUT: Duration = Duration::from_secs(30);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of a refusal is read. It can quote the object, and list a fault for each of its fields.
-const REFUSAL_BYTES: usize = 64 << 10;
+const MAX_ERROR_BYTES: usize = 64 << 10;
 
 /// What kube builds a request as.
 pub type Request = Result<hyper::Request<Vec<u8>>, request::Error>;
@@ -34,7 +34,7 @@ pub fn requests(kind: Kind, namespace: &str) -> request::Request {
 pub struct Reply {
     body: Body,
     unread: Bytes,
-    sieve: Sieve,
+    splitter: JsonSplitter,
 }
 
 /// What the API server sends in place of an object when it refuses.
@@ -49,48 +49,49 @@ impl Reply {
     /// Sends a `request` for objects of this kind, and waits for the reply to begin.
     pub async fn to(client: &Client, request: Request, kind: Kind, framing: Framing) -> Result<Self, Error> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let (head, body) = within(TIMEOUT, client.send(request.map(Body::from))).await?.into_parts();
-        let mut reply = Self { body, unread: Bytes::new(), sieve: Sieve::new(framing, limits::most_bytes(kind)) };
+        let (head, body) = within(REQUEST_TIMEOUT, client.send(request.map(Body::from))).await?.into_parts();
+        let mut reply =
+            Self { body, unread: Bytes::new(), splitter: JsonSplitter::new(framing, limits::max_bytes(kind)) };
         if head.status.is_success() {
             return Ok(reply);
         }
-        Err(Error::Refused { code: head.status.as_u16(), message: reply.refusal().await? })
+        Err(Error::Refused { code: head.status.as_u16(), message: reply.error_message().await? })
     }
 
-    /// The next piece, or `None` at the end. It fails once nothing has arrived for the time of `patience`.
-    pub async fn next(&mut self, patience: Duration) -> Result<Option<Piece>, Error> {
+    /// The next piece, or `None` at the end. It fails once nothing has arrived for the time of `idle_timeout`.
+    pub async fn next(&mut self, idle_timeout: Duration) -> Result<Option<Piece>, Error> {
         loop {
             let mut rest = &self.unread[..];
-            let piece = self.sieve.next(&mut rest);
+            let piece = self.splitter.next(&mut rest);
             self.unread.advance(self.unread.len() - rest.len());
-            if piece.is_some() || !self.receive(patience).await? {
+            if piece.is_some() || !self.receive(idle_timeout).await? {
                 return Ok(piece);
             }
         }
     }
 
     /// The next bytes of a reply that is no JSON, or `None` at the end.
-    pub async fn next_bytes(&mut self, patience: Duration) -> Result<Option<Bytes>, Error> {
-        Ok(self.receive(patience).await?.then(|| std::mem::take(&mut self.unread)))
+    pub async fn next_bytes(&mut self, idle_timeout: Duration) -> Result<Option<Bytes>, Error> {
+        Ok(self.receive(idle_timeout).await?.then(|| std::mem::take(&mut self.unread)))
     }
 
     /// The one object of the reply.
-    pub async fn single(mut self) -> Result<Sifted, Error> {
-        let Some(Piece::Object(object)) = self.next(TIMEOUT).await? else { return Err(cut_short()) };
+    pub async fn single(mut self) -> Result<RawObject, Error> {
+        let Some(Piece::Object(object)) = self.next(REQUEST_TIMEOUT).await? else { return Err(truncated_reply()) };
         self.discard().await?;
         Ok(object)
     }
 
     /// Reads to the end, so that the connection can be used again.
     pub async fn discard(mut self) -> Result<(), Error> {
-        while self.receive(TIMEOUT).await? {}
+        while self.receive(REQUEST_TIMEOUT).await? {}
         Ok(())
     }
 
     /// Puts the next chunk in the place of the last. Returns whether there was one.
-    async fn receive(&mut self, patience: Duration) -> Result<bool, Error> {
+    async fn receive(&mut self, idle_timeout: Duration) -> Result<bool, Error> {
         self.unread = Bytes::new();
-        let Some(frame) = within(patience, async { self.body.frame().await.transpose() }).await? else {
+        let Some(frame) = within(idle_timeout, async { self.body.frame().await.transpose() }).await? else {
             return Ok(false);
         };
         self.unread = frame.into_data().unwrap_or_default();
@@ -98,10 +99,10 @@ impl Reply {
     }
 
     /// The message of a `Status`, or else the beginning of whatever was sent.
-    async fn refusal(&mut self) -> Result<String, Error> {
+    async fn error_message(&mut self) -> Result<String, Error> {
         let mut text = Vec::new();
-        while text.len() < REFUSAL_BYTES && self.receive(TIMEOUT).await? {
-            text.extend(self.unread.iter().take(REFUSAL_BYTES - text.len()));
+        while text.len() < MAX_ERROR_BYTES && self.receive(REQUEST_TIMEOUT).await? {
+            text.extend(self.unread.iter().take(MAX_ERROR_BYTES - text.len()));
         }
         let status = serde_json::from_slice::<Status>(&text);
         Ok(status.map_or_else(|_| String::from_utf8_lossy(&text).into_owned(), |found| found.message).trim().to_owned())
@@ -109,6 +110,6 @@ impl Reply {
 }
 
 /// The error for a reply that has ended too early.
-pub fn cut_short() -> Error {
+pub fn truncated_reply() -> Error {
     Error::Unreachable("its reply was cut short".to_owned())
 }

@@ -2,10 +2,10 @@
 
 use super::{
     error::Error,
-    list::{List, PAGE, Selection},
+    list::{List, PAGE_SIZE, Selection},
     reply::{Reply, Status},
 };
-use crate::live::{cache::Object, sieve::Piece};
+use crate::live::{cache::Object, splitter::Piece};
 use futures::{StreamExt, stream::LocalBoxStream};
 use kube::{
     Client,
@@ -15,11 +15,11 @@ use serde::Deserialize;
 use std::time::Duration;
 
 /// After this long the API server ends a watch, and it is started again.
-const SECONDS: u32 = 290;
+const WATCH_SECONDS: u32 = 290;
 /// A watch that has been silent for longer than that has lost its connection.
-const PATIENCE: Duration = Duration::from_secs(SECONDS as u64 + 5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 /// The API server gives up on a page after a minute, which one of huge objects can take.
-const SMALL_PAGE: u32 = 8;
+const SMALL_PAGE_SIZE: u32 = 8;
 
 /// What one watch delivers.
 pub type WatchEvent = Result<Event<Object>, Error>;
@@ -53,7 +53,7 @@ enum Change {
 
 /// It never ends, and backs off after each error.
 pub fn stream(client: Client, selection: Selection) -> LocalBoxStream<'static, WatchEvent> {
-    let watch = Watch { client, selection, page_size: PAGE, stage: Stage::Unlisted };
+    let watch = Watch { client, selection, page_size: PAGE_SIZE, stage: Stage::Unlisted };
     let events = futures::stream::unfold(watch, async |mut watch| {
         loop {
             if let Some(event) = watch.step().await.transpose() {
@@ -78,13 +78,13 @@ impl Watch {
                     Ok(Some(Event::InitApply(object)))
                 }
                 Ok(None) => {
-                    self.page_size = PAGE;
+                    self.page_size = PAGE_SIZE;
                     self.stage = Stage::Listed { version: list.version(), changes: None };
                     Ok(Some(Event::InitDone))
                 }
                 Err(error) => {
                     if list.is_in_page() || error.code() == Some(504) {
-                        self.page_size = SMALL_PAGE;
+                        self.page_size = SMALL_PAGE_SIZE;
                     }
                     Err(error)
                 }
@@ -108,11 +108,11 @@ impl Watch {
     ) -> Result<Option<Event<Object>>, Error> {
         let mut reply = match changes.take() {
             Some(reply) => reply,
-            None => self.selection.watch(&self.client, version, SECONDS).await?.into(),
+            None => self.selection.watch(&self.client, version, WATCH_SECONDS).await?.into(),
         };
         // Proxies cut idle connections, which is no failure. If the API server is away, the next start will say so.
-        let Ok(Some(Piece::Object(found))) = reply.next(PATIENCE).await else { return Ok(None) };
-        let Ok(Some(Piece::Envelope(envelope))) = reply.next(PATIENCE).await else { return Ok(None) };
+        let Ok(Some(Piece::Object(found))) = reply.next(IDLE_TIMEOUT).await else { return Ok(None) };
+        let Ok(Some(Piece::Envelope(envelope))) = reply.next(IDLE_TIMEOUT).await else { return Ok(None) };
         let change = serde_json::from_slice(&envelope)?;
         if let Change::Error = change {
             let Status { code, message } = serde_json::from_slice(&found.json)?;

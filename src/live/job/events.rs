@@ -10,7 +10,7 @@ use std::{collections::HashMap, rc::Rc};
 /// The reason of the event by which a controller of Rollcall's says that its last problem is over.
 pub const MENDED: &str = "Mended";
 /// How much of an event's message is kept. A user can store one of any length.
-const MESSAGE_LENGTH: usize = 1024;
+const MAX_MESSAGE_LENGTH: usize = 1024;
 
 /// The latest event on each topic, by the UID of the object that it is about.
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct Events(HashMap<String, HashMap<Topic, Latest>>);
 #[derive(PartialEq, Eq, Hash)]
 enum Topic {
     /// An owner cannot create its pods.
-    Refusal,
+    FailedCreate,
     /// A pod stays in `ContainerCreating`.
     Kubelet,
     /// The group controller cannot make a group's objects.
@@ -35,7 +35,7 @@ struct Latest {
 }
 
 /// A controller puts its own words in front of the API server's.
-fn api_servers_words(message: &str) -> &str {
+fn api_server_message(message: &str) -> &str {
     ["failed error: ", "Error creating: "].iter().find_map(|lead| Some(message.split_once(lead)?.1)).unwrap_or(message)
 }
 
@@ -53,7 +53,7 @@ impl Events {
             // A refusal from before its owner's latest pod is over.
             let is_over =
                 |time: Timestamp| cache.owned_by_uid(owner).any(|pod| pod.pod().is_some() && pod.created > Some(time));
-            topics.retain(|topic, latest| *topic != Topic::Refusal || !is_over(latest.time));
+            topics.retain(|topic, latest| *topic != Topic::FailedCreate || !is_over(latest.time));
         }
         self
     }
@@ -62,7 +62,7 @@ impl Events {
     pub fn add(&mut self, object: &Object, cache: &Cache) {
         let Some(event) = object.view::<Event>() else { return };
         let (topic, problem) = match event.reason.as_deref().unwrap_or_default() {
-            "FailedCreate" => (Topic::Refusal, event.message.as_deref().map(api_servers_words)),
+            "FailedCreate" => (Topic::FailedCreate, event.message.as_deref().map(api_server_message)),
             "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" => {
                 (Topic::Kubelet, event.message.as_deref())
             }
@@ -70,7 +70,7 @@ impl Events {
             MENDED => (Topic::Objects, None),
             _ => return,
         };
-        let problem = problem.map(|text| shorten(text.to_owned(), MESSAGE_LENGTH).into());
+        let problem = problem.map(|text| shorten(text.to_owned(), MAX_MESSAGE_LENGTH).into());
         let time = event.last_timestamp.map(|time| time.0).or(object.created);
         let (Some(about), Some(time)) = (event.involved_object.uid.filter(|uid| cache.has_uid(uid)), time) else {
             return;
@@ -84,7 +84,7 @@ impl Events {
 
     /// Why `owner` cannot create its pods.
     pub(super) fn refusal(&self, owner: &Object) -> Option<&Rc<str>> {
-        self.0.get(&owner.uid)?.get(&Topic::Refusal)?.problem.as_ref()
+        self.0.get(&owner.uid)?.get(&Topic::FailedCreate)?.problem.as_ref()
     }
 
     /// The mount or the network that the kubelet has last failed at for `pod`, and when.

@@ -28,8 +28,8 @@ pub struct LiveGroup {
 impl LiveGroup {
     pub(super) fn of(outline: GroupOutline, events: &Events, now: Timestamp) -> Self {
         let GroupOutline { name, members, others, leader, head, subdomain, files } = outline;
-        let judge = |all: Vec<MemberOutline>| all.into_iter().map(|one| LiveMember::of(one, events, now)).collect();
-        Self { name, members: judge(members), others: judge(others), subdomain, files, leader, head }
+        let evaluate = |all: Vec<MemberOutline>| all.into_iter().map(|one| LiveMember::of(one, events, now)).collect();
+        Self { name, members: evaluate(members), others: evaluate(others), subdomain, files, leader, head }
     }
 
     /// The others, and then the members.

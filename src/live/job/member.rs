@@ -3,7 +3,7 @@
 use super::{
     events::Events,
     outline::{MemberOutline, Record},
-    stuck,
+    timed_obstacles,
 };
 use crate::{
     inject::files::RosterEntry,
@@ -66,9 +66,9 @@ impl LiveMember {
         let MemberOutline { mut entry, pods, namesakes, owner, record } = outline;
         let found = pods.iter().max_by_key(|pod| precedence(pod)).cloned();
         // An owner that is being deleted vouches for no pod.
-        let is_leaving = found.iter().chain(&owner).any(|object| object.is_deleting);
+        let is_terminating = found.iter().chain(&owner).any(|object| object.is_deleting);
         let pod = found.as_ref().and_then(|found| found.pod());
-        let live = pod.filter(|pod| !is_leaving && !pod.has_ended);
+        let live = pod.filter(|pod| !is_terminating && !pod.has_ended);
         if let Some(pod) = live {
             entry.ip = pod.ips.first().cloned();
             entry.node.clone_from(&pod.node);
@@ -76,26 +76,30 @@ impl LiveMember {
         }
 
         let timed = match (&found, live) {
-            (Some(found), Some(pod)) => stuck::between_crashes(pod).or_else(|| stuck::in_setup(found, events)),
-            _ => pod.filter(|_| is_leaving).and_then(stuck::on_the_way_out),
+            (Some(found), Some(pod)) => {
+                timed_obstacles::between_crashes(pod).or_else(|| timed_obstacles::in_setup(found, events))
+            }
+            _ => pod.filter(|_| is_terminating).and_then(timed_obstacles::while_terminating),
         };
-        let for_now = timed.as_ref().and_then(|timed| timed.at(now));
+        let current_obstacle = timed.as_ref().and_then(|timed| timed.at(now));
         let stuck_at = |obstacle: &Obstacle| (MemberState::Stuck(obstacle.kind), Rc::from(obstacle.detail.as_str()));
-        let plainly = |state: MemberState| (state, Rc::default());
+        let without_detail = |state: MemberState| (state, Rc::default());
         let runs_once = owner.as_ref().is_some_and(|owner| owner.key.kind == Kind::JOB);
         let (state, detail) = match (pod, refusal) {
-            _ if record == Some(Record::Completed) => plainly(MemberState::Succeeded),
-            _ if record == Some(Record::Failed) => stuck_at(&given_up(pod)),
+            _ if record == Some(Record::Completed) => without_detail(MemberState::Succeeded),
+            _ if record == Some(Record::Failed) => stuck_at(&failed_index(pod)),
             // A StatefulSet's pod can succeed or fail too, but only on its way out.
-            (Some(_), _) if is_leaving => for_now.map_or(plainly(MemberState::Terminating), stuck_at),
+            (Some(_), _) if is_terminating => {
+                current_obstacle.map_or(without_detail(MemberState::Terminating), stuck_at)
+            }
             (_, Some(refusal)) => (MemberState::Refused, refusal.clone()),
-            (None, None) => plainly(MemberState::Missing),
+            (None, None) => without_detail(MemberState::Missing),
             (Some(PodSummary { obstacle: Some(obstacle), .. }), _) => stuck_at(obstacle),
             // The kubelet reports the container's end a moment before the pod's.
             (Some(pod), _) if pod.has_succeeded || (runs_once && pod.has_exited_well()) => {
-                plainly(MemberState::Succeeded)
+                without_detail(MemberState::Succeeded)
             }
-            (Some(pod), _) => for_now.map_or(plainly(progress(pod)), stuck_at),
+            (Some(pod), _) => current_obstacle.map_or(without_detail(progress(pod)), stuck_at),
         };
 
         let is_replaced = |pod: &&Rc<Object>| found.as_ref().is_some_and(|found| found.uid != pod.uid);
@@ -186,14 +190,14 @@ impl LiveMember {
 impl Predecessor {
     fn of(object: Rc<Object>, now: Timestamp) -> Option<Self> {
         let pod = object.pod().filter(|pod| object.is_deleting && !pod.has_ended && !pod.labels.has(REPLACED_LABEL))?;
-        let timed = stuck::on_the_way_out(pod)?;
+        let timed = timed_obstacles::while_terminating(pod)?;
         let state = timed.at(now).map_or(MemberState::Terminating, |obstacle| MemberState::Stuck(obstacle.kind));
         Some(Self { state, changes_at: timed.changes_after(now), pod: object })
     }
 }
 
 /// For a member whose Job makes no further `pod`.
-fn given_up(pod: Option<&PodSummary>) -> Obstacle {
+fn failed_index(pod: Option<&PodSummary>) -> Obstacle {
     let failure = pod.and_then(|pod| pod.obstacle.as_ref()).map_or("it has failed", |obstacle| &obstacle.detail);
     ObstacleKind::Failed.with(format!("{failure}, and its Job will not try it again: delete the Job"))
 }

@@ -4,7 +4,6 @@
 //! [`LiveJob::of`] makes the view from that, the events and the time. The barrier, the files, the grant, the events, the
 //! metric and `rollcall status` all read the view. Nothing here does I/O.
 
-mod blame;
 mod cause;
 mod events;
 mod group;
@@ -12,15 +11,15 @@ mod incidents;
 mod member;
 mod outline;
 mod phase;
+mod root_cause;
 mod service;
 mod stalls;
-mod stuck;
 #[cfg(test)]
 mod tests;
+mod timed_obstacles;
 mod view;
 mod waits;
 
-pub use blame::first_cause;
 pub use cause::{Cause, Reason};
 pub use events::{Events, MENDED};
 pub use group::LiveGroup;
@@ -30,6 +29,7 @@ pub use incidents::{
 pub use member::{LiveMember, MemberState, Predecessor, REPLACED_LABEL};
 pub use outline::{GroupOutline, JobOutline, Leader, MOST_MEMBERS, MemberOutline, NoOutline, Record};
 pub use phase::{Finish, Phase, WORKER_LOST};
+pub use root_cause::first_cause;
 pub use service::service_cause;
 pub use view::{JobState, LiveJob};
 pub use waits::Goal;

@@ -1,6 +1,6 @@
 //! What a kind of job finds of one in the cache. Nothing has been judged yet.
 
-use super::{cause::Cause, phase::Phase, stuck};
+use super::{cause::Cause, phase::Phase, timed_obstacles};
 use crate::{
     inject::files::RosterEntry,
     live::cache::{Cache, Kind, Object},
@@ -135,7 +135,7 @@ impl MemberOutline {
 
     /// Its live pod and when that should have been set up on its node, unless it has been.
     pub fn in_setup(&self) -> Option<(&Rc<Object>, Timestamp)> {
-        self.pods.iter().find_map(|object| Some((object, stuck::setup_due(object.live_pod()?)?)))
+        self.pods.iter().find_map(|object| Some((object, timed_obstacles::setup_due(object.live_pod()?)?)))
     }
 
     /// Its owner, if that should be making a pod for it now.

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
 /// The reasons for a failure that its pods have brought about. Any other, such as a deadline, ends them.
-const FAILURES_OF_PODS: [&str; 7] = [
+const POD_FAILURE_REASONS: [&str; 7] = [
     "BackoffLimitExceeded",
     "FailedIndexes",
     "MaxFailedIndexesExceeded",
@@ -19,7 +19,7 @@ const FAILURES_OF_PODS: [&str; 7] = [
 pub const WORKER_LOST: &str = "WorkerLost";
 
 /// The values of `managedBy` that mean the controller of Jobs, and that of JobSets.
-const OWN_CONTROLLERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
+const DEFAULT_CONTROLLERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
 
 /// Whether a job is meant to have pods.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +72,7 @@ impl Phase {
             None if spec.suspend == Some(true) => Self::Suspended,
             None => spec
                 .managed_by
-                .filter(|name| !OWN_CONTROLLERS.contains(&name.as_str()))
+                .filter(|name| !DEFAULT_CONTROLLERS.contains(&name.as_str()))
                 .map_or(Self::Active, Self::Delegated),
         }
     }
@@ -117,6 +117,6 @@ impl Finish {
 
     /// Whether its pods have brought the failure about.
     pub(super) fn blames_pods(&self) -> bool {
-        FAILURES_OF_PODS.contains(&self.reason.as_str())
+        POD_FAILURE_REASONS.contains(&self.reason.as_str())
     }
 }

@@ -10,38 +10,42 @@ use crate::model::group::{WaitFor, keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 /// Once nobody is missing, a kubelet has refreshed the barrier and every resolver has the new names within this long.
-const RELEASE: SignedDuration = SignedDuration::from_mins(3);
+const BARRIER_RELEASE_TIMEOUT: SignedDuration = SignedDuration::from_mins(3);
 /// A pull, an init container or a head that loads a model can take long, and looks the same as one that never ends.
-const STANDSTILL: SignedDuration = SignedDuration::from_mins(30);
+const NO_PROGRESS_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
 impl LiveGroup {
     /// The cause that the group has if it stays as it is, and from when.
     pub(super) fn stall(&self) -> Option<(Timestamp, Cause)> {
-        if let Some(cause) = self.waits_for_the_finished() {
+        if let Some(cause) = self.waits_for_finished_member() {
             return Some((Timestamp::MIN, cause));
         }
         let waiters = || self.everyone().filter(|member| member.state == MemberState::Waiting);
         let waits_for_names = |waiter: &&LiveMember| !matches!(waiter.wait_for, WaitFor::Head(_));
         let waiter = waiters().find(waits_for_names).or_else(|| waiters().next());
-        let (patience, message) = match waiter {
+        let (timeout, message) = match waiter {
             Some(waiter) if waiter.is_gathering() && self.waiting_for(Goal::Supervised).is_none() => {
-                (RELEASE, self.why_waiting(waiter))
+                (BARRIER_RELEASE_TIMEOUT, self.why_waiting(waiter))
             }
-            Some(waiter) if !waiter.is_gathering() && waits_for_names(&waiter) && self.holds_nobody_back(waiter) => (
-                RELEASE,
-                format!(
-                    "{}. If that log says that Rollcall has not seen the pod, see Rollcall's",
-                    self.why_waiting(waiter)
-                ),
-            ),
-            Some(waiter) => (STANDSTILL, standstill(&self.why_waiting(waiter))),
+            Some(waiter)
+                if !waiter.is_gathering() && waits_for_names(&waiter) && self.has_nothing_to_wait_for(waiter) =>
+            {
+                (
+                    BARRIER_RELEASE_TIMEOUT,
+                    format!(
+                        "{}. If that log says that Rollcall has not seen the pod, see Rollcall's",
+                        self.why_waiting(waiter)
+                    ),
+                )
+            }
+            Some(waiter) => (NO_PROGRESS_TIMEOUT, no_progress_message(&self.why_waiting(waiter))),
             // An MPIJob's launcher is made only once its workers are ready.
             None if self.launcher().is_some_and(|launcher| launcher.owner.is_none()) && self.leader().is_none() => {
-                (STANDSTILL, standstill(&self.waiting_for(Goal::Ready)?))
+                (NO_PROGRESS_TIMEOUT, no_progress_message(&self.waiting_for(Goal::Ready)?))
             }
-            None => (STANDSTILL, self.held_by_kubernetes()?),
+            None => (NO_PROGRESS_TIMEOUT, self.waiting_on_kubernetes()?),
         };
-        let since = self.everyone().filter_map(LiveMember::last_progress).max()?.checked_add(patience).ok()?;
+        let since = self.everyone().filter_map(LiveMember::last_progress).max()?.checked_add(timeout).ok()?;
         Some((
             since,
             Cause { member: waiter.map(|waiter| waiter.entry.name.clone()), ..Cause::new(Reason::Stalled, message) },
@@ -49,18 +53,23 @@ impl LiveGroup {
     }
 
     /// With nobody at a barrier: that a pod has yet to start, or that one runs while nothing would make another's.
-    fn held_by_kubernetes(&self) -> Option<String> {
-        let is_unmade = |member: &&LiveMember| member.state == MemberState::Missing && member.owner.is_none();
-        let unmade = || self.members.iter().find(is_unmade).filter(|_| self.members.iter().any(LiveMember::is_running));
+    fn waiting_on_kubernetes(&self) -> Option<String> {
+        let has_no_owner = |member: &&LiveMember| member.state == MemberState::Missing && member.owner.is_none();
+        let ownerless =
+            || self.members.iter().find(has_no_owner).filter(|_| self.members.iter().any(LiveMember::is_running));
         let (late, advice) = match self.members.iter().find(|member| member.state == MemberState::Starting) {
             Some(starting) => (starting, "kubectl describe pod says what it lacks"),
-            None => (unmade()?, "an earlier member is not ready, or the job's events say why it is not made"),
+            None => (ownerless()?, "an earlier member is not ready, or the job's events say why it is not made"),
         };
-        Some(format!("{}, and no pod has come further for {} minutes: {advice}", late.describe(), STANDSTILL.as_mins()))
+        Some(format!(
+            "{}, and no pod has come further for {} minutes: {advice}",
+            late.describe(),
+            NO_PROGRESS_TIMEOUT.as_mins()
+        ))
     }
 
     /// A member that has finished is present, but it neither listens nor runs.
-    fn waits_for_the_finished(&self) -> Option<Cause> {
+    fn waits_for_finished_member(&self) -> Option<Cause> {
         let has_finished = |member: &&LiveMember| member.state == MemberState::Succeeded;
         let is_waiting = |member: &&LiveMember| member.state == MemberState::Waiting;
         let for_head =
@@ -75,12 +84,15 @@ impl LiveGroup {
     }
 
     /// Whether every barrier is open to `waiter`, and no old pod that will go by itself still has a member's name.
-    fn holds_nobody_back(&self, waiter: &LiveMember) -> bool {
+    fn has_nothing_to_wait_for(&self, waiter: &LiveMember) -> bool {
         let mut predecessors = self.members.iter().flat_map(|member| &member.predecessors);
         self.held_by_barrier(waiter).is_none() && !predecessors.any(|old| old.state == MemberState::Terminating)
     }
 }
 
-fn standstill(why: &str) -> String {
-    format!("{why}. No pod has come further for {} minutes: {WAIT_TIMEOUT} would end the wait", STANDSTILL.as_mins())
+fn no_progress_message(why: &str) -> String {
+    format!(
+        "{why}. No pod has come further for {} minutes: {WAIT_TIMEOUT} would end the wait",
+        NO_PROGRESS_TIMEOUT.as_mins()
+    )
 }

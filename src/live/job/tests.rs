@@ -47,7 +47,7 @@ fn crashing(restarts: i32, second: u32) -> Value {
 }
 
 #[test]
-fn a_crash_is_an_echo_of_what_keeps_a_peer_away() {
+fn a_crash_is_secondary_to_a_peer_that_cannot_start() {
     let no_image = container(0, json!({"waiting": {"reason": "ImagePullBackOff"}}), json!({}));
     assert_eq!(
         first(&[crashing(5, 0), no_image], &[Reason::Service]),
@@ -61,14 +61,14 @@ fn a_crash_is_an_echo_of_what_keeps_a_peer_away() {
 }
 
 #[test]
-fn of_several_crashes_the_commonest_and_then_the_earliest_counts() {
+fn the_member_with_most_restarts_is_the_cause_and_the_earliest_crash_breaks_ties() {
     assert!(first(&[crashing(1, 0), crashing(1, 0), crashing(4, 9)], &[]).starts_with("j-2"));
     assert!(first(&[crashing(1, 1), crashing(1, 2)], &[]).starts_with("j-0"));
     assert!(first(&[crashing(1, 1), crashing(1, 1)], &[]).starts_with("j-1"));
 }
 
 #[test]
-fn a_member_that_runs_between_crashes_is_crashing_until_it_outlasts_its_last_try() {
+fn a_restarted_member_is_crashing_until_it_has_run_longer_than_its_previous_run() {
     let running = |restarts: i32, tried: &str, started: &str| {
         let time = |minute: &str| format!("2026-01-01T11:{minute}:00Z");
         let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "startedAt": time(tried)}});
@@ -84,7 +84,7 @@ fn a_member_that_runs_between_crashes_is_crashing_until_it_outlasts_its_last_try
 }
 
 #[test]
-fn workers_that_nothing_has_been_asked_to_make_are_an_echo_of_their_leader() {
+fn workers_without_an_owner_are_secondary_to_their_leader() {
     let not_ready = container(0, json!({"running": {}}), json!({}));
     assert_eq!(first(&[not_ready.clone(), Value::Null], &[]), "j-0 is not ready");
     assert_eq!(first(&[Value::Null, not_ready], &[]), "j-0 does not exist yet");
@@ -92,7 +92,7 @@ fn workers_that_nothing_has_been_asked_to_make_are_an_echo_of_their_leader() {
 }
 
 #[test]
-fn a_jobs_member_whose_program_has_ended_well_is_not_starting() {
+fn a_job_member_whose_container_exited_successfully_is_not_starting() {
     let ended = container(0, json!({"terminated": {"exitCode": 0}}), json!({}));
     assert_eq!(view(Leader::Member, [pod_with(&ended)]).state(), JobState::Whole);
 }
@@ -115,14 +115,14 @@ fn runner() -> Vec<Draft> {
 }
 
 #[track_caller]
-fn assert_blocked(job: &LiveJob, reason: Reason, words: &str) {
+fn assert_blocked(job: &LiveJob, reason: Reason, fragment: &str) {
     let cause = job.cause.as_ref().unwrap();
     assert_eq!((job.state(), cause.reason), (JobState::Blocked, reason), "{cause:?}");
-    assert!(cause.message.contains(words), "{cause:?}");
+    assert!(cause.message.contains(fragment), "{cause:?}");
 }
 
 #[test]
-fn a_wait_for_one_that_has_finished_to_listen_or_to_run_is_blocked_at_once() {
+fn waiting_for_a_finished_head_or_worker_is_blocked_immediately() {
     let finished = || pod_with(&json!({"phase": "Succeeded"}));
     let for_head = view(Leader::Member, [finished(), waiter("head:80", 1)]);
     assert_blocked(&for_head, Reason::Stalled, "j-1 waits for j-0, which has finished");
@@ -147,12 +147,13 @@ fn a_wait_with_nobody_missing_is_blocked_after_three_minutes() {
 }
 
 #[test]
-fn any_other_wait_is_blocked_once_nothing_has_moved_for_half_an_hour() {
-    for (wait_for, other, words) in [("group", Vec::new(), "j-0 does not exist yet"), ("head:80", runner(), "port 80")]
+fn any_other_wait_is_blocked_after_half_an_hour_without_progress() {
+    for (wait_for, other, fragment) in
+        [("group", Vec::new(), "j-0 does not exist yet"), ("head:80", runner(), "port 80")]
     {
         assert_eq!(view(Leader::Member, [other.clone(), waiter(wait_for, 29)]).state(), JobState::Starting);
         let stalled = view(Leader::Member, [other, waiter(wait_for, 30)]);
-        assert_blocked(&stalled, Reason::Stalled, words);
+        assert_blocked(&stalled, Reason::Stalled, fragment);
         assert_blocked(&stalled, Reason::Stalled, "rollcall.dev/wait-timeout");
     }
 }
@@ -184,7 +185,7 @@ fn no_barrier_opens_for_a_head_on_a_lost_node() {
 }
 
 #[test]
-fn a_pod_that_outstays_its_grace_period_blocks_unless_it_has_been_replaced() {
+fn a_pod_terminating_past_its_grace_period_blocks_unless_it_has_been_replaced() {
     let deleted = |due: String| runner().remove(0).with(json!({"metadata": {"deletionTimestamp": due, "uid": "old"}}));
     let in_time = view(Leader::Member, [vec![deleted(NOW.to_owned())]]);
     assert_eq!(

@@ -1,7 +1,6 @@
 //! The view of a whole job, and what it comes to.
 
 use super::{
-    blame::first_cause,
     cause::{Cause, Reason},
     events::Events,
     group::LiveGroup,
@@ -9,6 +8,7 @@ use super::{
     member::{LiveMember, MemberState},
     outline::JobOutline,
     phase::{Finish, Phase, WORKER_LOST},
+    root_cause::first_cause,
 };
 use crate::{base::text::count, inject::barrier::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -16,7 +16,7 @@ use serde::Serialize;
 use std::fmt;
 
 /// The pods that have failed in an incident are replaced within this long, even after a Job's longest back-off.
-const AFTERMATH: SignedDuration = SignedDuration::from_mins(15);
+const POD_REPLACEMENT_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 /// A job in the cluster, at one moment.
 pub struct LiveJob {
@@ -108,9 +108,11 @@ impl LiveJob {
             }
             Phase::Active if matches!(cause.reason, Reason::Crashing | Reason::Failed) => {
                 let last = self.group_of(cause).and_then(|group| self.last_incident_of(group));
-                last.filter(|last| self.member_of(cause).is_some_and(|member| is_victim(member, last))).map(|last| {
-                    of_incident(last, cause.reason, format!("{}. Since then, {}", last.describe(), cause.message))
-                })
+                last.filter(|last| self.member_of(cause).is_some_and(|member| is_secondary_failure(member, last))).map(
+                    |last| {
+                        of_incident(last, cause.reason, format!("{}. Since then, {}", last.describe(), cause.message))
+                    },
+                )
             }
             _ => None,
         };
@@ -122,13 +124,13 @@ impl LiveJob {
     pub fn survivors(&self) -> impl Iterator<Item = &LiveMember> {
         self.groups.iter().filter(|group| group.launcher().is_none()).filter_map(|group| {
             let last = self.last_incident_of(group).filter(|last| last.reason == IncidentReason::Exited)?;
-            let is_unharmed = |member: &&LiveMember| {
+            let has_survived = |member: &&LiveMember| {
                 let started = member.pod().filter(|pod| pod.is_running).and_then(|pod| pod.runs.first()?.started);
-                let has_run_on = member.entry.name != last.member && started.is_some_and(|time| time <= last.time.0);
-                has_run_on || member.state == MemberState::Succeeded
+                let kept_running = member.entry.name != last.member && started.is_some_and(|time| time <= last.time.0);
+                kept_running || member.state == MemberState::Succeeded
             };
-            let mut unharmed = group.members.iter().filter(is_unharmed);
-            unharmed.next().filter(|one| one.is_running() && !one.is_supervised() && unharmed.next().is_none())
+            let mut survivors = group.members.iter().filter(has_survived);
+            survivors.next().filter(|one| one.is_running() && !one.is_supervised() && survivors.next().is_none())
         })
     }
 
@@ -185,7 +187,7 @@ impl LiveJob {
         });
         cause.message.extend(hint.map(|hint| format!(": {hint}")));
         if cause.reason == Reason::Unschedulable {
-            cause.note = self.group_of(&cause).and_then(|group| idle_nodes(group, now));
+            cause.note = self.group_of(&cause).and_then(|group| idle_nodes_note(group, now));
         }
         Some(cause)
     }
@@ -199,13 +201,14 @@ impl LiveJob {
 }
 
 /// Whether the crash of a `member` can be an echo of this `incident`. A much later pod belongs to a new start.
-fn is_victim(member: &LiveMember, incident: &Incident) -> bool {
+fn is_secondary_failure(member: &LiveMember, incident: &Incident) -> bool {
     let created = member.found.as_ref().and_then(|pod| pod.created);
-    member.entry.name != incident.member && created.is_none_or(|time| time.duration_since(incident.time.0) <= AFTERMATH)
+    member.entry.name != incident.member
+        && created.is_none_or(|time| time.duration_since(incident.time.0) <= POD_REPLACEMENT_WINDOW)
 }
 
 /// What it costs that one of the `group` finds no node, while the others have theirs.
-fn idle_nodes(group: &LiveGroup, now: Timestamp) -> Option<String> {
+fn idle_nodes_note(group: &LiveGroup, now: Timestamp) -> Option<String> {
     let scheduled: Vec<Timestamp> = group.everyone().filter_map(|member| member.pod()?.scheduled).collect();
     let minutes = now.duration_since(*scheduled.iter().min()?).as_mins();
     let held_for = if minutes < 1 { "under a minute".to_owned() } else { count(minutes, "minute") };

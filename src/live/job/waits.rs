@@ -1,6 +1,6 @@
 //! Who waits for whom.
 
-use super::{blame::first_cause, group::LiveGroup, member::LiveMember};
+use super::{group::LiveGroup, member::LiveMember, root_cause::first_cause};
 use crate::{inject::barrier::AGENT_CONTAINER, model::group::WaitFor};
 
 /// How far who must have come.
@@ -19,22 +19,22 @@ pub enum Goal {
 impl LiveGroup {
     /// Describes those that have not reached `goal`, or is `None` when all have.
     pub fn waiting_for(&self, goal: Goal) -> Option<String> {
-        let (awaited, words) = match goal {
+        let (awaited, description) = match goal {
             Goal::Present => (self.members.as_slice(), "members to be present"),
             Goal::Supervised => (self.members.as_slice(), "members to start their containers"),
             Goal::Running => (self.workers(), "workers to be running"),
             Goal::Ready => (self.workers(), "workers to be ready"),
         };
-        let has_arrived = |member: &LiveMember| match goal {
+        let has_reached_goal = |member: &LiveMember| match goal {
             Goal::Present => member.is_present(),
             Goal::Supervised => member.is_running() || member.is_gathering(),
             Goal::Running => member.is_running(),
             Goal::Ready => member.entry.ready,
         };
-        let late: Vec<_> = awaited.iter().filter(|member| !has_arrived(member)).collect();
+        let late: Vec<_> = awaited.iter().filter(|member| !has_reached_goal(member)).collect();
         let first = late.first()?;
         let example = first_cause(late.iter().copied()).map_or_else(|| first.describe(), |cause| cause.message);
-        Some(format!("waiting for {} of {} {words}; {example}", late.len(), awaited.len()))
+        Some(format!("waiting for {} of {} {description}; {example}", late.len(), awaited.len()))
     }
 
     /// Why the barrier is closed to a pod that waits for this.

@@ -7,7 +7,7 @@ use crate::live::{
 };
 
 #[derive(clap::Args)]
-pub struct Place {
+pub struct ClusterArgs {
     /// By default that of the kubeconfig's context
     #[arg(short, long)]
     namespace: Option<String>,
@@ -19,7 +19,7 @@ pub struct Place {
     namespace_budget: u32,
 }
 
-impl Place {
+impl ClusterArgs {
     /// The user's cluster.
     pub async fn connect(&self) -> Result<Cluster, Error> {
         Cluster::of_user(self.context.as_deref()).await

@@ -4,7 +4,7 @@
 //! the bytes once. It holds one object at a time, as compact JSON, without the fields that nobody reads.
 
 /// A field up to this length is kept whatever the limit, so that even an object that is cut has a name and an owner.
-const SMALL_FIELD: usize = 64 << 10;
+const SMALL_FIELD_BYTES: usize = 64 << 10;
 
 /// Where the objects of a reply are.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,25 +19,25 @@ pub enum Framing {
 
 /// A part of a reply.
 pub enum Piece {
-    Object(Sifted),
+    Object(RawObject),
     /// A list or a watch event, with `0` for each object. It comes after them.
     Envelope(Vec<u8>),
 }
 
 /// One object, without its `apiVersion`, `kind` and `managedFields`, and without kubectl's copy of it.
 #[derive(Default)]
-pub struct Sifted {
+pub struct RawObject {
     pub json: Vec<u8>,
     /// How many maps it has, and how many fields and items that follow another.
     pub values: usize,
     /// Whether large fields were left out to keep it within the limit.
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
 /// The state between two chunks of one reply.
-pub struct Sieve {
+pub struct JsonSplitter {
     framing: Framing,
-    most_bytes: usize,
+    max_bytes: usize,
     lexer: Lexer,
     envelope: Vec<u8>,
     /// The opening brackets of the envelope that have yet to be closed.
@@ -45,10 +45,10 @@ pub struct Sieve {
     object: Option<Partial>,
 }
 
-impl Sieve {
-    /// For a reply whose objects are cut at `most_bytes`.
-    pub fn new(framing: Framing, most_bytes: usize) -> Self {
-        Self { framing, most_bytes, lexer: Lexer::default(), envelope: Vec::new(), open: Vec::new(), object: None }
+impl JsonSplitter {
+    /// For a reply whose objects are cut at `max_bytes`.
+    pub fn new(framing: Framing, max_bytes: usize) -> Self {
+        Self { framing, max_bytes, lexer: Lexer::default(), envelope: Vec::new(), open: Vec::new(), object: None }
     }
 
     /// Consumes `input` up to the end of the next piece, or else all of it.
@@ -58,7 +58,7 @@ impl Sieve {
                 self.object = Some(Partial::default());
             }
             let piece = match &mut self.object {
-                Some(object) => object.push(token, self.most_bytes).then(|| self.end_object()).flatten(),
+                Some(object) => object.push(token, self.max_bytes).then(|| self.end_object()).flatten(),
                 None => self.push_to_envelope(token),
             };
             if piece.is_some() {
@@ -78,7 +78,7 @@ impl Sieve {
 
     fn end_object(&mut self) -> Option<Piece> {
         self.envelope.push(b'0');
-        self.object.take().map(|object| Piece::Object(object.sifted))
+        self.object.take().map(|object| Piece::Object(object.raw))
     }
 
     fn push_to_envelope(&mut self, token: Token<'_>) -> Option<Piece> {
@@ -97,7 +97,7 @@ impl Sieve {
 /// An object that has not ended yet.
 #[derive(Default)]
 struct Partial {
-    sifted: Sifted,
+    raw: RawObject,
     /// How many brackets are open.
     depth: usize,
     /// Where the current field began, in each open map whose fields can be left out: the object, its metadata, and
@@ -111,7 +111,7 @@ struct Partial {
 
 impl Partial {
     /// Returns whether the object has ended.
-    fn push(&mut self, token: Token<'_>, most_bytes: usize) -> bool {
+    fn push(&mut self, token: Token<'_>, max_bytes: usize) -> bool {
         let descends = std::mem::take(&mut self.descends) || self.depth == 0;
         let is_between_fields = self.depth == self.fields.len();
         match token {
@@ -122,7 +122,7 @@ impl Partial {
         match token {
             Token::Open(b'{') if descends => {
                 self.keep(token);
-                self.fields.push(self.sifted.json.len());
+                self.fields.push(self.raw.json.len());
             }
             Token::Close(_) if is_between_fields => {
                 self.is_skipping = false;
@@ -134,8 +134,8 @@ impl Partial {
             Token::Colon if is_between_fields => self.end_key(),
             _ => {
                 self.keep(token);
-                if self.sifted.json.len() > most_bytes {
-                    self.cut();
+                if self.raw.json.len() > max_bytes {
+                    self.truncate();
                 }
             }
         }
@@ -143,21 +143,21 @@ impl Partial {
     }
 
     fn keep(&mut self, token: Token<'_>) {
-        self.sifted.values += usize::from(matches!(token, Token::Open(b'{') | Token::Comma));
-        token.write(&mut self.sifted.json);
+        self.raw.values += usize::from(matches!(token, Token::Open(b'{') | Token::Comma));
+        token.write(&mut self.raw.json);
     }
 
     fn begin_field(&mut self) {
         self.is_skipping = false;
         self.fields.pop();
-        self.fields.push(self.sifted.json.len());
-        if !self.sifted.json.ends_with(b"{") {
+        self.fields.push(self.raw.json.len());
+        if !self.raw.json.ends_with(b"{") {
             self.keep(Token::Comma);
         }
     }
 
     fn end_key(&mut self) {
-        let field = &self.sifted.json[self.fields.last().copied().unwrap_or_default()..];
+        let field = &self.raw.json[self.fields.last().copied().unwrap_or_default()..];
         match (self.depth, field.strip_prefix(b",").unwrap_or(field)) {
             (1, br#""apiVersion""# | br#""kind""#)
             | (2, br#""managedFields""#)
@@ -169,17 +169,17 @@ impl Partial {
     }
 
     /// Leaves out the current field of the metadata, or else of the object, unless it is small.
-    fn cut(&mut self) {
+    fn truncate(&mut self) {
         let level = self.fields.len().min(2);
-        if self.fields[..level].last().is_some_and(|start| self.sifted.json.len() - start > SMALL_FIELD) {
+        if self.fields[..level].last().is_some_and(|start| self.raw.json.len() - start > SMALL_FIELD_BYTES) {
             self.fields.truncate(level);
-            self.sifted.is_cut = true;
+            self.raw.is_truncated = true;
             self.skip_field();
         }
     }
 
     fn skip_field(&mut self) {
-        self.sifted.json.truncate(self.fields.last().copied().unwrap_or_default());
+        self.raw.json.truncate(self.fields.last().copied().unwrap_or_default());
         self.is_skipping = true;
     }
 }
@@ -256,17 +256,17 @@ mod tests {
 
     /// The pieces of `text`, which arrives in chunks of this length. One that is cut says so in the field `cut`.
     fn pieces(framing: Framing, text: &str, chunk: usize) -> Vec<Value> {
-        let mut sieve = Sieve::new(framing, 200_000);
+        let mut splitter = JsonSplitter::new(framing, 200_000);
         let mut pieces = Vec::new();
         for mut input in text.as_bytes().chunks(chunk) {
-            while let Some(piece) = sieve.next(&mut input) {
-                let (json, is_cut) = match piece {
-                    Piece::Object(object) => (object.json, object.is_cut),
+            while let Some(piece) = splitter.next(&mut input) {
+                let (json, is_truncated) = match piece {
+                    Piece::Object(object) => (object.json, object.is_truncated),
                     Piece::Envelope(json) => (json, false),
                 };
                 assert!(json.capacity() < 600_000);
                 let mut piece: Value = serde_json::from_slice(&json).unwrap();
-                json_patch::merge(&mut piece, &json!({"cut": is_cut.then_some(true)}));
+                json_patch::merge(&mut piece, &json!({"cut": is_truncated.then_some(true)}));
                 pieces.push(piece);
             }
         }
@@ -274,7 +274,7 @@ mod tests {
     }
 
     #[test]
-    fn only_what_nobody_reads_is_left_out_wherever_a_chunk_ends() {
+    fn only_unused_fields_are_dropped_for_any_chunk_size() {
         let last_applied = "kubectl.kubernetes.io/last-applied-configuration";
         let spec = json!({"kind": "é\\\"}],:{\\", "metadata": {"managedFields": [[], {}, -1.5e3, true, null]}});
         let stored = |annotations: Value| {
