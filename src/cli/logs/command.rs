@@ -62,9 +62,11 @@ impl Args {
             return Ok(follow::print(scope, target, filter, sources, width).await?);
         }
         match (sources.len(), readable) {
-            (0, _) if *previous => Err(format!("no member of {target} has an earlier run that is still there").into()),
-            (0, _) => Err(format!("{target} has no pod").into()),
-            (_, 0) => Err(format!("no pod of {target} can be read").into()),
+            (0, _) if *previous => {
+                Err(format!("no member of {target} has an earlier run whose log is still available").into())
+            }
+            (0, _) => Err(format!("{target} has no pods").into()),
+            (_, 0) => Err(format!("none of the logs of {target} can be read").into()),
             _ => Ok(()),
         }
     }

@@ -125,7 +125,7 @@ async fn follow_logs(
             Err(Error::NotFound { .. }) => break,
             Err(error) => {
                 if failed_polls == MAX_FAILED_POLLS {
-                    let _ = writeln!(io::stderr(), "rollcall: trying again: {error}");
+                    let _ = writeln!(io::stderr(), "rollcall: retrying after an error: {error}");
                 }
                 continue;
             }

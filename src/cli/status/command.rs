@@ -21,8 +21,8 @@ const EXIT_UNKNOWN: u8 = 2;
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 when every member is present or the job has succeeded, 1 when it is not whole \
-    or has failed, and 2 when it cannot tell.")]
+#[command(after_help = "Exits with 0 when every member is present or the job has succeeded, 1 when the job is not \
+    whole or has failed, and 2 when its state cannot be determined.")]
 pub struct Args {
     /// The job. KIND is lws, job, jobset or mpijob. With none, the namespace's jobs are listed
     #[arg(value_name = "KIND/NAME")]
@@ -87,9 +87,9 @@ impl Args {
             let text = match self.output {
                 Output::Json => pretty(&BTreeMap::from([("items", &summaries)])),
                 Output::Table if summaries.is_empty() && self.all_namespaces => {
-                    "no namespace has a multi-host job\n".to_owned()
+                    "no namespace has a multi-node job\n".to_owned()
                 }
-                Output::Table if summaries.is_empty() => format!("namespace {namespace} has no multi-host job\n"),
+                Output::Table if summaries.is_empty() => format!("namespace {namespace} has no multi-node job\n"),
                 Output::Table => list(&summaries, self.all_namespaces),
             };
             let is_good = summaries.iter().all(|summary: &Summary| summary.state.is_good());

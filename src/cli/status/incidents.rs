@@ -61,7 +61,7 @@ impl Incidents<'_> {
         let all = self.incidents.len();
         let has_other_nodes = nodes().chain(self.nodes.iter().copied()).any(|other| other != node);
         (has_other_nodes && count >= MIN_RECURRING_INCIDENTS && 2 * count > all)
-            .then(|| format!("The node {node} keeps recurring: {count} of these {all} incidents began there."))
+            .then(|| format!("Check node {node}: {count} of these {all} incidents began there."))
     }
 }
 
@@ -78,7 +78,7 @@ mod tests {
             let nodes = Vec::from_iter(members_on.chars().map(String::from));
             let text =
                 Incidents { incidents: &incidents, nodes: nodes.iter().collect(), is_in_full: false }.to_string();
-            text.contains("The node a keeps recurring")
+            text.contains("Check node a:")
         };
         let cases = [("aaa", "ab"), ("aaab", "aa"), ("aaa", "aa"), ("aa", "ab"), ("aaabbb", "ab")];
         assert_eq!(cases.map(recurs), [true, true, false, false, false]);

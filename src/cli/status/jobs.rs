@@ -128,8 +128,8 @@ fn view_from_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'
     let now = Timestamp::now();
     // JobSet deletes its other Jobs once those of its success policy are done. That looks the same as a refusal.
     if parent.is_none() && outline.gap.is_some() && owners.iter().all(|job| succeeded_a_while_ago(job, now)) {
-        let message = "its Jobs have succeeded, but some are missing, and only the JobSet says whether it has ended: \
-            ask for the right to list jobsets";
+        let message = "the remaining Jobs have succeeded, but others are missing, and only the JobSet shows whether \
+            it has finished: ask for RBAC permission to list jobsets";
         outline.gap = Some(Cause::new(Reason::Unreadable, message));
     }
     Ok(LiveJob::of(outline, &snapshot.events, now))
@@ -146,7 +146,7 @@ fn without_owners(parent: &Object) -> Result<JobOutline, NoOutline> {
         let whole = parent.owner.as_ref().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
         return Err(whole.map_or(NoOutline::NoGroup, NoOutline::PartOf));
     }
-    let message = "its controller has made no pod and nothing that would: see that controller's log";
+    let message = "the job's controller has not created any pods or workloads for it: check that controller's log";
     // A set may have been scaled to zero.
     let gap = (parent.json()["spec"]["replicas"] != 0).then(|| Cause::new(Reason::Objects, message));
     Ok(JobOutline { kind: parent.key.kind, phase: Phase::Active, groups: Vec::new(), gap })

@@ -56,8 +56,9 @@ async fn service_cause(name: &str, groups: &[&LiveGroup], snapshot: &Snapshot<'_
 
     let mut pods = groups.iter().flat_map(|group| &group.members).filter_map(LiveMember::object);
     Ok(pods.find(|pod| !selected.contains(&pod.uid)).map(|pod| {
-        let message = format!("Service {name} does not select {}, so its address does not resolve", pod.key.name);
-        Cause::new(Reason::Service, format!("{message}: delete it, or widen its selector"))
+        let message =
+            format!("Service {name} does not select {}, so the pod's DNS name does not resolve", pod.key.name);
+        Cause::new(Reason::Service, format!("{message}: delete the Service or widen its selector"))
     }))
 }
 

@@ -43,7 +43,7 @@ impl fmt::Display for Detail<'_> {
         }
         for member in survivors {
             let remark = format!(
-                "{member} has run on while all the others failed. If they timed out, it may be the one that hangs."
+                "{member} kept running while all the other members failed. If they timed out, it may be hanging."
             );
             write!(f, "\n{}", wrap(&remark))?;
         }

@@ -29,16 +29,16 @@ pub enum Error {
     UnreadableEverywhere { kind: &'static str, source: cluster::Error },
     #[error("{target} is not in namespace {namespace}")]
     NotFound { target: String, namespace: String },
-    #[error("cannot call the roll of {target}: {reason}")]
+    #[error("cannot list the pods of {target}: {reason}")]
     NoOutline { target: String, reason: NoOutline },
     #[error("{0}")]
     TooLarge(String),
     #[error(
-        "namespace {namespace} holds more than {mib} MiB of workloads, pods and Services: delete finished jobs and large \
-         objects, or raise --namespace-budget"
+        "namespace {namespace} holds more than {mib} MiB of workloads, pods and Services: delete finished jobs and \
+         large objects, or raise --namespace-budget"
     )]
     OverBudget { namespace: String, mib: u32 },
-    #[error("cannot start the renderer of templates: {0}")]
+    #[error("cannot start the template renderer: {0}")]
     Renderer(#[from] std::io::Error),
 }
 

@@ -32,7 +32,7 @@ impl FromStr for Target {
             Some(found) if names::is_dns_subdomain(name) => Ok(Self { kind: found, name: name.to_owned() }),
             _ => {
                 let kinds: Vec<&str> = JOB_KINDS.iter().filter_map(|found| found.names.first().copied()).collect();
-                Err(format!("write KIND/NAME, where KIND is one of {}", kinds.join(", ")))
+                Err(format!("expected KIND/NAME, where KIND is one of {}", kinds.join(", ")))
             }
         }
     }

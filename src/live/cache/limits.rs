@@ -32,5 +32,5 @@ pub fn max_values(kind: Kind, is_managed: bool) -> usize {
 /// Tells a user that an object of this kind is over its limits. It goes after the object's name.
 pub fn too_large(kind: Kind, is_managed: bool) -> String {
     let (mib, values) = (max_bytes(kind) >> 20, max_values(kind, is_managed));
-    format!("is too large for Rollcall to read: it may have {mib} MiB of JSON, and {values} fields and items")
+    format!("is too large for Rollcall to read: the limit is {mib} MiB of JSON and {values} fields and items")
 }

@@ -31,14 +31,18 @@ impl ObstacleKind {
 }
 
 /// How to have Kubernetes give up a node's pods, which it otherwise keeps until their kubelet confirms their end.
-const LOST_NODE_ADVICE: &str = "if it is down, delete the Node or give it the taint node.kubernetes.io/out-of-service";
+const LOST_NODE_ADVICE: &str =
+    "if the node is down, delete the Node object or add the taint node.kubernetes.io/out-of-service";
 
 impl Obstacle {
     /// For a pod on this `node` that is still there well after its grace period.
     pub fn not_deleted(node: Option<&str>) -> Self {
-        let node = node.map(|node| format!(", or its node {node} has not confirmed its end: {LOST_NODE_ADVICE}"));
-        ObstacleKind::NotDeleted
-            .with(format!("it should be gone by now. A finalizer holds it{}", node.unwrap_or_default()))
+        let node =
+            node.map(|node| format!(", or its node {node} has not confirmed that it has stopped: {LOST_NODE_ADVICE}"));
+        ObstacleKind::NotDeleted.with(format!(
+            "the pod is still terminating after its grace period. A finalizer is blocking its deletion{}",
+            node.unwrap_or_default()
+        ))
     }
 }
 

@@ -40,7 +40,7 @@ impl From<kube::Error> for Error {
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         // The error's own text can quote the reply.
-        Self::Unreachable(format!("its reply cannot be decoded, at byte {}", error.column()))
+        Self::Unreachable(format!("the response is not valid at byte {}", error.column()))
     }
 }
 
@@ -51,6 +51,6 @@ pub async fn within<T, E: Into<Error>>(
 ) -> Result<T, Error> {
     match tokio::time::timeout(limit, request).await {
         Ok(answer) => answer.map_err(Into::into),
-        Err(_) => Err(Error::Unreachable(format!("no answer in {} s", limit.as_secs()))),
+        Err(_) => Err(Error::Unreachable(format!("the request timed out after {} s", limit.as_secs()))),
     }
 }

@@ -111,5 +111,5 @@ impl Reply {
 
 /// The error for a reply that has ended too early.
 pub fn truncated_reply() -> Error {
-    Error::Unreachable("its reply was cut short".to_owned())
+    Error::Unreachable("the response was truncated".to_owned())
 }

@@ -198,8 +198,8 @@ impl Predecessor {
 
 /// For a member whose Job makes no further `pod`.
 fn failed_index(pod: Option<&PodSummary>) -> Obstacle {
-    let failure = pod.and_then(|pod| pod.obstacle.as_ref()).map_or("it has failed", |obstacle| &obstacle.detail);
-    ObstacleKind::Failed.with(format!("{failure}, and its Job will not try it again: delete the Job"))
+    let failure = pod.and_then(|pod| pod.obstacle.as_ref()).map_or("the pod has failed", |obstacle| &obstacle.detail);
+    ObstacleKind::Failed.with(format!("{failure}, and its Job will not retry it: delete the Job"))
 }
 
 /// A member of a Job has several pods once one has been replaced. Of those alive, the one that Kubernetes would keep

@@ -25,11 +25,11 @@ pub struct JobOutline {
 /// Why a job has no outline.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum NoOutline {
-    #[error("it is no group of pods, which takes completionMode: Indexed and parallelism equal to completions")]
+    #[error("it is not a multi-node Job, which needs completionMode: Indexed and parallelism equal to completions")]
     NoGroup,
-    #[error("it is part of {0}: ask for that")]
+    #[error("it is part of {0}: run the command on {0} instead")]
     PartOf(String),
-    #[error("it has over {MOST_MEMBERS} pods")]
+    #[error("it has more than {MOST_MEMBERS} pods")]
     TooLarge,
     #[error("its spec is invalid")]
     Invalid,

@@ -33,7 +33,7 @@ impl LiveGroup {
                 (
                     BARRIER_RELEASE_TIMEOUT,
                     format!(
-                        "{}. If that log says that Rollcall has not seen the pod, see Rollcall's",
+                        "{}. If that log says that Rollcall has not seen the pod, check the Rollcall controller's log",
                         self.why_waiting(waiter)
                     ),
                 )
@@ -58,11 +58,14 @@ impl LiveGroup {
         let ownerless =
             || self.members.iter().find(has_no_owner).filter(|_| self.members.iter().any(LiveMember::is_running));
         let (late, advice) = match self.members.iter().find(|member| member.state == MemberState::Starting) {
-            Some(starting) => (starting, "kubectl describe pod says what it lacks"),
-            None => (ownerless()?, "an earlier member is not ready, or the job's events say why it is not made"),
+            Some(starting) => (starting, "run kubectl describe pod to see what it is waiting for"),
+            None => (
+                ownerless()?,
+                "check that the earlier members are ready, and check the job's events for why the pod was not created",
+            ),
         };
         Some(format!(
-            "{}, and no pod has come further for {} minutes: {advice}",
+            "{}, and no pod has made progress for {} minutes: {advice}",
             late.describe(),
             NO_PROGRESS_TIMEOUT.as_mins()
         ))
@@ -92,7 +95,7 @@ impl LiveGroup {
 
 fn no_progress_message(why: &str) -> String {
     format!(
-        "{why}. No pod has come further for {} minutes: {WAIT_TIMEOUT} would end the wait",
+        "{why}. No pod has made progress for {} minutes: set the annotation {WAIT_TIMEOUT} to limit the wait",
         NO_PROGRESS_TIMEOUT.as_mins()
     )
 }

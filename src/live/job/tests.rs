@@ -142,7 +142,7 @@ fn a_wait_with_nobody_missing_is_blocked_after_three_minutes() {
     assert_blocked(
         &view(Leader::Launcher(Ranks::All), [waiter("none", 3), runner()]),
         Reason::Stalled,
-        "every worker runs",
+        "every worker is running",
     );
 }
 

@@ -50,7 +50,7 @@ pub fn between_crashes(pod: &PodSummary) -> Option<TimedObstacle> {
     let started = current.started?;
     let until = started.checked_add(started.duration_since(last.started?).min(CRASH_RECOVERY_TIME)).ok()?;
     Some(TimedObstacle {
-        obstacle: ObstacleKind::Crashing.with("it runs now, but keeps crashing"),
+        obstacle: ObstacleKind::Crashing.with("the container is running now, but keeps crashing"),
         from: Timestamp::MIN,
         until,
     })

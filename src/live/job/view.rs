@@ -66,7 +66,9 @@ impl LiveJob {
             }
             Phase::Finished(finish) if !finish.has_succeeded => job.cause = Some(job.cause_of_failure(finish)),
             Phase::Delegated(manager) => {
-                let message = format!("it is managed by {manager}, which may run it in another cluster: ask there");
+                let message = format!(
+                    "the job is managed by {manager}, which may run it in another cluster: check its status there"
+                );
                 job.cause = Some(Cause::new(Reason::Delegated, message));
             }
             Phase::Finished(_) | Phase::Suspended => {}
@@ -218,7 +220,8 @@ fn idle_nodes_note(group: &LiveGroup, now: Timestamp) -> Option<String> {
         format!("{} pods have held their nodes", scheduled.len())
     };
     Some(format!(
-        "Meanwhile {holders} for {held_for}. The annotation {WAIT_TIMEOUT} ends such a wait, and Kueue starts a job only once all of it fits."
+        "Meanwhile {holders} for {held_for}. Set the annotation {WAIT_TIMEOUT} to limit the wait, or \
+         use Kueue, which starts a job only when all of its pods fit."
     ))
 }
 

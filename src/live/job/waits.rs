@@ -61,7 +61,7 @@ impl LiveGroup {
         let head = self.head().map_or("", |head| &head.entry.address);
         self.held_by_barrier(waiter).unwrap_or_else(|| match waiter.wait_for {
             WaitFor::None => format!(
-                "every worker runs, but {name} has yet to read that: see the log of its container {AGENT_CONTAINER}"
+                "every worker is running, but {name} has not seen that yet: see the log of its container {AGENT_CONTAINER}"
             ),
             WaitFor::Head(port) => {
                 format!("{name} is waiting for the head, {head}, to resolve and to accept a connection on port {port}")
@@ -69,7 +69,8 @@ impl LiveGroup {
             WaitFor::Group if waiter.is_gathering() => match self.waiting_for(Goal::Supervised) {
                 Some(late) => late,
                 None => format!(
-                    "every member's container runs, but {name} waits for their agents to meet at {head}: its log says why"
+                    "every member's container is running, but {name} is waiting for all the agents to connect to \
+                     {head}: see the pod's log for the reason"
                 ),
             },
             WaitFor::Group => format!(
