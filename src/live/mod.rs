@@ -1,4 +1,4 @@
-//! What is in a cluster: the client that reads it, the cache that holds it, and the one view of a live job.
+//! Reading cluster state: the API client, the object cache, and the shared view of a live job.
 
 pub mod cache;
 pub mod cluster;

@@ -1,12 +1,13 @@
-//! Splits a reply of the API server into its objects as it arrives, and bounds what each takes in memory.
+//! Splits an API server response into objects as it streams in, and limits the memory that each object uses.
 //!
-//! A decoder needs a whole page of a list, and builds every field before any can be thrown away. This passes over
-//! the bytes once. It holds one object at a time, as compact JSON, without the fields that nobody reads.
+//! A JSON decoder needs a whole page of a list, and builds every field before any can be dropped. The splitter makes a
+//! single pass over the bytes. It holds one object at a time, as compact JSON, without the fields that Rollcall never
+//! reads.
 
-/// A field up to this length is kept whatever the limit, so that even an object that is cut has a name and an owner.
+/// A field of up to this size is kept regardless of the limit, so that a truncated object keeps its name and owner.
 const SMALL_FIELD_BYTES: usize = 64 << 10;
 
-/// Where the objects of a reply are.
+/// How the objects are laid out in a response.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Framing {
     /// `OBJECT`
@@ -20,21 +21,21 @@ pub enum Framing {
 /// A part of a reply.
 pub enum Piece {
     Object(RawObject),
-    /// A list or a watch event, with `0` for each object. It comes after them.
+    /// The enclosing list or watch event, with `0` in place of each object. The envelope is returned after its objects.
     Envelope(Vec<u8>),
 }
 
-/// One object, without its `apiVersion`, `kind` and `managedFields`, and without kubectl's copy of it.
+/// One object, without its `apiVersion`, `kind`, `managedFields` and kubectl's last-applied annotation.
 #[derive(Default)]
 pub struct RawObject {
     pub json: Vec<u8>,
-    /// How many maps it has, and how many fields and items that follow another.
+    /// An estimate of the object's fields and items: the number of maps plus the number of commas.
     pub values: usize,
-    /// Whether large fields were left out to keep it within the limit.
+    /// Whether large fields were dropped to keep the object within the size limit.
     pub is_truncated: bool,
 }
 
-/// The state between two chunks of one reply.
+/// The parser state that is carried from one chunk of a response to the next.
 pub struct JsonSplitter {
     framing: Framing,
     max_bytes: usize,
@@ -46,7 +47,7 @@ pub struct JsonSplitter {
 }
 
 impl JsonSplitter {
-    /// For a reply whose objects are cut at `max_bytes`.
+    /// Creates a splitter that truncates objects larger than `max_bytes`.
     pub fn new(framing: Framing, max_bytes: usize) -> Self {
         Self { framing, max_bytes, lexer: Lexer::default(), envelope: Vec::new(), open: Vec::new(), object: None }
     }
@@ -94,7 +95,7 @@ impl JsonSplitter {
     }
 }
 
-/// An object that has not ended yet.
+/// An object that has only partly arrived.
 #[derive(Default)]
 struct Partial {
     raw: RawObject,
@@ -103,9 +104,9 @@ struct Partial {
     /// Where the current field began, in each open map whose fields can be left out: the object, its metadata, and
     /// its annotations.
     fields: Vec<usize>,
-    /// Whether the next map is one of those.
+    /// Whether the next map is one of the maps tracked in `fields`.
     descends: bool,
-    /// Whether the current field of the innermost of them is being left out.
+    /// Whether the current field of the innermost tracked map is being dropped.
     is_skipping: bool,
 }
 
@@ -190,7 +191,7 @@ enum Token<'a> {
     Close(u8),
     Comma,
     Colon,
-    /// Some or all of a string, a number or a word.
+    /// Part or all of a string, a number or a literal such as `true`.
     Text(&'a [u8]),
 }
 
@@ -205,7 +206,7 @@ impl Token<'_> {
     }
 }
 
-/// Tells JSON's punctuation from text, and drops white space. Whether the JSON is valid is the decoder's concern.
+/// Separates JSON punctuation from text, and drops whitespace. Validating the JSON is left to the decoder.
 #[derive(Default)]
 struct Lexer {
     is_in_string: bool,
@@ -254,7 +255,7 @@ mod tests {
     use super::*;
     use serde_json::{Value, json};
 
-    /// The pieces of `text`, which arrives in chunks of this length. One that is cut says so in the field `cut`.
+    /// Splits `text`, fed in chunks of this length. A truncated object is marked with the field `cut`.
     fn pieces(framing: Framing, text: &str, chunk: usize) -> Vec<Value> {
         let mut splitter = JsonSplitter::new(framing, 200_000);
         let mut pieces = Vec::new();

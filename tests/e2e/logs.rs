@@ -1,4 +1,4 @@
-//! `rollcall logs` and an incident's last words, from real kubelets, for a user with the role `view`.
+//! `rollcall logs` and an incident's error output, from real kubelets, for a user with the role `view`.
 
 use crate::{
     support::{
@@ -9,7 +9,7 @@ use crate::{
     *,
 };
 
-/// It prints what it is sent, and ends with the number that it is sent.
+/// A script that prints each word that it receives, and exits with the code when it receives a digit.
 const ECHO: &str = "rm -f /dev/shm/in; mkfifo /dev/shm/in; exec <>/dev/shm/in; echo up; while read word; do \
     case $word in [0-9]) exit $word;; *) echo $word;; esac; done";
 

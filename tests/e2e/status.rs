@@ -1,4 +1,4 @@
-//! `rollcall status` names the first cause of what really happens on a node, to a user with the role `view`.
+//! `rollcall status` reports the first cause of real failures on nodes, to a user with the role `view`.
 
 use crate::{
     support::{

@@ -1,4 +1,4 @@
-//! Who failed first stays on record, and `rollcall status` says so.
+//! The member that failed first is recorded as an incident, and `rollcall status` shows it.
 
 use crate::{
     status::wait_cause,
@@ -33,7 +33,7 @@ fn a_jobs_culprit_and_its_error_output_outlast_its_pod_and_rollcall() {
     wait_status(&viewer, &["job/j"], 0, &["whole"]);
     assert_eq!(ns.get("ConfigMap", "j-incidents"), Value::Null);
 
-    // The Job fails, and deletes the others.
+    // The Job fails and deletes its other pods.
     ns.fail_pod(&pods[1], 7, TRACEBACK);
     wait_incidents(&viewer, "job/j", &["j-1 Exited"]);
     ns.wait_event("j", &["Warning Incident", "j-1 exited with 7"]);
@@ -120,7 +120,7 @@ fn leader_worker_set_groups_share_one_record_that_ignores_scaling_and_rollouts()
     ns.wait_gone("Pod", "s-2");
     let rollout = json!({"updateStrategy": {"rollingUpdate": {"partition": 2}}, "template": {"metadata": {"labels": {"v": "2"}}}});
     let roll_out = || drop(ns.patch("StatefulSet", "s", json!({"spec": rollout})));
-    // As upstream does, which deletes the leader when a worker has crashed.
+    // The LeaderWorkerSet controller deletes the leader when a worker has crashed.
     replace("s-0", &|| {
         ns.crash_pod("s-0-1");
         ns.delete("Pod", "s-0");

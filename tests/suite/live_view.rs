@@ -1,4 +1,4 @@
-//! The barrier, the metric and `rollcall status` say the same of a job.
+//! The start barrier, the metric and `rollcall status` agree about a job's state.
 
 use crate::{
     status::wait_cause,
@@ -97,7 +97,7 @@ fn a_crash_looping_member_blocks_its_job_until_it_has_run_long_enough() {
     restart(0);
     wait_cause(&viewer, "lws/s", "blocked Crashing s-0", &[]);
     controller.wait_counts(&["LeaderWorkerSet blocked 1"]);
-    // Ten minutes are over in a moment, with no change of the pod.
+    // The ten-minute recovery time ends in three seconds, without any change to the pod.
     restart(597);
     controller.wait_counts(&["LeaderWorkerSet whole 1"]);
     wait_status(&viewer, &["lws/s"], 0, &["whole"]);

@@ -1,4 +1,4 @@
-//! Lost nodes, and members that cannot come back. The Nodes here are only objects: `make e2e` loses real ones.
+//! Lost nodes, and members that cannot recover. The Nodes here are only API objects: `make e2e` tests real node loss.
 
 use crate::{
     status::wait_cause,
@@ -19,7 +19,7 @@ fn start(namespace: &str, controller: &str) -> (Namespace, Rollcall, PathBuf) {
     (ns, controller, viewer)
 }
 
-/// `Unknown` is what Kubernetes says of a node that has stopped reporting.
+/// Sets the node's Ready condition. Kubernetes sets `Unknown` on a node that has stopped reporting.
 fn set_node_ready(ns: &Namespace, status: &str) {
     let conditions = json!([{"type": "Ready", "status": status}]);
     ns.api.cluster().patch("Node", &format!("{}/status", ns.name), json!({"status": {"conditions": conditions}}));
@@ -30,7 +30,7 @@ fn bind(ns: &Namespace, pod: &str) {
     ns.bind_pod(pod, &ns.name);
 }
 
-/// Deletes a pod as an eviction does. With no kubelet to confirm its end, it stays.
+/// Deletes a pod gracefully, as an eviction does. No kubelet confirms the termination, so the pod stays terminating.
 fn evict(ns: &Namespace, pod: &str) {
     ns.api.request("DELETE", &ns.path("Pod", pod), "application/json", &json!({"gracePeriodSeconds": 30})).unwrap();
 }
@@ -45,7 +45,7 @@ fn hold(ns: &Namespace, host: &str, ip: &str) -> String {
     pod
 }
 
-/// Whether the `service` leads to an old pod's IP, and to its replacement's.
+/// Whether the endpoints of `service` include the old pod's IP, and the replacement's IP.
 fn addresses(ns: &Namespace, service: &str) -> [bool; 2] {
     let slices =
         ns.kubectl(&["get", "endpointslices", "-o=json", &format!("-l=kubernetes.io/service-name={service}")], "");
@@ -88,7 +88,7 @@ fn a_pod_stays_marked_as_lost_after_its_node_is_deleted() {
     set_node_ready(&ns, "Unknown");
     until_eq(|| ns.names("Pod", "rollcall.dev/node-lost"), [pods[1].clone()]);
 
-    // One watch tells of both, in order.
+    // One watch delivers both changes in order, so the second label proves that the deletion was processed.
     ns.api.cluster().delete("Node", &ns.name);
     let lost = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     ns.api.cluster().patch("Node", &format!("{later}/status"), lost);
@@ -159,7 +159,7 @@ fn a_group_whose_lost_pod_is_not_replaced_is_blocked_with_advice() {
         bind(&ns, &pod);
         evict(&ns, &pod);
     }
-    // As JobSet's controller restarts one.
+    // The JobSet controller restarts a JobSet by deleting its Jobs in the foreground.
     ns.kubectl(&["delete", "job", "js-a-0", "js-a-1", "--cascade=foreground", "--wait=false"], "").success();
     set_node_ready(&ns, "Unknown");
 
@@ -178,7 +178,7 @@ fn an_mpi_job_with_a_lost_worker_or_launcher_is_blocked() {
     }
     for pod in ["worker-worker-0", name(&ns.launcher_pod("launcher"))] {
         bind(&ns, pod);
-        // As Kubernetes marks the pods of a lost node.
+        // Kubernetes marks the pods of a lost node as not ready.
         ns.patch(
             "Pod",
             &format!("{pod}/status"),
@@ -214,7 +214,7 @@ fn a_failed_index_blocks_its_job_even_after_its_pod_is_deleted() {
 fn rejected_follower_pods_are_secondary_and_the_idle_nodes_are_counted() {
     let (ns, _controller, viewer) = start("lost-exclusive", "group");
     let exclusive = json!({"alpha.jobset.sigs.k8s.io/exclusive-topology": "pool", "rollcall.dev/wait-for": "group"});
-    // The quota refuses the follower, as JobSet's webhook would.
+    // The quota rejects the follower pod, as JobSet's webhook would.
     ns.limit_pods(2);
     let set = ns.create(&job_set("s", &[replicated("a", 1, 1, waiting()), replicated("b", 1, 2, template(exclusive))]));
     ns.create(&json!({"kind": "Service", "metadata": {"name": "s"}, "spec": {"clusterIP": "None"}}));

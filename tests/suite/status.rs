@@ -129,7 +129,7 @@ fn a_job_set_is_whole_only_with_all_its_jobs_in_the_group_or_not() {
     ns.delete("Job", "s-driver-0");
     wait_status(&viewer, &["jobset/s"], 1, &["starting", "only 1 of its 2 Jobs exist"]);
 
-    // A member that has finished is not missed once its pod is collected.
+    // A member that has finished does not count as missing after its pod is garbage-collected.
     ns.create(&jobs_of(&set, 0)[0]);
     let successor = || ns.names("Pod", "job-name%3Ds-driver-0").into_iter().find(|pod| *pod != driver).ok_or(());
     ns.run_pod(&eventually("a new driver", successor), "10.0.0.3");
@@ -144,7 +144,7 @@ fn a_job_set_that_may_have_met_its_success_policy_is_unknown_and_ends_a_watch() 
     let (ns, viewer) = start("status-policy");
     ns.start_job_set(&job_set("s", &[replicated("a", 1, 1, plain()), replicated("w", 1, 1, plain())]));
     ns.end_pod(&ns.run_host("s-a-0-0", "10.0.0.1"), "Succeeded");
-    // As JobSet's controller then does.
+    // The JobSet controller deletes the remaining Job once the success policy is met.
     ns.delete("Job", "s-w-0");
     wait_cause(&viewer, "jobset/s", "unknown Unreadable", &["list jobsets"]);
     assert_eq!(status(&viewer, &["jobset/s", "--watch"]).code, Some(2));
@@ -198,7 +198,7 @@ fn the_kubectl_plugin_watches_a_job_until_it_finishes() {
 fn an_mpi_job_blames_its_crashing_worker_and_not_its_launcher() {
     let (ns, viewer) = start("status-crash");
     let _controller = ns.controller("mpijob");
-    // An elastic job keeps its launcher through the crash, and any other takes it away.
+    // An elastic job keeps its launcher through the crash. Any other job deletes its launcher.
     for (job, elastic) in [("fixed", false), ("elastic", true)] {
         ns.create(&merged(mpijob(job, 2), json!({"spec": {"elastic": elastic}})));
         ns.run_workers(job, 2);

@@ -1,7 +1,8 @@
-//! Merging by time what the logs hold so far.
+//! Merges the existing contents of the logs by timestamp.
 //!
-//! The first line may be in the last log, and a connection to each at once would be too many. So a few at a time are
-//! copied into one temporary file, and merged from there. Of each log, only one block is ever in memory.
+//! The earliest line may be in any log, and opening all logs at once would take too many connections. The logs are
+//! therefore copied, a few at a time, into one temporary file and merged from there. Only one block of each log is in
+//! memory at a time.
 
 use super::{lines::Line, sources::Source};
 use crate::live::cluster::Cluster;
@@ -28,7 +29,7 @@ pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>,
     let copy = async |source: &mut Source| {
         let mut copy = SpooledLog::default();
         let mut result = Ok(());
-        // Even when no line is wanted, the time of the last says where to go on from.
+        // Even with `--tail=0`, the timestamp of the last line is needed to know where to resume.
         let params = LogParams { tail_lines: tail.map(|lines| lines.max(1).into()), ..LogParams::default() };
         let keep = async |line| {
             if result.is_ok() && tail != Some(0) {
@@ -47,7 +48,7 @@ pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>,
     Ok(sources.iter().filter(|source| !source.has_failed).count())
 }
 
-/// Gives `take` the lines of all `copies` by time, each with the position of its copy.
+/// Passes the lines of all `copies` to `take` in timestamp order, each with the index of its log.
 fn merge(
     copies: &mut [SpooledLog],
     spool: &Spool,
@@ -75,7 +76,7 @@ struct Spool {
 struct SpooledLog {
     /// The offset and the length of each block.
     blocks: VecDeque<(u64, usize)>,
-    /// The lines that are on their way into a block, or out of one: each its time in nanoseconds, a space and its text.
+    /// The block being written or read. Each line has a timestamp in nanoseconds, a space and the text.
     text: String,
 }
 

@@ -1,4 +1,4 @@
-//! The command itself.
+//! The arguments and the entry point of `rollcall logs`.
 
 use super::{
     backlog, follow,
@@ -18,13 +18,13 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     cluster: ClusterArgs,
-    /// Go on, also with the containers and pods that replace these, until the job has ended
+    /// Keep streaming, across container restarts and pod replacements, until the job has finished
     #[arg(short, long)]
     follow: bool,
-    /// Each member's run before its latest, in the same pod or in an earlier one
+    /// Show each member's previous container run, from the same pod or an earlier one
     #[arg(short, long, conflicts_with = "follow")]
     previous: bool,
-    /// Only the member with this rank, as `rollcall status` shows it
+    /// Show only the member with this rank, as listed by `rollcall status`
     #[arg(long, value_name = "N")]
     rank: Option<u32>,
     /// Begin with the last N lines of each member
@@ -37,7 +37,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode, Failure> {
         block_on(async {
             match self.print().await {
-                // A reader that has seen enough, such as `head`, is no error.
+                // A reader such as `head` may close the pipe early, which is not an error.
                 Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => Ok(0),
                 result => result.map(|()| 0).map_err(|error| Failure { error, status: ExitCode::FAILURE }),
             }

@@ -1,6 +1,6 @@
 //! Following a job's logs, as its containers are restarted and its pods replaced.
 //!
-//! A few dozen logs are streamed. Those of a larger job's other members are asked for their new lines in turn.
+//! A few dozen logs are streamed. In a larger job, the remaining logs are polled for new lines in turn.
 
 use super::{
     backlog::MAX_CONNECTIONS,
@@ -27,16 +27,17 @@ use tokio::{
 
 /// How many logs are streamed at a time.
 const MAX_STREAMS: usize = 48;
-/// How often the job is looked at for new pods and runs.
+/// How often the job is polled for new pods and container restarts.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// A JobSet that restarts has no Job for a moment. One that the caller may not read is gone after this many looks.
+/// A restarting JobSet briefly has no Jobs. If the caller may not read the JobSet itself, it counts as deleted after
+/// this many failed polls.
 const MAX_FAILED_POLLS: u32 = 3;
-/// Lines that arrive within this long of each other are put in order.
+/// Lines that arrive within this window are sorted by timestamp.
 const REORDER_WINDOW: Duration = Duration::from_millis(200);
-/// How many lines may be waiting for that.
+/// How many lines may be buffered for sorting.
 const MAX_BUFFERED_LINES: usize = 1024;
 
-/// Prints what follows the lines that have been `read`, until the job has ended or is gone.
+/// Prints the lines after those already `read`, until the job has finished or is deleted.
 pub async fn print(
     scope: Scope<'_>,
     target: &Target,
@@ -69,14 +70,14 @@ async fn print_in_order(mut arrivals: mpsc::Receiver<(Rc<str>, Line)>, width: us
     Ok(())
 }
 
-/// The logs that are followed, by their pods' names. A pod that takes another's name goes on from that one's last line.
+/// The followed logs, keyed by pod name. A pod that reuses an earlier pod's name resumes after that pod's last line.
 #[derive(Default)]
 struct Followed {
     idle: HashMap<String, Source>,
     busy: HashSet<String>,
     /// The pods that had been replaced before the command began, by UID.
     skipped: Option<HashSet<String>>,
-    /// The idle ones that have been read to their end, at least once since the command began to follow.
+    /// The idle logs that have been read to the end at least once since following began.
     drained: HashSet<String>,
 }
 
@@ -136,7 +137,7 @@ async fn follow_logs(
             break;
         }
     }
-    // A worker may outlive its job, and its stream with it.
+    // A worker and its log stream may keep running after the job has finished.
     let _ = timeout(POLL_INTERVAL, async { while reads.next().await.is_some() {} }).await;
     while poll_permits.available_permits() < MAX_CONNECTIONS && reads.next().await.is_some() {}
 }
@@ -162,7 +163,7 @@ impl Followed {
             let is_drained = self.drained.contains(name) && is_unchanged;
             if latest_run(pod).is_some_and(|run| run.exit.is_none() || !is_drained) {
                 self.busy.insert(name.clone());
-                // The end of a run that was not streamed is to be had only as the previous one.
+                // The end of a container run that was not streamed is available only as the previous log.
                 let number = |pod: &Object| latest_run(pod).map_or(0, |run| run.number);
                 let is_previous = source.pod.uid == pod.uid && number(&source.pod) < number(pod);
                 due.push(Source { pod: pod.clone(), is_previous, ..source });

@@ -9,7 +9,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::LogParams;
 use std::io::{self, Write};
 
-/// A longer line is broken, so that no log decides how much memory this takes.
+/// Longer lines are split, so that memory use does not depend on a log's contents.
 const MAX_LINE_BYTES: usize = 16 << 10;
 
 /// One line of a log.
@@ -20,7 +20,7 @@ pub struct Line {
 }
 
 impl Line {
-    /// Prints it after the name of its `member`, in a column of this `width`.
+    /// Prints the line after the name of its `member`, which is padded to `width`.
     pub fn print(&self, member: &str, width: usize, out: &mut impl Write) -> io::Result<()> {
         // A progress bar redraws itself with carriage returns, each of which begins a line here.
         plain(&self.text).split('\n').try_for_each(|text| writeln!(out, "{member:width$} | {text}"))
@@ -28,7 +28,7 @@ impl Line {
 }
 
 impl Source {
-    /// Gives `take` each line that has not been read yet. A failure is told once, until a read has succeeded.
+    /// Passes each unread line to `take`. An error is printed once, and not again until a read has succeeded.
     pub async fn read(&mut self, cluster: &Cluster, params: LogParams, take: impl AsyncFnMut(Line)) {
         let result = self.try_read(cluster, params, take).await;
         if let (Err(error), false) = (&result, self.has_failed) {
@@ -70,11 +70,11 @@ impl Source {
     }
 }
 
-/// Makes lines of the bytes of a log in which the kubelet has put a time before each.
+/// Splits the bytes of a log into lines. The kubelet prefixes each line with a timestamp.
 #[derive(Default)]
 struct Splitter {
     partial: Vec<u8>,
-    /// That of the last line, which the rest of a broken one shares.
+    /// The timestamp of the last line, which also applies to the continuation of a split line.
     time: Timestamp,
     is_continuation: bool,
 }
@@ -89,11 +89,11 @@ impl Splitter {
         })
     }
 
-    /// What has come since the last line, as a line.
+    /// Returns the bytes buffered since the last line as a line.
     fn rest(&mut self) -> Option<Line> {
         let mut bytes = Some(std::mem::take(&mut self.partial)).filter(|bytes| !bytes.is_empty())?;
         let is_whole = bytes.pop_if(|last| *last == b'\n').is_some();
-        // A character that a break would split goes with the next piece.
+        // An incomplete UTF-8 character is carried over to the next piece.
         if let (false, Err(error)) = (is_whole, std::str::from_utf8(&bytes))
             && error.error_len().is_none()
         {

@@ -1,6 +1,6 @@
-//! `rollcall logs`: the logs of a job's main containers as one, read with the caller's own rights.
+//! `rollcall logs`: the merged logs of a job's main containers, read with the caller's own permissions.
 //!
-//! `sources` picks the logs, and `lines` reads one. `backlog` merges what has been written so far, and `follow` the rest.
+//! `sources` selects the logs and `lines` reads one. `backlog` merges the existing lines, and `follow` the new ones.
 
 mod backlog;
 mod command;

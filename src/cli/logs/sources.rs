@@ -7,7 +7,7 @@ use crate::live::{
 use k8s_openapi::jiff::Timestamp;
 use std::rc::Rc;
 
-/// What the user has asked for.
+/// Which members and which container run the user asked for.
 #[derive(Clone, Copy)]
 pub struct LogFilter {
     pub rank: Option<u32>,
@@ -18,16 +18,16 @@ pub struct LogFilter {
 pub struct Source {
     pub member: Rc<str>,
     pub pod: Rc<Object>,
-    /// Whether it is that of the run before the pod's latest.
+    /// Whether this is the log of the pod's previous container run.
     pub is_previous: bool,
     /// The time of the latest line that has been read.
     pub read_until: Option<Timestamp>,
-    /// Whether the last try to read it has failed, which the user has been told.
+    /// Whether the last read failed. The error has then already been printed.
     pub has_failed: bool,
 }
 
 impl LogFilter {
-    /// The chosen members of `job`. Each group of a set has every rank.
+    /// The selected members of `job`. In a LeaderWorkerSet, a rank selects one member of every group.
     pub fn members(self, job: &LiveJob) -> impl Iterator<Item = &LiveMember> {
         let ranked = job.groups.iter().flat_map(|group| group.with_ranks());
         ranked.filter(move |(_, rank)| self.rank.is_none() || self.rank == *rank).map(|(member, _)| member)
@@ -35,14 +35,14 @@ impl LogFilter {
 }
 
 impl Source {
-    /// The latest run of this `pod` of the `member`, from its beginning.
+    /// The log of the latest container run of `pod`, from the beginning.
     pub fn new(member: &LiveMember, pod: &Rc<Object>) -> Self {
         let member = member.entry.name.as_str().into();
         Self { member, pod: pod.clone(), is_previous: false, read_until: None, has_failed: false }
     }
 }
 
-/// One for each chosen member that has such a log.
+/// One source for each selected member that has the requested log.
 pub fn of(job: &LiveJob, filter: LogFilter) -> Vec<Source> {
     let source = |member: &LiveMember| match filter.previous {
         true => previous(member),

@@ -1,4 +1,4 @@
-//! The flags that say where a command looks for jobs.
+//! The command-line flags that select the cluster and the namespace.
 
 use super::snapshot::Scope;
 use crate::live::{
@@ -8,24 +8,24 @@ use crate::live::{
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
-    /// By default that of the kubeconfig's context
+    /// The namespace. Defaults to the namespace of the kubeconfig context
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The kubeconfig's context to use
+    /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// How much memory a namespace's objects may take
+    /// The memory limit for the objects read from one namespace
     #[arg(long, value_name = "MIB", default_value_t = BUDGET_MIB)]
     namespace_budget: u32,
 }
 
 impl ClusterArgs {
-    /// The user's cluster.
+    /// Creates a client from the user's kubeconfig.
     pub async fn connect(&self) -> Result<Cluster, Error> {
         Cluster::of_user(self.context.as_deref()).await
     }
 
-    /// The namespace in that `cluster`.
+    /// The selected namespace in `cluster`, with its memory budget.
     pub fn scope<'a>(&'a self, cluster: &'a Cluster) -> Scope<'a> {
         let namespace = self.namespace.as_deref().unwrap_or(cluster.default_namespace());
         Scope { cluster, namespace, budget_mib: self.namespace_budget }

@@ -17,14 +17,14 @@ use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
 const EXIT_BLOCKED: u8 = 1;
 const EXIT_UNKNOWN: u8 = 2;
-/// How often `--watch` looks again.
+/// How often `--watch` polls the cluster.
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(after_help = "Exits with 0 when every member is present or the job has succeeded, 1 when the job is not \
     whole or has failed, and 2 when its state cannot be determined.")]
 pub struct Args {
-    /// The job. KIND is lws, job, jobset or mpijob. With none, the namespace's jobs are listed
+    /// The job. KIND is lws, job, jobset or mpijob. If omitted, the namespace's jobs are listed
     #[arg(value_name = "KIND/NAME")]
     target: Option<Target>,
     #[command(flatten)]
@@ -35,7 +35,7 @@ pub struct Args {
     /// Print again at each change, until the job has ended
     #[arg(short, long)]
     watch: bool,
-    /// List every member of a large job, and all the last words of each incident
+    /// List every member of a large job, and the full error output of each incident
     #[arg(long)]
     all: bool,
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -48,7 +48,7 @@ enum Output {
     Json,
 }
 
-/// One look at the cluster.
+/// The result of reading the cluster once.
 struct Report {
     text: String,
     exit_status: u8,
@@ -56,7 +56,7 @@ struct Report {
 }
 
 impl Args {
-    /// Calls the roll, and prints it.
+    /// Reads the status of the job or jobs, and prints it.
     pub fn run(self) -> Result<ExitCode, Failure> {
         block_on(async {
             self.print_reports().await.map_err(|failure| Failure { status: EXIT_UNKNOWN.into(), ..failure })
@@ -109,7 +109,7 @@ impl Args {
     }
 }
 
-/// Straight to text: as a `Value`, each member would take a kilobyte.
+/// Serializes directly to text, because an intermediate `Value` would use a kilobyte per member.
 fn pretty(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default() + "\n"
 }

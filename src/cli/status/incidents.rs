@@ -9,17 +9,17 @@ use crate::{
 };
 use std::fmt;
 
-/// A node is pointed out once this many incidents began on it, and most of all, in a job that has other nodes too.
+/// A node is flagged if at least this many incidents began on it, they are the majority, and the job uses other nodes.
 const MIN_RECURRING_INCIDENTS: usize = 3;
-/// What a line of last words begins with, after the table's own indentation.
+/// The prefix of a line of error output, after the table's own indentation.
 const QUOTE: &str = "  | ";
 
-/// A table of incidents, each with the line of its last words that says most.
+/// A table of incidents, each with the most informative line of its error output.
 pub struct Incidents<'a> {
     pub incidents: &'a [Incident],
-    /// Those of the job's members.
+    /// The nodes of the job's members.
     pub nodes: Vec<&'a String>,
-    /// Whether all of the last words are shown.
+    /// Whether the full error output is shown.
     pub is_in_full: bool,
 }
 

@@ -1,4 +1,4 @@
-//! From what a namespace holds to the view of its jobs.
+//! Builds the view of each job from a snapshot of its namespace.
 
 use super::{
     kueue, objects,
@@ -16,14 +16,14 @@ use crate::{
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::{collections::BTreeMap, rc::Rc};
 
-/// The most members that a list of jobs has in all. A job of any size takes only a few lines to claim.
+/// The maximum total number of members in a list of jobs. A manifest of a few lines can declare a job of any size.
 const MAX_ROWS: usize = 50_000;
-/// An incident takes as much memory as this many.
+/// An incident uses about as much memory as this many rows.
 const ROWS_PER_INCIDENT: usize = 20;
-/// JobSet makes the Jobs that have waited for another within this long of its end.
+/// JobSet creates the Jobs that depend on another Job within this time after that Job finishes.
 const DEPENDENT_JOBS_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
-/// The view of the `target`, by its pods and their owners alone.
+/// The view of the `target`, based only on its pods and their owners.
 pub async fn find(scope: Scope<'_>, target: &Target) -> Result<LiveJob, Error> {
     let mut snapshot = Snapshot::read(scope, Some(target)).await?;
     let absent = not_found_error(target, &mut snapshot);
@@ -39,7 +39,7 @@ pub async fn one(scope: Scope<'_>, target: &Target) -> Result<Summary, Error> {
     Ok(Summary::of(target, scope.namespace, &job).with_details(job))
 }
 
-/// The error for a `target` of which the `snapshot` has nothing.
+/// The error to return if the `snapshot` has no objects of the `target`.
 fn not_found_error(target: &Target, snapshot: &mut Snapshot<'_>) -> Error {
     let absent = Error::NotFound { target: target.to_string(), namespace: snapshot.namespace.to_owned() };
     snapshot.forbidden.take().unwrap_or(absent)
@@ -61,7 +61,7 @@ pub async fn all(scope: Scope<'_>, everywhere: bool, with_details: bool) -> Resu
     Ok(summaries)
 }
 
-/// An ordinary Job has no summary. One has its details if they fit in `rows_left`.
+/// Summarizes the jobs of one namespace, skipping ordinary Jobs. A summary has details if they fit in `rows_left`.
 async fn in_namespace(scope: Scope<'_>, rows_left: &mut usize) -> Result<Vec<Summary>, Error> {
     let namespace = scope.namespace;
     let snapshot = Snapshot::read(scope, None).await?;
@@ -90,7 +90,7 @@ async fn in_namespace(scope: Scope<'_>, rows_left: &mut usize) -> Result<Vec<Sum
     Ok(summaries)
 }
 
-/// The name of each job of this `kind`, and the objects that make its pods, of which there may be none yet.
+/// Maps the name of each job of this `kind` to the objects that create its pods. There may be none yet.
 fn owners_by_job<'a>(kind: &JobKind, snapshot: &'a Snapshot<'_>) -> BTreeMap<String, Vec<&'a Rc<Object>>> {
     let mut jobs: BTreeMap<String, Vec<&Rc<Object>>> = BTreeMap::new();
     for object in snapshot.cache.objects() {
@@ -123,10 +123,10 @@ fn view_from_pods(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'
         _ => (target.kind.outline)(&target.name, owners, &snapshot.cache),
     };
     let mut outline = outline.map_err(|reason| Error::NoOutline { target: target.to_string(), reason })?;
-    // A parent knows better than its Jobs, one of which may fail only to be restarted.
+    // The parent's phase takes precedence, because one of its Jobs may fail and then be restarted.
     outline.phase = parent.map_or(outline.phase, |parent| Phase::of(parent));
     let now = Timestamp::now();
-    // JobSet deletes its other Jobs once those of its success policy are done. That looks the same as a refusal.
+    // JobSet deletes the remaining Jobs once its success policy is met, which looks like a failure to create them.
     if parent.is_none() && outline.gap.is_some() && owners.iter().all(|job| succeeded_a_while_ago(job, now)) {
         let message = "the remaining Jobs have succeeded, but others are missing, and only the JobSet shows whether \
             it has finished: ask for RBAC permission to list jobsets";
@@ -140,14 +140,14 @@ fn succeeded_a_while_ago(job: &Object, now: Timestamp) -> bool {
     success.and_then(|finish| finish.time).is_some_and(|time| now.duration_since(time.0) > DEPENDENT_JOBS_DELAY)
 }
 
-/// The outline of a `parent` that has nothing to make its pods.
+/// The outline of a `parent` that has no workload objects to create its pods.
 fn without_owners(parent: &Object) -> Result<JobOutline, NoOutline> {
     if parent.key.kind == Kind::JOB {
         let whole = parent.owner.as_ref().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
         return Err(whole.map_or(NoOutline::NoGroup, NoOutline::PartOf));
     }
     let message = "the job's controller has not created any pods or workloads for it: check that controller's log";
-    // A set may have been scaled to zero.
+    // A LeaderWorkerSet may have been scaled to zero.
     let gap = (parent.json()["spec"]["replicas"] != 0).then(|| Cause::new(Reason::Objects, message));
     Ok(JobOutline { kind: parent.key.kind, phase: Phase::Active, groups: Vec::new(), gap })
 }

@@ -1,4 +1,4 @@
-//! Why Kueue holds a job. It says so on the job's Workload.
+//! Explains why Kueue has not admitted a job, from the status of the job's Workload.
 
 use crate::{
     base::findings::shorten,
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use std::collections::HashMap;
 
 pub const WORKLOAD: Kind = Kind { name: "Workload", api_version: "kueue.x-k8s.io/v1beta2" };
-/// Kueue has words for each flavor that does not fit.
+/// Kueue's message can be long, because it describes every resource flavor that does not fit.
 const MAX_MESSAGE_LENGTH: usize = 1000;
 
 #[derive(Default, Deserialize)]
@@ -48,12 +48,12 @@ struct AdmissionCheck {
     message: String,
 }
 
-/// Why Kueue holds each job that it does, by the job's UID.
+/// Why each pending job has not been admitted, keyed by the job's UID.
 #[derive(Default)]
 pub struct PendingWorkloads(HashMap<String, String>);
 
 impl PendingWorkloads {
-    /// Takes in what a `workload` says, if that is of a job in the `cache`.
+    /// Records why `workload` is pending, if it belongs to a job in the `cache`.
     pub fn add(&mut self, workload: &Object, cache: &Cache) {
         let Workload { metadata, status } = workload.view().unwrap_or_default();
         if let Some((job, reason)) = metadata.labels.job.filter(|uid| cache.has_uid(uid)).zip(status.reason()) {
@@ -64,7 +64,7 @@ impl PendingWorkloads {
         }
     }
 
-    /// Adds what holds `parent` to its view.
+    /// Adds the reason why `parent` is pending to its view.
     pub fn explain(&self, parent: &Object, job: &mut LiveJob) {
         let Some(hold) = self.0.get(&parent.uid).cloned() else { return };
         match &mut job.cause {
@@ -74,13 +74,13 @@ impl PendingWorkloads {
     }
 }
 
-/// Kueue suspends a Job or a JobSet, and gates the pods of a set.
+/// Kueue suspends a Job or a JobSet, and adds a scheduling gate to the pods of a LeaderWorkerSet.
 pub fn may_be_pending(job: &LiveJob) -> bool {
     job.state() == JobState::Suspended || job.cause.as_ref().is_some_and(|cause| cause.reason == Reason::Gated)
 }
 
 impl Status {
-    /// `None` for a Workload that may run, or has.
+    /// Why the Workload is pending. `None` if it is admitted or has finished.
     fn reason(&self) -> Option<String> {
         let condition_message = |r#type: &str, status: &str| {
             let found = self.conditions.iter().find(|found| found.r#type == r#type && found.status == status)?;

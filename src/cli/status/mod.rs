@@ -1,6 +1,7 @@
-//! `rollcall status`: the view of live jobs, read from the cluster with the caller's own rights.
+//! `rollcall status`: the view of live jobs, read from the cluster with the caller's own permissions.
 //!
-//! It needs no controller and no annotation. `snapshot` reads, `jobs` finds and views the jobs, and `print` shows them.
+//! The command needs no controller and no annotation. `snapshot` reads a namespace, `jobs` builds the view of each job,
+//! and `print` formats the result.
 
 mod cluster_args;
 mod command;

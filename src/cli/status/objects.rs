@@ -1,4 +1,4 @@
-//! The causes that no pod shows: a group's Service, its templates, and what Rollcall could not make for it.
+//! Causes that no pod shows: a group's Service, its templates, and objects that Rollcall could not create.
 
 use super::snapshot::{Error, Snapshot};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
 };
 use std::collections::BTreeMap;
 
-/// What is wrong with the groups' objects. One that groups share is looked at once.
+/// The problems with the groups' objects. An object that several groups share is checked once.
 pub async fn causes(groups: &[LiveGroup], snapshot: &Snapshot<'_>) -> Result<Vec<Cause>, Error> {
     let mut by_service: BTreeMap<&str, Vec<&LiveGroup>> = BTreeMap::new();
     let mut by_template: BTreeMap<&str, &LiveGroup> = BTreeMap::new();
@@ -25,7 +25,7 @@ pub async fn causes(groups: &[LiveGroup], snapshot: &Snapshot<'_>) -> Result<Vec
 
     let mut causes = Vec::from_iter(groups.iter().find_map(|group| controller_problem(group, snapshot)));
     if !causes.is_empty() {
-        // That keeps the controller from making the Service too.
+        // The same problem keeps the controller from creating the Service, so a missing Service is not reported.
         by_service.retain(|name, _| snapshot.get(Kind::SERVICE, name).is_some());
     }
     for (name, groups) in by_service {
@@ -38,7 +38,7 @@ pub async fn causes(groups: &[LiveGroup], snapshot: &Snapshot<'_>) -> Result<Vec
     Ok(causes)
 }
 
-/// The group controller's standing complaint, which is about the leader or about the leader's Job.
+/// The group controller's unresolved warning event, which is attached to the leader or to the leader's Job.
 fn controller_problem(group: &LiveGroup, snapshot: &Snapshot<'_>) -> Option<Cause> {
     let leader = group.leader()?;
     let problem = leader.found.iter().chain(&leader.owner).find_map(|root| snapshot.events.objects_problem(root))?;

@@ -13,15 +13,15 @@ use crate::{
 };
 use std::{collections::HashMap, fmt};
 
-/// A job of up to this many pods is listed whole.
+/// A job with up to this many pods is listed in full.
 const MAX_UNFOLDED_PODS: usize = 16;
-/// Of a larger one, this many members in each state are listed.
+/// For a larger job, this many members are listed per state.
 const ROWS_PER_STATE: usize = 3;
 
 /// One job: a heading, its members, its incidents and the first cause.
 pub struct Detail<'a> {
     pub summary: &'a Summary,
-    /// Whether a large job's members are all listed, and all last words.
+    /// Whether to list every member of a large job, and the full error output of each incident.
     pub lists_all: bool,
 }
 
@@ -113,7 +113,7 @@ fn note_left_out(rows: &mut Vec<&Row>, table: &mut Table) {
     rows.clear();
 }
 
-/// A line for each job, which may begin `with_namespace`.
+/// Formats one line per job, starting with the namespace if `with_namespace` is set.
 pub fn list(summaries: &[Summary], with_namespace: bool) -> String {
     use Align::{Left, Right};
     let columns = [("NAMESPACE", Left), ("JOB", Left), ("STATE", Left), ("PRESENT", Right), ("FIRST CAUSE", Left)];

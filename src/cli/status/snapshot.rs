@@ -1,4 +1,4 @@
-//! Reading one namespace, with no more rights than Kubernetes' role `view` gives.
+//! Reads one namespace, using only the permissions of Kubernetes' built-in `view` role.
 
 use super::{
     kueue::{PendingWorkloads, WORKLOAD},
@@ -20,7 +20,7 @@ use std::{
 };
 use tokio::sync::OnceCell;
 
-/// Why nothing can be said.
+/// Why a job's status cannot be determined.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the {kind}s in namespace {namespace}: {source}")]
@@ -43,7 +43,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether nothing is left of the `target` but perhaps its own object, which the caller may not read.
+    /// Whether the error may mean that `target` was deleted: none of its objects remain, except possibly the parent,
+    /// which the caller cannot read.
     pub fn may_mean_absence_of(&self, target: &Target) -> bool {
         let parent = target.kind.kind;
         matches!(self, Self::Unreadable { kind, source, .. } if *kind == parent.name && is_optional(parent, source))
@@ -58,22 +59,23 @@ pub struct Scope<'a> {
     pub budget_mib: u32,
 }
 
-/// What a namespace holds.
+/// The objects of one namespace, read once.
 pub struct Snapshot<'a> {
     cluster: &'a Cluster,
     pub namespace: &'a str,
     budget_mib: u32,
     pub cache: Cache,
-    /// That of all in the cache.
+    /// The total size of the cached objects, in bytes.
     cost: usize,
-    /// The refusal to list a kind of parent that the rest has been read without.
+    /// The 403 error for an optional parent kind that the snapshot was read without.
     pub forbidden: Option<Error>,
     pub events: Events,
     pending_workloads: OnceCell<PendingWorkloads>,
 }
 
 impl<'a> Snapshot<'a> {
-    /// Reads what any job needs. With a `target`, other jobs' pods are left out where a label allows that.
+    /// Reads the objects that the view of a job needs. With a `target`, a label selector excludes other jobs' pods
+    /// where possible.
     pub async fn read(scope: Scope<'a>, target: Option<&Target>) -> Result<Self, Error> {
         let Scope { cluster, namespace, budget_mib } = scope;
         let mut snapshot = Self {
@@ -107,7 +109,7 @@ impl<'a> Snapshot<'a> {
             snapshot.add(kind, Selector::default()).await?;
         }
         snapshot.add(Kind::POD, Selector::Labels(target.map(Target::pod_selector).unwrap_or_default())).await?;
-        // Of the records, only whose they are. They can be large, and most jobs have none.
+        // Incident records can be large and most jobs have none, so only their metadata is listed.
         let records = Selector::Labels(RECORD_LABEL.to_owned()).among(Kind::CONFIG_MAP, namespace);
         snapshot.add_selection(Selection { is_metadata_only: true, ..records }).await?;
         snapshot.events = snapshot.read_events().await?;
@@ -119,7 +121,7 @@ impl<'a> Snapshot<'a> {
         self.cache.get(&Key::new(kind, self.namespace, name))
     }
 
-    /// Fails if the job whose `parent` would be at that key has an object that could not be read. `owners` make its pods.
+    /// Fails if any object of the job at `parent` was too large to read. `owners` are the objects that create its pods.
     pub fn check_readable(&self, parent: &Key, owners: &[&Rc<Object>]) -> Result<(), Error> {
         let is_of_job = |link: &Rc<Object>| {
             link.key == *parent
@@ -131,7 +133,7 @@ impl<'a> Snapshot<'a> {
         too_large.min_by_key(|object| &object.key).map_or(Ok(()), |object| Err(Error::TooLarge(object.too_large())))
     }
 
-    /// Why Kueue holds jobs. That is empty where Kueue is not installed, or its Workloads are closed to the caller.
+    /// The jobs that Kueue has not admitted. Empty if Kueue is not installed or the caller may not list Workloads.
     pub async fn pending_workloads(&self) -> &PendingWorkloads {
         let read = async || {
             let mut pending = PendingWorkloads::default();
@@ -144,13 +146,14 @@ impl<'a> Snapshot<'a> {
         self.pending_workloads.get_or_init(read).await
     }
 
-    /// Reads one ConfigMap. They are not listed, since they can be large.
+    /// Reads one ConfigMap. ConfigMaps are not listed, because they can be large.
     pub async fn config_map(&self, name: &str) -> Result<Option<Value>, Error> {
         let key = Key::new(Kind::CONFIG_MAP, self.namespace, name);
         self.cluster.get_whole(&key).await.map_err(|source| self.unreadable(key.kind, source))
     }
 
-    /// The recorded incidents of the `target`, whose pods these `owners` make. An earlier job's do not count.
+    /// The recorded incidents of the `target`, whose pods these `owners` create. A record left by an earlier job with
+    /// the same name is ignored.
     pub async fn incidents(&self, target: &Target, owners: &[&Rc<Object>]) -> Result<Vec<Incident>, Error> {
         let name = IncidentRecord::name(&target.name);
         let Some(record) = self.get(Kind::CONFIG_MAP, &name) else { return Ok(Vec::new()) };
@@ -163,7 +166,8 @@ impl<'a> Snapshot<'a> {
         Ok(record.unwrap_or_default().into_incidents())
     }
 
-    /// The UIDs of the pods that `service` selects, unless it has no selector. The cache keeps too few labels to tell.
+    /// The UIDs of the pods that `service` selects, or `None` if it has no selector. This asks the API server, because
+    /// the cache keeps only some labels.
     pub async fn selected_by(&self, service: &Object) -> Result<Option<HashSet<String>>, Error> {
         let Some(selector) = service.view::<Service>().and_then(|service| service.spec?.selector) else {
             return Ok(None);
@@ -211,7 +215,7 @@ impl<'a> Snapshot<'a> {
     }
 }
 
-/// The namespaces that have something which may be a job, or may make the pods of one.
+/// The namespaces that contain a possible job, or a workload that may create the pods of one.
 pub async fn namespaces_with_jobs(cluster: &Cluster) -> Result<BTreeSet<String>, Error> {
     let mut selections = Vec::from_iter(JOB_KINDS.iter().map(|found| Selection::all(found.kind, "")));
     for label in WORKLOADS.iter().map(|workload| Selector::Labels(workload.pod_label().to_owned())) {
@@ -233,7 +237,8 @@ pub async fn namespaces_with_jobs(cluster: &Cluster) -> Result<BTreeSet<String>,
     Ok(namespaces)
 }
 
-/// Another project's CRD may be missing, or closed to a viewer. What was made for its objects is enough.
+/// Whether a failure to list `kind` can be ignored. Another project's CRD may be missing or forbidden to the caller,
+/// and the workloads created for its objects are enough to build the view.
 fn is_optional(kind: Kind, error: &cluster::Error) -> bool {
     let is_needed = [Kind::JOB, Kind::STATEFUL_SET, Kind::DEPLOYMENT, mpijob::KIND].contains(&kind);
     error.code() == Some(404) || (error.code() == Some(403) && !is_needed)

@@ -1,4 +1,4 @@
-//! What is printed of a job. `-o json` prints these types as they are.
+//! The printed summary of a job. `-o json` serializes these types directly.
 
 use super::target::Target;
 use crate::kinds::JOB_KINDS;
@@ -17,16 +17,16 @@ pub struct Summary {
     pub namespace: String,
     pub name: String,
     pub state: JobState,
-    /// How many of its pods are present.
+    /// How many of the job's pods are present.
     pub present: usize,
-    /// How many it should have.
+    /// How many pods the job should have.
     pub size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     pub members: Vec<Row>,
-    /// The last ten, the earliest first.
+    /// The last ten incidents, oldest first.
     pub incidents: Vec<Incident>,
-    /// The members that have run on through an incident in which all the others failed.
+    /// The members that kept running through an incident in which all the others failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub survivors: Vec<String>,
 }
@@ -41,9 +41,9 @@ pub struct Row {
     pub node: Option<String>,
     pub ip: Option<String>,
     pub state: String,
-    /// How often its main container has been restarted.
+    /// The restart count of the main container.
     pub restarts: i32,
-    /// Its earlier pods that are being deleted, while its name may still lead to them.
+    /// The member's terminating earlier pods, to which its DNS name may still resolve.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaced: Vec<ReplacedPod>,
 }
@@ -69,29 +69,29 @@ impl ReplacedPod {
 }
 
 impl Summary {
-    /// That of the `job` that is the `target`, with no member listed.
+    /// The summary of `job`, without its members and incidents.
     pub fn of(target: &Target, namespace: &str, job: &LiveJob) -> Self {
         Self {
-            // Unlike a barrier, this does not count a member that has run and is now crashing.
+            // Unlike the start barrier, this does not count a member that has run and is now crashing.
             present: job.everyone().filter(|member| member.state >= MemberState::Waiting).count(),
             size: job.everyone().count(),
             ..Self::without_members(target, namespace, job.state(), job.cause.clone())
         }
     }
 
-    /// The same, with each member and each incident of the `job`.
+    /// Adds the members and the incidents of `job`.
     pub fn with_details(self, job: LiveJob) -> Self {
         let survivors = job.survivors().map(|member| member.entry.name.clone()).collect();
         Self { members: job.groups.iter().flat_map(rows).collect(), survivors, incidents: job.incidents, ..self }
     }
 
-    /// Stands for all jobs of a `namespace` that cannot be read, for this `reason`.
+    /// A placeholder for all jobs of a `namespace` that cannot be read for this `reason`.
     pub fn of_unreadable_namespace(namespace: &str, reason: &impl Display) -> Self {
         let any = Target { kind: JOB_KINDS[0], name: namespace.to_owned() };
         Self { target: String::new(), kind: Kind::NAMESPACE.name, ..Self::unknown(&any, namespace, reason) }
     }
 
-    /// That of a job that cannot be viewed, for this `reason`.
+    /// The summary of a job whose state cannot be determined for this `reason`.
     pub fn unknown(target: &Target, namespace: &str, reason: &impl Display) -> Self {
         Self::without_members(
             target,

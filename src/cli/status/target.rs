@@ -14,7 +14,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// A label selector for its pods, and perhaps others.
+    /// A label selector that matches the job's pods, and possibly other pods.
     pub(super) fn pod_selector(&self) -> String {
         self.kind.pod_label.map(|label| format!("{label}={}", self.name)).unwrap_or_default()
     }

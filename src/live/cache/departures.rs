@@ -1,4 +1,4 @@
-//! The pods that have left the cache in the last minutes, and their owners. A failure can outlast its pod only here.
+//! Recently deleted pods and their owners. Once a failed pod is deleted, this is the only record of its failure.
 
 use super::{kind::Kind, object::Object};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -7,24 +7,24 @@ use std::{
     rc::Rc,
 };
 
-/// Long enough for a JobSet or a set to replace a group whose pods take their time to end.
+/// Long enough for a JobSet or a LeaderWorkerSet to replace a group whose pods are slow to terminate.
 const RETENTION: SignedDuration = SignedDuration::from_mins(5);
 
-/// What held when a pod was first seen to be going. A moment later, its controllers have reacted.
+/// A pod's circumstances when it was first seen terminating, captured before its controllers react to the deletion.
 #[derive(Clone, Copy)]
 pub struct Leaving {
     pub seen: Timestamp,
-    /// When it was told to go. Its kubelet's last request moves the time that the pod itself shows.
+    /// When deletion was requested. The kubelet's final delete request changes the timestamp on the pod itself.
     pub requested: Timestamp,
-    /// Whether its main container had yet to end.
+    /// Whether the pod's main container had not yet exited.
     pub was_running: bool,
-    /// Whether its owners still wanted it, so that it is not they who deleted it.
+    /// Whether the pod's owners still wanted it, which means that something else deleted it.
     pub was_wanted: bool,
-    /// The `generation` of its owner by which that was judged.
+    /// The owner's `generation` on which `was_wanted` is based.
     pub owners_generation: Option<i64>,
 }
 
-/// The last version of each.
+/// The last known version of each recently deleted object.
 #[derive(Default)]
 pub struct Departures {
     /// By namespace, the oldest first.
@@ -32,28 +32,28 @@ pub struct Departures {
     by_uid: HashMap<String, Rc<Object>>,
     /// Pods, by their namespace and their member's name.
     by_member: HashMap<(String, String), VecDeque<Rc<Object>>>,
-    /// By the UID of a pod that is going or has gone.
+    /// Keyed by the UID of a terminating or deleted pod.
     leaving: HashMap<String, Leaving>,
 }
 
 impl Departures {
-    /// Notes that a `pod` is going.
+    /// Records that `pod` is terminating.
     pub fn note_leaving(&mut self, pod: &Object, leaving: Leaving) {
         self.leaving.insert(pod.uid.clone(), leaving);
     }
 
-    /// Forgets that of the pods whose UIDs pass the `test`, since they leave the cache without departing.
+    /// Drops the [`Leaving`] of each pod whose UID passes `test`, for pods that leave the cache without being deleted.
     pub fn forget_leaving(&mut self, test: impl Fn(&str) -> bool) {
         self.leaving.retain(|uid, _| !test(uid));
     }
 
-    /// `None` for a pod that is not going, or was so already when it was first seen and has not changed since.
+    /// `None` if the pod is not terminating, or was already terminating when first seen and has not changed since.
     pub fn leaving(&self, pod: &Object) -> Option<Leaving> {
         self.leaving.get(&pod.uid).copied()
     }
 
-    /// Takes the `last` version of what has left the cache, and returns the cost of keeping it. That is 0 for what
-    /// cannot tell of a failure.
+    /// Retains the `last` version of a deleted object and returns its cost in bytes. An object that cannot be evidence
+    /// of a failure is not retained, and costs 0.
     pub fn keep(&mut self, last: Rc<Object>, now: Timestamp) -> usize {
         let can_show_failure = match last.pod() {
             Some(pod) => pod.arrived.is_some() || !pod.runs.is_empty(),
@@ -76,31 +76,31 @@ impl Departures {
         self.by_uid.get(uid)
     }
 
-    /// The pods that had the name of this `member`, whosever they were.
+    /// The deleted pods that had this `member`'s name, whichever job owned them.
     pub fn of_member(&self, namespace: &str, member: &str) -> impl Iterator<Item = &Rc<Object>> + use<'_> {
         let has_any = self.in_order.contains_key(namespace);
         has_any.then(|| self.by_member.get(&(namespace.to_owned(), member.to_owned()))).flatten().into_iter().flatten()
     }
 
-    /// What has left `namespace` in the second of this `time`, or later.
+    /// The objects deleted from `namespace` in the same second as `time`, or later.
     pub fn since(&self, namespace: &str, time: Timestamp) -> impl Iterator<Item = &Rc<Object>> + use<'_> {
         let latest_first = self.in_order.get(namespace).into_iter().flatten().rev();
         latest_first.take_while(move |(left, _)| left.as_second() >= time.as_second()).map(|(_, object)| object)
     }
 
-    /// The namespaces of which it keeps something.
+    /// The namespaces that have retained objects.
     pub fn namespaces(&self) -> Vec<String> {
         self.in_order.keys().cloned().collect()
     }
 
-    /// Forgets what has been kept long enough in `namespace`, and returns what that cost.
+    /// Drops the objects of `namespace` whose retention has expired, and returns the bytes freed.
     pub fn expire(&mut self, namespace: &str, now: Timestamp) -> usize {
         let is_old = |(left, _): &(Timestamp, Rc<Object>)| now.duration_since(*left) > RETENTION;
         let old = self.in_order.get(namespace).map_or(0, |kept| kept.partition_point(is_old));
         (0..old).filter_map(|_| self.forget_oldest(namespace)).sum()
     }
 
-    /// Forgets one object of `namespace` if there is any, and returns what it cost.
+    /// Drops the oldest object of `namespace`, if any, and returns the bytes freed.
     pub fn forget_oldest(&mut self, namespace: &str) -> Option<usize> {
         let kept = self.in_order.get_mut(namespace)?;
         let (_, oldest) = kept.pop_front()?;
@@ -121,7 +121,7 @@ impl Departures {
     }
 }
 
-/// A member goes by its host name. An MPIJob's launcher has none of its own, and goes by its Job's name.
+/// A member is identified by its hostname. An MPIJob's launcher has none, and is identified by its Job's name.
 fn member_of(object: &Object) -> Option<(String, String)> {
     let launcher = object.owner.as_ref().filter(|owner| object.is_managed && owner.has_kind(Kind::JOB));
     let name = launcher.map_or(&object.pod()?.hostname, |job| &job.name);

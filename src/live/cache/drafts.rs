@@ -1,4 +1,4 @@
-//! For unit tests: objects as a test writes them, and a cache of a handful.
+//! Builders for unit tests: objects written as JSON, and a small cache that holds them.
 
 use super::{Cache, Kind, Object, limits};
 use crate::live::splitter::{Framing, JsonSplitter, Piece};
@@ -8,7 +8,7 @@ use std::rc::Rc;
 pub const NAMESPACE: &str = "ml";
 pub const NOW: &str = "2026-01-01T12:00:00Z";
 
-/// An object as a test writes it.
+/// A test object, written as JSON.
 #[derive(Clone)]
 pub struct Draft {
     kind: Kind,

@@ -6,7 +6,7 @@ use k8s_openapi::{
 };
 use std::fmt::{self, Display};
 
-/// A kind of Kubernetes object, in the version that Rollcall speaks.
+/// A kind of Kubernetes object, in the API version that Rollcall uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Kind {
     pub name: &'static str,
@@ -30,7 +30,7 @@ impl Kind {
     pub const SERVICE_ACCOUNT: Self = Self::of::<core::ServiceAccount>();
     pub const STATEFUL_SET: Self = Self::of::<apps::StatefulSet>();
 
-    /// The kind of one of Kubernetes' own types.
+    /// The kind of a built-in Kubernetes type.
     pub const fn of<T: Resource>() -> Self {
         Self { name: T::KIND, api_version: T::API_VERSION }
     }
@@ -50,11 +50,11 @@ pub(super) fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// Where an object is. It prints as its kind and name.
+/// An object's kind, namespace and name. A key is displayed as the kind and the name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub kind: Kind,
-    /// Empty for an object outside any namespace.
+    /// Empty for a cluster-scoped object.
     pub namespace: String,
     pub name: String,
 }

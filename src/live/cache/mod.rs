@@ -1,4 +1,4 @@
-//! The cluster as the controllers see it: objects in a compact form, and who owns whom. It does no I/O.
+//! The controllers' object cache: objects in a compact form, indexed by owner. This module does no I/O.
 
 mod departures;
 #[cfg(test)]

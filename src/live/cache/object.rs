@@ -1,8 +1,8 @@
 //! An object of any kind, in the form in which it is cached.
 //!
-//! Decoded Kubernetes objects are many times the size of their JSON. So a pod is reduced to a summary, and anything
-//! else is kept as text and read through a typed view when it is needed. Of a ConfigMap's data, only a hash is kept.
-//! Of an object that is over the [`limits`], no more is kept than where it is and whose it is.
+//! Decoded Kubernetes objects are many times the size of their JSON. A pod is therefore reduced to a summary, and any
+//! other object is kept as text and read through a typed view on demand. A ConfigMap's data is kept only as a hash. An
+//! object that exceeds the [`limits`] keeps only its identity and its owner.
 
 use super::{
     kind::{Key, Kind, group_of},
@@ -23,16 +23,16 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-/// Everything that Rollcall makes has this label, with the value `rollcall`.
+/// Every object that Rollcall creates has this label, with the value `rollcall`.
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
-/// Everything that Rollcall makes has this label, with the name of the controller that made it.
+/// Every object that Rollcall creates has this label, with the name of the controller that created it.
 pub const CONTROLLER_LABEL: &str = "rollcall.dev/controller";
-/// The bytes that an object takes beside its text: its fields, its entries in the cache, and what a root remembers.
+/// The memory that an object uses in addition to its text: its fields, its cache entries, and its root's state.
 const OVERHEAD_BYTES: usize = 1400;
 /// About how many bytes a field or an item takes in a view.
 const BYTES_PER_VIEWED_VALUE: usize = 48;
 
-/// The labels by which a controller's watches find what it has made.
+/// The labels that a controller's watches use to select the objects that the controller created.
 pub fn managed_labels(controller: ControllerName) -> StringMap {
     objects::map([(MANAGED_BY_LABEL, "rollcall"), (CONTROLLER_LABEL, controller.as_str())])
 }
@@ -49,14 +49,14 @@ pub fn hash_of_data(data: &Value) -> String {
 pub struct Object {
     pub key: Key,
     pub uid: String,
-    /// Its `resourceVersion`.
+    /// The object's `resourceVersion`.
     pub version: String,
     pub generation: Option<i64>,
     pub created: Option<Timestamp>,
-    /// The controller among its owners.
+    /// The owner reference that has `controller: true`.
     pub owner: Option<Owner>,
     pub is_deleting: bool,
-    /// Whether it is labelled as made by Rollcall.
+    /// Whether the object is labelled as managed by Rollcall.
     pub is_managed: bool,
     /// For a ConfigMap: [`hash_of_data`].
     pub data_hash: Option<String>,
@@ -79,12 +79,13 @@ enum Body {
         text: Box<str>,
         values: usize,
     },
-    /// It was never read.
+    /// Only the object's metadata was fetched.
     Unread,
     TooLarge,
 }
 
-/// What is read of an object of any kind. Nothing that a user can store may fail to fit, or it would end a watch.
+/// The fields that are decoded for every kind. Decoding must succeed for anything that a user can store, because an
+/// error would end the watch.
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
 struct Header<'a> {
@@ -131,19 +132,19 @@ struct WithData<'a> {
 }
 
 impl Owner {
-    /// Whether it refers to an object of this kind.
+    /// Whether the reference points to an object of this kind.
     pub fn has_kind(&self, kind: Kind) -> bool {
         self.kind == kind.name && self.group == kind.group()
     }
 
-    /// Whether it refers to the object at `key`, or to an earlier one that was there.
+    /// Whether the reference points to the object at `key`, or to an earlier object with the same name.
     pub fn has_key(&self, key: &Key) -> bool {
         self.has_kind(key.kind) && self.name == key.name
     }
 }
 
 impl Object {
-    /// Reduces an object from the API server to what is worth keeping.
+    /// Converts an object from the API server to its compact cached form.
     pub(in crate::live) fn new(kind: Kind, found: &RawObject) -> serde_json::Result<Self> {
         let mut object = Self::unread(kind, found)?;
         let json = std::str::from_utf8(&found.json).map_err(serde::de::Error::custom)?;
@@ -160,7 +161,7 @@ impl Object {
         Ok(object)
     }
 
-    /// An object of which nothing is kept but where it is, whose it is, and its version.
+    /// Keeps only the object's identity, owner and version.
     pub(in crate::live) fn unread(kind: Kind, found: &RawObject) -> serde_json::Result<Self> {
         let Header { metadata } = serde_json::from_slice(&found.json)?;
         let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
@@ -183,7 +184,7 @@ impl Object {
         })
     }
 
-    /// The `json` with its kind, and with an empty version, so that two versions can look alike.
+    /// Adds the kind to `json` and blanks its `resourceVersion`, so that otherwise identical versions compare equal.
     fn body_of(&self, json: &str, values: usize) -> Body {
         let Kind { api_version, name: kind } = self.key.kind;
         let fields = json.strip_prefix('{').unwrap_or(json);
@@ -214,17 +215,17 @@ impl Object {
         if let Body::Pod(summary) = &self.body { Some(summary) } else { None }
     }
 
-    /// Whether it is over the [`limits`], so that nothing can be said of what it holds.
+    /// Whether the object exceeds the [`limits`], so that its contents are unknown.
     pub fn is_too_large(&self) -> bool {
         matches!(self.body, Body::TooLarge)
     }
 
-    /// Tells a user that it [`is_too_large`](Self::is_too_large).
+    /// The user-facing message for an object that [`is_too_large`](Self::is_too_large).
     pub fn too_large(&self) -> String {
         format!("{} {}", self.key, limits::too_large(self.key.kind, self.is_managed))
     }
 
-    /// About how many bytes it takes in the cache. This is what counts towards its namespace's budget.
+    /// The approximate size of the object in the cache, in bytes. This counts towards its namespace's budget.
     pub fn cost(&self) -> usize {
         let owner = |owner: &Owner| owner.group.len() + owner.kind.len() + owner.name.len() + 2 * owner.uid.len();
         let body = match &self.body {
@@ -239,12 +240,12 @@ impl Object {
         OVERHEAD_BYTES + 2 * self.key.name.len() + self.owner.as_ref().map_or(0, owner) + body
     }
 
-    /// The summary of a pod that has neither ended nor been told to.
+    /// The summary of a pod that has not finished and is not terminating.
     pub fn live_pod(&self) -> Option<&PodSummary> {
         self.pod().filter(|pod| !self.is_deleting && !pod.has_ended)
     }
 
-    /// What a pod's place in its group is worked out from.
+    /// The metadata from which a pod's position in its group is derived.
     pub fn pod_meta(&self) -> Option<PodMeta<'_>> {
         let PodSummary { labels, annotations, hostname, subdomain, .. } = self.pod()?;
         let Key { name, namespace, .. } = &self.key;

@@ -2,11 +2,11 @@
 
 use super::runs::ContainerStatus;
 
-/// Something that will not pass by itself, or not soon.
+/// A problem that keeps a pod from running and is unlikely to clear soon without intervention.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Obstacle {
     pub kind: ObstacleKind,
-    /// In words, without the pod's name.
+    /// A human-readable description, without the pod's name.
     pub detail: String,
 }
 
@@ -30,12 +30,12 @@ impl ObstacleKind {
     }
 }
 
-/// How to have Kubernetes give up a node's pods, which it otherwise keeps until their kubelet confirms their end.
+/// How to make Kubernetes remove a lost node's pods. Otherwise it keeps them until the kubelet confirms they stopped.
 const LOST_NODE_ADVICE: &str =
     "if the node is down, delete the Node object or add the taint node.kubernetes.io/out-of-service";
 
 impl Obstacle {
-    /// For a pod on this `node` that is still there well after its grace period.
+    /// The obstacle of a pod on `node` that is still terminating well after its grace period.
     pub fn not_deleted(node: Option<&str>) -> Self {
         let node =
             node.map(|node| format!(", or its node {node} has not confirmed that it has stopped: {LOST_NODE_ADVICE}"));
@@ -46,20 +46,20 @@ impl Obstacle {
     }
 }
 
-/// For a pod whose `node` is unreachable.
+/// The obstacle of a pod whose `node` is unreachable.
 pub(super) fn of_lost_node(node: Option<&str>) -> Obstacle {
     let node = node.map(|node| format!(" {node}")).unwrap_or_default();
     ObstacleKind::Unreachable.with(format!("its node{node} has stopped reporting: {LOST_NODE_ADVICE}"))
 }
 
-/// What keeps one container from running. One that is only starting has no obstacle.
+/// The problem that keeps one container from running. A container that is merely starting has none.
 pub(super) fn of_container(container: &ContainerStatus) -> Option<Obstacle> {
     let Some((reason, message)) = container.waiting() else {
         return container.has_failed().then(|| ObstacleKind::Crashing.with(container.describe_exit()));
     };
     Some(match reason {
         "ContainerCreating" | "PodInitializing" => return None,
-        // The kubelet's own message changes with each longer pause.
+        // The kubelet's own message is not used, because it changes with each longer back-off.
         "CrashLoopBackOff" => ObstacleKind::Crashing.with(format!("{reason}: {}", container.describe_exit())),
         _ if reason.contains("Image") => {
             ObstacleKind::NoImage.with(format!("{reason}: cannot pull the image {}", container.image))

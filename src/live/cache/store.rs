@@ -11,27 +11,27 @@ use std::{
     rc::Rc,
 };
 
-/// The longest chain that matters: a worker, its StatefulSet, the leader and the leader's StatefulSet. The limit
-/// also ends a chain that someone has made circular.
+/// The longest relevant chain of owners: a worker, its StatefulSet, the leader and the leader's StatefulSet. The limit
+/// also stops traversal of circular owner references.
 const MAX_OWNER_CHAIN: usize = 4;
 
-/// The latest version of each object that a controller watches. It holds only what the watches select, so an
+/// The latest version of each object that a controller watches. The cache holds only what the watches select, so an
 /// object that is not here may still exist.
 #[derive(Default)]
 pub struct Cache {
     by_key: HashMap<Key, Entry>,
     by_uid: HashMap<String, Rc<Object>>,
-    /// By the owner's UID, and then by their own.
+    /// Keyed by the owner's UID, and then by the object's own UID.
     by_owner: HashMap<String, BTreeMap<String, Rc<Object>>>,
     too_large: HashSet<Key>,
-    /// The pods that are being deleted, by their namespace, their host name less its ordinal, and their UID.
+    /// Terminating pods, keyed by namespace, hostname without its ordinal, and UID.
     terminating: BTreeMap<[String; 3], Rc<Object>>,
     pub departures: Departures,
 }
 
 struct Entry {
     object: Rc<Object>,
-    /// The position, among the controller's watches, of the one that delivered it.
+    /// The index of the watch that delivered the object.
     watch: usize,
 }
 
@@ -51,7 +51,7 @@ impl Cache {
         self.owned_by_uid(&owner.uid).filter(|child| child.is_owned_by(owner))
     }
 
-    /// The objects that name this UID as their controller's, for one that has gone.
+    /// The objects whose controller reference has this UID. The controller itself may have been deleted.
     pub fn owned_by_uid<'a>(&'a self, uid: &str) -> impl Iterator<Item = &'a Rc<Object>> + use<'a> {
         self.by_owner.get(uid).into_iter().flat_map(BTreeMap::values)
     }
@@ -79,24 +79,25 @@ impl Cache {
         std::iter::successors(Some(object), |object| self.owner(object)).take(MAX_OWNER_CHAIN)
     }
 
-    /// The controller of `object`, even if that has lately departed.
+    /// The controller of `object`, even if the controller was recently deleted.
     pub fn owner_ever(&self, object: &Object) -> Option<&Rc<Object>> {
         let departed = || self.departures.get(&object.owner.as_ref()?.uid).filter(|owner| object.is_owned_by(owner));
         self.owner(object).or_else(departed)
     }
 
-    /// As [`chain`](Self::chain), through those too. With `Hash`, a set's has a ReplicaSet before its last link.
+    /// Like [`chain`](Self::chain), but includes recently deleted owners. The chain of a LeaderWorkerSet with `Hash`
+    /// identities is one longer, because it has a ReplicaSet before its last link.
     pub fn chain_ever<'a>(&'a self, object: &'a Rc<Object>) -> impl Iterator<Item = &'a Rc<Object>> {
         std::iter::successors(Some(object), |object| self.owner_ever(object)).take(MAX_OWNER_CHAIN + 1)
     }
 
-    /// The pods in `namespace` that are being deleted and whose host name is `prefix` and an ordinal, whosever they are.
+    /// The terminating pods in `namespace` whose hostname is `prefix` plus an ordinal, whichever job owns them.
     pub fn going_pods<'a>(&'a self, namespace: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a Rc<Object>> {
         let from_there = self.terminating.range([namespace, prefix, ""].map(str::to_owned)..);
         from_there.take_while(move |(key, _)| key[..2] == [namespace, prefix]).map(|(_, pod)| pod)
     }
 
-    /// Whether it has the object with this UID.
+    /// Whether the cache holds the object with this UID.
     pub fn has_uid(&self, uid: &str) -> bool {
         self.by_uid.contains_key(uid)
     }
@@ -106,12 +107,12 @@ impl Cache {
         self.too_large.iter().filter(move |key| key.namespace == namespace).filter_map(|key| self.get(key))
     }
 
-    /// The position of the watch that delivered the object at `key`.
+    /// The index of the watch that delivered the object at `key`.
     pub fn watch_of(&self, key: &Key) -> Option<usize> {
         self.by_key.get(key).map(|entry| entry.watch)
     }
 
-    /// Stores what the watch at position `watch` has delivered, and returns the version that it replaces.
+    /// Stores an object delivered by the watch with index `watch`, and returns the version that it replaces.
     pub fn insert(&mut self, object: Rc<Object>, watch: usize) -> Option<Rc<Object>> {
         let old = self.remove(&object.key);
         if let Some(owner) = &object.owner {
@@ -126,7 +127,7 @@ impl Cache {
         old
     }
 
-    /// Forgets the object at `key`, and returns it.
+    /// Removes the object at `key`, and returns it.
     pub fn remove(&mut self, key: &Key) -> Option<Rc<Object>> {
         let object = self.by_key.remove(key)?.object;
         self.by_uid.remove(&object.uid);

@@ -55,7 +55,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// Since when it has had its status.
+    /// When the condition last changed its status.
     pub fn since(&self) -> Option<Timestamp> {
         self.last_transition_time.as_ref().map(|time| time.0)
     }

@@ -1,4 +1,4 @@
-//! How a request fails.
+//! Errors of requests to the API server.
 
 use std::time::Duration;
 
@@ -14,12 +14,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether it can be expected to pass by itself.
+    /// Whether a retry can be expected to succeed.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Refused { code: 404 | 409 | 429 | 503 | 504, .. } | Self::Unreachable(_))
     }
 
-    /// The HTTP status code, if the request was refused.
+    /// The HTTP status code, if the API server returned an error status.
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }
     }
@@ -39,12 +39,12 @@ impl From<kube::Error> for Error {
 
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
-        // The error's own text can quote the reply.
+        // The decoder's message is not used, because it can quote the response.
         Self::Unreachable(format!("the response is not valid at byte {}", error.column()))
     }
 }
 
-/// kube sets no deadline of its own, and a network that drops packets would hold a request for ever.
+/// Applies a timeout to `request`. kube sets none, so a network that drops packets would block a request forever.
 pub async fn within<T, E: Into<Error>>(
     limit: Duration,
     request: impl Future<Output = Result<T, E>>,

@@ -14,14 +14,14 @@ use kube::{
 };
 use serde::Deserialize;
 
-/// How many objects one request asks for. That is for the API server's sake: Rollcall never holds a page.
+/// The number of objects per list request. Paging only protects the API server: Rollcall never holds a whole page.
 pub const PAGE_SIZE: u32 = 200;
 
 /// Which objects a list or a watch is for.
 #[derive(Clone)]
 pub struct Selection {
     pub kind: Kind,
-    /// Empty for all of them, and for none.
+    /// Empty for all namespaces, and for cluster-scoped kinds.
     pub namespace: String,
     pub labels: String,
     pub fields: String,
@@ -66,7 +66,7 @@ pub struct List {
     selection: Selection,
     page_size: u32,
     page: Option<Reply>,
-    /// What the last whole page has said.
+    /// The metadata of the last complete page.
     last: Option<ListMeta>,
 }
 
@@ -102,12 +102,12 @@ impl List {
         }
     }
 
-    /// The version of the cluster that it shows.
+    /// The `resourceVersion` of the list.
     pub(super) fn version(&self) -> String {
         self.last.as_ref().and_then(|last| last.resource_version.clone()).unwrap_or_default()
     }
 
-    /// Whether a page has begun to arrive, and has not ended.
+    /// Whether a page has been only partly received.
     pub(super) fn is_in_page(&self) -> bool {
         self.page.is_some()
     }

@@ -1,4 +1,4 @@
-//! A container's log, read as it arrives. Only `rollcall logs` does that, with its caller's rights.
+//! Streams a container's log. Only `rollcall logs` does this, with the caller's own permissions.
 
 use super::{
     error::Error,
@@ -22,7 +22,7 @@ impl Log {
         Ok(Self { reply, idle_timeout: if params.follow { Duration::MAX } else { REQUEST_TIMEOUT } })
     }
 
-    /// Its next bytes, or `None` at the end.
+    /// The next bytes of the log, or `None` at the end.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         self.reply.next_bytes(self.idle_timeout).await
     }

@@ -1,4 +1,4 @@
-//! Requests to the API server: the controllers', and those of the commands that read a cluster.
+//! The API server client, used by the controllers and by the CLI commands that read a cluster.
 
 mod error;
 mod list;
@@ -28,15 +28,15 @@ use serde::Serialize;
 use serde_json::Value;
 use std::time::Duration;
 
-/// The pause before the API server is asked again for something that it could not give.
+/// The delay before a failed request to the API server is retried.
 pub const RETRY: Duration = Duration::from_secs(2);
 const FIELD_MANAGER: &str = "rollcall";
-/// A watch that reconnects to an API server that has gone is blind for this long.
+/// A watch that tries to reconnect to an unreachable API server sees no changes for this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Asks for a reply with nothing but the object's metadata.
 const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
-/// Which objects of a kind a list has. The default is all.
+/// A label or field selector for a list. The default selects every object.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Selector {
     Labels(String),
@@ -50,7 +50,7 @@ impl Default for Selector {
 }
 
 impl Selector {
-    /// What it selects among the objects of this kind in `namespace`.
+    /// Applies the selector to the objects of this kind in `namespace`.
     pub fn among(&self, kind: Kind, namespace: &str) -> Selection {
         match self {
             Self::Labels(labels) => Selection { labels: labels.clone(), ..Selection::all(kind, namespace) },
@@ -59,7 +59,7 @@ impl Selector {
     }
 }
 
-/// What a deletion insists on. Neither deletes another object that has taken the name.
+/// The precondition of a delete request. Both variants protect a newer object that has the same name.
 #[derive(Clone, Copy)]
 pub enum Precondition {
     SameUid,
@@ -70,12 +70,12 @@ pub enum Precondition {
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
-    /// Who Rollcall is to the API server.
+    /// The username with which the API server authenticates Rollcall.
     pub user: String,
 }
 
 impl Cluster {
-    /// Tries until it succeeds, and logs each new reason why it has not.
+    /// Retries until the connection succeeds, and logs the error whenever it changes.
     pub async fn connect() -> Self {
         let mut logged = String::new();
         loop {
@@ -103,7 +103,7 @@ impl Cluster {
         Ok(Self { client, user })
     }
 
-    /// The cluster of the user's kubeconfig, in its current context or in this one. This makes no request.
+    /// A client for the user's kubeconfig, in `context` or else the current context. No request is made.
     pub async fn of_user(context: Option<&str>) -> Result<Self, Error> {
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
         let mut config = match Config::from_kubeconfig(&options).await {
@@ -120,17 +120,17 @@ impl Cluster {
         self.client.default_namespace()
     }
 
-    /// For requests that are not the engine's.
+    /// The underlying client, for requests made outside the engine.
     pub fn client(&self) -> Client {
         self.client.clone()
     }
 
-    /// Lists, and then follows changes. It never ends, and backs off after each error.
+    /// Lists the selection and then watches it. The stream never ends, and backs off after each error.
     pub fn watch(&self, selection: Selection) -> LocalBoxStream<'static, WatchEvent> {
         watch::stream(self.client(), selection)
     }
 
-    /// A list to read one object at a time. How many of them to keep is up to the caller.
+    /// Starts a list that yields one object at a time. The caller decides how many objects to keep.
     pub fn list(&self, selection: Selection) -> List {
         List::new(self.client(), selection, list::PAGE_SIZE)
     }
@@ -192,7 +192,7 @@ impl Cluster {
         self.post(kind, namespace, object, false).await
     }
 
-    /// Has the API server validate and admit an object, and store nothing.
+    /// Runs a server-side dry run: the API server validates and admits the object, but does not store it.
     pub async fn dry_run(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<(), Error> {
         self.post(kind, namespace, object, true).await
     }
@@ -202,7 +202,7 @@ impl Cluster {
         self.send(kind, requests(kind, namespace).create(&params, serde_json::to_vec(object)?)).await?.discard().await
     }
 
-    /// Deletes an object, and succeeds if it has gone already.
+    /// Deletes an object. Succeeds if the object was already deleted.
     pub async fn delete(&self, found: &Object, precondition: Precondition) -> Result<(), Error> {
         let resource_version = match precondition {
             Precondition::SameUid => None,

@@ -1,4 +1,4 @@
-//! One reply of the API server, read as it arrives. No reply is ever held whole, since tenants decide its size.
+//! Streams one API server response. A response is never buffered whole, because tenants control its size.
 
 use super::error::{Error, within};
 use crate::live::{
@@ -16,28 +16,28 @@ use kube::{
 use serde::Deserialize;
 use std::time::Duration;
 
-/// How long the API server may take over a request, and how long it may pause in a list.
+/// The timeout for a request, and for a pause between two chunks of a list.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// How much of a refusal is read. It can quote the object, and list a fault for each of its fields.
+/// How much of an error response is read. The response can quote the object and list an error for every field.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
-/// What kube builds a request as.
+/// The result of kube's request builder.
 pub type Request = Result<hyper::Request<Vec<u8>>, request::Error>;
 
-/// Builds the requests for objects of this kind. An empty `namespace` stands for all of them, and for none.
+/// The request builder for this kind. An empty `namespace` means all namespaces, or a cluster-scoped kind.
 pub fn requests(kind: Kind, namespace: &str) -> request::Request {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(kind.group(), kind.version(), kind.name));
     request::Request::new(DynamicObject::url_path(&resource, Some(namespace).filter(|name| !name.is_empty())))
 }
 
-/// The body of a reply that is no refusal.
+/// The body of a successful response.
 pub struct Reply {
     body: Body,
     unread: Bytes,
     splitter: JsonSplitter,
 }
 
-/// What the API server sends in place of an object when it refuses.
+/// The `Status` that the API server sends in place of an object when a request fails.
 #[derive(Deserialize)]
 pub struct Status {
     pub code: u16,
@@ -58,7 +58,7 @@ impl Reply {
         Err(Error::Refused { code: head.status.as_u16(), message: reply.error_message().await? })
     }
 
-    /// The next piece, or `None` at the end. It fails once nothing has arrived for the time of `idle_timeout`.
+    /// The next piece, or `None` at the end. Fails if no data arrives for `idle_timeout`.
     pub async fn next(&mut self, idle_timeout: Duration) -> Result<Option<Piece>, Error> {
         loop {
             let mut rest = &self.unread[..];
@@ -70,7 +70,7 @@ impl Reply {
         }
     }
 
-    /// The next bytes of a reply that is no JSON, or `None` at the end.
+    /// The next bytes of a response that is not JSON, or `None` at the end.
     pub async fn next_bytes(&mut self, idle_timeout: Duration) -> Result<Option<Bytes>, Error> {
         Ok(self.receive(idle_timeout).await?.then(|| std::mem::take(&mut self.unread)))
     }
@@ -88,7 +88,7 @@ impl Reply {
         Ok(())
     }
 
-    /// Puts the next chunk in the place of the last. Returns whether there was one.
+    /// Replaces the buffered chunk with the next one. Returns whether there was another chunk.
     async fn receive(&mut self, idle_timeout: Duration) -> Result<bool, Error> {
         self.unread = Bytes::new();
         let Some(frame) = within(idle_timeout, async { self.body.frame().await.transpose() }).await? else {

@@ -1,4 +1,4 @@
-//! A list, and then its changes. kube's watcher is not used, because it decodes each page and each object whole.
+//! List and watch. kube's watcher is not used, because it fully decodes every page and every object.
 
 use super::{
     error::Error,
@@ -14,11 +14,11 @@ use kube::{
 use serde::Deserialize;
 use std::time::Duration;
 
-/// After this long the API server ends a watch, and it is started again.
+/// The API server closes a watch after this many seconds, and the watch is then restarted.
 const WATCH_SECONDS: u32 = 290;
-/// A watch that has been silent for longer than that has lost its connection.
+/// A watch that stays silent past its own timeout has lost its connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
-/// The API server gives up on a page after a minute, which one of huge objects can take.
+/// The page size after a timeout. The API server aborts a page after a minute, which huge objects can exceed.
 const SMALL_PAGE_SIZE: u32 = 8;
 
 /// What one watch delivers.
@@ -34,7 +34,7 @@ struct Watch {
 enum Stage {
     Unlisted,
     Listing(Box<List>),
-    /// All has been delivered up to this version.
+    /// Every change up to this version has been delivered.
     Listed {
         version: String,
         changes: Option<Box<Reply>>,
@@ -51,7 +51,7 @@ enum Change {
     Error,
 }
 
-/// It never ends, and backs off after each error.
+/// Lists the selection and then watches it. The stream never ends, and backs off after each error.
 pub fn stream(client: Client, selection: Selection) -> LocalBoxStream<'static, WatchEvent> {
     let watch = Watch { client, selection, page_size: PAGE_SIZE, stage: Stage::Unlisted };
     let events = futures::stream::unfold(watch, async |mut watch| {
@@ -91,7 +91,8 @@ impl Watch {
             },
             Stage::Listed { mut version, mut changes } => {
                 let event = self.next_change(&mut version, &mut changes).await;
-                // 410 says that the API server no longer has the changes since that version.
+                // 410 Gone means that the API server no longer has the changes since this version, so a new list is
+                // needed.
                 if !event.as_ref().is_err_and(|error| error.code() == Some(410)) {
                     self.stage = Stage::Listed { version, changes };
                 }
@@ -100,7 +101,7 @@ impl Watch {
         }
     }
 
-    /// Reads one change and moves `version` on to it. `changes` is left empty when its reply is over.
+    /// Reads one change and advances `version`. `changes` is left empty when the response has ended.
     async fn next_change(
         &self,
         version: &mut String,
@@ -110,7 +111,7 @@ impl Watch {
             Some(reply) => reply,
             None => self.selection.watch(&self.client, version, WATCH_SECONDS).await?.into(),
         };
-        // Proxies cut idle connections, which is no failure. If the API server is away, the next start will say so.
+        // Proxies close idle connections, which is not an error. If the API server is down, the next request fails.
         let Ok(Some(Piece::Object(found))) = reply.next(IDLE_TIMEOUT).await else { return Ok(None) };
         let Ok(Some(Piece::Envelope(envelope))) = reply.next(IDLE_TIMEOUT).await else { return Ok(None) };
         let change = serde_json::from_slice(&envelope)?;

@@ -6,19 +6,20 @@ use serde::Serialize;
 #[derive(Clone, Debug, Serialize)]
 pub struct Cause {
     pub reason: Reason,
-    /// The host name of the member, if it is one.
+    /// The hostname of the member at fault, if the cause concerns one member.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
     pub message: String,
-    /// What it costs meanwhile, and how to avoid that. It changes with the time, so no event or barrier repeats it.
+    /// The impact of the problem and how to avoid it. The note changes over time, so it is left out of events and of
+    /// the start barrier's ConfigMap.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
 }
 
-/// The kinds of cause. None can be an echo of a later one.
+/// The kinds of cause, in order of precedence. No reason can be a consequence of a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Reason {
-    /// The job cannot be read, or not enough of it.
+    /// The job cannot be read, or can be read only in part.
     Unreadable,
     Refused,
     Gated,
@@ -26,22 +27,22 @@ pub enum Reason {
     NoImage,
     CannotStart,
     Unreachable,
-    /// A pod is still there well after its grace period, and keeps the place of a new one.
+    /// A pod is still terminating well after its grace period, and blocks its replacement.
     NotDeleted,
-    /// The Service is missing, or gives the members no addresses.
+    /// The Service is missing, or does not give the members DNS names.
     Service,
     TemplateFailed,
     Crashing,
     Failed,
-    /// Rollcall cannot make one of the job's objects.
+    /// Rollcall cannot create one of the job's objects.
     Objects,
-    /// A pod waits for what cannot come, or has shown no sign of coming.
+    /// A pod is waiting for something that cannot happen, or that has made no progress.
     Stalled,
     Missing,
     Terminating,
     Starting,
     NotReady,
-    /// A pod is missing, and so is what would make it. Controllers make that once the earlier members are there.
+    /// A pod and its owner are both missing. Controllers create the owner once the earlier members exist.
     NotYetDue,
     Waiting,
     /// Another controller runs the job.
@@ -51,17 +52,17 @@ pub enum Reason {
 }
 
 impl Cause {
-    /// A cause that lies with no member.
+    /// A cause that concerns no particular member.
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, member: None, message: message.into(), note: None }
     }
 
-    /// A cause that lies with the member whose host name this is.
+    /// A cause that concerns the member with hostname `host`.
     pub fn of_member(reason: Reason, host: &str, message: String) -> Self {
         Self { member: Some(host.to_owned()), ..Self::new(reason, message) }
     }
 
-    /// Whether it is more than a step of an ordinary start.
+    /// Whether the cause is a real problem, and not a normal step of starting.
     pub fn is_obstacle(&self) -> bool {
         self.reason <= Reason::Stalled
     }

@@ -1,4 +1,4 @@
-//! What only events tell: why a pod was never made, what a kubelet is stuck at, and what Rollcall could not make.
+//! Problems that only events report: failed pod creation, kubelet setup errors, and objects Rollcall could not create.
 
 use crate::{
     base::findings::shorten,
@@ -7,7 +7,7 @@ use crate::{
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
 use std::{collections::HashMap, rc::Rc};
 
-/// The reason of the event by which a controller of Rollcall's says that its last problem is over.
+/// The reason of the event with which a Rollcall controller reports that its last problem is resolved.
 pub const MENDED: &str = "Mended";
 /// How much of an event's message is kept. A user can store one of any length.
 const MAX_MESSAGE_LENGTH: usize = 1024;
@@ -22,35 +22,35 @@ enum Topic {
     FailedCreate,
     /// A pod stays in `ContainerCreating`.
     Kubelet,
-    /// The group controller cannot make a group's objects.
+    /// The group controller cannot create a group's objects.
     Objects,
 }
 
 struct Latest {
     time: Timestamp,
-    /// Its `resourceVersion`, which orders events of the same second.
+    /// The event's `resourceVersion`, which orders events within the same second.
     version: u64,
-    /// `None` when it says that the problem is over. Every member that was refused shares it.
+    /// `None` if the event reports that the problem is resolved. All members that were rejected share the string.
     problem: Option<Rc<str>>,
 }
 
-/// A controller puts its own words in front of the API server's.
+/// Strips the prefix that a workload controller adds to the API server's error message.
 fn api_server_message(message: &str) -> &str {
     ["failed error: ", "Error creating: "].iter().find_map(|lead| Some(message.split_once(lead)?.1)).unwrap_or(message)
 }
 
 impl Events {
-    /// What these `events` say of the objects in the `cache`.
+    /// Collects the `events` that concern objects in the `cache`.
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Object>, cache: &Cache) -> Self {
         let mut latest = Self::default();
         events.into_iter().for_each(|event| latest.add(event, cache));
         latest.still_standing(cache)
     }
 
-    /// Those that have been [added](Self::add), less what the `cache` shows to be over.
+    /// Drops the [added](Self::add) events whose problems the `cache` shows to be resolved.
     pub fn still_standing(mut self, cache: &Cache) -> Self {
         for (owner, topics) in &mut self.0 {
-            // A refusal from before its owner's latest pod is over.
+            // A creation failure is resolved if the owner has created a pod since.
             let is_over =
                 |time: Timestamp| cache.owned_by_uid(owner).any(|pod| pod.pod().is_some() && pod.created > Some(time));
             topics.retain(|topic, latest| *topic != Topic::FailedCreate || !is_over(latest.time));
@@ -58,7 +58,7 @@ impl Events {
         self
     }
 
-    /// Takes note of an event, unless it is on another topic, about nothing in the `cache`, or not the latest.
+    /// Records an event, unless its reason is irrelevant, its object is not in the `cache`, or a newer event is known.
     pub fn add(&mut self, object: &Object, cache: &Cache) {
         let Some(event) = object.view::<Event>() else { return };
         let (topic, problem) = match event.reason.as_deref().unwrap_or_default() {
@@ -87,13 +87,13 @@ impl Events {
         self.0.get(&owner.uid)?.get(&Topic::FailedCreate)?.problem.as_ref()
     }
 
-    /// The mount or the network that the kubelet has last failed at for `pod`, and when.
+    /// The kubelet's latest volume or network error for `pod`, and its time.
     pub(super) fn kubelet_problem(&self, pod: &Object) -> Option<(&str, Timestamp)> {
         let latest = self.0.get(&pod.uid)?.get(&Topic::Kubelet)?;
         Some((latest.problem.as_deref()?, latest.time))
     }
 
-    /// Why the group controller cannot make the objects of `root`.
+    /// Why the group controller cannot create the objects of `root`.
     pub fn objects_problem(&self, root: &Object) -> Option<&str> {
         self.problem(root, &Topic::Objects)
     }

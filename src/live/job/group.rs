@@ -1,4 +1,4 @@
-//! One group of a live job, and the parts that its members play.
+//! One group of a live job, and the roles of its members.
 
 use super::{
     events::Events,
@@ -11,15 +11,15 @@ use k8s_openapi::jiff::Timestamp;
 /// The members of one group, or the workers of one MPIJob.
 #[derive(Default)]
 pub struct LiveGroup {
-    /// The prefix of its objects.
+    /// The name prefix of the group's objects.
     pub name: String,
-    /// In the order of their indices.
+    /// The members, ordered by index.
     pub members: Vec<LiveMember>,
-    /// The job's pods that are no members: an MPIJob's launcher, or those of a JobSet's other Jobs.
+    /// The job's pods that are not members: an MPIJob's launcher, or the pods of a JobSet's other Jobs.
     pub others: Vec<LiveMember>,
-    /// The Service that gives the members their addresses, if they name one.
+    /// The headless Service that gives the members their DNS names, if they set a subdomain.
     pub subdomain: Option<String>,
-    /// The ConfigMap with the templates of its files.
+    /// The ConfigMap that holds the group's file templates.
     pub files: Option<String>,
     leader: Leader,
     head: u32,
@@ -32,33 +32,33 @@ impl LiveGroup {
         Self { name, members: evaluate(members), others: evaluate(others), subdomain, files, leader, head }
     }
 
-    /// The others, and then the members.
+    /// The pods that are not members, followed by the members.
     pub fn everyone(&self) -> impl Iterator<Item = &LiveMember> {
         self.others.iter().chain(&self.members)
     }
 
-    /// The same, each with its rank if it has one.
+    /// Like [`everyone`](Self::everyone), with the rank of each entry that has one.
     pub fn with_ranks(&self) -> impl Iterator<Item = (&LiveMember, Option<u32>)> {
         let members = self.members.iter().map(|member| (member, member.entry.index.checked_sub(self.first_rank())));
         self.others.iter().map(|other| (other, None)).chain(members)
     }
 
-    /// Those that must all run for it to be whole: its members, and a launcher from outside.
+    /// The pods that must all run for the group to be whole: the members, and a separate launcher if there is one.
     pub(super) fn participants(&self) -> impl Iterator<Item = &LiveMember> {
         self.launcher().filter(|_| self.leader == Leader::Outside).into_iter().chain(&self.members)
     }
 
-    /// Whether this is the one that runs `mpirun`.
+    /// Whether `member` runs `mpirun`.
     pub(super) fn is_launcher(&self, member: &LiveMember) -> bool {
         self.launcher().is_some_and(|launcher| launcher.entry.name == member.entry.name)
     }
 
-    /// The first member, unless the job is led from outside.
+    /// The first member, unless the job has a separate launcher.
     pub fn leader(&self) -> Option<&LiveMember> {
         self.members.first().filter(|_| self.leader != Leader::Outside)
     }
 
-    /// Whoever runs `mpirun`, if anyone does.
+    /// The pod that runs `mpirun`, if any.
     pub fn launcher(&self) -> Option<&LiveMember> {
         match self.leader {
             Leader::Member => None,
@@ -77,12 +77,12 @@ impl LiveGroup {
         self.members.get(self.head as usize)
     }
 
-    /// The index of the member with rank 0. A launcher gives out the ranks itself.
+    /// The index of the member with rank 0. An MPI launcher assigns the ranks itself.
     pub fn first_rank(&self) -> u32 {
         if let Leader::Launcher(ranks) = self.leader { ranks.head() } else { self.head }
     }
 
-    /// What its templates see.
+    /// The data that is passed to the group's file templates.
     pub fn roster(&self, namespace: &str) -> Roster {
         Roster::new(&self.name, namespace, self.members.iter().map(|member| member.entry.clone()).collect())
     }

@@ -1,4 +1,4 @@
-//! One member of a live job, and how far it has come.
+//! One member of a live job, and its state.
 
 use super::{
     events::Events,
@@ -20,32 +20,32 @@ pub const REPLACED_LABEL: &str = "rollcall.dev/replaced";
 pub struct LiveMember {
     pub entry: RosterEntry,
     pub state: MemberState,
-    /// Its pod, even if that has ended or is being deleted.
+    /// The member's current pod, even if it has finished or is terminating.
     pub found: Option<Rc<Object>>,
-    /// All its pods, that one included.
+    /// All pods of the member, including `found`.
     pub pods: Vec<Rc<Object>>,
     pub predecessors: Vec<Predecessor>,
-    /// The StatefulSet, ReplicaSet or Job that should make its pod, if that exists.
+    /// The StatefulSet, ReplicaSet or Job that should create the member's pod, if that owner exists.
     pub owner: Option<Rc<Object>>,
-    /// What its live pod waits for, or has waited for.
+    /// What the member's live pod waits for, or has waited for.
     pub wait_for: WaitFor,
-    /// When its state changes with no change in the cluster.
+    /// The next time at which the state changes even if nothing changes in the cluster.
     pub(super) changes_at: Option<Timestamp>,
-    /// Whether its pod has neither ended nor been told to.
+    /// Whether the member has a pod that has not finished and is not terminating.
     is_live: bool,
-    /// Why it is stuck, or was refused.
+    /// Why the member is stuck, or why its pod was rejected.
     detail: Rc<str>,
 }
 
-/// A pod that has been replaced and is being deleted, but to which its member's name may still lead.
+/// A terminating pod that has been replaced, but to which its member's DNS name may still resolve.
 pub struct Predecessor {
     pub pod: Rc<Object>,
-    /// `Terminating`, or else why it cannot go.
+    /// `Terminating`, or the obstacle that keeps the pod from being removed.
     pub state: MemberState,
     changes_at: Option<Timestamp>,
 }
 
-/// Where a member is.
+/// The state of a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MemberState {
     Refused,
@@ -53,7 +53,7 @@ pub enum MemberState {
     Missing,
     Terminating,
     Starting,
-    /// It is at a barrier, and could start.
+    /// The pod is waiting at the start barrier, and is otherwise able to start.
     Waiting,
     NotReady,
     Running,
@@ -65,7 +65,7 @@ impl LiveMember {
         let refusal = outline.owner_at_work().and_then(|owner| events.refusal(owner));
         let MemberOutline { mut entry, pods, namesakes, owner, record } = outline;
         let found = pods.iter().max_by_key(|pod| precedence(pod)).cloned();
-        // An owner that is being deleted vouches for no pod.
+        // If the owner is being deleted, its pod counts as terminating too.
         let is_terminating = found.iter().chain(&owner).any(|object| object.is_deleting);
         let pod = found.as_ref().and_then(|found| found.pod());
         let live = pod.filter(|pod| !is_terminating && !pod.has_ended);
@@ -88,14 +88,14 @@ impl LiveMember {
         let (state, detail) = match (pod, refusal) {
             _ if record == Some(Record::Completed) => without_detail(MemberState::Succeeded),
             _ if record == Some(Record::Failed) => stuck_at(&failed_index(pod)),
-            // A StatefulSet's pod can succeed or fail too, but only on its way out.
+            // A StatefulSet's pod can also succeed or fail, but only while it is terminating.
             (Some(_), _) if is_terminating => {
                 current_obstacle.map_or(without_detail(MemberState::Terminating), stuck_at)
             }
             (_, Some(refusal)) => (MemberState::Refused, refusal.clone()),
             (None, None) => without_detail(MemberState::Missing),
             (Some(PodSummary { obstacle: Some(obstacle), .. }), _) => stuck_at(obstacle),
-            // The kubelet reports the container's end a moment before the pod's.
+            // The kubelet reports the container's exit shortly before it updates the pod's phase.
             (Some(pod), _) if pod.has_succeeded || (runs_once && pod.has_exited_well()) => {
                 without_detail(MemberState::Succeeded)
             }
@@ -125,43 +125,43 @@ impl LiveMember {
         }
     }
 
-    /// Its pod, unless that has ended or is being deleted.
+    /// The member's pod, unless it has finished or is terminating.
     pub fn object(&self) -> Option<&Rc<Object>> {
         self.found.as_ref().filter(|_| self.is_live)
     }
 
-    /// The summary of that pod.
+    /// The summary of the member's live pod.
     pub fn pod(&self) -> Option<&PodSummary> {
         self.object()?.pod()
     }
 
-    /// Whether its main container runs.
+    /// Whether the member's main container is running.
     pub fn is_running(&self) -> bool {
         self.pod().is_some_and(|pod| pod.is_running)
     }
 
-    /// Whether it has come as far as it can without the others, or has finished.
+    /// Whether the member has started as far as it can without the others, or has finished.
     pub fn is_present(&self) -> bool {
         self.state == MemberState::Succeeded || self.pod().is_some_and(PodSummary::is_present)
     }
 
-    /// Since when its agent has been waiting, if it is.
+    /// When the member's agent started waiting, if it is waiting.
     pub fn waiting_since(&self) -> Option<Timestamp> {
         self.pod()?.agent.waiting_since()
     }
 
-    /// Whether it waits in its main container, for an attempt of `restart: group`.
+    /// Whether the member is waiting in its main container for the next attempt of `restart: group`.
     pub fn is_gathering(&self) -> bool {
         self.pod().is_some_and(|pod| matches!(pod.agent, AgentState::Gathering(_)))
     }
 
-    /// Whether its latest pod has `restart: group`.
+    /// Whether the member's latest pod has `restart: group`.
     pub fn is_supervised(&self) -> bool {
         let pod = self.found.as_ref().and_then(|found| found.pod());
         pod.is_some_and(|pod| Options::of(&pod.annotations).restart == Restart::Group)
     }
 
-    /// When its pod last came a step further.
+    /// When the member's pod last made progress.
     pub(super) fn last_progress(&self) -> Option<Timestamp> {
         let found = self.found.as_ref()?;
         let pod = found.pod()?;
@@ -170,7 +170,7 @@ impl LiveMember {
         [found.created, pod.scheduled, pod.agent.waiting_since()].into_iter().chain(of_run).flatten().max()
     }
 
-    /// Says where it is, for someone who waits for it.
+    /// Describes the member's state, for a message about who is being waited for.
     pub fn describe(&self) -> String {
         let name = &self.entry.name;
         match self.state {
@@ -196,20 +196,20 @@ impl Predecessor {
     }
 }
 
-/// For a member whose Job makes no further `pod`.
+/// The obstacle of a member whose Job will not retry its failed `pod`.
 fn failed_index(pod: Option<&PodSummary>) -> Obstacle {
     let failure = pod.and_then(|pod| pod.obstacle.as_ref()).map_or("the pod has failed", |obstacle| &obstacle.detail);
     ObstacleKind::Failed.with(format!("{failure}, and its Job will not retry it: delete the Job"))
 }
 
-/// A member of a Job has several pods once one has been replaced. Of those alive, the one that Kubernetes would keep
-/// counts. With none alive, it is one that has succeeded, or else the latest.
+/// Ranks the pods of a Job member, which has several once one has been replaced. Among live pods, the one that
+/// Kubernetes would keep wins. If none is live, a succeeded pod wins, or else the newest.
 fn precedence(object: &Object) -> impl Ord + use<> {
     let alive = object.live_pod().map(|pod| (pod.is_running, Reverse(object.created)));
     (alive, object.pod().is_some_and(|pod| pod.has_succeeded), object.created)
 }
 
-/// How far a pod has come that nothing holds up.
+/// The state of a pod that has no obstacle.
 fn progress(pod: &PodSummary) -> MemberState {
     match pod.agent {
         _ if pod.is_running && pod.is_ready => MemberState::Running,
@@ -219,7 +219,7 @@ fn progress(pod: &PodSummary) -> MemberState {
     }
 }
 
-/// One word.
+/// Displays the state, or the kind of obstacle, as one word.
 impl fmt::Display for MemberState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

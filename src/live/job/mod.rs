@@ -1,8 +1,8 @@
-//! The one view of a live job: where each member is, who waits for whom, and the first cause if the job is not whole.
+//! The shared view of a live job: each member's state, who waits for whom, and the first cause if the job is not whole.
 //!
-//! A kind of job finds its [`JobOutline`] in the cache: which members there should be, and which pods are theirs.
-//! [`LiveJob::of`] makes the view from that, the events and the time. The barrier, the files, the grant, the events, the
-//! metric and `rollcall status` all read the view. Nothing here does I/O.
+//! Each kind of job builds a [`JobOutline`] from the cache: the expected members and their pods. [`LiveJob::of`]
+//! computes the view from the outline, the events and the time. The start barrier, the rendered files, the launcher's
+//! RBAC objects, the events, the metric and `rollcall status` all read this view. Nothing here does I/O.
 
 mod cause;
 mod events;

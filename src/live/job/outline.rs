@@ -1,4 +1,4 @@
-//! What a kind of job finds of one in the cache. Nothing has been judged yet.
+//! A job's expected members and their pods, as found in the cache, before any state is evaluated.
 
 use super::{cause::Cause, phase::Phase, timed_obstacles};
 use crate::{
@@ -9,16 +9,16 @@ use crate::{
 use k8s_openapi::jiff::Timestamp;
 use std::rc::Rc;
 
-/// The most pods of a job that has an outline. Each is held in memory, whether or not it exists.
+/// The maximum number of pods in an outline. Every expected member uses memory, whether or not its pod exists.
 pub const MOST_MEMBERS: u32 = 100_000;
 
-/// A job, as far as the objects that were made for it show.
+/// A job, as shown by the objects that were created for it.
 pub struct JobOutline {
     pub kind: Kind,
     pub phase: Phase,
-    /// Only a LeaderWorkerSet has other than one.
+    /// Every kind except LeaderWorkerSet has exactly one group.
     pub groups: Vec<GroupOutline>,
-    /// What it lacks, where no member shows that, such as some of its Jobs.
+    /// Something missing that no member shows, such as some of a JobSet's Jobs.
     pub gap: Option<Cause>,
 }
 
@@ -38,18 +38,18 @@ pub enum NoOutline {
 /// The members of one group, or the workers of one MPIJob.
 #[derive(Default)]
 pub struct GroupOutline {
-    /// The prefix of its objects.
+    /// The name prefix of the group's objects.
     pub name: String,
-    /// In the order of their indices.
+    /// The members, ordered by index.
     pub members: Vec<MemberOutline>,
-    /// The job's pods that are no members: an MPIJob's launcher, or those of a JobSet's other Jobs.
+    /// The job's pods that are not members: an MPIJob's launcher, or the pods of a JobSet's other Jobs.
     pub others: Vec<MemberOutline>,
     pub leader: Leader,
     /// The index of the head.
     pub head: u32,
-    /// The Service that gives the members their addresses, if they name one.
+    /// The headless Service that gives the members their DNS names, if they set a subdomain.
     pub subdomain: Option<String>,
-    /// The ConfigMap with the templates of its files.
+    /// The ConfigMap that holds the group's file templates.
     pub files: Option<String>,
 }
 
@@ -59,44 +59,44 @@ pub enum Leader {
     /// The first member.
     #[default]
     Member,
-    /// The first member, which runs `mpirun` over these.
+    /// The first member, which runs `mpirun` on these ranks.
     Launcher(Ranks),
-    /// A launcher that is the first of the others, so that every member is a worker.
+    /// A separate launcher, the first entry of `others`. Every member is then a worker.
     Outside,
 }
 
 /// One member, whether or not it has a pod.
 pub struct MemberOutline {
     pub entry: RosterEntry,
-    /// All its pods. A name or a label proves nothing, since anyone can choose those: unless a pod is being deleted, it
-    /// must be tied to the job by its chain of owners, each by UID.
+    /// All pods of the member. Anyone can choose a name or a label, so unless a pod is terminating, it must be tied to
+    /// the job by a chain of owner UIDs.
     pub pods: Vec<Rc<Object>>,
-    /// The pods of an earlier job that have its address and are being deleted.
+    /// Terminating pods of an earlier job that have the same DNS name as this member.
     pub namesakes: Vec<Rc<Object>>,
-    /// The StatefulSet, ReplicaSet or Job that should make its pod, if that exists.
+    /// The StatefulSet, ReplicaSet or Job that should create the member's pod, if that owner exists.
     pub owner: Option<Rc<Object>>,
     pub record: Option<Record>,
 }
 
-/// Why a Job makes no pod for a member. One that it had may have been collected since.
+/// Why a Job creates no pod for a member. An earlier pod of the member may have been garbage-collected.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Record {
     Completed,
-    /// It has used up its `backoffLimitPerIndex`, or has met a `FailIndex` rule.
+    /// The index has exhausted its `backoffLimitPerIndex`, or has matched a `FailIndex` rule.
     Failed,
-    /// JobSet refuses its pod on purpose, until the Job's first pod has a node to be placed beside.
+    /// JobSet's webhook deliberately rejects the pod until the Job's first pod is scheduled, so as to colocate them.
     NotYetDue,
 }
 
 impl JobOutline {
-    /// A job of one group that lacks nothing else.
+    /// The outline of a job with a single group and no gap.
     pub fn of_group(kind: Kind, phase: Phase, group: GroupOutline) -> Self {
         Self { kind, phase, groups: vec![group], gap: None }
     }
 }
 
 impl GroupOutline {
-    /// A `group` that Rollcall has wired, from the options of its `leader` and of its `workers`' templates.
+    /// The outline of a `group` that Rollcall configures, from the options of its `leader` and `workers` templates.
     pub fn of(
         group: &Group<'_>,
         leader: &Options<'_>,
@@ -104,7 +104,7 @@ impl GroupOutline {
         mut members: Vec<MemberOutline>,
     ) -> Self {
         for MemberOutline { entry, pods, .. } in &mut members {
-            // A later webhook may have given a pod other devices than its template has.
+            // A later webhook may have changed the pod's devices from those in its template.
             entry.slots = pods.iter().find_map(|pod| pod.live_pod()).map_or(entry.slots, |pod| pod.slots);
         }
         Self {
@@ -120,25 +120,25 @@ impl GroupOutline {
 }
 
 impl MemberOutline {
-    /// A member with no pod, and nothing that would make one.
+    /// A member with no pod and no owner to create one.
     pub fn vacant(entry: RosterEntry) -> Self {
         Self { entry, pods: Vec::new(), namesakes: Vec::new(), owner: None, record: None }
     }
 
-    /// A member whose pod has its host name, and comes from a StatefulSet in the namespace of `near`.
+    /// A member whose pod is named after its hostname and is created by a StatefulSet in the namespace of `near`.
     pub fn of_stateful_set(entry: RosterEntry, owner: Option<&Rc<Object>>, near: &Object, cache: &Cache) -> Self {
-        // An earlier StatefulSet's pod keeps the name from this one until it has gone.
+        // A terminating pod of an earlier StatefulSet holds the name until it is removed.
         let counts = |pod: &&Rc<Object>| pod.is_deleting || owner.is_some_and(|owner| pod.is_owned_by(owner));
         let pod = cache.get(&near.key.sibling(Kind::POD, &entry.name)).filter(counts);
         Self { pods: Vec::from_iter(pod.cloned()), owner: owner.cloned(), ..Self::vacant(entry) }
     }
 
-    /// Its live pod and when that should have been set up on its node, unless it has been.
+    /// The member's live pod and its setup deadline, if the kubelet has not finished setting the pod up.
     pub fn in_setup(&self) -> Option<(&Rc<Object>, Timestamp)> {
         self.pods.iter().find_map(|object| Some((object, timed_obstacles::setup_due(object.live_pod()?)?)))
     }
 
-    /// Its owner, if that should be making a pod for it now.
+    /// The member's owner, if the owner should be creating a pod for the member now.
     pub fn owner_at_work(&self) -> Option<&Rc<Object>> {
         let needs_none = |object: &Rc<Object>| object.pod().is_some_and(|pod| !pod.has_ended || pod.has_succeeded);
         let is_due = self.record.is_none() && !self.pods.iter().any(needs_none);

@@ -1,10 +1,11 @@
-//! Whether a Job, a JobSet or an MPIJob is meant to have pods, by its own word.
+//! Whether a Job, a JobSet or an MPIJob is supposed to have pods, according to its own spec and status.
 
 use crate::live::cache::{Condition, Object};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::Deserialize;
 
-/// The reasons for a failure that its pods have brought about. Any other, such as a deadline, ends them.
+/// The condition reasons that mean pod failures failed the job. With any other reason, such as an exceeded deadline,
+/// the job failed first and then terminated its pods.
 const POD_FAILURE_REASONS: [&str; 7] = [
     "BackoffLimitExceeded",
     "FailedIndexes",
@@ -15,27 +16,28 @@ const POD_FAILURE_REASONS: [&str; 7] = [
     "ReachedMaxRestarts",
 ];
 
-/// The reason of the event and of the conditions that tell of an MPIJob's lost worker.
+/// The reason of the event and the conditions that report an MPIJob's lost worker.
 pub const WORKER_LOST: &str = "WorkerLost";
 
-/// The values of `managedBy` that mean the controller of Jobs, and that of JobSets.
+/// The values of `managedBy` that name the default Job and JobSet controllers.
 const DEFAULT_CONTROLLERS: [&str; 2] = ["kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller"];
 
-/// Whether a job is meant to have pods.
+/// Whether a job is supposed to have pods.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     Active,
     Suspended,
-    /// Its `managedBy` names this controller, and not its kind's own. MultiKueue's runs it in another cluster.
+    /// The job's `managedBy` names this non-default controller. MultiKueue, for example, runs the job in another
+    /// cluster.
     Delegated(String),
     Finished(Finish),
 }
 
-/// How a job has ended, in its controller's words.
+/// How a job finished, as reported by its controller.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finish {
     pub has_succeeded: bool,
-    /// Whether its controller is done with it. Before that, a Job has its result and is still ending its pods.
+    /// Whether the controller has finished with the job. Until then a Job has its result but is still terminating pods.
     pub is_final: bool,
     pub reason: String,
     pub message: String,
@@ -63,7 +65,7 @@ struct StatusView {
 }
 
 impl Phase {
-    /// From the spec and the conditions of `object`.
+    /// Derives the phase from the spec and the conditions of `object`.
     pub fn of(object: &Object) -> Self {
         let View { spec, status } = object.view().unwrap_or_default();
         let finishes = status.conditions.into_iter().filter(|found| found.status == "True").filter_map(Finish::of);
@@ -77,7 +79,7 @@ impl Phase {
         }
     }
 
-    /// That of several Jobs together. They have failed with any, and have succeeded only with all.
+    /// The combined phase of several Jobs: failed if any has failed, and succeeded only if all have succeeded.
     pub fn of_all<'a>(phases: impl IntoIterator<Item = &'a Self>) -> Self {
         let weight = |phase: &&Self| match phase {
             Self::Finished(Finish { has_succeeded: true, .. }) => 0,
@@ -88,7 +90,7 @@ impl Phase {
         phases.into_iter().max_by_key(weight).cloned().unwrap_or(Self::Active)
     }
 
-    /// Whether the job has done its work.
+    /// Whether the job has finished successfully.
     pub fn has_succeeded(&self) -> bool {
         matches!(self, Self::Finished(Finish { has_succeeded: true, .. }))
     }
@@ -115,7 +117,7 @@ impl Finish {
         Some(Self { has_succeeded, is_final, reason, message: message.unwrap_or_default(), time })
     }
 
-    /// Whether its pods have brought the failure about.
+    /// Whether pod failures caused the job to fail.
     pub(super) fn blames_pods(&self) -> bool {
         POD_FAILURE_REASONS.contains(&self.reason.as_str())
     }

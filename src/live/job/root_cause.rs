@@ -1,7 +1,7 @@
-//! Telling the first cause from its echoes.
+//! Separates the first cause of a problem from the secondary failures that follow it.
 //!
-//! When one member cannot be pulled, the others wait, time out or crash. So a cause comes before everything that it
-//! could have brought about.
+//! When one member's image cannot be pulled, the others wait, time out or crash. A cause therefore takes precedence
+//! over everything that it could have caused.
 
 use super::{
     cause::{Cause, Reason},
@@ -39,8 +39,8 @@ fn reason_of(member: &LiveMember) -> Option<Reason> {
     })
 }
 
-/// Of several members that have crashed, the one that took the others with it has done so most often, or else first.
-/// Within one second, a worker is taken for the cause of its leader's crash.
+/// Orders crashed members by how likely each is to have caused the other crashes: the most restarts first, then the
+/// earliest exit. Within the same second, a worker comes before its leader.
 fn crash_order(member: &LiveMember) -> Option<(Reverse<i32>, Timestamp, bool)> {
     if !matches!(member.state, MemberState::Stuck(ObstacleKind::Crashing | ObstacleKind::Failed)) {
         return None;

@@ -1,4 +1,4 @@
-//! Whether the members' names can resolve.
+//! Checks that the group's Service lets the members' DNS names resolve.
 
 use super::{
     cause::{Cause, Reason},

@@ -1,4 +1,4 @@
-//! The waits that do not end by themselves, although no member is stuck.
+//! Detects a group whose start has stalled although no single member is stuck.
 
 use super::{
     cause::{Cause, Reason},
@@ -9,13 +9,13 @@ use super::{
 use crate::model::group::{WaitFor, keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// Once nobody is missing, a kubelet has refreshed the barrier and every resolver has the new names within this long.
+/// Once every member is present, kubelets refresh the start barrier's ConfigMap and DNS catches up within this time.
 const BARRIER_RELEASE_TIMEOUT: SignedDuration = SignedDuration::from_mins(3);
-/// A pull, an init container or a head that loads a model can take long, and looks the same as one that never ends.
+/// An image pull, an init container or a head that loads a model can be slow, and looks the same as one that hangs.
 const NO_PROGRESS_TIMEOUT: SignedDuration = SignedDuration::from_mins(30);
 
 impl LiveGroup {
-    /// The cause that the group has if it stays as it is, and from when.
+    /// The cause to report if the group makes no further progress, and the time from which it applies.
     pub(super) fn stall(&self) -> Option<(Timestamp, Cause)> {
         if let Some(cause) = self.waits_for_finished_member() {
             return Some((Timestamp::MIN, cause));
@@ -39,7 +39,7 @@ impl LiveGroup {
                 )
             }
             Some(waiter) => (NO_PROGRESS_TIMEOUT, no_progress_message(&self.why_waiting(waiter))),
-            // An MPIJob's launcher is made only once its workers are ready.
+            // An MPIJob's launcher is created only once its workers are ready.
             None if self.launcher().is_some_and(|launcher| launcher.owner.is_none()) && self.leader().is_none() => {
                 (NO_PROGRESS_TIMEOUT, no_progress_message(&self.waiting_for(Goal::Ready)?))
             }
@@ -52,7 +52,8 @@ impl LiveGroup {
         ))
     }
 
-    /// With nobody at a barrier: that a pod has yet to start, or that one runs while nothing would make another's.
+    /// Describes a stall in which no pod waits at the start barrier: either a pod has not started, or one member runs
+    /// while another has no owner to create its pod.
     fn waiting_on_kubernetes(&self) -> Option<String> {
         let has_no_owner = |member: &&LiveMember| member.state == MemberState::Missing && member.owner.is_none();
         let ownerless =
@@ -71,7 +72,7 @@ impl LiveGroup {
         ))
     }
 
-    /// A member that has finished is present, but it neither listens nor runs.
+    /// Detects a wait for a member that has finished. Such a member counts as present, but will never listen or run.
     fn waits_for_finished_member(&self) -> Option<Cause> {
         let has_finished = |member: &&LiveMember| member.state == MemberState::Succeeded;
         let is_waiting = |member: &&LiveMember| member.state == MemberState::Waiting;
@@ -86,7 +87,8 @@ impl LiveGroup {
         Some(Cause::of_member(Reason::Stalled, finished, message))
     }
 
-    /// Whether every barrier is open to `waiter`, and no old pod that will go by itself still has a member's name.
+    /// Whether every start barrier is open to `waiter`, and no normally terminating pod still holds a member's DNS
+    /// name.
     fn has_nothing_to_wait_for(&self, waiter: &LiveMember) -> bool {
         let mut predecessors = self.members.iter().flat_map(|member| &member.predecessors);
         self.held_by_barrier(waiter).is_none() && !predecessors.any(|old| old.state == MemberState::Terminating)

@@ -1,4 +1,4 @@
-//! The view of jobs whose pods have various statuses.
+//! Tests of the live view, for pods with various statuses.
 
 use super::*;
 use crate::{
@@ -29,7 +29,7 @@ fn view(leader: Leader, members: impl IntoIterator<Item = Vec<Draft>>) -> LiveJo
     LiveJob::of(JobOutline::of_group(Kind::JOB, Phase::Active, group), &Events::default(), NOW.parse().unwrap())
 }
 
-/// The first cause among members whose pods have these statuses, and `others` that lie with none.
+/// The message of the first cause, given the members' pod statuses and `others`, which are job-level causes.
 fn first(statuses: &[Value], others: &[Reason]) -> String {
     let mut job = view(Leader::Member, statuses.iter().map(pod_with));
     job.add_causes(others.iter().map(|reason| Cause::new(*reason, format!("{reason:?}"))));
@@ -102,7 +102,7 @@ fn ago(minutes: u32) -> String {
     format!("2026-01-01T11:{:02}:00Z", 60 - minutes)
 }
 
-/// A pod whose agent has been waiting for this since so many `minutes` ago.
+/// A pod whose agent started waiting for `wait_for` this many `minutes` ago.
 fn waiter(wait_for: &str, minutes: u32) -> Vec<Draft> {
     let agent = json!({"name": "rollcall-agent", "state": {"running": {"startedAt": ago(minutes)}}});
     let pod = pod_with(&json!({"podIP": "10.0.0.1", "initContainerStatuses": [agent]})).remove(0);
@@ -166,7 +166,7 @@ fn so_is_a_start_in_which_nobody_waits_at_a_barrier() {
     assert_blocked(&view(Leader::Member, [runner(), untouched(30)]), Reason::Stalled, "j-1 is starting");
     assert_blocked(&view(Leader::Member, [runner(), Vec::new()]), Reason::Stalled, "j-1 does not exist yet");
 
-    // Each of these has only just become so.
+    // In both cases the state is too recent to count as stalled.
     let ended = json!({"terminated": {"exitCode": 0, "startedAt": ago(50), "finishedAt": NOW}});
     for members in [[Vec::new(), runner()], [runner(), pod_with(&container(0, ended, json!({})))]] {
         assert_eq!(view(Leader::Member, members).state(), JobState::Starting);

@@ -1,16 +1,16 @@
-//! When a member's pod has been in an ordinary state for too long, or too often, to be taken for sound.
+//! Obstacles that depend on time: a pod has been in a normal state for too long, or has restarted too often.
 
 use super::events::Events;
 use crate::live::cache::{Object, Obstacle, ObstacleKind, PodSummary};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// A container that has run for this long has recovered. The kubelet then forgets its back-off too.
+/// A container that has run for this long has recovered. The kubelet resets its back-off after the same time.
 const CRASH_RECOVERY_TIME: SignedDuration = SignedDuration::from_mins(10);
-/// A kubelet confirms a pod's end within this long after its grace period.
+/// A healthy kubelet confirms a pod's termination within this time after the grace period.
 const DELETION_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
-/// A volume or a network that is only late is there within this long.
+/// A volume mount or pod network that is merely slow is ready within this time.
 const POD_SETUP_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
-/// A kubelet that keeps failing says so at least this often.
+/// A kubelet that keeps failing repeats its event at least this often.
 const KUBELET_EVENT_INTERVAL: SignedDuration = SignedDuration::from_mins(6);
 
 /// An obstacle that a pod has for a span of time.
@@ -26,13 +26,13 @@ impl TimedObstacle {
         (self.from..self.until).contains(&now).then_some(&self.obstacle)
     }
 
-    /// When that next changes.
+    /// The next time after `now` at which the obstacle begins or ends.
     pub fn changes_after(&self, now: Timestamp) -> Option<Timestamp> {
         [self.from, self.until].into_iter().find(|time| (now < *time) && *time < Timestamp::MAX)
     }
 }
 
-/// For a pod that has been told to go: that it cannot, since its node is lost or it is overdue.
+/// The obstacle of a terminating pod that cannot be removed, because its node is lost or its deletion is overdue.
 pub fn while_terminating(pod: &PodSummary) -> Option<TimedObstacle> {
     let (obstacle, from) = match pod.obstacle.as_ref().filter(|found| found.kind == ObstacleKind::Unreachable) {
         Some(lost) => (lost.clone(), Timestamp::MIN),
@@ -41,7 +41,7 @@ pub fn while_terminating(pod: &PodSummary) -> Option<TimedObstacle> {
     Some(TimedObstacle { obstacle, from, until: Timestamp::MAX })
 }
 
-/// For a container that has been restarted more than once: that it is crashing until it has outlasted its last try.
+/// A container that has restarted more than once counts as crashing until it has run longer than its previous run.
 pub fn between_crashes(pod: &PodSummary) -> Option<TimedObstacle> {
     let [current, last] = pod.runs.as_slice() else { return None };
     if current.number < 2 || last.exit?.is_success {
@@ -56,12 +56,12 @@ pub fn between_crashes(pod: &PodSummary) -> Option<TimedObstacle> {
     })
 }
 
-/// For a pod that has a node and no IP yet: when its kubelet should have set it up.
+/// The time by which the kubelet should have set up a pod that is scheduled but has no IP yet.
 pub fn setup_due(pod: &PodSummary) -> Option<Timestamp> {
     pod.scheduled.filter(|_| pod.ips.is_empty())?.checked_add(POD_SETUP_TIMEOUT).ok()
 }
 
-/// For such a pod: that its kubelet has gone on failing since then.
+/// The obstacle of a pod whose kubelet is still reporting setup failures after [`setup_due`].
 pub fn in_setup(object: &Object, events: &Events) -> Option<TimedObstacle> {
     let due = setup_due(object.pod()?)?;
     let (problem, from) = events.kubelet_problem(object).filter(|(_, time)| due <= *time)?;

@@ -1,4 +1,4 @@
-//! The view of a whole job, and what it comes to.
+//! The view of a whole job, and its overall state.
 
 use super::{
     cause::{Cause, Reason},
@@ -15,37 +15,37 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::fmt;
 
-/// The pods that have failed in an incident are replaced within this long, even after a Job's longest back-off.
+/// Pods that failed in an incident are replaced within this time, even after a Job's longest back-off.
 const POD_REPLACEMENT_WINDOW: SignedDuration = SignedDuration::from_mins(15);
 
 /// A job in the cluster, at one moment.
 pub struct LiveJob {
     pub kind: Kind,
     pub groups: Vec<LiveGroup>,
-    /// Why it is not whole, or has failed.
+    /// Why the job is not whole, or has failed.
     pub cause: Option<Cause>,
-    /// Those that are on record, the earliest first.
+    /// The recorded incidents, oldest first.
     pub incidents: Vec<Incident>,
-    /// When the view changes with no change in the cluster.
+    /// The next time at which the view changes even if nothing changes in the cluster.
     pub changes_at: Option<Timestamp>,
     phase: Phase,
 }
 
-/// A job in one word.
+/// The overall state of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     /// Every member is present, and nothing blocks.
     Whole,
-    /// It is not whole, and nothing is known to be wrong.
+    /// The job is not whole yet, and no problem is known.
     Starting,
     Blocked,
     Suspended,
-    /// Another controller runs it, perhaps in another cluster.
+    /// Another controller manages the job, possibly in another cluster.
     Delegated,
     Succeeded,
     Failed,
-    /// What would tell cannot be read.
+    /// The objects that determine the state cannot be read.
     Unknown,
 }
 
@@ -76,19 +76,20 @@ impl LiveJob {
         job
     }
 
-    /// Whether it is meant to have pods.
+    /// Whether the job is supposed to have pods.
     pub fn is_active(&self) -> bool {
         self.phase == Phase::Active
     }
 
-    /// Weighs `causes` that no pod shows against the one that there is: a Service, a template, a name that is taken.
+    /// Adds `causes` that no pod shows, such as a wrong Service, a broken template or a name conflict. The cause with
+    /// the highest precedence is kept.
     pub fn add_causes(&mut self, causes: impl IntoIterator<Item = Cause>) {
         if self.is_active() {
             self.cause = self.cause.take().into_iter().chain(causes).min_by_key(|cause| cause.reason);
         }
     }
 
-    /// Where its groups have broken, by the pods that are there and by the rest of the `evidence`.
+    /// The failures of the job's groups, found from the current pods and the other `evidence`.
     pub fn breaks(&self, evidence: &Evidence<'_>) -> Vec<GroupFailure> {
         let until = match &self.phase {
             Phase::Active => Timestamp::MAX,
@@ -99,7 +100,8 @@ impl LiveJob {
         all.filter(|found| found.incident.time.0 <= until).collect()
     }
 
-    /// Takes in its recorded `incidents`. The pods show who is failing now, but those show who began it.
+    /// Adds the recorded `incidents`. The pods show which member is failing now, but the incidents show which one
+    /// failed first.
     pub fn add_incidents(&mut self, incidents: Vec<Incident>) {
         self.incidents = incidents;
         let Some(cause) = &self.cause else { return };
@@ -121,8 +123,9 @@ impl LiveJob {
         self.cause = first.or(self.cause.take());
     }
 
-    /// The members that have run on through their group's last incident, in which all the others failed. When one rank
-    /// hangs, those that time out waiting for it are the first to fail. An MPI worker outlives any launch.
+    /// The members that kept running through their group's last incident while all the others failed. Such a member may
+    /// be hanging: the ranks that time out waiting for it fail first. MPI workers are excluded, because they keep
+    /// running after any launch.
     pub fn survivors(&self) -> impl Iterator<Item = &LiveMember> {
         self.groups.iter().filter(|group| group.launcher().is_none()).filter_map(|group| {
             let last = self.last_incident_of(group).filter(|last| last.reason == IncidentReason::Exited)?;
@@ -140,19 +143,19 @@ impl LiveJob {
         self.incidents.iter().rfind(|incident| incident.group == group.name)
     }
 
-    /// The group of the member with which a `cause` lies.
+    /// The group of the member that `cause` names.
     fn group_of(&self, cause: &Cause) -> Option<&LiveGroup> {
         self.groups
             .iter()
             .find(|group| group.everyone().any(|member| Some(&member.entry.name) == cause.member.as_ref()))
     }
 
-    /// That member.
+    /// The member that `cause` names.
     fn member_of(&self, cause: &Cause) -> Option<&LiveMember> {
         self.everyone().find(|member| Some(&member.entry.name) == cause.member.as_ref())
     }
 
-    /// The job in one word.
+    /// The overall state of the job.
     pub fn state(&self) -> JobState {
         match (&self.phase, &self.cause) {
             (Phase::Active, None) => JobState::Whole,
@@ -166,19 +169,19 @@ impl LiveJob {
         }
     }
 
-    /// All its members, and its other pods.
+    /// All members of the job, and its other pods.
     pub fn everyone(&self) -> impl Iterator<Item = &LiveMember> {
         self.groups.iter().flat_map(LiveGroup::everyone)
     }
 
     fn cause_among_members(&self, events: &Events, now: Timestamp) -> Option<Cause> {
-        // A member may well run and never be ready. That matters only where others are made once it is.
+        // A running member may never become ready. That matters only if other members are created once it is ready.
         let readiness_matters = self.everyone().any(|member| member.state == MemberState::Missing);
         let awaited = self.everyone().filter(|member| readiness_matters || member.state != MemberState::NotReady);
         let mut cause = first_cause(awaited)?;
         let member = self.member_of(&cause);
         let hint = member.and_then(LiveMember::object).and_then(|pod| match cause.reason {
-            // A kubelet often asks for Rollcall's ConfigMaps a moment before they are made.
+            // The kubelet often tries to mount Rollcall's ConfigMaps just before they are created, which is harmless.
             Reason::Starting => {
                 let problem = events.kubelet_problem(pod).map(|(problem, _)| problem);
                 problem.filter(|problem| !problem.contains(r#"volume "rollcall-"#)).map(str::to_owned)
@@ -194,7 +197,8 @@ impl LiveJob {
         Some(cause)
     }
 
-    /// After any other failure, such as a lost worker's, a crash is only an echo.
+    /// The cause of a failed job. A crashed member is named only if pod failures failed the job. After any other
+    /// failure, such as a lost worker, a crash is a secondary failure.
     fn cause_of_failure(&self, finish: &Finish) -> Cause {
         let crashed = self.everyone().filter(|member| matches!(member.state, MemberState::Stuck(_)));
         let of_member = first_cause(crashed).filter(|_| finish.blames_pods());
@@ -202,14 +206,15 @@ impl LiveJob {
     }
 }
 
-/// Whether the crash of a `member` can be an echo of this `incident`. A much later pod belongs to a new start.
+/// Whether the crash of `member` can be a secondary failure of `incident`. A pod created much later belongs to a new
+/// attempt.
 fn is_secondary_failure(member: &LiveMember, incident: &Incident) -> bool {
     let created = member.found.as_ref().and_then(|pod| pod.created);
     member.entry.name != incident.member
         && created.is_none_or(|time| time.duration_since(incident.time.0) <= POD_REPLACEMENT_WINDOW)
 }
 
-/// What it costs that one of the `group` finds no node, while the others have theirs.
+/// A note on the nodes that the scheduled members of `group` hold idle while another member is unschedulable.
 fn idle_nodes_note(group: &LiveGroup, now: Timestamp) -> Option<String> {
     let scheduled: Vec<Timestamp> = group.everyone().filter_map(|member| member.pod()?.scheduled).collect();
     let minutes = now.duration_since(*scheduled.iter().min()?).as_mins();
@@ -231,13 +236,13 @@ impl JobState {
         matches!(self, Self::Whole | Self::Succeeded)
     }
 
-    /// Whether there is nothing more to follow.
+    /// Whether `--watch` and `--follow` should stop at this state.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Unknown)
     }
 }
 
-/// In lower case.
+/// Displays the variant's name in lower case.
 impl fmt::Display for JobState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())

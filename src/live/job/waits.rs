@@ -1,12 +1,12 @@
-//! Who waits for whom.
+//! Which members a waiting pod is waiting for, and whether its start barrier is open.
 
 use super::{group::LiveGroup, member::LiveMember, root_cause::first_cause};
 use crate::{inject::barrier::AGENT_CONTAINER, model::group::WaitFor};
 
-/// How far who must have come.
+/// The condition that a wait requires of the group.
 #[derive(Clone, Copy)]
 pub enum Goal {
-    /// Every member has come as far as it can without the others, or has finished.
+    /// Every member has started as far as it can without the others, or has finished.
     Present,
     /// Every member's main container runs, with or without its program.
     Supervised,
@@ -17,7 +17,7 @@ pub enum Goal {
 }
 
 impl LiveGroup {
-    /// Describes those that have not reached `goal`, or is `None` when all have.
+    /// Describes the members that have not reached `goal`. `None` when all have.
     pub fn waiting_for(&self, goal: Goal) -> Option<String> {
         let (awaited, description) = match goal {
             Goal::Present => (self.members.as_slice(), "members to be present"),
@@ -37,7 +37,7 @@ impl LiveGroup {
         Some(format!("waiting for {} of {} {description}; {example}", late.len(), awaited.len()))
     }
 
-    /// Why the barrier is closed to a pod that waits for this.
+    /// Why the start barrier is closed to a pod that waits for `wait_for`. `None` when the barrier is open.
     pub fn barrier_closed_to(&self, wait_for: WaitFor) -> Option<String> {
         match wait_for {
             WaitFor::None => None,
@@ -49,13 +49,13 @@ impl LiveGroup {
         }
     }
 
-    /// Why one of its barriers is closed to `waiter`. A launcher has one more, which opens once every worker runs.
+    /// Why a start barrier is closed to `waiter`. A launcher has a second barrier, which opens once every worker runs.
     pub fn held_by_barrier(&self, waiter: &LiveMember) -> Option<String> {
         self.barrier_closed_to(waiter.wait_for)
             .or_else(|| self.is_launcher(waiter).then(|| self.waiting_for(Goal::Running))?)
     }
 
-    /// What the log of this `waiter`'s agent says, as far as that can be known from outside its pod.
+    /// Why `waiter` is waiting, as far as that can be known without reading its agent's log.
     pub fn why_waiting(&self, waiter: &LiveMember) -> String {
         let name = &waiter.entry.name;
         let head = self.head().map_or("", |head| &head.entry.address);
@@ -85,7 +85,8 @@ impl LiveGroup {
         self.head().and_then(LiveMember::pod).map_or(&[], |pod| &pod.ips)
     }
 
-    /// The same, unless its node is lost. If only the kubelet has died, the pod would still answer.
+    /// The head's IPs, or none if its node is lost. If only the kubelet has died, the pod would still accept
+    /// connections.
     pub fn reachable_head_ips(&self) -> &[String] {
         if self.head().and_then(LiveMember::pod).is_some_and(|pod| pod.is_unreachable) { &[] } else { self.head_ips() }
     }
