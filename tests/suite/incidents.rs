@@ -25,7 +25,7 @@ fn run_hosts(ns: &Namespace, hosts: &[&str]) -> Vec<String> {
 }
 
 #[test]
-fn a_jobs_culprit_and_its_error_output_outlast_its_pod_and_rollcall() {
+fn an_incident_and_its_error_output_survive_pod_deletion_and_a_controller_restart() {
     let (ns, server, viewer) = start("incident-job", "group");
     ns.create(&merged(job("j", 3, wired()), json!({"spec": {"backoffLimit": 0}})));
     let pods = run_hosts(&ns, &["j-0", "j-1", "j-2"]);

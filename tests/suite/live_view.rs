@@ -44,7 +44,7 @@ fn a_succeeded_member_blocks_nobody_after_its_pod_is_deleted() {
 }
 
 #[test]
-fn a_leader_that_does_not_know_who_the_head_is_hears_it_from_the_barrier() {
+fn a_leader_learns_the_head_address_from_the_start_barrier() {
     let (ns, _controller, viewer) = start("view-two-heads");
     ns.create_service("s");
     ns.create_leaders("s", 1, 2, waiting());

@@ -53,7 +53,7 @@ fn addresses(ns: &Namespace, service: &str) -> [bool; 2] {
 }
 
 #[test]
-fn no_barrier_opens_for_a_member_that_waits_on_a_lost_node_until_that_is_back() {
+fn the_start_barrier_stays_closed_until_a_members_lost_node_is_back() {
     let (ns, controller, viewer) = start("lost-waiter", "group");
     ns.create(&job("j", 2, merged(waiting(), template(json!({"rollcall.dev/frameworks": "mpi"})))));
     bind(&ns, name(&ns.pod_at("j-1")));

@@ -159,7 +159,7 @@ fn any_other_wait_is_blocked_after_half_an_hour_without_progress() {
 }
 
 #[test]
-fn so_is_a_start_in_which_nobody_waits_at_a_barrier() {
+fn a_start_without_a_barrier_is_blocked_after_half_an_hour_without_progress() {
     let untouched =
         |minutes| vec![pod_with(&json!({})).remove(0).with(json!({"metadata": {"creationTimestamp": ago(minutes)}}))];
     assert_eq!(view(Leader::Member, [runner(), untouched(29)]).state(), JobState::Starting);
@@ -174,7 +174,7 @@ fn so_is_a_start_in_which_nobody_waits_at_a_barrier() {
 }
 
 #[test]
-fn no_barrier_opens_for_a_head_on_a_lost_node() {
+fn the_start_barrier_stays_closed_while_the_head_is_on_a_lost_node() {
     let barrier = |head: Vec<Draft>| {
         view(Leader::Member, [head, waiter("head:80", 1)]).groups[0]
             .barrier_closed_to(WaitFor::Head(80.try_into().unwrap()))

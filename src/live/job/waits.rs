@@ -61,7 +61,8 @@ impl LiveGroup {
         let head = self.head().map_or("", |head| &head.entry.address);
         self.held_by_barrier(waiter).unwrap_or_else(|| match waiter.wait_for {
             WaitFor::None => format!(
-                "every worker is running, but {name} has not seen that yet: see the log of its container {AGENT_CONTAINER}"
+                "every worker is running, but {name} has not seen that yet: see the log of its container \
+                 {AGENT_CONTAINER}"
             ),
             WaitFor::Head(port) => {
                 format!("{name} is waiting for the head, {head}, to resolve and to accept a connection on port {port}")
