@@ -145,6 +145,15 @@ fn only_the_c10d_backend_gets_an_endpoint() {
     assert_eq!(values(&with(1, by_flag), names), ["chat-0.chat.serving:29500", "unset"]);
     let commented = json!({"command": ["sh", "-c", "# No --rdzv-endpoint\ntorchrun --rdzv-backend \\\n 'c10d' a.py"]});
     assert_eq!(values(&with(1, commented), names), ["chat-0.chat.serving:29500", "unset"]);
+    for script in [
+        "cat > run.sh <<END\ntorchrun --rdzv-backend=c10d a.py\nEND\nsh run.sh",
+        "(cd src && nsys profile torchrun --rdzv-backend c10d a.py)",
+        "FLAGS='--max-restarts 3 --rdzv-backend c10d'; eval torchrun $FLAGS a.py",
+        "echo 'step #1'; torchrun --rdzv-backend c10d a.py",
+    ] {
+        let container = with(1, json!({"command": ["sh", "-c", script]}));
+        assert_eq!(values(&container, names), ["chat-0.chat.serving:29500", "unset"], "{script}");
+    }
     let own = json!([{"name": "PET_RDZV_BACKEND", "value": "c10d"}, {"name": "MASTER_PORT", "value": "1"}]);
     assert_eq!(values(&with(1, json!({"env": own})), names), ["chat-0.chat.serving:1", "unset"]);
     let static_backend = json!({"command": ["torchrun", "--master-port=1", "train.py", "--ddp-backend=c10d"]});

@@ -133,7 +133,7 @@ impl ContainerPath {
     /// The JSON pointer to one of the container's fields.
     pub fn pointer(self, field: &str) -> PointerBuf {
         let (list, position) = self.parts();
-        PointerBuf::from_tokens(["spec", list, itoa::Buffer::new().format(position), field])
+        PointerBuf::from_tokens(["spec", list, &position.to_string(), field])
     }
 
     fn parts(self) -> (&'static str, usize) {
@@ -201,12 +201,6 @@ impl<'a> ContainerRef<'a> {
     /// Whether `text` is anywhere in those, or in the name of one of its variables.
     pub fn mentions(self, text: &str) -> bool {
         self.texts().chain(self.variables().iter().map(|found| &*found.name)).any(|found| found.contains(text))
-    }
-
-    /// The words of those texts, in order and without a script's comments. Quotes stay in them.
-    pub fn words(self) -> impl Iterator<Item = &'a str> {
-        let of_line = |line: &'a str| line.split_whitespace().take_while(|word| !word.starts_with('#'));
-        self.texts().flat_map(str::lines).flat_map(of_line).filter(|word| *word != "\\")
     }
 
     /// Whether it has a `command`, and so does not run its image's entry point.

@@ -107,7 +107,7 @@ pub fn inject<'v>(
         if let Value::SameAs(_) = wanted.value {
             patch.set(&list, "-", wanted);
         } else {
-            patch.set(&list, itoa::Buffer::new().format(position), wanted);
+            patch.set(&list, &position.to_string(), wanted);
             position += 1;
         }
     }

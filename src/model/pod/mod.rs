@@ -13,6 +13,7 @@ pub mod mesh;
 mod patch;
 mod quantity;
 mod resources;
+pub mod shell;
 mod toleration;
 mod view;
 mod volume;

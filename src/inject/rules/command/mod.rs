@@ -3,16 +3,19 @@
 //! It follows the kubelet's `$(NAME)`, wrappers such as `env` and `exec`, and a plain `sh -c` script. A word that it cannot
 //! work out is left with a `$` in it, and [`known`] tells such a word from the rest.
 
+mod expansion;
 mod flags;
-mod script;
 mod variables;
 mod wrappers;
 
 pub use flags::{Flags, Syntax};
 pub use variables::{UNKNOWN, known, kubelet_references, shell_references};
 
-use crate::model::pod::ContainerRef;
-use script::{Script, Separator};
+use crate::model::pod::{
+    ContainerRef,
+    shell::{self, Context, Separator},
+};
+use expansion::expand;
 use variables::{Moment, Variables, assignment};
 use wrappers::{before_program, behind_python, file_name};
 
@@ -175,31 +178,16 @@ impl<'a> Command<'a> {
     }
 
     fn run_script(&mut self, text: &str, mut is_reached: bool, depth: usize) -> Option<()> {
-        let mut script = Script::new(text);
-        let mut open_blocks = 0_usize;
         // Whether the `&&` or `||` before the command makes it depend on a test.
         let mut is_guarded = false;
-        while !script.is_over() {
-            let (mut words, separator) = script.next_command(&mut self.variables)?;
-            let keywords = words.iter().take_while(|word| match word.as_str() {
-                "if" | "while" | "until" | "{" => {
-                    open_blocks += 1;
-                    true
-                }
-                "fi" | "done" | "esac" | "}" => {
-                    open_blocks = open_blocks.saturating_sub(1);
-                    true
-                }
-                word => ["then", "elif", "else", "do"].contains(&word),
-            });
-            words.drain(..keywords.count());
+        for command in shell::commands(text)? {
+            let words: Vec<String> = command.words.iter().flat_map(|word| expand(*word, &mut self.variables)).collect();
             let Some(first) = words.first().map(String::as_str) else { continue };
-            open_blocks += usize::from(["for", "case", "function"].contains(&first));
 
-            let is_certain = is_reached && open_blocks == 0 && !is_guarded;
+            let is_certain = is_reached && command.context == Context::TopLevel && !is_guarded;
             // After `if ...; then exec a; fi`, the rest is the other branch.
             is_reached &= is_certain || !(first == "exec" || words == ["exit", "0"]);
-            is_guarded = match separator {
+            is_guarded = match command.separator {
                 Separator::And => is_guarded || TESTS.contains(&first) || ["true", "false"].contains(&first),
                 Separator::Or => true,
                 Separator::Pipe => is_guarded,

@@ -1,6 +1,9 @@
 //! A container's variables, and how a script changes them.
 
-use crate::{inject::wiring, model::pod::ContainerRef};
+use crate::{
+    inject::wiring,
+    model::pod::{ContainerRef, shell::split_name},
+};
 use std::collections::BTreeMap;
 
 /// Stands for text that cannot be worked out. A shell, too, would put something unforeseeable in its place.
@@ -136,11 +139,6 @@ impl Variables {
 /// The `word`, if all of it could be worked out.
 pub fn known(word: &str) -> Option<&str> {
     (!word.contains('$')).then_some(word)
-}
-
-/// The variable's name with which `text` begins, and the rest.
-pub fn split_name(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|next: char| !next.is_ascii_alphanumeric() && next != '_').unwrap_or(text.len()))
 }
 
 /// The name and the value in `NAME=value`. The name in `NAME+=value` keeps its `+`.

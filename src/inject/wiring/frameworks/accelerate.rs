@@ -4,6 +4,7 @@ use super::{Target, torch};
 use crate::model::pod::{
     ContainerRef,
     env::{Var, var},
+    shell,
 };
 
 pub const FLAGS: &str = "ROLLCALL_ACCELERATE_ARGS";
@@ -38,7 +39,7 @@ fn has_mode(container: ContainerRef<'_>) -> bool {
         flags.any(|flag| MODES.contains(&flag.replace('-', "_").as_str()))
     };
     let mut is_scripts = false;
-    let in_command = container.words().any(|word| {
+    let in_command = container.texts().flat_map(shell::words).any(|word| {
         let may_launch = word.ends_with("launch") || word.ends_with(".sh") || word.starts_with('$');
         is_scripts = (is_scripts || word.contains(".py")) && !may_launch;
         !is_scripts && is_mode(word)

@@ -4,6 +4,7 @@ use super::Target;
 use crate::model::pod::{
     ContainerRef,
     env::{Value, Var, var},
+    shell,
 };
 
 const PORT: &str = "29500";
@@ -43,7 +44,8 @@ fn lacks_endpoint(container: ContainerRef<'_>) -> bool {
     }
     let variable = |name: &'static str| container.variable(name).map(|own| [name, own.literal().unwrap_or("$")]);
     let variables = ["PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"].into_iter().filter_map(variable).flatten();
-    let words: Vec<&str> = container.words().flat_map(|word| word.split('=')).chain(variables).collect();
+    let words: Vec<&str> =
+        container.texts().flat_map(shell::words).flat_map(|word| word.split('=')).chain(variables).collect();
     let names = |word: &str, setting: &str| word.to_ascii_lowercase().replace('-', "_").contains(setting);
     let may_be_c10d = |value: &str| value.contains("c10d") || value.contains('$');
     words.array_windows().any(|[setting, value]| names(setting, "rdzv_backend") && may_be_c10d(value))
