@@ -103,7 +103,7 @@ fn torchrun_is_held_against_its_group_however_it_is_told() {
         ("torchrun --node-rank 2 a.py", "--node-rank=2"),
         ("torchrun --master_addr 127.0.0.1 a.py", "to itself"),
         ("torchrun --rdzv_backend=c10d --rdzv_endpoint=[::1]:29400 a.py", "to itself"),
-        ("torchrun --master-addr=old-0.old.default.svc.cluster.local a.py", "no pod of this group"),
+        ("torchrun --master-addr=old-0.old.default.svc.cluster.local a.py", "not the address of a pod in this group"),
         ("sh: cd /app && pip install . && exec torchrun \\\n  --standalone a.py 2>&1 | tee log", "--standalone"),
         ("sh: N=2\nuntil nslookup x; do sleep 1; done\nuv run torchrun --nnodes \"$N\" a.py", "--nnodes=2"),
         ("sh: export MASTER_ADDR=localhost; torchrun --master_addr=$MASTER_ADDR a.py", "to itself"),
@@ -116,22 +116,22 @@ fn torchrun_is_held_against_its_group_however_it_is_told() {
     assert_cases("torch", 8, REFUSED, &refused);
     let warned = [
         ("torchrun --nproc 16 a.py", "16 processes"),
-        ("torchrun --master-addr=j-1.j a.py", "not the pod with rank 0"),
-        ("torchrun --rdzv-backend=c10d --rdzv-endpoint=old-0.old:1 a.py", "no pod of this group"),
-        ("torchrun --node-rank=$PET_NODE_RANK a.py", "no shell expands ${PET_NODE_RANK}"),
-        ("MASTER_ADDR=${ROLLCALL_HEAD_ADDRESS} torchrun a.py", "no shell expands"),
+        ("torchrun --master-addr=j-1.j a.py", "not the address of the pod with rank 0"),
+        ("torchrun --rdzv-backend=c10d --rdzv-endpoint=old-0.old:1 a.py", "not the address of a pod in this group"),
+        ("torchrun --node-rank=$PET_NODE_RANK a.py", "${PET_NODE_RANK} is not expanded without a shell"),
+        ("MASTER_ADDR=${ROLLCALL_HEAD_ADDRESS} torchrun a.py", "not expanded without a shell"),
         ("MASTER_ADDR=localhost ./train.sh", "MASTER_ADDR=localhost"),
-        ("sh: torchrun --nnodes=$WORLD_SIZE a.py", "nothing defines ${WORLD_SIZE}"),
+        ("sh: torchrun --nnodes=$WORLD_SIZE a.py", "${WORLD_SIZE} is not defined"),
         ("sh: torchrun --standalone prepare.py && ./train.sh", "--standalone"),
         ("sh: torchrun --standalone check.py; bash train.sh; aws s3 sync a b", "--standalone"),
         ("sh: torchrun --standalone check.py; (cd src && torchrun a.py)", "--standalone"),
         ("sh: torchrun --standalone check.py; python a.py --trainer.num_nodes=3", "--standalone"),
         ("python a.py --lora_rank 16", "no RANK"),
-        ("PET_NODE_RANK=$(JOB_COMPLETION_INDEX) torchrun a.py", "$(JOB_COMPLETION_INDEX) stays as it is in env"),
-        ("MASTER_ADDR=$(J)-0.$(J) J=j torchrun a.py", "$(J) stays as it is in env"),
-        ("sh: torchrun a.py --try=$ROLLCALL_ATTEMPT", "nothing defines ${ROLLCALL_ATTEMPT}"),
+        ("PET_NODE_RANK=$(JOB_COMPLETION_INDEX) torchrun a.py", "$(JOB_COMPLETION_INDEX) is not expanded in env"),
+        ("MASTER_ADDR=$(J)-0.$(J) J=j torchrun a.py", "$(J) is not expanded in env"),
+        ("sh: torchrun a.py --try=$ROLLCALL_ATTEMPT", "${ROLLCALL_ATTEMPT} is not defined"),
         ("sh: torchrun --nnodes=2 $MORE a.py", "--nnodes=2"),
-        ("sh: torchrun '--nnodes 3' a.py", "is one word"),
+        ("sh: torchrun '--nnodes 3' a.py", "a single argument"),
         ("sh: pip install x; python3 -m train --lr 1; echo done", "no RANK"),
     ];
     assert_cases("torch", 8, WARNED, &warned);
@@ -184,7 +184,7 @@ fn so_are_python_accelerate_and_jax() {
     assert_cases("torch", 1, WARNED, &beside_one_that_joins);
     assert_sound("torch", 1, &["python a.py", "accelerate launch a.py"]);
     assert_sound("torch", 2, &["accelerate launch --multi_gpu --num_processes=2 a.py", "accelerate launch a.py"]);
-    assert_cases("torch", 0, WARNED, &[("accelerate launch a.py", "may not join")]);
+    assert_cases("torch", 0, WARNED, &[("accelerate launch a.py", "might not connect")]);
     assert_sound("torch", 0, &["torchrun --nproc-per-node=4 a.py", "accelerate launch --cpu a.py"]);
 
     let with_flags = "accelerate launch $(ROLLCALL_ACCELERATE_ARGS)";
@@ -211,8 +211,8 @@ fn so_are_the_engines() {
     ];
     assert_cases("vllm", 8, REFUSED, &refused);
     let warned = [
-        ("sh: exec vllm serve m \"$ROLLCALL_VLLM_ARGS\"", "is one word"),
-        ("vllm serve m $ROLLCALL_VLLM_ARGS", "no shell expands"),
+        ("sh: exec vllm serve m \"$ROLLCALL_VLLM_ARGS\"", "a single argument"),
+        ("vllm serve m $ROLLCALL_VLLM_ARGS", "not expanded without a shell"),
         ("vllm serve m $(ROLLCALL_VLLM_ARGS) -tp 8 -dp=4", "32 processes"),
         ("sh: vllm serve m --port 1", "$(ROLLCALL_VLLM_ARGS)"),
     ];
@@ -238,7 +238,7 @@ fn so_are_the_engines() {
         let template = template(json!({"rollcall.dev/frameworks": frameworks}));
         job("j", 2, with_limits(template, json!({"google.com/tpu": 4}))).to_string()
     };
-    assert_found(&on_tpus("vllm"), WARNED, &["only on Ray"]);
+    assert_found(&on_tpus("vllm"), WARNED, &["needs Ray"]);
     assert_quiet(&on_tpus("ray,vllm"));
 }
 
@@ -323,7 +323,7 @@ fn under_the_agent_it_is_still_the_users_command_that_counts() {
     assert_found(
         &restarting("torchrun a.py --try=$(ROLLCALL_ATTEMPT)"),
         WARNED,
-        &["nothing defines $(ROLLCALL_ATTEMPT)"],
+        &["$(ROLLCALL_ATTEMPT) is not defined"],
     );
     let sound = restarting("accelerate launch $(ROLLCALL_ACCELERATE_ARGS) a.py");
     let pods = yaml(&preview(&["--strict", "-o", "json", "-"], sound).success()).remove(0);

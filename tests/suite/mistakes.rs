@@ -150,7 +150,7 @@ fn the_rules_for_templates_hold_for_every_kind() {
         (volumes(["a", "model_cache"]), "\"model_cache\" is not valid", volumes(["a", "model-cache"])),
         (init("main"), "\"main\" is used twice", init("first")),
         (init("First"), "\"First\" is not valid", init("first")),
-        (mount.clone(), "\"a\" is no volume", merged(mount, volumes(["a", "b"]))),
+        (mount.clone(), "volume \"a\" is not defined", merged(mount, volumes(["a", "b"]))),
         (memory("1100M"), "memory is above its limit", memory("1024Mi")),
         (main_with(json!({"resources": {"requests": {"amd.com/gpu": 1}}})), "no limit", devices("amd.com/gpu")),
         (devices("example.com/accelerator"), "does not count", devices("nvidia.com/mlnxnics")),
@@ -161,12 +161,8 @@ fn the_rules_for_templates_hold_for_every_kind() {
             "dnsPolicy",
             merged(host_network, json!({"spec": {"dnsPolicy": "ClusterFirstWithHostNet"}})),
         ),
-        (
-            argument("$(ROLLCALL_VLLM_ARGS)"),
-            "nothing defines $(ROLLCALL_VLLM_ARGS)",
-            argument("$$(ROLLCALL_VLLM_ARGS)"),
-        ),
-        (tag("annotations", "rollcall.io/slots"), "write rollcall.dev/slots", tag("annotations", "example.com/slots")),
+        (argument("$(ROLLCALL_VLLM_ARGS)"), "$(ROLLCALL_VLLM_ARGS) is not defined", argument("$$(ROLLCALL_VLLM_ARGS)")),
+        (tag("annotations", "rollcall.io/slots"), "use rollcall.dev/slots", tag("annotations", "example.com/slots")),
         (tag("labels", "rollcall.dev/slots"), "no effect as a label", tag("labels", "example.com/slots")),
     ];
     for (wrong, words, right) in cases {
@@ -251,12 +247,16 @@ fn templates_are_judged_together_and_with_their_parent() {
         (set_of(plain(), merged(plain(), json!({"spec": {"containers": []}}))), "is empty", set_of(plain(), plain())),
         (set_of(plain(), labelled("exclusive-topology")), "annotation of the set", set_of(plain(), plain())),
         (claiming("ModelCache"), "not a valid volume name", claiming("model-cache")),
-        (set_of(mounting_host_files("env"), with("env")), "is no volume", set_of(mounting_host_files("mpi"), plain())),
+        (
+            set_of(mounting_host_files("env"), with("env")),
+            "volume \"rollcall-mpi\" is not defined",
+            set_of(mounting_host_files("mpi"), plain()),
+        ),
         (mpi_job_set(plain(), with("mpi")), "on the workers alone", mpi_job_set(with("mpi"), with("mpi"))),
         (set_of(gpus(4), gpus(8)), "with 4 and 8", set_of(gpus(8), gpus(8))),
         (two_parts(4), "with 8 and 4", two_parts(8)),
         (slices(2, 1), "2x2x2 needs 2 hosts", slices(3, 2)),
-        (job("j", 2, with("multislice")), "no container has google.com/tpu", job("j", 2, tpus.clone())),
+        (job("j", 2, with("multislice")), "no container requests google.com/tpu", job("j", 2, tpus.clone())),
         (job("j", 2, ray_then("")), "exits with 0 when Ray cannot start", job("j", 2, ray_then("; test -e done"))),
         (job("j", 2, ray.clone()), "exits with 0 when Ray cannot start", set_of(ray.clone(), ray)),
         (linkerd("80,800"), "list 8000 in config.linkerd.io/skip-inbound-ports", linkerd("80, 7000-9000")),
@@ -269,7 +269,7 @@ fn templates_are_judged_together_and_with_their_parent() {
         (merged(colocated.clone(), placement), "cancels spec.placementPolicy", colocated),
         (
             job("j", 2, template(json!({"rollcall.io/frameworks": "torch"}))),
-            "write rollcall.dev/frameworks",
+            "use rollcall.dev/frameworks",
             job("j", 2, plain()),
         ),
         (

@@ -33,7 +33,7 @@ pub fn attach(
 
 fn set_account(account: &str, spec: &Spec<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
     if spec.automount_service_account_token == Some(false) {
-        let problem = "leaves the MPI launcher no way to reach its workers: remove it";
+        let problem = "removes the token that the MPI launcher needs to reach its workers: remove this field";
         findings.invalid("spec.automountServiceAccountToken", false, problem);
     }
     if spec.own_account().is_none() {

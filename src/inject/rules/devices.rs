@@ -42,8 +42,8 @@ pub(super) fn check_slots(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_
     }
     if let Some((path, devices)) = spec.running_containers().find_map(|found| Some((found.path, uncounted(found)?))) {
         findings.warn(format_args!(
-            "{path}.resources has {devices}, which Rollcall does not count, so each pod gets one slot: set {} to the \
-             number of processes for each pod",
+            "{path}.resources has {devices}, which Rollcall does not count as GPUs, so each pod gets one slot: set \
+             {} to the number of processes per pod",
             keys::SLOTS
         ));
     }
@@ -58,7 +58,7 @@ fn uncounted(container: ContainerRef<'_>) -> Option<String> {
     let mut several = container.resources().filter(|(name, amount)| name.contains('/') && amount.units() > 1);
     match several.find(|(name, _)| is_for_computing(name)) {
         Some((name, amount)) => Some(format!("{} of {name}", amount.units())),
-        None => container.has_claims().then(|| "claims".to_owned()),
+        None => container.has_claims().then(|| "resource claims".to_owned()),
     }
 }
 
@@ -69,7 +69,8 @@ pub(super) fn check_equal_slots(job: &Job<'_>, findings: &mut Findings) {
     let slots = first.pod.slots();
     if let Some(other) = counting.find(|other| other.pod.slots() != slots) {
         findings.warn(format_args!(
-            "{} and {} disagree on {}, with {slots} and {}: give both the same, or the leader no rank with {}: workers",
+            "{} and {} disagree on {}, with {slots} and {}: give both the same number, or leave the leader out of \
+             the ranks with {}: workers",
             first.name,
             other.name,
             keys::SLOTS,
@@ -90,8 +91,8 @@ pub(super) fn check_tpu_topology(template: &Template<'_>, spec: &Spec<'_>, findi
     let hosts = member.slice().len() as u64;
     if hosts.saturating_mul(of_pod) != chips {
         findings.warn(format_args!(
-            "spec.nodeSelector: the TPU topology {topology} needs {} of {of_pod} chips, and the slice has \
-             {hosts}: change its size, or the topology",
+            "spec.nodeSelector: the TPU topology {topology} needs {} with {of_pod} chips each, but the slice has \
+             {hosts}: change the number of pods or the topology",
             count(i64::try_from(chips.div_ceil(of_pod)).unwrap_or(i64::MAX), "host")
         ));
     }
@@ -106,7 +107,7 @@ pub(super) fn check_vllm_on_tpus(template: &Template<'_>, spec: &Spec<'_>, findi
         |container: ContainerRef<'_>| container.wants_tpus() && !container.mentions("TPU_MULTIHOST_BACKEND");
     if member.slice().len() > 1 && spec.running_containers().any(lacks_backend) {
         findings.warn(format_args!(
-            "vLLM spans TPU hosts only on Ray: set {}: ray,vllm, and start it as examples/vllm-ray.yaml does",
+            "vLLM needs Ray to run on multiple TPU hosts: set {}: ray,vllm and start vLLM as in examples/vllm-ray.yaml",
             keys::FRAMEWORKS
         ));
     }
@@ -121,7 +122,8 @@ pub(super) fn check_multislice(job: &Job<'_>, findings: &mut Findings) {
         && !has_tpus
     {
         findings.warn(format_args!(
-            "{}: {}: multislice has no effect, as no container has google.com/tpu: add that to its limits",
+            "{}: {}: multislice has no effect because no container requests google.com/tpu: add it to a container's \
+             resource limits",
             template.name,
             keys::FRAMEWORKS
         ));

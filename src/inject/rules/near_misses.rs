@@ -26,11 +26,11 @@ pub fn misplaced_tags(labels: &Tags<'_>, annotations: &Tags<'_>) -> Vec<String> 
         option.filter(|_| tags::is_like_rollcalls(domain))
     };
     let of_labels = labels.iter().filter_map(|(key, _)| {
-        Some(format!("{} has no effect as a label: make it the annotation {}", tags::label(key), meant(key)?))
+        Some(format!("{} has no effect as a label: use the annotation {} instead", tags::label(key), meant(key)?))
     });
     let of_annotations = annotations.iter().filter_map(|(key, _)| {
         let meant = meant(key).filter(|meant| *meant != key)?;
-        Some(format!("{} has no effect: write {meant}", tags::annotation(key)))
+        Some(format!("{} has no effect because its prefix is wrong: use {meant}", tags::annotation(key)))
     });
     of_labels.chain(of_annotations).collect()
 }
@@ -48,7 +48,8 @@ pub(super) fn check_main_container(job: &Job<'_>, template: &Template<'_>, spec:
     let by_gpus = if template.has_rank && !launches(main) { elsewhere(|found| found.gpus() > 0) } else { None };
     if let Some(likely) = by_command.or(by_gpus) {
         findings.warn(format_args!(
-            "MPI will run in container {}, and the program seems to be in {}: name that in the annotation \
+            "MPI will run in container {}, but the program seems to be in container {}: select that container with \
+             the annotation \
              {DEFAULT_CONTAINER}",
             main.name(),
             likely.name()

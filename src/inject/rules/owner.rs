@@ -19,8 +19,8 @@ impl OwnerKind {
         match (self, policy) {
             (Self::StatefulSet, "" | "Always") | (Self::Job, "" | "Never" | "OnFailure") => {}
             (Self::StatefulSet, _) => {
-                let problem = "is not supported: use Always, as a StatefulSet must. For work that ends, use an \
-                    Indexed Job or a JobSet";
+                let problem = "is not supported: a StatefulSet requires Always. For a workload that runs to \
+                    completion, use an Indexed Job or a JobSet";
                 findings.invalid("spec.restartPolicy", policy, problem);
             }
             (Self::Job, _) => {
@@ -28,7 +28,7 @@ impl OwnerKind {
             }
         }
         if let (Self::StatefulSet, Some(seconds)) = (self, spec.active_deadline_seconds) {
-            let problem = "is not supported in a StatefulSet's pods: remove it. A Job can have a deadline";
+            let problem = "is not supported in a StatefulSet's pods: remove it, or use a Job if you need a deadline";
             findings.invalid("spec.activeDeadlineSeconds", seconds, problem);
         }
     }

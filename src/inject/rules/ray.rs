@@ -8,8 +8,8 @@ pub(super) fn check_command(template: &Template<'_>, commands: &[Command<'_>], f
     let mut last_programs = commands.iter().filter_map(|command| command.programs.last());
     if template.owner == OwnerKind::Job && last_programs.any(|last| last.called_as("ray symmetric-run").is_some()) {
         findings.warn(
-            "ray symmetric-run exits with 0 when Ray cannot start, so the job can succeed with nothing done: call it \
-             as examples/ray-job.yaml does",
+            "ray symmetric-run exits with 0 when Ray cannot start, so the job can succeed without running your \
+             program: call it as shown in examples/ray-job.yaml",
         );
     }
 }

@@ -19,33 +19,36 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
     let path = main.path;
     if main.has_liveness_probe() {
         findings.warn(format_args!(
-            "{path}.livenessProbe fails while the group restarts, and so restarts the healthy members' containers too: \
-             remove it, or use {}",
+            "{path}.livenessProbe fails while the group restarts, so the kubelet also restarts healthy containers: \
+             remove it, or use {} to detect hangs",
             keys::SILENCE_TIMEOUT
         ));
     }
     if main.startup_command().is_some() {
         findings.warn(format_args!(
-            "{path}.startupProbe also counts the wait for the others' images and programs, and can then restart a \
-             healthy member: use a readinessProbe"
+            "{path}.startupProbe also counts the time spent waiting for other pods to start, so it can restart a \
+             healthy container: use a readinessProbe instead"
         ));
     }
     if main.has_pre_stop_hook() {
         findings.warn(format_args!(
-            "{path}.lifecycle.preStop runs unseen by the group, so a program that it ends counts as finished or as \
-             failed by itself: handle SIGTERM instead"
+            "{path}.lifecycle.preStop runs before Rollcall learns of the shutdown, so a program that it stops is \
+             reported as finished or failed: handle SIGTERM instead"
         ));
     }
     let is_other = |other: &ContainerRef<'_>| matches!(other.path, ContainerPath::Regular(_)) && other.path != path;
     if let (Some(other), "Never") = (spec.running_containers().find(is_other), Text::or_empty(&spec.restart_policy)) {
         findings.warn(format_args!(
-            "{} keeps a failed member's pod from being replaced: make it a native sidecar, or use restartPolicy OnFailure",
+            "{} keeps running after the main container fails, so the pod is not replaced: make it a native sidecar, \
+             or use restartPolicy OnFailure",
             other.path
         ));
     }
     if spec.tolerations.iter().flatten().any(|toleration| toleration.is_like_default()) {
-        findings
-            .warn("spec.tolerations: 300 seconds cannot be told from Kubernetes' default, and become 30: write 301");
+        findings.warn(
+            "spec.tolerations: tolerationSeconds 300 looks like the Kubernetes default, which Rollcall \
+                shortens to 30: use 301 to keep it",
+        );
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 use std::{collections::HashSet, fmt::Display};
 
-const REFUSED: &str = "so the pod would be refused";
+const REFUSED: &str = "so the API server would reject the pod";
 const LABEL_RULE: &str = "use up to 63 lower-case letters, digits and '-'";
 const PORT_RULE: &str = "use up to 15 lower-case letters, digits and single '-', with at least one letter";
 
@@ -21,7 +21,9 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
         volumes.add(format_args!("spec.volumes[{position}].name"), name, findings);
     }
     for name in template.claims.iter().filter(|name| !names::is_dns_label(name)) {
-        findings.warn(format_args!("the claim template {name:?} is not a valid volume name, {REFUSED}: {LABEL_RULE}"));
+        findings.warn(format_args!(
+            "the volume claim template {name:?} is not a valid volume name, {REFUSED}: {LABEL_RULE}"
+        ));
     }
     volumes.seen.extend(&template.claims);
     let options = Options::of(template.pod.annotations());
@@ -31,24 +33,31 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
     };
 
     if spec.running_containers().next().is_none() {
-        findings.warn(format_args!("spec.containers is empty, {REFUSED}: add one"));
+        findings.warn(format_args!("spec.containers is empty, {REFUSED}: add a container"));
     }
     let mut containers = Names::new(names::is_dns_label, LABEL_RULE);
     for container in spec.all_containers() {
         let path = container.path;
         containers.add(format_args!("{path}.name"), container.name(), findings);
         if container.image().is_empty() {
-            findings.warn(format_args!("{path}.image is missing, {REFUSED}: name one"));
+            findings.warn(format_args!("{path}.image is missing, {REFUSED}: set an image"));
         }
         for name in container.mounted_volumes().filter(|name| !volumes.seen.contains(name) && !is_injected(name)) {
-            findings.warn(format_args!("{path}.volumeMounts: {name:?} is no volume, {REFUSED}: add it to volumes"));
+            findings.warn(format_args!(
+                "{path}.volumeMounts: volume {name:?} is not defined, {REFUSED}: add it to spec.volumes"
+            ));
         }
         check_ports(container, findings);
         for device in container.devices_without_limits() {
-            findings.warn(format_args!("{path}.resources: {device} has a request and no limit, {REFUSED}: add that"));
+            findings.warn(format_args!(
+                "{path}.resources: {device} has a request but no limit, {REFUSED}: set an equal limit"
+            ));
         }
         for resource in container.requests_above_limits() {
-            findings.warn(format_args!("{path}.resources: the request for {resource} is above its limit, {REFUSED}"));
+            findings.warn(format_args!(
+                "{path}.resources: the request for {resource} is above its limit, {REFUSED}: \
+                lower the request or raise the limit"
+            ));
         }
     }
 }
@@ -57,8 +66,10 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
 pub(super) fn check_dns(job: &Job<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let has_resolver = matches!(Text::or_empty(&spec.dns_policy), "ClusterFirstWithHostNet" | "None");
     if job.size > 1 && spec.host_network == Some(true) && !has_resolver {
-        findings
-            .warn("spec.hostNetwork is true, so no peer's name will resolve: set dnsPolicy: ClusterFirstWithHostNet");
+        findings.warn(
+            "spec.hostNetwork is true, so the DNS names of the other pods will not resolve: set dnsPolicy: \
+                ClusterFirstWithHostNet",
+        );
     }
 }
 
@@ -86,7 +97,7 @@ impl<'a> Names<'a> {
         if !(self.is_valid)(name) {
             findings.warn(format_args!("{field}: {name:?} is not valid, {REFUSED}: {}", self.rule));
         } else if !is_new {
-            findings.warn(format_args!("{field}: {name:?} is used twice, {REFUSED}: rename one"));
+            findings.warn(format_args!("{field}: {name:?} is used twice, {REFUSED}: use unique names"));
         }
     }
 }

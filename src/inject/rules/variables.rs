@@ -19,7 +19,7 @@ const KUBEFLOWS: [(&str, &str); 5] = [
     ("RANK", "ROLLCALL_NODE_RANK"),
     ("NODE_RANK", "ROLLCALL_NODE_RANK"),
     ("MASTER_ADDR", "ROLLCALL_HEAD_ADDRESS"),
-    ("MASTER_PORT", "a number"),
+    ("MASTER_PORT", "a port number"),
 ];
 
 pub(super) fn check(template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
@@ -37,11 +37,12 @@ fn check_kubelets(command: &Command<'_>, findings: &mut Findings) {
     let undefined = names.filter(|name| is_of_a_group(name) && command.variable(name, None).is_none());
     for name in first_few(undefined) {
         let advice = advice(name, command);
-        findings.warn(format_args!("{}: nothing defines $({name}), so it stays as it is: {advice}", container.path));
+        findings.warn(format_args!("{}: $({name}) is not defined, so it is not expanded: {advice}", container.path));
     }
     for name in first_few(command.forward_references().filter(|_| !container.has_env_from())) {
         findings.warn(format_args!(
-            "{}: $({name}) stays as it is in env, where a value sees only the variables before it: define {name} there",
+            "{}: $({name}) is not expanded in env, because a value can only refer to earlier variables: define \
+             {name} earlier in env",
             container.path
         ));
     }
@@ -65,9 +66,11 @@ fn check_shells(command: &Command<'_>, is_supervised: bool, findings: &mut Findi
     for name in first_few(in_arguments.filter(|name| is_defined(name) || is_missing(name)).chain(in_values)) {
         let path = container.path;
         if is_defined(name) {
-            findings.warn(format_args!("{path}: no shell expands ${{{name}}}, so it stays as it is: write $({name})"));
+            findings.warn(format_args!(
+                "{path}: ${{{name}}} is not expanded without a shell: use the Kubernetes syntax $({name})"
+            ));
         } else {
-            findings.warn(format_args!("{path}: nothing defines ${{{name}}}: {}", advice(name, command)));
+            findings.warn(format_args!("{path}: ${{{name}}} is not defined: {}", advice(name, command)));
         }
     }
 }
@@ -88,11 +91,11 @@ fn advice(name: &str, command: &Command<'_>) -> String {
     let prefix = PREFIXES.into_iter().find(|prefix| name.starts_with(prefix)).unwrap_or_default();
     let defined: Vec<&str> = command.variable_names().filter(|name| name.starts_with(prefix)).collect();
     match (prefix, defined.as_slice()) {
-        ("LWS_", []) => "only the pods of a LeaderWorkerSet get LWS_*".to_owned(),
-        (_, []) => format!("only a pod that has a framework and a rank gets {prefix}*"),
+        ("LWS_", []) => "only the pods of a LeaderWorkerSet get the LWS_* variables".to_owned(),
+        (_, []) => format!("only a pod that has a framework and a rank gets the {prefix}* variables"),
         (_, [_, _, _, _, ..]) => {
-            "check its spelling, and that its framework is among rollcall.dev/frameworks".to_owned()
+            "check its spelling, and that its framework is listed in rollcall.dev/frameworks".to_owned()
         }
-        _ => format!("there are {}", defined.join(", ")),
+        _ => format!("the variables with this prefix are {}", defined.join(", ")),
     }
 }

@@ -36,7 +36,10 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
             Vec::new()
         };
         if let Some(long) = pod.identity.iter().chain(&of_frameworks).find(|variable| !variable.fits()) {
-            let problem = format_args!("its names make {} longer than 128 KiB: shorten them", long.name);
+            let problem = format_args!(
+                "the names make the environment variable {} longer than 128 KiB: use shorter names",
+                long.name
+            );
             return findings.fault("metadata", problem);
         }
 

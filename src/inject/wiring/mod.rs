@@ -38,7 +38,8 @@ pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings)
     shared_memory::attach(pod, patch);
     mounts::attach(pod, patch, findings);
     if patch.is_too_large() {
-        let problem = "with these containers makes a patch of over 1 MiB: use fewer containers, or smaller TPU slices";
+        let problem = "needs an admission patch of over 1 MiB for these containers: use fewer containers or smaller \
+            TPU slices";
         pod.member.group.blame_size(problem, findings);
     }
 }

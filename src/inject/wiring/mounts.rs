@@ -20,8 +20,8 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         warn_without_controller(pod, keys::FRAMEWORKS, findings);
         require_agent(pod, keys::FRAMEWORKS, "mpi", findings);
         if pod.settings.refuses_mpi {
-            let problem = "is switched off in this cluster: its administrator can set the Helm value mpi=true, or \
-                start Rollcall without --no-mpi";
+            let problem = "is switched off in this cluster: ask your cluster administrator to set the Helm value \
+                mpi=true, or to start Rollcall without --no-mpi";
             findings.invalid(tags::annotation(keys::FRAMEWORKS), "mpi", problem);
         }
     }
@@ -72,12 +72,16 @@ fn peers<'a>(pod: &NewPod<'a>) -> Option<Peers<'a>> {
 
 fn warn_without_controller(pod: &NewPod<'_>, annotation: &str, findings: &mut Findings) {
     if let Some(reason) = pod.settings.why_unserved(ControllerName::Group, pod.member.group.hosts.namespace) {
-        findings.warn(format_args!("{annotation} will keep the pod from starting, as {reason}"));
+        findings.warn(format_args!("{annotation} will keep the pod from starting because {reason}"));
     }
 }
 
 fn require_agent(pod: &NewPod<'_>, annotation: &str, value: &str, findings: &mut Findings) {
     if pod.settings.agent_image.is_none() {
-        findings.invalid(tags::annotation(annotation), value, "needs the agent: start Rollcall with --agent-image");
+        findings.invalid(
+            tags::annotation(annotation),
+            value,
+            "requires the agent image, which is not configured: start Rollcall with --agent-image",
+        );
     }
 }

@@ -45,8 +45,8 @@ pub fn warn_of_own_terms(pod: &NewPod<'_>, findings: &mut Findings) {
     let is_ours = |term: &Term<'_>| pod.placement_labels.iter().any(|label| term.selects_on(label));
     if !Side::Affinity.terms(pod.spec).unwrap_or_default().iter().all(is_ours) {
         findings.warn(
-            "spec.affinity.podAffinity has a required term of its own, which either switches exclusive placement off \
-             or can leave the pod Pending, as one pod must match every term: make it preferred, or use node affinity",
+            "spec.affinity.podAffinity has a required term, which either disables exclusive placement or can leave \
+             the pod Pending, because one pod must match all terms: make it preferred, or use node affinity",
         );
     }
 }

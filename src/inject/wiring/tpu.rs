@@ -126,8 +126,8 @@ impl<'a> Processes<'a> {
         let length = addresses_length(member, &ports);
         if !env::fits(ADDRESSES, length) {
             let problem = format_args!(
-                "puts {} hosts in one TPU slice, so {ADDRESSES} would pass the 128 KiB with which Linux starts a \
-                 container: use smaller subgroups or a shorter name",
+                "puts {} hosts in one TPU slice, so {ADDRESSES} would exceed the Linux limit of 128 KiB for an \
+                 environment variable: use smaller subgroups or a shorter name",
                 member.slice().len()
             );
             member.group.blame_size(problem, findings);
@@ -182,7 +182,8 @@ fn port<'a>(process: usize, container: ContainerRef<'a>, findings: &mut Findings
         return port.into();
     }
     findings.warn(format_args!(
-        "{}: {PORT} comes from valueFrom, which admission cannot read, so {ADDRESSES} says {usual}: give it as a value",
+        "{}: {PORT} is set with valueFrom, which the webhook cannot read, so {ADDRESSES} uses port {usual}: set a \
+         literal value",
         container.path
     ));
     usual.into()

@@ -46,7 +46,10 @@ impl Mount {
                 Some(name) => findings.invalid(
                     format_args!("{}.volumeMounts", container.path),
                     name,
-                    format_args!("is mounted at {}, where Rollcall's files go: mount it elsewhere", self.path),
+                    format_args!(
+                        "is mounted at {}, where Rollcall mounts its own files: use a different mountPath",
+                        self.path
+                    ),
                 ),
             }
         }

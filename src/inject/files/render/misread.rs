@@ -74,7 +74,8 @@ impl Scope {
         let owner = if self == Self::Member { "a member" } else { "the job" };
         let list = shorten(misread.join(" or "), LIST_LENGTH);
         let names = self.names().join(", ");
-        (!misread.is_empty()).then(|| format!("{owner} has no {list}, so that prints as nothing: it has {names}"))
+        (!misread.is_empty())
+            .then(|| format!("{owner} has no {list}, so it renders as empty text: the available fields are {names}"))
     }
 
     fn names(self) -> &'static [&'static str] {

@@ -66,7 +66,7 @@ impl Pipes {
         serde_json::to_writer(io::BufWriter::new(self.input), &(templates, roster))?;
         let reports = serde_json::Deserializer::from_reader(io::BufReader::new(self.output)).into_iter::<Progress>();
         let Some(last_report) = reports.map_while(Result::ok).last() else {
-            return Err(io::Error::other("the renderer ended before it had read its input"));
+            return Err(io::Error::other("the template renderer exited before reading its input"));
         };
         Ok(match last_report {
             Progress::Finished { files, warnings } => {
@@ -74,9 +74,9 @@ impl Pipes {
                 Ok(Rendered { files, warnings })
             }
             Progress::Failed(problem) => Err(format!("template {name}, {problem}")),
-            Progress::Began(key) => {
-                Err(format!("template {name}, key {key}: it ran out of time, memory or stack: simplify it"))
-            }
+            Progress::Began(key) => Err(format!(
+                "template {name}, key {key}: rendering ran out of time, memory or stack: simplify the template"
+            )),
         })
     }
 }

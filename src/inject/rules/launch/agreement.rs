@@ -33,7 +33,8 @@ impl Room {
 pub fn problems(call: &Call<'_>, job: &Job<'_>, room: Room, template: &Template<'_>) -> Vec<Problem> {
     // Only a launcher's flags are known to have no such value.
     if let Some(flags) = call.flags.run_together().filter(|_| !call.launcher.names.is_empty()) {
-        let text = "is one word, which no program takes: make each flag an element, or in a script remove the quotes";
+        let text = "is passed as a single argument: put each flag and value in its own list item, or remove the \
+            quotes in a script";
         return vec![Problem::likely(flags, text)];
     }
     let room = if call.launcher.frameworks == [Framework::Mpi] { Some(room.slots) } else { room.devices };
@@ -60,8 +61,12 @@ fn contradiction(given: &Given<'_>, member: &Member<'_>) -> Option<Problem> {
     let nodes = member.ranks().len() as u64;
     let rank = u64::from(member.rank()?);
     let pods = count(i64::try_from(nodes).ok()?, "pod");
-    let wrong_size =
-        || format!("does not fit the {pods} that the group has with a rank: remove it, since Rollcall sets that");
+    let wrong_size = || {
+        format!(
+            "does not match the group, which has {pods} with a rank: remove it, because Rollcall sets the \
+            number of nodes"
+        )
+    };
     let text = match given.meaning {
         Meaning::Alone if nodes > 1 && given.value != "0" => format!("makes each of the {pods} run alone: remove it"),
         Meaning::Nodes => {
@@ -70,7 +75,7 @@ fn contradiction(given: &Given<'_>, member: &Member<'_>) -> Option<Problem> {
         }
         Meaning::LeastNodes if given.number()? > nodes => wrong_size(),
         Meaning::Rank if given.number()? != rank => {
-            "is not each pod's own rank, so the group cannot form: use $(ROLLCALL_NODE_RANK)".to_owned()
+            "does not give each pod its own rank, so the pods cannot form a group: use $(ROLLCALL_NODE_RANK)".to_owned()
         }
         Meaning::Head | Meaning::MeetingPoint => return wrong_address(given, member),
         _ => return None,
@@ -81,9 +86,9 @@ fn contradiction(given: &Given<'_>, member: &Member<'_>) -> Option<Problem> {
 fn wrong_address(given: &Given<'_>, member: &Member<'_>) -> Option<Problem> {
     let must_be_head = given.meaning == Meaning::Head;
     let (is_fatal, text) = match destination(given.value, member) {
-        Destination::Itself if member.rank()? > 0 => (true, "leads each pod to itself"),
-        Destination::Stranger => (must_be_head, "is no pod of this group"),
-        Destination::Sibling if must_be_head => (false, "is not the pod with rank 0"),
+        Destination::Itself if member.rank()? > 0 => (true, "makes each pod connect to itself"),
+        Destination::Stranger => (must_be_head, "is not the address of a pod in this group"),
+        Destination::Sibling if must_be_head => (false, "is not the address of the pod with rank 0"),
         _ => return None,
     };
     Some(Problem { is_fatal, words: given.words(), text: format!("{text}: use $(ROLLCALL_HEAD_ADDRESS)") })
@@ -96,14 +101,15 @@ fn misfit(given: &Given<'_>, call: &Call<'_>, template: &Template<'_>) -> Option
     let chips = call.program.map_or(0, |_| call.container.tpus());
     let text = match given.meaning {
         Meaning::PodProcesses if number == 1 && chips > 1 && !template.pod.annotations().has(keys::SLOTS) => {
-            format!("starts one process for {chips} TPU chips: set {} to the number that each pod needs", keys::SLOTS)
+            format!("starts one process for {chips} TPU chips: set {} to the number of processes per pod", keys::SLOTS)
         }
         Meaning::PodProcesses => {
             let room = room_of(template).filter(|room| number > *room)?;
-            format!("starts {number} processes in a pod with devices or slots for {room}: use $(ROLLCALL_SLOTS)")
+            format!("starts {number} processes in a pod that only has GPUs or slots for {room}: use $(ROLLCALL_SLOTS)")
         }
         Meaning::HeadPort if call.member?.rank()? > 0 && call.container.probed_ports().any(|port| port == number) => {
-            "is open only in the head, so the probes of the others fail: give those a template with no such probe"
+            "is a port that only rank 0 listens on, so its probe fails in the other pods: give them a template \
+             without this probe"
                 .to_owned()
         }
         _ => return None,
@@ -115,7 +121,10 @@ fn too_many_in_group(given: &[Given<'_>], room: Option<u64>) -> Option<Problem> 
     let factors = given.iter().filter(|given| given.meaning == Meaning::Processes && given.number().is_some());
     let processes = factors.clone().filter_map(Given::number).fold(1, u64::saturating_mul);
     let room = room.filter(|room| processes > *room)?;
-    let text = format!("starts {processes} processes in a job with devices or slots for {room}: change either");
+    let text = format!(
+        "starts {processes} processes in a job that only has GPUs or slots for {room}: start fewer \
+        processes, or add pods or slots"
+    );
     Some(Problem::likely(Vec::from_iter(factors.map(Given::words)).join(" "), text))
 }
 

@@ -26,7 +26,7 @@ pub static VLLM: Launcher = Launcher {
     ],
     misuse: |call| {
         if call.name() == API_SERVER && call.flags.has(&["--headless"]) {
-            return Some(Problem::likely(API_SERVER, "ignores --headless, so followers fail: use vllm serve"));
+            return Some(Problem::likely(API_SERVER, "ignores --headless, so the worker pods fail: use vllm serve"));
         }
         // Ray may be started by a script, and vLLM then finds it.
         let may_start_ray = |program: &Program| program.name == "ray" || program.hides_a_shell();
@@ -80,6 +80,7 @@ pub static RAY: Launcher = Launcher {
 
 /// The problem of a call that has none of these `flags`, which the `variable` would give it.
 fn unused(call: &Call<'_>, flags: &[&str], variable: &str) -> Option<Problem> {
-    let text = format!("is not given the group's flags, so the pods do not join: add $({variable})");
+    let text =
+        format!("is missing the multi-node flags, so the pods do not form a group: add $({variable}) to its arguments");
     call.lacks(flags).then(|| Problem::likely(call.name(), text))
 }

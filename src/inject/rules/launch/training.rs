@@ -94,13 +94,13 @@ fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
 
     let way_out = "use the framework accelerate, with $(ROLLCALL_ACCELERATE_ARGS) before the script and no --cpu";
     if is_one_process && (has_no_rank || meets_on_localhost) {
-        return Some(Problem::fatal(call.name(), format!("would not join its peers: {way_out}")));
+        return Some(Problem::fatal(call.name(), format!("would not connect to the other pods: {way_out}")));
     }
     // With no device, `Accelerator()` ignores its peers unless it is told that this is meant.
     let may_ignore_peers = is_one_process && !has_devices && !is_on_cpu;
     let lacks_flags = call.uses(Framework::Accelerate) && call.lacks(&["--num-machines", "--multi-gpu"]);
     (may_ignore_peers || lacks_flags)
-        .then(|| Problem::likely(call.name(), format!("may not join its peers: {way_out}")))
+        .then(|| Problem::likely(call.name(), format!("might not connect to the other pods: {way_out}")))
 }
 
 const MACHINES: &[&str] = &["--num-machines"];
@@ -138,7 +138,7 @@ pub static DEEPSPEED: Launcher = Launcher {
         let has_default = call.container.mentions("/job/")
             || ["/job", "/job/hostfile"].into_iter().any(|path| call.container.volume_at(path).is_some());
         let text =
-            "has no --hostfile, so its pod would train alone: with the framework torch, run the script with torchrun";
+            "has no --hostfile, so its pod would train alone: use the framework torch and run the script with torchrun";
         (call.lacks(&["--hostfile", "-H"]) && !has_default).then(|| Problem::fatal(call.name(), text))
     },
 };
@@ -157,7 +157,10 @@ pub static PYTHON: Launcher = Launcher {
     misuse: |call| {
         // PyTorch/XLA starts a process for each chip by itself.
         let has_no_rank = !call.may_have("RANK") && !call.container.wants_tpus();
-        let text = format!("is one process for {} slots, and gets no RANK: run the script with torchrun", call.slots);
+        let text = format!(
+            "starts one process in a pod with {} slots, and gets no RANK variable: run the script with torchrun",
+            call.slots
+        );
         (call.slots > 1 && has_no_rank && goes_by_variables(call)).then(|| Problem::likely(call.name(), text))
     },
 };
