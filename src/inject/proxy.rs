@@ -1,4 +1,4 @@
-//! A mesh's proxy between the agent and the head.
+//! Warns of a service mesh proxy that would intercept the agent's connection to the head.
 
 use super::supervisor;
 use crate::model::{
@@ -6,7 +6,7 @@ use crate::model::{
     pod::{Pod, mesh::Mesh},
 };
 
-/// The warning for a pod that has such a proxy, or for a template that asks for one.
+/// The warning for a pod that has such a proxy, or for a template that requests one.
 pub fn warning(pod: &Pod<'_>) -> Option<String> {
     let mesh = Mesh::of(pod.labels(), pod.annotations())?;
     let options = Options::of(pod.annotations());

@@ -9,7 +9,7 @@ use std::{
     time::Instant,
 };
 
-/// The command exits with 1, and prints one line that holds all of `words`.
+/// Asserts that the command exits with 1, and prints one line that contains all the `fragments`.
 #[track_caller]
 fn fails_with_one_line(command: &mut Command, words: &[&str]) {
     let output = output_in_time(command);
@@ -18,7 +18,7 @@ fn fails_with_one_line(command: &mut Command, words: &[&str]) {
     assert_has(&output.stderr, words);
 }
 
-/// Kills a program that goes on for too long, as a server would that starts when it should not.
+/// Kills the program after a timeout, in case a server starts that should have failed.
 fn output_in_time(command: &mut Command) -> Output {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let deadline = Instant::now() + patience() / 2;
@@ -80,7 +80,7 @@ fn serve_says_what_to_do_when_it_cannot_start() {
 fn completions_offer_all_but_the_agent() {
     let script = |shell| Output::of(rollcall().args(["completions", shell]), "");
     let offered = |words: &[&str]| {
-        // As Bash calls it when Tab is pressed after the last word.
+        // Calls the completion function as Bash does when Tab is pressed after the last word.
         let tab = r#"COMP_WORDS=(rollcall "$@") COMP_CWORD=$#
             _rollcall rollcall "${COMP_WORDS[$#]}" "${COMP_WORDS[$# - 1]}"
             printf %s "${COMPREPLY[*]}""#;

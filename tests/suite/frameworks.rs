@@ -1,4 +1,5 @@
-//! The variables and flags of the engines, and of torch and JAX where the user or the TPUs have a say.
+//! The environment variables and flags for inference engines, and for torch and JAX where user settings or TPUs affect
+//! them.
 
 use crate::support::{batch::*, objects::*, *};
 use serde_json::{Value, json};
@@ -7,7 +8,7 @@ fn webhook() -> &'static Rollcall {
     &ControlPlane::shared().webhook
 }
 
-/// The first container of pod `index` of three, once it is admitted. `container` is merged into it before.
+/// The first container of pod `index` of three, after admission. `container` is merged into it before admission.
 fn admitted(index: u32, annotations: Value, container: Value) -> Value {
     let mut pod = pod(index, 3, annotations);
     pod["spec"]["containers"][0] = merged(pod["spec"]["containers"][0].take(), container);
@@ -115,7 +116,7 @@ fn a_users_master_variable_decides_its_twin() {
     let own = with(json!([{"name": "MASTER_ADDR", "value": "h"}, {"name": "PET_MASTER_PORT", "value": "1"}]));
     assert_eq!(values(&own, names), ["h", "h", "1", "1"]);
 
-    // The kubelet expands only the variables before one.
+    // The kubelet expands only references to earlier variables.
     let by_reference = with(json!([{"name": "P", "value": "1"}, {"name": "MASTER_PORT", "value": "$(P)"}]));
     assert_eq!(list(&by_reference["env"]).last(), Some(&json!({"name": "PET_MASTER_PORT", "value": "$(MASTER_PORT)"})));
     for own in [json!({"value": "$(PET_MASTER_PORT)"}), json!({"valueFrom": {}})] {

@@ -1,4 +1,4 @@
-//! Whatever the command, the pods join or the job is stopped at apply. A sound command stays quiet.
+//! Validation of launch commands: a command that cannot form a group is reported at apply, and a correct one is not.
 
 use crate::{
     mistakes::{assert_found, assert_quiet, disaggregated, main_with, of_every_kind, set_of},
@@ -64,7 +64,8 @@ fn running(frameworks: &str, gpus: u32, container: Value) -> Value {
     merged(template(json!({"rollcall.dev/frameworks": frameworks})), main_with(container))
 }
 
-/// A container that runs `line`: as a script if it starts with `sh:`, and otherwise word by word, after its `NAME=value`.
+/// A container that runs `line`: as a script if it starts with `sh:`, and otherwise as arguments, with any leading
+/// `NAME=value` moved to `env`.
 fn container(line: &str) -> Value {
     if let Some(script) = line.strip_prefix("sh: ") {
         return json!({"command": ["/bin/bash", "-ec"], "args": [script]});
@@ -76,7 +77,7 @@ fn container(line: &str) -> Value {
     json!({"command": command, "env": Vec::from_iter(env)})
 }
 
-/// Runs each of the `cases` in a Job `j` of three pods. A case is a command, and what is said of it.
+/// Previews each of the `cases` in a Job `j` of three pods. A case is a command and a fragment of the expected message.
 #[track_caller]
 fn assert_cases(frameworks: &str, gpus: u32, level: &str, cases: &[(&str, &str)]) {
     for (line, words) in cases {

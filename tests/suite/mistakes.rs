@@ -1,9 +1,9 @@
-//! Mistakes that would leave a job hanging. Each is caught, and has a sound twin that is not.
+//! Manifest mistakes that would make a job hang. Each is reported, and its corrected version is not.
 
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
 
-/// Previews `input`, which must have a line of this `level` with each of the `words`.
+/// Previews `input`, and asserts that each of the `fragments` is in a message of this `level`.
 #[track_caller]
 pub fn assert_found(input: &str, level: &str, words: &[&str]) {
     let output = preview(&["-"], input);
@@ -19,7 +19,7 @@ pub fn assert_quiet(input: &str) {
     assert!(output.code == Some(0) && !output.stdout.contains("warning"), "{input}\n{output:#?}");
 }
 
-/// A file's name, what is said of it, and the replacements that mend it.
+/// A fixture's name, the expected level and message fragments, and the replacements that fix it.
 type FileCase = (&'static str, &'static str, &'static [&'static str], &'static [(&'static str, &'static str)]);
 
 #[test]
@@ -97,7 +97,7 @@ fn each_file_of_mistakes_is_caught_and_is_quiet_once_mended() {
     assert_eq!(std::fs::read_dir(project("tests/fixtures/mistakes")).unwrap().count(), cases.len() + 1);
 }
 
-/// A set of two with these templates.
+/// A LeaderWorkerSet of size two with these templates.
 pub fn set_of(leader: Value, worker: Value) -> Value {
     merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader, "workerTemplate": worker}}}))
 }
@@ -111,7 +111,7 @@ pub fn disaggregated(set: &Value) -> Value {
     })
 }
 
-/// A job of each kind, whose pods' template has been given this `patch`.
+/// A job of each kind, with this `patch` merged into its pod template.
 pub fn of_every_kind(patch: &Value) -> [Value; 5] {
     let torch = merged(template(json!({"rollcall.dev/frameworks": "torch"})), patch.clone());
     let set = set_of(torch.clone(), torch.clone());

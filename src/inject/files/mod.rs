@@ -1,4 +1,4 @@
-//! Files that follow the job: a tenant's Jinja templates, rendered with the live membership.
+//! Generated files: a tenant's Jinja templates, rendered with the job's current members.
 
 mod render;
 mod roster;
@@ -48,12 +48,12 @@ struct MetadataView {
     labels: Option<BTreeMap<String, Value>>,
 }
 
-/// What to say when there is no template ConfigMap of this `name`.
+/// The error message for a template ConfigMap that does not exist.
 pub fn missing(name: &str) -> String {
     format!("template {name} is missing: create a ConfigMap of that name, labelled {TEMPLATE_LABEL}=true")
 }
 
-/// The templates in `config_map`, which is what was found under `name`; or else why there are none.
+/// Returns the templates in `config_map`, the result of looking up `name`, or an error message for the user.
 pub fn templates(name: &str, config_map: Option<&Value>) -> Result<Files, String> {
     let found = TemplateView::deserialize(config_map.ok_or_else(|| missing(name))?)
         .map_err(|error| format!("template {name}: {error}"))?;

@@ -1,4 +1,4 @@
-//! What a template sees. The names of these fields are the manual's.
+//! The data that templates can use. The field names are documented in the user manual.
 
 use crate::model::group::{Group, Hosts};
 use serde::{Deserialize, Serialize};
@@ -17,7 +17,7 @@ pub struct Roster {
 /// One member, whether or not its pod exists.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RosterEntry {
-    /// Its host name.
+    /// The member's hostname.
     pub name: String,
     pub index: u32,
     pub address: String,
@@ -54,7 +54,7 @@ impl RosterEntry {
         }
     }
 
-    /// A pod of the job that is no member, and so has only a `name`.
+    /// An entry for a pod that belongs to the job but is not a member, and so has only a `name`.
     pub fn outside(name: &str) -> Self {
         let name = name.to_owned();
         Self { name, index: 0, address: String::new(), ip: None, node: None, slots: 0, subgroup: None, ready: false }

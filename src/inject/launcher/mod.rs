@@ -1,4 +1,4 @@
-//! What it takes to run `mpirun` in one pod and its ranks in others, with no SSH.
+//! Everything needed to run `mpirun` in one pod and its ranks in others, without SSH.
 //!
 //! The same launcher serves an MPIJob and a group. `job` is the name of either.
 
@@ -23,7 +23,7 @@ pub fn name(job: &str) -> String {
     [job, SUFFIX].concat()
 }
 
-/// The job that has this [`name`].
+/// The inverse of [`name`].
 pub fn job_of(name: &str) -> Option<&str> {
     name.strip_suffix(SUFFIX)
 }

@@ -1,4 +1,4 @@
-//! The launcher's permission to reach its workers, and the files that list them.
+//! The RBAC objects that let the launcher exec into its workers, and the host files that list the workers.
 
 use super::{ELASTIC_KEY, PODS_KEY, config_name, name};
 use crate::{
@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 /// A host on which ranks can run.
 pub struct Host<'a> {
     pub name: &'a str,
-    /// The name of its live pod.
+    /// The name of the host's current pod.
     pub pod: Option<&'a str>,
     pub slots: u32,
     pub is_running: bool,
@@ -29,7 +29,7 @@ pub fn role(job: &str, pods: &[&str]) -> Role {
         ..PolicyRule::default()
     };
     let rules = if pods.is_empty() {
-        // A rule with no `resourceNames` would be for every pod.
+        // A rule without `resourceNames` would apply to every pod.
         Vec::new()
     } else {
         // A WebSocket is opened with GET, and newer API servers ask for `create` as well.
@@ -38,7 +38,7 @@ pub fn role(job: &str, pods: &[&str]) -> Role {
     Role { metadata: objects::named(&name(job)), rules: Some(rules) }
 }
 
-/// The binding that gives the job's Role to the ServiceAccount `account`.
+/// The RoleBinding that binds the job's Role to the ServiceAccount `account`.
 pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
     objects::binding(&name(job), RoleKind::Role, &name(job), objects::account_subject(namespace, account))
 }
@@ -70,7 +70,7 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], barrier: &Barrier<
     objects::config_map(&config_name(job), files)
 }
 
-/// How many hosts those files have room for when [`PODS_KEY`] is among them, and no name is longer than this.
+/// How many hosts fit in the ConfigMap when it includes [`PODS_KEY`], given the length of the longest hostname.
 pub fn most_hosts_with_own_pod_names(longest_host: usize) -> usize {
     // A host is in four files, and its pod's name is about as long. The rest is slots, punctuation and `echo`.
     objects::CONFIG_MAP_BYTES / longest_host.saturating_mul(5).saturating_add(40)

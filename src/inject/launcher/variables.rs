@@ -6,17 +6,18 @@ use crate::model::pod::{
 };
 use std::borrow::Cow;
 
-/// The variable that names the program to which Open MPI 5's `mpirun` hands the launch.
+/// The variable that names the program to which Open MPI 5's `mpirun` delegates the launch.
 pub const PRTERUN_VARIABLE: &str = "OMPI_PRTERUN";
-/// The agent, under the name by which it knows that it is that program.
+/// The path under which the agent binary acts as `prterun`.
 pub const PRTERUN: &str = "/opt/rollcall/prterun";
-/// The variable that stands in for [`PRTERUN_VARIABLE`] for a user who has a `prterun` of their own.
+/// The variable that replaces [`PRTERUN_VARIABLE`] for a user who has their own `prterun`.
 pub const OWN_PRTERUN: &str = "ROLLCALL_PRTERUN";
 
 const HOSTFILE: &str = "/etc/mpi/hostfile";
 const HYDRA_HOSTFILE: &str = "/etc/mpi/hostfile.hydra";
 const SHELL: &str = "/etc/mpi/kubexec.sh";
-/// How many remote shells Open MPI may have open. Each lasts for the whole launch, so this is above the largest job.
+/// How many remote shells Open MPI may have open. Each stays open for the whole launch, so the limit exceeds the
+/// largest job.
 const OPEN_SHELLS: &str = "8192";
 /// Workers call the launcher back at this interface's address, since they cannot resolve its host name.
 const INTERFACE: &str = "eth0";
@@ -25,11 +26,11 @@ const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
     Var { name, value: Value::Text(Cow::Borrowed(value)) }
 }
 
-/// What a launcher's container gets, unless it sets the variable itself.
+/// The variables that a launcher's container gets, unless it sets them itself.
 ///
-/// Nobody has to declare an implementation, so none may be left out: with only Open MPI 4's variables, Open MPI 5 runs
-/// every rank on the launcher and reports success. Only the launcher may exec, so each implementation that would have
-/// workers start each other, in a tree, is told not to.
+/// Users do not declare their MPI implementation, so all are configured: with only Open MPI 4's variables, Open MPI 5
+/// runs every rank on the launcher and reports success. Only the launcher may exec into pods, so tree spawning, in
+/// which workers start each other, is disabled in every implementation.
 pub static VARIABLES: [Var<'static>; 22] = [
     // Open MPI 4 and 5. Most images run as root, which `mpirun` would refuse.
     fixed("OMPI_ALLOW_RUN_AS_ROOT", "1"),
@@ -52,8 +53,8 @@ pub static VARIABLES: [Var<'static>; 22] = [
     fixed("HYDRA_IFACE", INTERFACE),
     // With any value but `all`, MPICH passes no variables to the ranks. With this one, the remote shell does instead.
     fixed("HYDRA_ENV", "rollcall"),
-    // Intel MPI. It ignores the slots in a host file of its own, and starts a rank on every core. It does heed those
-    // in a scheduler's list of nodes, and the Cobalt scheduler's has the format of MPICH's host file.
+    // Intel MPI ignores the slots in its own host file, and starts a rank on every core. It does respect the slots in a
+    // scheduler's node list, and the Cobalt scheduler's list has the format of MPICH's host file.
     fixed("I_MPI_HYDRA_RMK", "cobalt"),
     fixed("COBALT_NODEFILE", HYDRA_HOSTFILE),
     fixed("I_MPI_HYDRA_BOOTSTRAP", "rsh"),
@@ -62,8 +63,8 @@ pub static VARIABLES: [Var<'static>; 22] = [
     fixed("I_MPI_HYDRA_IFACE", INTERFACE),
 ];
 
-/// Renames a launcher's own [`PRTERUN_VARIABLE`] to [`OWN_PRTERUN`], so that the agent stands around that program too.
-/// This comes before [`VARIABLES`] are injected, which shifts the entries.
+/// Renames a launcher's own [`PRTERUN_VARIABLE`] to [`OWN_PRTERUN`], so that the agent wraps the user's program too.
+/// Call this before injecting [`VARIABLES`], which shifts the entries.
 pub fn move_own_prterun(container: ContainerRef<'_>, patch: &mut PatchBuilder) {
     let mut variables = container.variables().iter();
     let own = variables.rposition(|found| found.name == PRTERUN_VARIABLE && found.literal() != Some(PRTERUN));

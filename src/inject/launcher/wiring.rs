@@ -12,7 +12,8 @@ use k8s_openapi::api::core::v1::{ConfigMapVolumeSource, Volume};
 const HOST_FILES: Mount = Mount { name: "rollcall-mpi", path: CONFIG_DIR };
 const SPEC: &Pointer = Pointer::from_static("/spec");
 
-/// Adds everything but [`VARIABLES`](super::VARIABLES), which have their place among the container's others.
+/// Adds everything except [`VARIABLES`](super::VARIABLES), which are injected together with the container's other
+/// variables.
 /// `account` is the ServiceAccount for a launcher that has none of its own.
 pub fn attach(
     job: &str,

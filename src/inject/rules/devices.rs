@@ -1,4 +1,4 @@
-//! Whether the processes that a job starts match the devices that it has.
+//! Checks that the processes a job starts match its accelerators.
 
 use super::{Job, Template};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// Words in the names of resources that are devices, and that no process computes on.
+/// Parts of resource names that identify devices other than accelerators, such as network cards.
 const NOT_FOR_COMPUTING: [&str; 14] = [
     "rdma",
     "efa",
@@ -28,13 +28,14 @@ const NOT_FOR_COMPUTING: [&str; 14] = [
     "kvm",
 ];
 
-/// Whether a number of processes is started in the template's pods that goes by their slots.
+/// Whether the number of processes in the template's pods depends on their slots.
 fn counts_slots(job: &Job<'_>, template: &Template<'_>) -> bool {
     let options = Options::of(template.pod.annotations());
     template.has_rank && (job.has_launcher() || options.uses(Framework::Torch) || options.uses(Framework::Env))
 }
 
-/// With one slot on a host of eight devices, a job runs, and leaves seven of them idle.
+/// Warns of accelerators that are not counted as slots. With one slot and eight devices, a job runs but leaves seven
+/// idle.
 pub(super) fn check_slots(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let is_settled = job.own_slots.is_some() || template.pod.annotations().has(keys::SLOTS) || spec.gpus() > 0;
     if is_settled || !counts_slots(job, template) {
@@ -49,7 +50,8 @@ pub(super) fn check_slots(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_
     }
 }
 
-/// Describes devices of which the container may have several. One process drives all of a host's TPU chips.
+/// Describes the accelerators that the container may have several of. TPUs are exempt, because one process drives all
+/// the chips of a host.
 fn uncounted(container: ContainerRef<'_>) -> Option<String> {
     if container.wants_tpus() {
         return None;
@@ -62,7 +64,7 @@ fn uncounted(container: ContainerRef<'_>) -> Option<String> {
     }
 }
 
-/// Programs commonly take every host to be like their own.
+/// Warns if templates have different slots, because programs commonly assume that all hosts are alike.
 pub(super) fn check_equal_slots(job: &Job<'_>, findings: &mut Findings) {
     let mut counting = job.templates.iter().filter(|template| counts_slots(job, template));
     let Some(first) = counting.next() else { return };
@@ -80,7 +82,7 @@ pub(super) fn check_equal_slots(job: &Job<'_>, findings: &mut Findings) {
     }
 }
 
-/// A slice starts only when every host of its topology has a pod, and no other pod counts itself in.
+/// A TPU slice starts only if it has exactly one pod for each host of its topology.
 pub(super) fn check_tpu_topology(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let (Some(member), Some(topology)) = (&template.member, spec.tpu_topology()) else { return };
     let sides: Option<Vec<u64>> = topology.split('x').map(|side| side.parse().ok()).collect();
@@ -98,7 +100,7 @@ pub(super) fn check_tpu_topology(template: &Template<'_>, spec: &Spec<'_>, findi
     }
 }
 
-/// vLLM's own way of spanning hosts is for GPUs.
+/// vLLM's built-in multi-node mode supports only GPUs.
 pub(super) fn check_vllm_on_tpus(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let Some(member) = template.member.as_ref().filter(|member| member.options.meets_by(Framework::Vllm)) else {
         return;

@@ -1,4 +1,4 @@
-//! What the rules are applied to.
+//! The input of the validation rules: a job and its pod templates.
 
 use super::{
     command::{Command, MOST_TEXT, UNKNOWN},
@@ -12,7 +12,8 @@ use crate::{
     },
 };
 
-/// What a container counts towards [`MOST_TEXT`], beside its own text and the head's address.
+/// The fixed number of bytes that each container counts towards [`MAX_TEXT_BYTES`], in addition to its own text and the
+/// head's address.
 const OF_CONTAINER: usize = 512;
 
 /// A job of any kind, as these rules see it.
@@ -20,32 +21,34 @@ pub struct Job<'a> {
     pub templates: Vec<Template<'a>>,
     /// How many pods it has.
     pub size: u32,
-    /// The slots of each pod, if the parent says so, whatever the templates do.
+    /// The slots per pod, if the parent object sets them. This overrides the templates.
     pub own_slots: Option<u32>,
-    /// Whether it is being created. Only then is it refused for its commands.
+    /// Whether the job is being created. A job is rejected for its commands only on creation.
     pub is_new: bool,
 }
 
-/// A pod template, for one of its pods. It comes for the leader, and for the first and the last worker that it makes.
+/// A pod template, as it applies to one pod. A job lists its templates for the leader, and for the first and last
+/// worker that each template creates.
 pub struct Template<'a> {
-    /// Its path in the parent.
+    /// The template's field path in the parent object.
     pub field: String,
-    /// What a warning calls it, where room is short.
+    /// A short name for warnings, whose length is limited.
     pub name: String,
     pub pod: &'a Pod<'a>,
     pub owner: OwnerKind,
-    /// The volumes that its owner adds from claim templates.
+    /// The volumes that the owner adds from volume claim templates.
     pub claims: Vec<&'a str>,
-    /// The variables that its kind gives every container, each with its value in that pod if that is known.
+    /// The environment variables that this kind of job gives every container, with their values in this pod where
+    /// known.
     pub variables: Vec<(&'static str, Option<String>)>,
-    /// That pod, unless it is in no group.
+    /// The pod's group membership, if it is in a group.
     pub member: Option<Member<'a>>,
     pub is_launcher: bool,
     pub has_rank: bool,
 }
 
 impl Job<'_> {
-    /// How many of its pods have a rank. All do but, at most, the first.
+    /// How many pods have a rank. Only the first pod can be without one.
     pub(super) fn ranks(&self) -> u32 {
         let leaves_one_out = |template: &Template<'_>| {
             !template.has_rank || template.member.as_ref().is_some_and(|member| member.ranks().start > 0)
@@ -63,7 +66,7 @@ impl Job<'_> {
 }
 
 impl Template<'_> {
-    /// What each container runs, as the user has written it, with the variables that it has in this pod.
+    /// What each container runs, as the user wrote it, with the environment variables that it has in this pod.
     pub(super) fn commands(&self) -> Vec<Command<'_>> {
         let slots = self.pod.slots();
         let read = |container| {

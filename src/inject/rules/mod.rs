@@ -1,7 +1,8 @@
-//! The mistakes in pod templates that would leave a job hanging, for jobs of every kind.
+//! Validation rules for mistakes in pod templates that would make a job hang. They apply to every kind of job.
 //!
-//! What is certain to fail is a fault. The rest is a warning, since another webhook may mend a pod, and what ran before
-//! must still be admitted. These rules are for parents: a pod's own admission does not pay for them.
+//! A mistake that is certain to fail is a validation error. Any other is a warning, because another webhook may fix the
+//! pod, and a manifest that worked before must still be admitted. The rules run only on parent objects, so they add
+//! nothing to the cost of admitting a pod.
 
 mod command;
 mod devices;

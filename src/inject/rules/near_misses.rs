@@ -1,4 +1,4 @@
-//! What was nearly written as Rollcall reads it.
+//! Warnings for settings that are almost right, such as an annotation that is written as a label.
 
 use super::{Job, Template, launch::launches};
 use crate::{
@@ -18,7 +18,7 @@ pub(super) fn check_tags(pod: &Pod<'_>, findings: &mut Findings) {
     }
 }
 
-/// A warning for each of Rollcall's annotations that is written as a label, or in a domain that is nearly Rollcall's.
+/// Returns a warning for each Rollcall annotation that is written as a label, or whose prefix resembles Rollcall's.
 pub fn misplaced_tags(labels: &Tags<'_>, annotations: &Tags<'_>) -> Vec<String> {
     let meant = |key: &str| {
         let (domain, name) = key.split_once('/')?;
@@ -35,7 +35,7 @@ pub fn misplaced_tags(labels: &Tags<'_>, annotations: &Tags<'_>) -> Vec<String> 
     of_labels.chain(of_annotations).collect()
 }
 
-/// `mpirun` and its ranks run in the container that `kubectl exec` chooses. A mesh may have put its proxy there.
+/// `mpirun` and its ranks run in the default container of `kubectl exec`, which may turn out to be a sidecar proxy.
 pub(super) fn check_main_container(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let Some(main) = template.pod.default_container() else { return };
     if !job.has_launcher() || template.pod.annotations().get(DEFAULT_CONTAINER) == Some(main.name()) {

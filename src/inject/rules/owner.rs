@@ -1,11 +1,11 @@
-//! What Kubernetes' controllers do not take in a pod template. The parent is stored, and then nothing is made of it.
+//! Pod template fields that StatefulSets and Jobs reject. The parent object would be stored, but would never get pods.
 
 use crate::{
     base::{findings::Findings, text::Text},
     model::pod::Spec,
 };
 
-/// The kind of object that makes a template's pods.
+/// The kind of object that creates pods from a template.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OwnerKind {
     /// A Deployment has the same rules.

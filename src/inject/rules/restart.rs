@@ -1,4 +1,4 @@
-//! What `restart: group` asks of a job's templates.
+//! Validation of the templates of a job that has `restart: group`.
 
 use super::job::{Job, Template};
 use crate::{
@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-/// Warns of what would undo the annotation in one template.
+/// Warns of settings in one template that interfere with group restarts.
 pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     if template.member.as_ref().is_none_or(|member| member.options.restart != Restart::Group) {
         return;
@@ -52,7 +52,7 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
     }
 }
 
-/// Refuses templates whose agents would never meet, or would count a member's silence differently.
+/// Rejects templates whose agents could not connect to each other, or would use different silence timeouts.
 pub(super) fn check_agreement(job: &Job<'_>, findings: &mut Findings) {
     let members = || job.templates.iter().filter_map(|template| Some((template, &template.member.as_ref()?.options)));
     let Some((first, wanted)) = members().find(|(_, options)| options.restart == Restart::Group) else { return };
@@ -78,7 +78,7 @@ fn differing_annotation(one: &Options<'_>, other: &Options<'_>) -> Option<&'stat
     annotations.into_iter().find_map(|(key, differs)| differs.then_some(key))
 }
 
-/// Where a value cannot be seen here, they are taken to.
+/// A port that cannot be read at admission is assumed to match.
 fn agree_on_port(one: &Template<'_>, other: &Template<'_>) -> bool {
     let port = |template: &Template<'_>| supervisor::port(template.pod.default_container()?);
     port(one).zip(port(other)).is_none_or(|(one, other)| one == other)

@@ -1,4 +1,4 @@
-//! The common ways in which the API server would refuse a pod. For the exact answer, preview asks the API server.
+//! Common reasons for the API server to reject a pod. For an exact answer, `rollcall preview` asks the API server.
 
 use super::{Job, Template};
 use crate::{
@@ -62,7 +62,7 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
     }
 }
 
-/// On the host's network, a pod uses the node's resolver unless it asks for the cluster's, or names its own.
+/// With `hostNetwork`, a pod uses the node's DNS resolver unless its `dnsPolicy` selects the cluster's or a custom one.
 pub(super) fn check_dns(job: &Job<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let has_resolver = matches!(Text::or_empty(&spec.dns_policy), "ClusterFirstWithHostNet" | "None");
     if job.size > 1 && spec.host_network == Some(true) && !has_resolver {
@@ -80,7 +80,7 @@ fn check_ports(container: ContainerRef<'_>, findings: &mut Findings) {
     }
 }
 
-/// Names that must be well formed, and differ from each other.
+/// A set of names that must be valid and unique.
 struct Names<'a> {
     is_valid: fn(&str) -> bool,
     rule: &'static str,

@@ -1,4 +1,4 @@
-//! References to variables that are never replaced by a value. Neither the kubelet nor a shell says a word of those.
+//! Warnings for variable references that are never expanded. Neither the kubelet nor a shell reports them.
 
 use super::{
     command::{Command, kubelet_references, shell_references},
@@ -11,9 +11,9 @@ use crate::{
 };
 use std::collections::BTreeSet;
 
-/// How the names begin that a user may well expect Rollcall to define.
+/// The prefixes of the variables that a user may expect Rollcall to define.
 const PREFIXES: [&str; 3] = ["LWS_", "ROLLCALL_", "PET_"];
-/// The names that Kubeflow's operator defines, each with what Rollcall gives every pod in its place.
+/// The variables that the Kubeflow training operator defines, each with its replacement in Rollcall.
 const KUBEFLOWS: [(&str, &str); 5] = [
     ("WORLD_SIZE", "ROLLCALL_NUM_NODES or ROLLCALL_WORLD_SIZE"),
     ("RANK", "ROLLCALL_NODE_RANK"),
@@ -30,7 +30,7 @@ pub(super) fn check(template: &Template<'_>, commands: &[Command<'_>], findings:
     }
 }
 
-/// The kubelet leaves a `$(NAME)` as it is when nothing defines it. What comes from `envFrom` cannot be seen here.
+/// The kubelet leaves an undefined `$(NAME)` unexpanded. Variables from `envFrom` are not visible at admission.
 fn check_kubelets(command: &Command<'_>, findings: &mut Findings) {
     let container = command.container;
     let names = container.texts().flat_map(kubelet_references).filter(|_| !container.has_env_from());
@@ -48,20 +48,20 @@ fn check_kubelets(command: &Command<'_>, findings: &mut Findings) {
     }
 }
 
-/// The reader leaves a `$NAME` in a word when no shell expands it, or when a shell finds nothing to put in its place.
+/// A `$NAME` remains in an argument if no shell expands it, or if the variable is not defined.
 fn check_shells(command: &Command<'_>, is_supervised: bool, findings: &mut Findings) {
     let container = command.container;
     let programs =
         command.programs.iter().filter(|found| found.is_certain && !found.is_chore() && !found.hides_a_shell());
     let own_values = container.variables().iter().filter_map(|variable| variable.literal());
-    // A word with a space in it may be a script.
+    // An argument that contains whitespace may be a script.
     let names = |word| shell_references(word).filter(move |_| !word.contains(char::is_whitespace));
     let in_arguments = programs.flat_map(|program| &program.arguments).map(String::as_str).flat_map(names);
     let is_defined = |name: &str| command.variable(name, None).is_some();
     let in_values = own_values.flat_map(names).filter(|name| is_of_a_group(name) && is_defined(name));
 
     let sees_all = container.has_command() && !container.has_env_from();
-    // The agent defines that one as it starts the program, which is too late for the kubelet alone.
+    // The agent sets this variable when it starts the program: too late for the kubelet, but in time for a shell.
     let is_missing = |name: &str| sees_all && is_of_a_group(name) && !(is_supervised && name == ATTEMPT_VARIABLE);
     for name in first_few(in_arguments.filter(|name| is_defined(name) || is_missing(name)).chain(in_values)) {
         let path = container.path;
@@ -79,7 +79,7 @@ fn is_of_a_group(name: &str) -> bool {
     PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || KUBEFLOWS.iter().any(|(theirs, _)| *theirs == name)
 }
 
-/// Each takes a look at all variables, and a reply has room for only so many.
+/// Limits the names to report, because each one costs a scan of all variables and a response holds few warnings.
 fn first_few<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
     names.collect::<BTreeSet<_>>().into_iter().take(10)
 }

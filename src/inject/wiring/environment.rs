@@ -1,4 +1,5 @@
-//! Each container's variables, in order: the kind's own, then `TPU_*`, then the frameworks'.
+//! Injects each container's environment variables, in order: those of the job's kind, then `TPU_*`, then the
+//! frameworks'.
 
 use super::{
     NewPod, flags,
@@ -52,7 +53,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     }
 }
 
-/// What the frameworks give the `container` of this `member`, but for what follows from TPUs.
+/// The variables that the frameworks give this `member`'s `container`, ignoring TPUs.
 pub fn framework_variables(member: &Member<'_>, slots: u32, container: ContainerRef<'_>) -> Vec<Var<'static>> {
     let head = &member.head_address();
     frameworks::variables(&Target { member, container, head, slots, is_main: true, tpu_process: None })

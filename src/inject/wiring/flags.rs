@@ -1,11 +1,12 @@
-//! Putting an engine's flags into a command that has no shell to split them.
+//! Inserts an engine's flags into a command that has no shell to split them.
 //!
-//! The kubelet would turn `$(ROLLCALL_VLLM_ARGS)` into one argument with spaces in it, which no program takes.
+//! The kubelet would expand `$(ROLLCALL_VLLM_ARGS)` to a single argument that contains spaces, which no program
+//! accepts.
 
 use super::frameworks::FLAG_VARIABLES;
 use crate::model::pod::{ContainerRef, PatchBuilder, env::Var};
 
-/// The variable of flags to which this `element` of a command is exactly a reference.
+/// The name of the flag variable, if this `element` of a command is exactly a reference to one.
 pub fn flag_variable(element: &str) -> Option<&str> {
     element.strip_prefix("$(")?.strip_suffix(')').filter(|name| FLAG_VARIABLES.contains(name))
 }
@@ -26,7 +27,7 @@ pub(super) fn expand(container: ContainerRef<'_>, injected: &[Var<'_>], patch: &
     }
     for (field, elements) in container.command_line() {
         let list = container.path.pointer(field);
-        // From the back, so that no replacement shifts the position of the next.
+        // Replace from the end, so that no replacement shifts the position of the next.
         for (position, element) in elements.iter().enumerate().rev() {
             let referred = flag_variable(element);
             let Some((_, value)) = flags.iter().find(|(name, _)| Some(*name) == referred) else { continue };

@@ -1,4 +1,5 @@
-//! What a member of any kind of group gets at admission: placement, variables, files, waiting and a launcher's parts.
+//! What admission adds to a pod of any kind of group: placement, environment variables, files, the start barrier and
+//! the MPI launcher's configuration.
 //!
 //! A kind's adapter in `workload` parses the pod, adds its own labels, and then calls [`wire`].
 
@@ -30,7 +31,7 @@ use json_patch::jsonptr::Pointer;
 
 const ANNOTATIONS: &Pointer = Pointer::from_static("/metadata/annotations");
 
-/// Adds to `patch` all that the pod's TPUs and its `rollcall.dev/` annotations call for.
+/// Adds to `patch` everything that the pod's TPUs and its `rollcall.dev/` annotations require.
 pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
     mark_main_container(pod, patch);
     placement::colocate(pod, patch, findings);
@@ -44,7 +45,8 @@ pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings)
     }
 }
 
-/// It stays the main one, whatever a later webhook puts before it, and its last words are kept.
+/// Records which container is the main one, in case a later webhook inserts another before it, and keeps its error
+/// output.
 fn mark_main_container(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
     if pod.annotations.iter().any(|(key, _)| keys::opts_in(key))
         && let Some(main) = pod.spec.default_container(pod.annotations)

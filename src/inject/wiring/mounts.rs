@@ -1,4 +1,5 @@
-//! Admission's half of `mpi`, `files`, `wait-for` and `restart`. The group controller makes the ConfigMaps that are mounted here.
+//! The admission side of `mpi`, `files`, `wait-for` and `restart`. The group controller creates the ConfigMaps that are
+//! mounted here.
 
 use super::{NewPod, tolerations};
 use crate::{
@@ -51,7 +52,7 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     }
 }
 
-/// Whom the pod waits for because of `wait-for`.
+/// The peers that the pod waits for because of `wait-for`.
 fn peers<'a>(pod: &NewPod<'a>) -> Option<Peers<'a>> {
     let member = pod.member;
     let head_port = match member.wait_for() {

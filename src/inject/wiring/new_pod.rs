@@ -1,4 +1,4 @@
-//! What the steps know of the pod that they wire.
+//! The input of the injection steps.
 
 use crate::{
     base::{settings::Settings, tags::Tags},
@@ -8,21 +8,22 @@ use crate::{
     },
 };
 
-/// A pod that is being admitted: what every step works from.
+/// A pod that is being admitted.
 pub struct NewPod<'a> {
     pub member: &'a Member<'a>,
     pub annotations: &'a Tags<'a>,
     pub spec: &'a Spec<'a>,
     pub settings: &'a Settings,
-    /// The kind's own variables. Every container gets them first, in place of any of its own with those names.
+    /// The variables of the job's kind. Every container gets them first, and they replace its own variables of the same
+    /// names.
     pub identity: &'a [Var<'a>],
-    /// Whether `TPU_*` are Rollcall's to give, and not another webhook's.
+    /// Whether Rollcall injects `TPU_*`, rather than another webhook.
     pub gets_tpu_variables: bool,
-    /// The label that the pods of this group share, and no others.
+    /// A label that the pods of this group have, and no other pods do.
     pub group_label: Label<'a>,
-    /// Every label that an affinity term of Rollcall's may select on in a pod of this kind.
+    /// Every label that Rollcall's affinity terms may select on, in a pod of this kind.
     pub placement_labels: &'a [&'a str],
-    /// The ServiceAccount for a launcher that names none.
+    /// The ServiceAccount for a launcher that does not specify one.
     pub launcher_account: &'a str,
 }
 

@@ -18,7 +18,7 @@ use k8s_openapi::{
 
 const AFFINITY: &Pointer = Pointer::from_static("/spec/affinity");
 
-/// `rollcall.dev/colocate-topology`: draws the group into one domain, which it may share.
+/// `rollcall.dev/colocate-topology`: schedules the group into one domain, which it may share with other groups.
 pub(super) fn colocate(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {
     let Some(topology) = pod.member.options.colocate_topology else { return };
     let label = pod.group_label;
@@ -28,8 +28,8 @@ pub(super) fn colocate(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mu
     warn_of_own_terms(pod, findings);
 }
 
-/// Draws the pods with `label` into one domain, and keeps those with another value of it out.
-/// A pod that has terms of both sides on this topology already is left alone.
+/// Schedules the pods with `label` into one domain, and keeps out pods that have another value of that label. A pod
+/// that already has both affinity and anti-affinity terms for this topology is left unchanged.
 pub fn reserve_domain(spec: &Spec<'_>, topology: &str, label: Label<'_>, patch: &mut PatchBuilder) {
     let has_terms = |side: Side| side.terms_on(spec, topology).next().is_some();
     if has_terms(Side::Affinity) && has_terms(Side::AntiAffinity) {
@@ -40,7 +40,7 @@ pub fn reserve_domain(spec: &Spec<'_>, topology: &str, label: Label<'_>, patch: 
     Side::AntiAffinity.append(spec, topology, vec![has_label, requirement(label, "NotIn")], patch);
 }
 
-/// For a pod that Rollcall places: warns if it has a required pod affinity of the user's too.
+/// Warns if a pod that Rollcall places also has a required pod affinity term from the user.
 pub fn warn_of_own_terms(pod: &NewPod<'_>, findings: &mut Findings) {
     let is_ours = |term: &Term<'_>| pod.placement_labels.iter().any(|label| term.selects_on(label));
     if !Side::Affinity.terms(pod.spec).unwrap_or_default().iter().all(is_ours) {

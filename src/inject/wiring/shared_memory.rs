@@ -1,4 +1,4 @@
-//! A container's own `/dev/shm` holds 64 MiB, too little for NCCL, MPI, Ray's objects or a data loader.
+//! Mounts a larger `/dev/shm`. The default of 64 MiB is too small for NCCL, MPI, Ray's object store or a data loader.
 
 use super::NewPod;
 use crate::{
@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, Volume};
 
 const MOUNT: Mount = Mount { name: "rollcall-shm", path: "/dev/shm" };
 
-/// Gives the user's containers one volume of memory there, unless the pod has seen to that itself.
+/// Mounts one memory-backed volume in all the user's containers, unless the pod already provides shared memory.
 pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
     let is_wanted = pod.member.options.frameworks.iter().any(|framework| *framework != Framework::Env);
     let has_own = |container: ContainerRef<'_>| {

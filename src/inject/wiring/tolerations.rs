@@ -1,4 +1,5 @@
-//! With `restart: group`, a pod leaves a lost node after 30 s and not 300, since its whole group waits for it.
+//! With `restart: group`, a pod is evicted from a lost node after 30 s instead of 300 s, because its whole group waits
+//! for it.
 
 use crate::model::pod::{NODE_TAINTS, PatchBuilder, Spec};
 use json_patch::jsonptr::Pointer;
@@ -7,7 +8,7 @@ use serde_json::json;
 const TOLERATIONS: &Pointer = Pointer::from_static("/spec/tolerations");
 const SECONDS: u32 = 30;
 
-/// The API server has added its default toleration by now, wherever the template has none for the taint.
+/// The API server has already added its default toleration for each taint that the template does not tolerate.
 pub(super) fn shorten(spec: &Spec<'_>, patch: &mut PatchBuilder) {
     let tolerations = spec.tolerations.as_deref().unwrap_or_default();
     for taint in NODE_TAINTS {

@@ -1,7 +1,7 @@
-//! The variables by which the processes of a TPU slice find each other.
+//! The environment variables with which the processes of a TPU slice find each other.
 //!
-//! Each TPU container is one process on every host of the slice. Those that run side by side are peers, whereas an
-//! ordinary init container has only its own copies on the other hosts.
+//! Each TPU container is one process on every host of the slice. Containers that run concurrently are peers, whereas
+//! the only peers of an ordinary init container are its own copies on the other hosts.
 
 use super::NewPod;
 use crate::{
@@ -22,32 +22,32 @@ const ADDRESSES: &str = "TPU_PROCESS_ADDRESSES";
 const PORT: &str = "TPU_PROCESS_PORT";
 const FIRST_PORT: usize = 8476;
 
-/// A TPU container's place among those of its pod that run together with it.
+/// A TPU container's position among the TPU containers that run concurrently in its pod.
 #[derive(Clone, Copy)]
 pub struct Process {
     pub number: u64,
-    /// How many they are.
+    /// How many such containers the pod has.
     pub of_pod: u64,
 }
 
 impl Process {
-    /// The process of a pod that has no other.
+    /// The only TPU process of a pod.
     pub const ONLY: Self = Self { number: 0, of_pod: 1 };
 
-    /// Its id among the processes of several hosts, of which its own has this `position`.
+    /// The process's ID across several hosts, where its own host has this `position`.
     pub fn id_on(self, position: u32) -> u64 {
         u64::from(position) * self.of_pod + self.number
     }
 }
 
-/// Hands out the processes and variables of a pod's containers, which must be visited in order.
+/// Assigns processes and variables to a pod's containers, which must be visited in order.
 pub(super) struct Tpus<'a> {
     member: &'a Member<'a>,
-    /// Whether the user, or another webhook, has already decided for the whole pod.
+    /// Whether the user or another webhook configures TPUs for the whole pod.
     is_left_alone: bool,
-    /// The processes of the TPU containers that run side by side.
+    /// The processes of the TPU containers that run concurrently.
     together: Option<Processes<'a>>,
-    /// The next of those containers.
+    /// The process of the next concurrent TPU container.
     next: Process,
     /// The processes of the ordinary init container that was visited last.
     alone: Option<Processes<'a>>,
@@ -64,7 +64,8 @@ impl<'a> Tpus<'a> {
         Self { member, is_left_alone, together, next, alone: None }
     }
 
-    /// The process of the next `container`. One without TPUs gets that of the first that has some and keeps running.
+    /// The process of the next `container`. A container without TPUs gets the process of the first long-running TPU
+    /// container.
     pub fn next_process(&mut self, container: ContainerRef<'_>) -> Option<Process> {
         let process = self.next;
         if !container.wants_tpus() {
@@ -99,7 +100,7 @@ impl<'a> Tpus<'a> {
     }
 }
 
-/// Whether the user, or another webhook, has said who the pod's TPU peers are. Its first TPU container decides.
+/// Whether the user or another webhook has configured the pod's TPU peers. Only the first TPU container is checked.
 pub fn has_own_tpu_hosts(spec: &Spec<'_>) -> bool {
     spec.running_containers().chain(spec.all_containers()).find(|found| found.wants_tpus()).is_some_and(is_configured)
 }
@@ -119,7 +120,7 @@ struct Processes<'a> {
 }
 
 impl<'a> Processes<'a> {
-    /// `None`, with a fault, when the lists would be too long for a container to start with.
+    /// Returns `None` and adds a validation error if the lists are too long for an environment variable.
     fn list(member: &'a Member<'a>, containers: &[ContainerRef<'a>], findings: &mut Findings) -> Option<Self> {
         let ports: Vec<_> =
             containers.iter().enumerate().map(|(process, container)| port(process, *container, findings)).collect();
@@ -166,7 +167,8 @@ impl<'a> Processes<'a> {
     }
 }
 
-/// Ray takes the hosts with one name for one slice. Otherwise all slices have the group's name, as with upstream.
+/// Ray treats hosts with the same name as one slice, so each subgroup needs its own. Without Ray, every slice has the
+/// group's name, as in the LeaderWorkerSet project.
 fn slice_name<'a>(member: &Member<'a>) -> Cow<'a, str> {
     match member.subgroup() {
         Some(subgroup) if member.options.uses(Framework::Ray) => format!("{}-{subgroup}", member.group.name).into(),
@@ -189,7 +191,7 @@ fn port<'a>(process: usize, container: ContainerRef<'a>, findings: &mut Findings
     usual.into()
 }
 
-/// The length of the address list, worked out without making it: a slice may have billions of hosts.
+/// The length of the address list, computed without building it, because a slice may have billions of hosts.
 fn addresses_length(member: &Member<'_>, ports: &[Cow<'_, str>]) -> u64 {
     let slice = member.slice();
     let all_hosts = member.group.hosts.short_addresses_length(&slice).saturating_mul(ports.len() as u64);

@@ -41,7 +41,7 @@ struct Expression<'a> {
 }
 
 impl Term<'_> {
-    /// Whether one of the term's expressions is about this label.
+    /// Whether one of the term's match expressions uses this label.
     pub fn selects_on(&self, label: &str) -> bool {
         let expressions = self.label_selector.iter().flat_map(|selector| &selector.match_expressions);
         expressions.flatten().any(|expression| expression.key == label)

@@ -1,4 +1,4 @@
-//! The view of a template for a PersistentVolumeClaim, of which a controller makes a volume for its pods.
+//! The view of a PersistentVolumeClaim template, from which a controller creates a volume for each pod.
 
 use super::Metadata;
 use serde::{Deserialize, de::IgnoredAny};
@@ -31,17 +31,17 @@ struct Requests {
 }
 
 impl Claim<'_> {
-    /// Its name, which is also that of the volume.
+    /// The template's name, which is also the volume's name.
     pub fn name(&self) -> &str {
         self.metadata.as_deref().map_or("", Metadata::name)
     }
 
-    /// Whether it lists an access mode.
+    /// Whether the claim lists an access mode.
     pub fn has_access_mode(&self) -> bool {
         self.spec.as_ref().and_then(|spec| spec.access_modes.as_ref()).is_some_and(|modes| !modes.is_empty())
     }
 
-    /// Whether it requests an amount of storage.
+    /// Whether the claim requests an amount of storage.
     pub fn has_size(&self) -> bool {
         let requests = self.spec.as_ref().and_then(|spec| spec.resources.as_ref()?.requests.as_ref());
         requests.is_some_and(|requests| requests.storage.is_some())

@@ -37,7 +37,7 @@ pub struct Container<'a> {
     lifecycle: Option<Lifecycle>,
 }
 
-/// A list whose box takes one word, where a boxed slice takes two.
+/// A list that takes one machine word when boxed, whereas a boxed slice takes two.
 #[derive(Debug, Deserialize)]
 #[serde(transparent)]
 struct List<T>(Box<[T]>);
@@ -59,7 +59,7 @@ struct Exec {
     command: Option<Box<List<String>>>,
 }
 
-/// As whom a container runs, and under which seccomp profile.
+/// The user, group and seccomp profile that a container runs with.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a security context")]
 pub struct SecurityContext {
@@ -108,14 +108,14 @@ struct Connection {
     host: Option<IgnoredAny>,
 }
 
-/// Where in the pod a container stands. It prints as a field's path, such as `spec.containers[0]`.
+/// A container's position in its pod. Displays as a field path, such as `spec.containers[0]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ContainerPath {
     Regular(usize),
     Init(usize),
 }
 
-/// A container, and where in the pod it stands.
+/// A container and its position in the pod.
 #[derive(Clone, Copy)]
 pub struct ContainerRef<'a> {
     pub path: ContainerPath,
@@ -166,17 +166,17 @@ impl<'a> ContainerRef<'a> {
         self.container.image.as_deref().map_or("", |image| image)
     }
 
-    /// Its `imagePullPolicy`.
+    /// The container's `imagePullPolicy`.
     pub fn image_pull_policy(self) -> Option<&'a str> {
         self.container.image_pull_policy.as_deref().map(|policy| &**policy)
     }
 
-    /// Its `terminationMessagePolicy`.
+    /// The container's `terminationMessagePolicy`.
     pub fn termination_message_policy(self) -> Option<&'a str> {
         self.container.termination_message_policy.as_deref().map(|policy| &**policy)
     }
 
-    /// Its own `securityContext`, which overrides the pod's.
+    /// The container's own `securityContext`, which overrides the pod's.
     pub fn security_context(self) -> Option<&'a SecurityContext> {
         self.container.security_context.as_deref()
     }
@@ -198,12 +198,12 @@ impl<'a> ContainerRef<'a> {
         elements.chain(self.variables().iter().filter_map(Variable::literal))
     }
 
-    /// Whether `text` is anywhere in those, or in the name of one of its variables.
+    /// Whether `text` occurs in the command line, or in the name or value of an environment variable.
     pub fn mentions(self, text: &str) -> bool {
         self.texts().chain(self.variables().iter().map(|found| &*found.name)).any(|found| found.contains(text))
     }
 
-    /// Whether it has a `command`, and so does not run its image's entry point.
+    /// Whether the container has a `command`, and so does not run its image's entry point.
     pub fn has_command(self) -> bool {
         !items(&self.container.command).is_empty()
     }
@@ -223,7 +223,7 @@ impl<'a> ContainerRef<'a> {
         self.container.volume_mounts.as_ref().map(|mounts| &*mounts.0)
     }
 
-    /// The volume that it mounts at `path`.
+    /// The volume that the container mounts at `path`.
     pub fn volume_at(self, path: &str) -> Option<&'a str> {
         let mut mounts = self.volume_mounts().into_iter().flatten();
         mounts.find(|mount| mount.mount_path.trim_end_matches('/') == path).map(|mount| &*mount.name)
@@ -235,27 +235,27 @@ impl<'a> ContainerRef<'a> {
         matches!(self.path, ContainerPath::Init(_)) && !is_sidecar
     }
 
-    /// The name of the volume in each of its mounts.
+    /// The volume name of each of the container's mounts.
     pub fn mounted_volumes(self) -> impl Iterator<Item = &'a str> {
         self.volume_mounts().into_iter().flatten().map(|mount| &*mount.name)
     }
 
-    /// The name of each of its ports, which is empty for one that has none.
+    /// The name of each port, which is empty for an unnamed port.
     pub fn port_names(self) -> impl Iterator<Item = &'a str> {
         items(&self.container.ports).iter().map(|port| Text::or_empty(&port.name))
     }
 
-    /// Whether it takes variables from a ConfigMap or a Secret, under names that are not in the pod.
+    /// Whether the container takes variables from a ConfigMap or a Secret, under names that are not in the pod.
     pub fn has_env_from(self) -> bool {
         !items(&self.container.env_from).is_empty()
     }
 
-    /// Whether it has a readiness probe.
+    /// Whether the container has a readiness probe.
     pub fn has_readiness_probe(self) -> bool {
         self.container.readiness_probe.is_some()
     }
 
-    /// The ports of its own pod to which its probes connect.
+    /// The ports in the same pod that the container's probes connect to.
     pub fn probed_ports(self) -> impl Iterator<Item = u64> {
         let Container { readiness_probe, liveness_probe, startup_probe, ports, .. } = self.container;
         let probes = [readiness_probe, liveness_probe, startup_probe].into_iter().flatten();
@@ -271,57 +271,57 @@ impl<'a> ContainerRef<'a> {
         })
     }
 
-    /// Whether it has a liveness probe.
+    /// Whether the container has a liveness probe.
     pub fn has_liveness_probe(self) -> bool {
         self.container.liveness_probe.is_some()
     }
 
-    /// If it has a startup probe, the command that this runs. That is empty for a probe of another kind.
+    /// The command of the startup probe, if there is a startup probe. Empty unless it is an `exec` probe.
     pub fn startup_command(self) -> Option<&'a [String]> {
         Some(self.container.startup_probe.as_ref()?.exec.as_ref().map_or(&[], |exec| items(&exec.command)))
     }
 
-    /// Whether it has a `preStop` hook.
+    /// Whether the container has a `preStop` hook.
     pub fn has_pre_stop_hook(self) -> bool {
         self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.pre_stop.is_some())
     }
 
-    /// Its `terminationMessagePath`.
+    /// The container's `terminationMessagePath`.
     pub fn termination_log(self) -> Option<&'a str> {
         self.container.termination_message_path.as_deref().map(|path| &**path).filter(|path| !path.is_empty())
     }
 
-    /// Whether its input and output are a terminal.
+    /// Whether the container has a TTY.
     pub fn has_terminal(self) -> bool {
         self.container.tty == Some(true)
     }
 
-    /// Each of its limits, and then each of its requests.
+    /// Each resource limit, and then each request.
     pub fn resources(self) -> impl Iterator<Item = (&'a str, Quantity)> {
         self.container.resources.iter().flat_map(|resources| resources.all())
     }
 
-    /// Its limits and requests of CPU, memory and ephemeral storage.
+    /// The limits and requests for CPU, memory and ephemeral storage.
     pub fn resources_without_devices(self) -> Option<ResourceRequirements> {
         self.container.resources.as_deref().map(Resources::without_devices)
     }
 
-    /// The resources of which it requests more than their limit.
+    /// The resources whose request exceeds their limit.
     pub fn requests_above_limits(self) -> Vec<&'a str> {
         self.container.resources.as_deref().map(Resources::above_limits).unwrap_or_default()
     }
 
-    /// The devices that it requests, and has no limit for.
+    /// The devices that have a request but no limit.
     pub fn devices_without_limits(self) -> Vec<&'a str> {
         self.container.resources.as_deref().map(Resources::devices_without_limits).unwrap_or_default()
     }
 
-    /// Whether it gets devices through a resource claim.
+    /// Whether the container gets devices through a resource claim.
     pub fn has_claims(self) -> bool {
         self.container.resources.as_deref().is_some_and(Resources::has_claims)
     }
 
-    /// Whether it asks for a device of any kind.
+    /// Whether the container asks for a device of any kind.
     pub fn has_devices(self) -> bool {
         self.has_claims() || self.resources().any(|(name, amount)| name.contains('/') && !amount.is_zero())
     }
@@ -331,12 +331,12 @@ impl<'a> ContainerRef<'a> {
         self.amount(TPU).is_some()
     }
 
-    /// How many TPU chips it has.
+    /// How many TPU chips the container has.
     pub fn tpus(self) -> u64 {
         self.amount(TPU).map_or(0, Quantity::units)
     }
 
-    /// How many GPUs it has.
+    /// How many GPUs the container has.
     pub fn gpus(self) -> u32 {
         let amounts = GPUS.into_iter().filter_map(|resource| self.amount(resource));
         amounts.map(Quantity::units).sum::<u64>().try_into().unwrap_or(u32::MAX)

@@ -7,7 +7,8 @@ use serde::{
 };
 use std::{fmt, slice};
 
-/// More than fit in etcd. Of all that a review can hold, containers take the most memory for the fewest bytes.
+/// More containers than fit in an etcd object. In an admission review, containers take the most memory per byte of
+/// JSON.
 const MOST: usize = 20_000;
 
 /// A pod's `containers`, or its `initContainers`.

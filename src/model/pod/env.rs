@@ -1,4 +1,4 @@
-//! Putting variables at the front of a container's environment, where the user's can refer to them.
+//! Inserts variables at the start of a container's `env`, so that the user's variables can refer to them.
 
 use super::{ContainerRef, PatchBuilder};
 use crate::base::objects;
@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::EnvVar;
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 use std::borrow::Cow;
 
-/// Linux starts no program with a longer `NAME=value`, its final zero byte included.
+/// The Linux limit on the length of a `NAME=value` entry, including its terminating zero byte.
 const ENTRY_LIMIT: usize = 128 << 10;
 
 /// A variable that Rollcall injects.
@@ -21,7 +21,8 @@ pub struct Var<'a> {
 pub enum Value<'a> {
     Text(Cow<'a, str>),
     PodIp,
-    /// From one of the container's own variables. The kubelet expands only earlier ones, so this goes last.
+    /// A reference to one of the container's own variables. The kubelet expands only earlier variables, so this entry
+    /// is added last.
     SameAs(&'static str),
 }
 
@@ -41,7 +42,7 @@ impl Var<'_> {
         if let Value::Text(text) = &self.value { Some(text) } else { None }
     }
 
-    /// Whether a container could start with it.
+    /// Whether the variable is within the Linux size limit.
     pub fn fits(&self) -> bool {
         fits(self.name, self.text().map_or(0, str::len) as u64)
     }
@@ -56,7 +57,7 @@ impl Var<'_> {
     }
 }
 
-/// As [`Var::to_entry`], but without copying a text, which can be a list of a thousand hosts.
+/// Serializes like [`Var::to_entry`], but without copying the value, which can be a list of a thousand hosts.
 impl Serialize for Var<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Some(text) = self.text() else { return self.to_entry().serialize(serializer) };
@@ -67,7 +68,7 @@ impl Serialize for Var<'_> {
     }
 }
 
-/// Whether a container could start with a value of `length` bytes in the variable `name`.
+/// Whether the variable `name` is within the Linux size limit if its value has `length` bytes.
 pub fn fits(name: &str, length: u64) -> bool {
     length <= ENTRY_LIMIT.saturating_sub(name.len() + "=\0".len()) as u64
 }
@@ -96,7 +97,7 @@ pub fn inject<'v>(
     let pairs = forced.iter().zip(own);
     let in_place =
         pairs.take_while(|(wanted, found)| found.name == wanted.name && found.literal() == wanted.text()).count();
-    // From the back, so that no removal shifts the position of the next.
+    // Remove from the end, so that no removal shifts the position of the next.
     for (position, found) in own.iter().enumerate().skip(in_place).rev() {
         if forced.iter().any(|wanted| found.name == wanted.name) {
             patch.remove(list.with_trailing_token(position));

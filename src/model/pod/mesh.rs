@@ -1,6 +1,7 @@
-//! Service meshes, whose proxies stand between a pod and its peers.
+//! Service meshes, whose sidecar proxies intercept the traffic between a pod and its peers.
 //!
-//! A proxy accepts a connection before it knows that anyone listens, and keeps one open whose far end has fallen silent.
+//! A proxy accepts a connection before it knows whether the destination is listening, and keeps a connection open after
+//! the peer has stopped responding.
 
 use crate::base::tags::Tags;
 use std::num::NonZeroU16;
@@ -10,11 +11,11 @@ pub struct Mesh {
     pub name: &'static str,
     /// The name of the proxy's container.
     proxy: &'static str,
-    /// The label or annotation, and its value, by which a template asks for the proxy.
+    /// The label or annotation, and its value, with which a template requests the proxy.
     request: (&'static str, &'static str),
-    /// The annotation of a pod that has been given the proxy, as all in a namespace may be.
+    /// The annotation that marks a pod with an injected proxy. Injection may be enabled for a whole namespace.
     mark: &'static str,
-    /// The annotations with the ports that go past the proxy: inbound, and outbound.
+    /// The annotations that list the inbound and the outbound ports that bypass the proxy.
     pub bypasses: [&'static str; 2],
 }
 
@@ -41,7 +42,7 @@ pub fn is_proxy(container: &str) -> bool {
 }
 
 impl Mesh {
-    /// The mesh whose proxy a pod with these tags has, or a template asks for.
+    /// The mesh whose proxy a pod has, or a template requests, according to its labels and annotations.
     pub fn of(labels: &Tags<'_>, annotations: &Tags<'_>) -> Option<&'static Self> {
         MESHES.iter().find(|mesh| {
             let (key, value) = mesh.request;
@@ -49,7 +50,7 @@ impl Mesh {
         })
     }
 
-    /// Whether connections to `port` go past the proxy, in both directions.
+    /// Whether connections to `port` bypass the proxy in both directions.
     pub fn is_bypassed(&self, annotations: &Tags<'_>, port: NonZeroU16) -> bool {
         self.bypasses.iter().all(|key| annotations.get(key).is_some_and(|list| has_port(list, port)))
     }

@@ -1,4 +1,4 @@
-//! Reading a pod or a pod template, and writing a patch for it.
+//! Reads a pod or a pod template, and builds a patch for it.
 //!
 //! A pod is read through a *view*: the few fields that Rollcall needs, borrowed from the JSON. Everything else is
 //! skipped without being decoded. That is why a review is cheap, and why fields that Rollcall has never heard of

@@ -1,4 +1,4 @@
-//! Building a JSON Patch (RFC 6902) step by step, within a limit on its size.
+//! Builds a JSON Patch (RFC 6902) step by step, within a size limit.
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde::{Serialize, Serializer, de::Error};
@@ -6,19 +6,19 @@ use serde_json::{Map, Value};
 
 /// The largest patch that Rollcall sends, in bytes of JSON.
 const LIMIT: usize = 1 << 20;
-/// Most patches fit this many bytes without growing.
+/// The initial size of the buffer, which is enough for most patches.
 const USUAL_LENGTH: usize = 4 << 10;
 
-/// A patch as the JSON that is sent. One with no operations is no text at all.
+/// A serialized patch. A patch without operations is an empty string.
 #[derive(Debug, Default)]
 pub struct Patch(Vec<u8>);
 
 /// Collects the operations of several steps, each of which knows only the object as it was before all of them.
 #[derive(Debug, Default)]
 pub struct PatchBuilder {
-    /// The list of operations, less its closing bracket.
+    /// The list of operations, without its closing bracket.
     json: Vec<u8>,
-    /// The maps and lists that earlier operations have made.
+    /// The maps and lists that earlier operations have created.
     created: Vec<PointerBuf>,
 }
 
@@ -30,12 +30,12 @@ enum Operation<'a, V> {
 }
 
 impl Patch {
-    /// Whether it changes nothing.
+    /// Whether the patch changes nothing.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The length of its JSON.
+    /// The length of the patch's JSON.
     pub fn len(&self) -> usize {
         self.0.len()
     }
@@ -82,21 +82,22 @@ impl PatchBuilder {
         }
     }
 
-    /// Makes an empty map at `path`, unless one `exists` in the object or this patch has made it.
+    /// Creates an empty map at `path`, unless one `exists` in the object or this patch has already created it.
     pub fn ensure_map(&mut self, path: &Pointer, exists: bool) {
         if self.must_create(path, exists) {
             self.add(path.to_buf(), Map::new());
         }
     }
 
-    /// Makes `list` of these `items`, where the object has none.
+    /// Creates `list` with these `items`. The object must not have the list yet.
     pub fn create_list(&mut self, list: &Pointer, items: impl Serialize) {
         if self.must_create(list, false) {
             self.add(list.to_buf(), items);
         }
     }
 
-    /// Adds `item` to the end of `list`, which is made unless it `exists` in the object or this patch has made it.
+    /// Appends `item` to `list`, creating the list unless it `exists` in the object or this patch has already created
+    /// it.
     pub fn append(&mut self, list: &Pointer, exists: bool, item: impl Serialize) {
         if self.must_create(list, exists) {
             self.add(list.to_buf(), [item]);
@@ -105,7 +106,7 @@ impl PatchBuilder {
         }
     }
 
-    /// Whether the patch has outgrown its limit. From then on it takes nothing more, and must not be used.
+    /// Whether the patch has exceeded its size limit. Such a patch ignores further operations and must not be used.
     pub fn is_too_large(&self) -> bool {
         self.json.len() >= LIMIT
     }

@@ -22,7 +22,7 @@ impl Quantity {
         self.0 == 0.0
     }
 
-    /// Whether it is more than `other`, by more than the rounding that two ways of writing one amount can differ by.
+    /// Whether this quantity exceeds `other` by more than the rounding error between two notations of the same amount.
     pub fn exceeds(self, other: Self) -> bool {
         self.0 > other.0 * (1.0 + 1e-12)
     }
@@ -38,7 +38,7 @@ impl Quantity {
     }
 }
 
-/// The same amount, if not in the same notation.
+/// Displays the same amount, though not necessarily in the original notation.
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (millis, units) = (self.millis(), self.units());

@@ -12,7 +12,7 @@ use std::{collections::HashMap, fmt};
 pub const TPU: &str = "google.com/tpu";
 /// The devices that Rollcall counts as slots.
 pub const GPUS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
-/// What every container uses some of.
+/// The standard resources, which every container uses.
 const BASIC: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
 /// A container's `resources`.
@@ -49,14 +49,14 @@ impl Resources<'_> {
         ResourceRequirements { limits: basic(&self.limits), requests: basic(&self.requests), claims: None }
     }
 
-    /// The resources of which more is requested than their limit.
+    /// The resources whose request exceeds their limit.
     pub fn above_limits(&self) -> Vec<&str> {
         let limits: HashMap<&str, Quantity> = Amounts::of(&self.limits).collect();
         let is_above = |(name, amount): &(&str, Quantity)| limits.get(name).is_some_and(|most| amount.exceeds(*most));
         Amounts::of(&self.requests).filter(is_above).map(|(name, _)| name).collect()
     }
 
-    /// The requested devices that have no limit. Only Kubernetes' own resources can do without one.
+    /// The requested devices that have no limit. Only the built-in Kubernetes resources may omit the limit.
     pub fn devices_without_limits(&self) -> Vec<&str> {
         let limits: HashMap<&str, Quantity> = Amounts::of(&self.limits).collect();
         let is_device = |name: &str| name.contains('/') && !name.contains("kubernetes.io/");
@@ -91,7 +91,8 @@ impl<'de> Visitor<'de> for AmountsVisitor {
         f.write_str("a map of quantities")
     }
 
-    /// What a pod gets depends on its devices. Any other amount that is no quantity is the API server's to refuse.
+    /// Device amounts must be valid, because injection depends on them. Other invalid quantities are left for the API
+    /// server to reject.
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Amounts<'de>, M::Error> {
         let mut amounts = Vec::new();
         while let Some(name) = map.next_key::<Text<'de>>()? {

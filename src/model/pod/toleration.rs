@@ -3,10 +3,10 @@
 use crate::base::text::Text;
 use serde::Deserialize;
 
-/// The taints of a node that is lost, for which Kubernetes evicts its pods.
+/// The taints that mark a lost node, and that make Kubernetes evict its pods.
 pub const NODE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
-/// An entry of a pod's `tolerations`. Its texts are boxed, so that a long list of empty ones takes little memory.
+/// An entry of a pod's `tolerations`. The strings are boxed, so that a long list of empty entries takes little memory.
 #[derive(Debug, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a toleration")]
 pub struct Toleration<'a> {
@@ -16,12 +16,13 @@ pub struct Toleration<'a> {
 }
 
 impl Toleration<'_> {
-    /// Whether it says how long the pod stays on a node with this `taint`.
+    /// Whether the toleration determines how long the pod stays on a node with this `taint`.
     pub fn delays_eviction_for(&self, taint: &str) -> bool {
         ["", taint].contains(&text(&self.key)) && ["", "NoExecute"].contains(&text(&self.effect))
     }
 
-    /// Whether it is what the API server gives a pod that says nothing of one of the [`NODE_TAINTS`].
+    /// Whether this equals the default that the API server adds to a pod that does not tolerate one of the
+    /// [`NODE_TAINTS`].
     pub fn is_like_default(&self) -> bool {
         NODE_TAINTS.contains(&text(&self.key)) && self.toleration_seconds.as_deref() == Some(&300)
     }

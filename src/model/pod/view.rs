@@ -46,7 +46,7 @@ pub struct Spec<'a> {
     pub hostname: Option<Text<'a>>,
     pub subdomain: Option<Text<'a>>,
     pub service_account_name: Option<Text<'a>>,
-    /// The old spelling, which the API server keeps in step.
+    /// The deprecated alias of `serviceAccountName`, which the API server keeps in sync.
     pub service_account: Option<Text<'a>>,
     pub automount_service_account_token: Option<bool>,
     pub scheduling_group: Option<IgnoredAny>,
@@ -75,7 +75,8 @@ pub struct Volume<'a> {
     name: Text<'a>,
 }
 
-/// All that a pod's place in its group is worked out from, whether the pod is under review, cached or only predicted.
+/// The metadata that determines a pod's position in its group, whether the pod is being admitted, cached or only
+/// predicted.
 #[derive(Clone, Copy)]
 pub struct PodMeta<'a> {
     /// Empty at admission if the API server is to generate it.
@@ -98,7 +99,7 @@ impl<'a> Metadata<'a> {
         self.labels.as_ref().unwrap_or(Tags::EMPTY)
     }
 
-    /// Whether the object has a map of labels, if only an empty one.
+    /// Whether the object has a `labels` map, even an empty one.
     pub fn has_labels(&self) -> bool {
         self.labels.is_some()
     }
@@ -108,7 +109,7 @@ impl<'a> Metadata<'a> {
         self.annotations.as_ref().unwrap_or(Tags::EMPTY)
     }
 
-    /// Whether the object only waits for its finalizers. No rule may keep those from being removed.
+    /// Whether the object is terminating and only waits for its finalizers. No validation rule may block their removal.
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -125,17 +126,17 @@ impl<'a> Pod<'a> {
         self.metadata.as_ref().map_or(Tags::EMPTY, Metadata::annotations)
     }
 
-    /// How many processes the pod has room for. A fault in its annotations is reported elsewhere.
+    /// The pod's number of process slots. Invalid annotations are reported elsewhere.
     pub fn slots(&self) -> u32 {
         self.spec.as_ref().map_or(1, |spec| spec.slots(&Options::of(self.annotations())))
     }
 
-    /// Its [main container](Spec::default_container).
+    /// The pod's [main container](Spec::default_container).
     pub fn default_container(&self) -> Option<ContainerRef<'_>> {
         self.spec.as_ref()?.default_container(self.annotations())
     }
 
-    /// The pod's names and tags. It is in `default_namespace` unless it names another.
+    /// The pod's names, labels and annotations. The namespace is `default_namespace` unless the pod specifies one.
     pub fn meta<'s>(&'s self, default_namespace: &'s str) -> PodMeta<'s> {
         let namespace = self.metadata.as_ref().map_or("", |metadata| Text::or_empty(&metadata.namespace));
         PodMeta {
@@ -157,19 +158,19 @@ impl Spec<'_> {
         regular.chain(init).map(|(container, path)| ContainerRef::new(path, container))
     }
 
-    /// The containers that run side by side: regular ones, then native sidecars.
+    /// The containers that run concurrently: regular containers, then native sidecars.
     pub fn running_containers(&self) -> impl Iterator<Item = ContainerRef<'_>> {
         self.all_containers().filter(|container| !container.runs_alone())
     }
 
-    /// The main container of a pod with these annotations: the one that they name, or else the first that is no mesh's.
+    /// The pod's main container: the one that the annotations name, or else the first that is not a service mesh proxy.
     pub fn default_container(&self, annotations: &Tags<'_>) -> Option<ContainerRef<'_>> {
         let name = annotations.get(DEFAULT_CONTAINER);
         let named = self.running_containers().find(|container| Some(container.name()) == name);
         named.or_else(|| self.running_containers().min_by_key(|container| mesh::is_proxy(container.name())))
     }
 
-    /// Whether its containers are meant to run for ever.
+    /// Whether the pod's containers are meant to run indefinitely.
     pub fn always_restarts(&self) -> bool {
         matches!(Text::or_empty(&self.restart_policy), "" | "Always")
     }
@@ -179,7 +180,7 @@ impl Spec<'_> {
         self.all_containers().any(ContainerRef::wants_tpus)
     }
 
-    /// How many processes the pod has room for: as many as `options` say, or else its GPUs, or else 1.
+    /// The pod's number of process slots: the value in `options`, or else its number of GPUs, or else 1.
     pub fn slots(&self, options: &Options<'_>) -> u32 {
         match options.slots {
             Some(slots) => slots.get(),
@@ -187,7 +188,7 @@ impl Spec<'_> {
         }
     }
 
-    /// The GPUs of the containers that run side by side.
+    /// The total GPUs of the containers that run concurrently.
     pub fn gpus(&self) -> u32 {
         self.running_containers().map(ContainerRef::gpus).fold(0, u32::saturating_add)
     }

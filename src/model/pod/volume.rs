@@ -1,4 +1,4 @@
-//! Giving a pod a volume of Rollcall's.
+//! Adds one of Rollcall's volumes to a pod.
 
 use super::{ContainerRef, PatchBuilder, Spec};
 use crate::base::findings::Findings;
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Volume, VolumeMount};
 
 const VOLUMES: &Pointer = Pointer::from_static("/spec/volumes");
 
-/// The name of one of Rollcall's volumes, and where containers find it.
+/// The name and mount path of one of Rollcall's volumes.
 pub struct Mount {
     pub name: &'static str,
     pub path: &'static str,
@@ -19,7 +19,7 @@ impl Mount {
         VolumeMount { read_only: Some(true), ..self.writable() }
     }
 
-    /// The entry for the container that fills the volume.
+    /// The `volumeMounts` entry for a container that writes to the volume.
     pub fn writable(&self) -> VolumeMount {
         VolumeMount {
             name: self.name.to_owned(),
@@ -29,7 +29,7 @@ impl Mount {
         }
     }
 
-    /// Adds whatever is missing of the volume and of its read-only mounts. `source` is a volume without its name.
+    /// Adds the volume and its read-only mounts, where they are missing. `source` is a volume without its name.
     pub fn attach<'a>(
         &self,
         source: Volume,

@@ -10,25 +10,26 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
 
-/// The most fuel that one file gets. A unit buys an instruction or 64 bytes of new strings.
+/// The fuel limit per file. One unit pays for an instruction, or for 64 bytes of new strings.
 const FUEL_PER_FILE: u64 = 500_000;
-/// The fuel that all files divide equally. Renderings run one at a time, so a slow one delays every tenant.
+/// The fuel that all files share equally. Templates are rendered one at a time, so a slow one delays every tenant.
 const TOTAL_FUEL: u64 = 4 * FUEL_PER_FILE;
 const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 64 << 20;
 /// How many warnings are reported. Each becomes an event.
 const MOST_WARNINGS: usize = 5;
-/// How much of an error is reported. It can quote the template, and each job that uses that keeps it.
+/// How much of an error is reported. An error can quote the template, and is stored for every job that uses the
+/// template.
 const DETAIL_LENGTH: usize = 512;
 
 /// What the child reports to its parent, as one line of JSON each.
 #[derive(Serialize, Deserialize)]
 pub enum Progress {
-    /// The template with this key is next. If no report follows, it is the one that killed the child.
+    /// Rendering of this key has started. If no report follows, this template crashed the child process.
     Began(String),
-    /// A template is faulty. The text has its key, its line if that is known, and the problem.
+    /// A template has an error. The text has its key, the line if known, and the problem.
     Failed(String),
-    /// Each warning starts with its key.
+    /// All templates were rendered. Each warning starts with its template's key.
     Finished { files: Files, warnings: Vec<String> },
 }
 

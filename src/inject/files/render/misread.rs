@@ -1,4 +1,4 @@
-//! Noticing that a template reads a name that never exists, such as `member.adress`. Jinja prints nothing for it.
+//! Detects that a template reads a field that does not exist, such as `member.adress`. Jinja renders it as empty text.
 
 use crate::{base::findings::shorten, inject::files::Roster};
 use minijinja::{
@@ -12,9 +12,9 @@ use std::{
 
 const OF_JOB: [&str; 5] = ["name", "namespace", "size", "complete", "members"];
 const OF_MEMBER: [&str; 8] = ["name", "index", "address", "ip", "node", "slots", "subgroup", "ready"];
-/// How many names are noted for one template.
+/// How many unknown names are recorded per template.
 const MOST_NAMES: usize = 32;
-/// How much of the list of them a warning repeats.
+/// The maximum length of the list of unknown names in a warning.
 const LIST_LENGTH: usize = 80;
 
 /// Where a name is looked up.
@@ -24,11 +24,11 @@ enum Scope {
     Job,
 }
 
-/// The names that have been looked up in vain.
+/// The names that a template has looked up and that do not exist.
 #[derive(Clone, Debug, Default)]
 pub struct Misread(Arc<Mutex<BTreeSet<(Scope, String)>>>);
 
-/// A map that notes such names.
+/// A map that records lookups of unknown names.
 #[derive(Debug)]
 struct Watched {
     scope: Scope,
@@ -52,13 +52,13 @@ impl Misread {
         watched(Scope::Job, Value::from(job))
     }
 
-    /// The warnings for the template `source`, which has just been rendered. Its names are then forgotten.
+    /// Returns the warnings for the template `source`, which has just been rendered, and clears the recorded names.
     pub fn take_warnings(&self, jinja: &Environment<'_>, source: &str) -> Vec<String> {
         let noted = self.0.lock().map(|mut noted| std::mem::take(&mut *noted)).unwrap_or_default();
         let names = |scope: Scope| noted.iter().filter(move |found| found.0 == scope).map(|(_, name)| name.as_str());
         let of_member: Vec<&str> = names(Scope::Member).collect();
 
-        // Jinja looks among the job's fields for its own functions too, and for what a macro may use.
+        // Jinja also searches the job's fields for its own functions, and for names that a macro may use.
         let mut of_job: Vec<&str> =
             names(Scope::Job).filter(|name| jinja.globals().all(|found| found.0 != *name)).collect();
         if !of_job.is_empty() {

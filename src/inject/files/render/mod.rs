@@ -1,8 +1,8 @@
-//! Rendering tenants' templates in a child process.
+//! Renders tenants' templates in a child process.
 //!
-//! MiniJinja's fuel bounds the work and the memory of a template, and tells the line at which it ran out.
-//! But tenants write the templates, and a stack overflow in MiniJinja would end admission too. So a child
-//! process renders them, under the kernel's resource limits. This file is the parent's side.
+//! MiniJinja's fuel limits a template's time and memory, and reports the line where it ran out. But templates are
+//! tenant input, and a stack overflow in MiniJinja would also abort the webhook. A child process therefore renders
+//! them, under the kernel's resource limits. This file is the parent's side.
 
 mod child;
 mod misread;
@@ -16,17 +16,17 @@ use std::{
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
 };
 
-/// The files that templates give.
+/// The result of rendering templates.
 pub struct Rendered {
     pub files: Files,
-    /// About names that the templates read, and that never exist.
+    /// Warnings about fields that the templates read but that do not exist.
     pub warnings: Vec<String>,
 }
 
-/// The process `rollcall agent render`. Dropping this ends it.
+/// The process `rollcall agent render`. Dropping this value kills the process.
 pub struct Renderer(Child);
 
-/// The standard input and output of a [`Renderer`], which are good for one rendering.
+/// The standard input and output of a [`Renderer`], which can be used for one request.
 pub struct Pipes {
     input: ChildStdin,
     output: ChildStdout,
@@ -39,7 +39,7 @@ pub fn render(name: &str, templates: &Files, roster: &Roster) -> io::Result<Resu
 }
 
 impl Renderer {
-    /// The pipes come apart from the process, so that one thread can block on them while another can end it.
+    /// The pipes are returned separately, so that one thread can block on them while another can kill the process.
     pub fn start() -> io::Result<(Self, Pipes)> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["agent", "render"]).env_clear();
@@ -51,7 +51,8 @@ impl Renderer {
 
 impl Drop for Renderer {
     fn drop(&mut self) {
-        // Neither fails for a child of this process, even one that has ended. Without the wait, it would stay as a zombie.
+        // Neither call fails for a child process, even one that has exited. Without the wait, the child would remain a
+        // zombie.
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
@@ -60,8 +61,8 @@ impl Drop for Renderer {
 impl Pipes {
     /// Renders `templates`, which come from the ConfigMap `name`, and blocks until that is done.
     ///
-    /// The outer error says that the child process could not be run. The inner error says what is wrong with a
-    /// template, in words for its author.
+    /// The outer error means that the child process could not be run. The inner error is a message for the template's
+    /// author.
     pub fn render(self, name: &str, templates: &Files, roster: &Roster) -> io::Result<Result<Rendered, String>> {
         serde_json::to_writer(io::BufWriter::new(self.input), &(templates, roster))?;
         let reports = serde_json::Deserializer::from_reader(io::BufReader::new(self.output)).into_iter::<Progress>();

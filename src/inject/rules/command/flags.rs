@@ -1,26 +1,27 @@
-//! A program's arguments as its own parser would take them.
+//! Parses a program's flags the way the program itself would.
 
-/// Where a program's flags end, and the words of the program that it starts begin.
+/// How to find the end of a launcher's own flags, where the command that it launches begins.
 #[derive(Clone, Copy)]
 pub enum Syntax {
-    /// Nowhere: all words are its own.
+    /// All arguments belong to the program itself.
     Own,
-    /// At the first word that is no flag's value. All flags have a value, but these.
+    /// The flags end at the first positional argument. Every flag takes a value, except the listed switches.
     Switches(&'static [&'static str]),
-    /// The same, where no flag has a value but the first list, which have one, and the second, which have two.
+    /// The flags end at the first positional argument. Flags in the first list take one value, flags in the second take
+    /// two, and all others take none.
     Values(&'static [&'static str], &'static [&'static str]),
 }
 
 /// The flags that a program is given.
 pub struct Flags<'a> {
-    /// Each as it is written, with its value, which is empty for a switch.
+    /// Each flag as it is written, with its value. The value of a switch is empty.
     given: Vec<(&'a str, &'a str)>,
-    /// Whether a word that could not be worked out may hold more.
+    /// Whether an argument that could not be expanded may contain more flags.
     pub is_open: bool,
 }
 
 impl<'a> Flags<'a> {
-    /// Those of a program that cannot be seen.
+    /// The flags of a program that is not visible in the command.
     pub const UNSEEN: Self = Self { given: Vec::new(), is_open: true };
 
     pub fn parse(arguments: &'a [String], syntax: Syntax) -> Self {
@@ -60,13 +61,14 @@ impl<'a> Flags<'a> {
         self.get(names).is_some()
     }
 
-    /// A flag that is one word with what should be the next.
+    /// A flag that contains a space, and so was probably meant to be several arguments.
     pub fn run_together(&self) -> Option<&'a str> {
         self.given.iter().map(|(flag, _)| *flag).find(|flag| flag.trim_end().contains(' '))
     }
 }
 
-/// Python's parsers take the beginning of a long flag for the flag, and these programs take `_` for `-`.
+/// Whether `given` is the flag `name`. Python's argparse accepts a prefix of a long flag, and these programs accept `_`
+/// for `-`.
 fn spells(given: &str, name: &str) -> bool {
     let Some(stem) = name.trim_start_matches('-').get(..given.trim_start_matches('-').len()) else { return false };
     let is_whole = stem.len() == name.trim_start_matches('-').len();

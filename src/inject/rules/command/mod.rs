@@ -1,7 +1,7 @@
-//! The one reader of command lines: which programs a container runs, with which words and which variables.
+//! Works out which programs a container runs, with which arguments and environment variables.
 //!
-//! It follows the kubelet's `$(NAME)`, wrappers such as `env` and `exec`, and a plain `sh -c` script. A word that it cannot
-//! work out is left with a `$` in it, and [`known`] tells such a word from the rest.
+//! The analysis follows the kubelet's `$(NAME)` references, wrappers such as `env` and `exec`, and `sh -c` scripts,
+//! which [`shell`] reads. An argument that cannot be expanded keeps a `$` in it, which [`known`] detects.
 
 mod expansion;
 mod flags;
@@ -19,43 +19,43 @@ use expansion::expand;
 use variables::{Moment, Variables, assignment};
 use wrappers::{before_program, behind_python, file_name};
 
-/// How many bytes of commands and variables are read in one pod, so that no object costs much to judge.
+/// How many bytes of commands and variables are read per pod, which bounds the cost of validating an object.
 pub const MOST_TEXT: usize = 64 << 10;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
 /// The programs on whose result a script branches.
 const TESTS: [&str; 6] = ["[", "[[", "test", "grep", "!", UNKNOWN];
-/// The programs around the work of a script, to which a `$` in a word may well mean something.
+/// Utilities that surround a script's real work. A literal `$` in their arguments may be intentional.
 const CHORES: [&str; 21] = [
     "echo", "printf", "cat", "tee", "sed", "awk", "envsubst", "eval", "trap", "set", "cd", "ls", "cp", "mv", "rm",
     "mkdir", "touch", "date", "sleep", "wait", "exit",
 ];
-/// The name of the program to which `args` are only flags.
+/// The program name to use when a container has only flags in `args`.
 const ENTRY_POINT: &str = "the image's entry point";
-/// How many shells within each other are followed.
+/// How many levels of nested shells are followed.
 const DEEPEST: usize = 3;
 
 /// What a container runs.
 pub struct Command<'a> {
     pub container: ContainerRef<'a>,
-    /// In the order in which they end. It is empty if they cannot be told.
+    /// The programs, in the order in which they exit. Empty if the command cannot be analysed.
     pub programs: Vec<Program>,
     variables: Variables,
 }
 
-/// One run of a program.
+/// One invocation of a program.
 pub struct Program {
-    /// Its file's name without the folder, or the module of `python -m`.
+    /// The executable's name without its directory, or the module of `python -m`.
     pub name: String,
     pub arguments: Vec<String>,
     pub is_python: bool,
-    /// Whether it runs whichever way the script branches.
+    /// Whether the program runs on every path through the script.
     pub is_certain: bool,
     started: Moment,
 }
 
 impl Program {
-    /// The arguments, if this is the program `name`. That may end with a subcommand, as `vllm serve` does.
+    /// The arguments, if this is the program `name`. The name may include a subcommand, as in `vllm serve`.
     pub fn called_as(&self, name: &str) -> Option<&[String]> {
         match (name.split_once(' '), self.arguments.split_first()) {
             (Some((name, subcommand)), Some((first, rest))) => {
@@ -65,23 +65,23 @@ impl Program {
         }
     }
 
-    /// Whether it only tests, prints or tidies.
+    /// Whether the program only tests, prints or manages files.
     pub fn is_chore(&self) -> bool {
         CHORES.iter().chain(&TESTS).any(|name| self.name == *name)
     }
 
-    /// Whether it is a shell script that cannot be seen, or hands words to a shell.
+    /// Whether the program is a script file, whose content is not visible, or passes arguments to a shell.
     pub fn hides_a_shell(&self) -> bool {
         let is_shell = |word: &String| SHELLS.contains(&file_name(word)) || word.ends_with(".sh");
         is_shell(&self.name) || self.arguments.iter().any(is_shell)
     }
 
-    /// Whether it is Python with a program from a file or a module.
+    /// Whether this is Python running a file or a module.
     pub fn is_python_program(&self) -> bool {
         self.is_python && self.name != "pip" && self.arguments.first().is_none_or(|first| first != "-c")
     }
 
-    /// Whether one of its arguments is one of these programs.
+    /// Whether an argument names one of these programs.
     pub fn names_any(&self, programs: &[&str]) -> bool {
         self.arguments.iter().any(|word| programs.contains(&file_name(word)))
     }
@@ -90,7 +90,7 @@ impl Program {
 impl<'a> Command<'a> {
     /// Reads the `container`, which gets the variables that are `injected` before its own.
     ///
-    /// With no `command`, the image's entry point is taken to run `args`, as most do with a program's name.
+    /// Without a `command`, the image's entrypoint is assumed to run `args` as a command, as most entrypoints do.
     pub fn read<'v>(container: ContainerRef<'a>, injected: impl IntoIterator<Item = (&'v str, &'v str)>) -> Self {
         let mut command = Self {
             container,
@@ -114,12 +114,12 @@ impl<'a> Command<'a> {
         container.texts().chain(names).map(|text| text.len() + 1).sum()
     }
 
-    /// The value that the variable has for `program`, or with none at the container's start.
+    /// The variable's value when `program` starts or, without a program, when the container starts.
     pub fn variable(&self, name: &str, program: Option<&Program>) -> Option<&str> {
         self.variables.at(name, program.map_or(self.variables.start, |program| program.started))
     }
 
-    /// The last program that is no chore.
+    /// The last program that is not a utility.
     pub fn last_work(&self) -> Option<&Program> {
         self.programs.iter().rfind(|program| !program.is_chore())
     }
@@ -129,12 +129,12 @@ impl<'a> Command<'a> {
         self.variables.names().filter(|name| self.variable(name, None).is_some())
     }
 
-    /// The variables to which one of the container's own refers, although they come after it.
+    /// The variables that an `env` entry refers to, but that are only defined after that entry.
     pub fn forward_references(&self) -> impl Iterator<Item = &str> {
         self.variables.unexpanded.iter().map(String::as_str).filter(|name| self.variable(name, None).is_some())
     }
 
-    /// Follows one simple command. `None` means that it is a script that is not plain.
+    /// Follows one simple command. Returns `None` if it runs a script that cannot be read.
     fn run(&mut self, words: Vec<String>, is_certain: bool, depth: usize) -> Option<()> {
         let (before, words) = words.split_at(before_program(&words));
         let assignments = before.iter().filter_map(|word| assignment(word));

@@ -1,4 +1,4 @@
-//! A container's variables, and how a script changes them.
+//! A container's environment variables, and how a script changes them.
 
 use crate::{
     inject::wiring,
@@ -6,30 +6,32 @@ use crate::{
 };
 use std::collections::BTreeMap;
 
-/// Stands for text that cannot be worked out. A shell, too, would put something unforeseeable in its place.
+/// A placeholder for text that cannot be determined. In a shell, too, `$?` expands to an unpredictable value.
 pub const UNKNOWN: &str = "$?";
-/// The entry in the history that says when every variable may have changed.
+/// The key of the history entry that records when any variable may have changed.
 const ALL: &str = "";
-/// Kubernetes adds this one after a container's own variables. All others that are injected come before those.
+/// Kubernetes adds this variable after a container's own. All other injected variables come before the container's own.
 const APPENDED: &str = "JOB_COMPLETION_INDEX";
 
-/// How many changes there have been.
+/// A point in the history of the variables: the number of changes so far.
 pub type Moment = usize;
 
 pub struct Variables {
-    /// Each variable's values, in order. Programs look back into it, so that none needs a copy.
+    /// Each variable's values, in order. A program refers to a point in this history, so it needs no copy of the
+    /// variables.
     history: BTreeMap<String, Vec<(Moment, Option<String>)>>,
     now: Moment,
-    /// When the container starts.
+    /// The point in the history at which the container starts.
     pub start: Moment,
-    /// How many more bytes references may stand for. Variables that refer to each other could otherwise fill the memory.
+    /// How many more bytes references may expand to. Variables that refer to each other could otherwise exhaust memory.
     room: usize,
-    /// The names to which one of the container's own variables refers, and that nothing before it defines.
+    /// The names that an `env` entry refers to, and that are not defined before that entry.
     pub unexpanded: Vec<String>,
 }
 
 impl Variables {
-    /// As the kubelet sets them: each can refer to those before it. `length` is that of the container's text.
+    /// Sets the variables as the kubelet does: each can refer to earlier ones. `length` is the size of the container's
+    /// command and variables.
     pub fn of<'v>(
         container: ContainerRef<'_>,
         injected: impl IntoIterator<Item = (&'v str, &'v str)>,
@@ -60,7 +62,7 @@ impl Variables {
         self.history.keys().map(String::as_str)
     }
 
-    /// The value at that `moment`, unless nothing that can be seen has defined it.
+    /// The value at that `moment`, or `None` if nothing visible has defined the variable.
     pub fn at(&self, name: &str, moment: Moment) -> Option<&str> {
         let latest = |name: &str| {
             let changes = self.history.get(name)?;
@@ -69,7 +71,7 @@ impl Variables {
         [name, ALL].into_iter().filter_map(latest).max_by_key(|(at, _)| *at)?.1.as_deref()
     }
 
-    /// What a reference to the variable stands for now.
+    /// The text that a reference to the variable expands to now.
     pub fn refer(&mut self, name: &str) -> Option<String> {
         let value = self.at(name, self.now)?;
         let value = if value.len() <= self.room { value } else { UNKNOWN }.to_owned();
@@ -83,7 +85,7 @@ impl Variables {
         self.record(name, Some(value.to_owned()));
     }
 
-    /// For when a script runs code that cannot be seen.
+    /// Marks every variable as unknown, for when a script runs code that is not visible.
     pub fn forget(&mut self) {
         self.set(ALL, UNKNOWN);
     }
@@ -105,7 +107,7 @@ impl Variables {
         earlier.into_iter().rev().for_each(|(name, value)| self.record(name, value));
     }
 
-    /// The words that Rollcall and the kubelet make of an element of `command` or `args`.
+    /// The arguments that an element of `command` or `args` becomes once Rollcall and the kubelet have expanded it.
     pub fn expand_element(&mut self, element: &str) -> Vec<String> {
         let text = self.expand(element);
         match wiring::flag_variable(element) {
@@ -136,7 +138,7 @@ impl Variables {
     }
 }
 
-/// The `word`, if all of it could be worked out.
+/// Returns `word` if it was fully expanded.
 pub fn known(word: &str) -> Option<&str> {
     (!word.contains('$')).then_some(word)
 }

@@ -1,8 +1,8 @@
-//! Finding the program behind the words that only start it: assignments, wrappers such as `env`, and Python.
+//! Finds the real program in a command, after variable assignments, wrappers such as `env`, and Python's options.
 
 use super::variables::{assignment, known};
 
-/// The programs that run the rest of their words as a command. `run` is the second word of `uv run` and its like.
+/// Programs that run their remaining arguments as a command. `run` is the subcommand in `uv run` and similar tools.
 const WRAPPERS: [&str; 18] = [
     "exec",
     "env",
@@ -23,9 +23,10 @@ const WRAPPERS: [&str; 18] = [
     "micromamba",
     "run",
 ];
-/// The wrappers' short options whose value is no number.
+/// The wrappers' short options that take a non-numeric value.
 const SHORT_WITH_VALUE: [&str; 6] = ["-n", "-p", "-e", "-u", "-w", "-C"];
-/// How their long options begin that have no value. Any other is taken to have one, which at worst hides the program.
+/// Prefixes of the wrappers' long options that take no value. Any other long option is assumed to take one, which at
+/// worst hides the program.
 const LONG_SWITCHES: [&str; 12] = [
     "--no-",
     "--all-",
@@ -60,7 +61,7 @@ fn has_value(option: &str) -> bool {
     SHORT_WITH_VALUE.contains(&option) || (is_long && !LONG_SWITCHES.iter().any(|switch| option.starts_with(switch)))
 }
 
-/// What Python runs with these `arguments`, and that program's own, if it is a module or an installed command.
+/// The module or installed command that Python runs with these `arguments`, and the arguments that it receives.
 pub fn behind_python(arguments: &[String]) -> Option<(&str, &[String])> {
     let mut is_value_due = false;
     let is_option = |word: &&String| {

@@ -1,18 +1,18 @@
-//! Where an address in a command leads, as far as its form tells.
+//! Classifies an address in a command by its form, without resolving it.
 
 use crate::model::group::Member;
 use std::net::IpAddr;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Destination {
-    /// To whichever pod uses it.
+    /// A loopback or unspecified address, which reaches the pod that uses it.
     Itself,
     Head,
-    /// To another pod under the job's name and subdomain.
+    /// A pod other than the head, with the job's name and subdomain.
     Sibling,
-    /// It has the form of a pod's address, and no pod of the job has it.
+    /// The address looks like a pod's DNS name, but belongs to no pod of the job.
     Stranger,
-    /// It may be a Service's, or a host's outside the cluster.
+    /// The address may belong to a Service, or to a host outside the cluster.
     Unknown,
 }
 

@@ -1,4 +1,4 @@
-//! Holding what a launcher is told against the group, by what each setting means.
+//! Checks that a launcher's settings are consistent with the group.
 
 use super::{
     address::{Destination, destination},
@@ -10,17 +10,17 @@ use crate::{
     model::group::{Framework, Member, Options, keys},
 };
 
-/// For how many processes the pods with a rank have room, all together.
+/// How many processes the pods that have a rank can run in total.
 #[derive(Clone, Copy)]
 pub struct Room {
-    /// What a hostfile says.
+    /// The total of the slots in a hostfile.
     slots: u64,
-    /// Unless the pods have no GPUs, and do not name their slots.
+    /// `None` if the pods have no GPUs and do not set their slots.
     devices: Option<u64>,
 }
 
 impl Room {
-    /// Each pod counts as much as the largest.
+    /// Every pod is counted with the capacity of the largest.
     pub fn of(job: &Job<'_>) -> Self {
         let ranked = job.templates.iter().filter(|template| template.has_rank);
         let slots = job.own_slots.or_else(|| ranked.clone().map(|template| template.pod.slots()).max()).unwrap_or(1);
@@ -29,9 +29,9 @@ impl Room {
     }
 }
 
-/// All that is wrong with a `call` in a pod of the `template`.
+/// Every problem with a `call` in a pod of the `template`.
 pub fn problems(call: &Call<'_>, job: &Job<'_>, room: Room, template: &Template<'_>) -> Vec<Problem> {
-    // Only a launcher's flags are known to have no such value.
+    // Only known launchers are checked, because any other program may accept an argument that contains spaces.
     if let Some(flags) = call.flags.run_together().filter(|_| !call.launcher.names.is_empty()) {
         let text = "is passed as a single argument: put each flag and value in its own list item, or remove the \
             quotes in a script";
@@ -43,7 +43,7 @@ pub fn problems(call: &Call<'_>, job: &Job<'_>, room: Room, template: &Template<
     problems.extend((call.launcher.misuse)(call).filter(|_| job.ranks() > 1));
     let Some(member) = call.member.filter(|member| member.rank().is_some()) else { return problems };
 
-    // With several templates and a head of its own, a job may number its pods in its own way.
+    // A job that has several templates and chooses its own head may also number its pods in its own way.
     let is_own_head = |given: &Given<'_>| {
         matches!(given.meaning, Meaning::Head | Meaning::MeetingPoint)
             && matches!(destination(given.value, member), Destination::Sibling | Destination::Unknown)
@@ -94,10 +94,10 @@ fn wrong_address(given: &Given<'_>, member: &Member<'_>) -> Option<Problem> {
     Some(Problem { is_fatal, words: given.words(), text: format!("{text}: use $(ROLLCALL_HEAD_ADDRESS)") })
 }
 
-/// What does not fit the pod's own devices or probes.
+/// Checks a setting against the pod's own devices and probes.
 fn misfit(given: &Given<'_>, call: &Call<'_>, template: &Template<'_>) -> Option<Problem> {
     let number = given.number()?;
-    // A program that cannot be seen may drive all chips from one process.
+    // A program that is not visible in the command may drive all chips from one process.
     let chips = call.program.map_or(0, |_| call.container.tpus());
     let text = match given.meaning {
         Meaning::PodProcesses if number == 1 && chips > 1 && !template.pod.annotations().has(keys::SLOTS) => {
@@ -128,7 +128,7 @@ fn too_many_in_group(given: &[Given<'_>], room: Option<u64>) -> Option<Problem> 
     Some(Problem::likely(Vec::from_iter(factors.map(Given::words)).join(" "), text))
 }
 
-/// For how many processes a pod has room, if it has GPUs or names its slots.
+/// How many processes a pod can run, if it has GPUs or sets its slots.
 fn room_of(template: &Template<'_>) -> Option<u64> {
     let slots = Options::of(template.pod.annotations()).slots.map_or(0, u32::from);
     Some(slots.max(template.pod.spec.as_ref()?.gpus()).into()).filter(|room| *room > 0)

@@ -1,6 +1,7 @@
-//! Whether a pod's command would join its group. Each launcher has a table of what it can be told.
+//! Checks that a pod's command would join its group. Each launcher has a table of the settings that it accepts.
 //!
-//! A false alarm costs more than a miss. So a call is judged only if it is certain to run, and no other in the pod is sound.
+//! A false positive costs more than a missed mistake. A call is therefore reported only if it is certain to run, and no
+//! other call in the pod joins the group.
 
 mod address;
 mod agreement;
@@ -24,12 +25,12 @@ use std::cell::LazyCell;
 use table::{Call, Launcher, Problem};
 use training::{ACCELERATE, DEEPSPEED, JAX, MPIRUN, PYTHON, TORCHRUN};
 
-/// Those that are known by their names.
+/// The launchers that are recognised by name.
 static LAUNCHERS: [&Launcher; 7] = [&TORCHRUN, &ACCELERATE, &DEEPSPEED, &MPIRUN, &VLLM, &SGLANG, &RAY];
-/// How many calls in one pod are judged.
+/// How many calls are validated per pod.
 const MOST_CALLS: usize = 16;
 
-/// Judges the `commands` of a pod of the `template`.
+/// Validates the `commands` of a pod of the `template`.
 pub(super) fn check(
     job: &Job<'_>,
     room: Room,
@@ -47,7 +48,7 @@ pub(super) fn check(
     let joined: Vec<&Framework> = sound.flat_map(|(call, _)| call.launcher.frameworks).collect();
 
     for (call, problems) in &judged {
-        // Beside a call that joins the group, one that runs alone prepares or tidies up.
+        // If another call joins the group, a call that runs alone is assumed to do setup or cleanup.
         let is_aside = call.launcher.frameworks.iter().any(|framework| joined.contains(&framework));
         let is_sure = LazyCell::new(|| {
             !is_followed_by_hidden_launch(call) && !has_python_that_may_join(call, job, room, template)
@@ -62,18 +63,19 @@ pub(super) fn check(
     }
 }
 
-/// Such a launch may be the one that joins. One that comes before the `call` is taken to prepare for it.
+/// Whether a later program may hide the launch that really joins the group. A program before the `call` is assumed to
+/// be setup.
 fn is_followed_by_hidden_launch(call: &Call<'_>) -> bool {
     call.command.programs.iter().rev().take_while(|program| !call.is_of(program)).any(may_hide_launch)
 }
 
-/// Whether it is a script that cannot be seen, a subshell, or a program such as a profiler that is told to start torchrun.
+/// Whether the program is a script file, a subshell, or a tool such as a profiler that starts torchrun.
 fn may_hide_launch(program: &Program) -> bool {
     let is_told = !program.is_chore() && program.names_any(TORCHRUN.names);
     launcher_of(program).is_none() && (program.hides_a_shell() || known(&program.name).is_none() || is_told)
 }
 
-/// Whether a plain Python program beside the `call` has all that it takes to join the group.
+/// Whether another, plain Python program in the container has everything it needs to join the group.
 fn has_python_that_may_join(call: &Call<'_>, job: &Job<'_>, room: Room, template: &Template<'_>) -> bool {
     let is_other =
         |program: &&Program| program.is_python_program() && launcher_of(program).is_none() && !call.is_of(program);
@@ -86,7 +88,7 @@ fn has_python_that_may_join(call: &Call<'_>, job: &Job<'_>, room: Room, template
         && call.command.programs.iter().filter(is_other).take(MOST_CALLS).any(may_join)
 }
 
-/// The calls of the launchers of the pod's frameworks. Where none is in sight, the main container is taken to hide one.
+/// The calls to the launchers of the pod's frameworks. If none is visible, the main container is assumed to hide one.
 fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Call<'a>> {
     let member = template.member.as_ref();
     let uses = |framework: &Framework| match framework {
@@ -133,7 +135,7 @@ fn launcher_of(program: &Program) -> Option<(&'static Launcher, &[String])> {
     LAUNCHERS.into_iter().find_map(|launcher| Some((launcher, arguments(launcher)?)))
 }
 
-/// The Python program that is the container's work, unless a script that cannot be seen may be that.
+/// The Python program that does the container's main work, unless a script file may do that work instead.
 fn last_python<'a>(command: &'a Command<'_>) -> Option<&'a Program> {
     let last = command.last_work()?;
     (last.is_python_program() && !command.programs.iter().any(may_hide_launch)).then_some(last)

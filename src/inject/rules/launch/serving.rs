@@ -1,4 +1,4 @@
-//! The tables for serving: vLLM, SGLang and Ray.
+//! The launcher definitions for inference: vLLM, SGLang and Ray.
 
 use super::table::{Call, Launcher, Meaning::*, Problem, flag};
 use crate::{
@@ -42,7 +42,7 @@ fn goes_by_nodes(call: &Call<'_>) -> bool {
     call.flags.has(VLLM_NODES) && !places_ranks_itself(call)
 }
 
-/// These spread data-parallel ranks over pods, and over groups too. A file may hold any flag.
+/// Whether the call distributes data-parallel ranks itself, possibly across groups. A config file may hold any flag.
 fn places_ranks_itself(call: &Call<'_>) -> bool {
     let long =
         ["--data-parallel-address", "--data-parallel-rank", "--data-parallel-start-rank", "--data-parallel-backend"];
@@ -53,7 +53,7 @@ fn is_on_ray(call: &Call<'_>) -> bool {
     call.command.programs.iter().any(|program| program.called_as("ray symmetric-run").is_some())
 }
 
-/// A follower answers probes itself.
+/// SGLang's worker pods answer probes themselves, so there is no `HeadPort` setting.
 pub static SGLANG: Launcher = Launcher {
     names: &["sglang serve", "sglang.launch_server"],
     frameworks: &[Framework::Sglang],
@@ -78,7 +78,7 @@ pub static RAY: Launcher = Launcher {
     misuse: |call| unused(call, &["--address"], "ROLLCALL_RAY_ARGS"),
 };
 
-/// The problem of a call that has none of these `flags`, which the `variable` would give it.
+/// Reports a call that has none of these `flags`, which the `variable` would provide.
 fn unused(call: &Call<'_>, flags: &[&str], variable: &str) -> Option<Problem> {
     let text =
         format!("is missing the multi-node flags, so the pods do not form a group: add $({variable}) to its arguments");

@@ -1,4 +1,4 @@
-//! What a framework's table can say, and a call of a launcher as the table reads it.
+//! The types that define a launcher's settings, and a call to a launcher.
 
 use crate::{
     inject::rules::command::{Command, Flags, Program, Syntax, known},
@@ -10,64 +10,64 @@ use crate::{
 
 /// A program that starts a job's processes.
 pub struct Launcher {
-    /// The commands and Python modules by which it is run.
+    /// The commands and Python modules that run the launcher.
     pub names: &'static [&'static str],
-    /// It is judged in a pod that has one of these.
+    /// The launcher is validated in pods that use one of these frameworks.
     pub frameworks: &'static [Framework],
     pub syntax: Syntax,
     pub settings: &'static [Setting],
-    /// Whether the call leaves the wiring unused, in a group of several pods.
+    /// Reports a call that ignores the injected configuration. Applies only to a group of several pods.
     pub misuse: fn(&Call<'_>) -> Option<Problem>,
 }
 
-/// One thing that a launcher can be told, and that must agree with the group.
+/// A launcher setting that must be consistent with the group.
 pub struct Setting {
     pub meaning: Meaning,
     flags: &'static [&'static str],
     /// The variable that is read when no flag is given.
     variable: Option<&'static str>,
     default: Option<&'static str>,
-    /// Whether the launcher heeds it in this call.
+    /// Whether the launcher uses the setting in this call.
     is_heeded: fn(&Call<'_>) -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Meaning {
-    /// That the pod has no peers.
+    /// The pod runs without peers.
     Alone,
-    /// How many pods there are, or a range `least:most`.
+    /// The number of pods, or a range `min:max`.
     Nodes,
-    /// How many pods to wait for, at least.
+    /// The minimum number of pods to wait for.
     LeastNodes,
     /// The pod's rank.
     Rank,
     /// The address of the pod with rank 0.
     Head,
-    /// An address at which the pods meet, whoever's it is.
+    /// A rendezvous address, which need not be the head's.
     MeetingPoint,
-    /// A port that only the head opens.
+    /// A port that only the head listens on.
     HeadPort,
     /// How many processes the pod starts.
     PodProcesses,
-    /// How many processes the group starts. Several multiply.
+    /// How many processes the group starts. Several such settings are multiplied.
     Processes,
 }
 
-/// What is wrong with a call, and the way out.
+/// What is wrong with a call, and how to fix it.
 pub struct Problem {
-    /// Whether it is certain to split or hang the group.
+    /// Whether the problem is certain to split or hang the group.
     pub is_fatal: bool,
-    /// What the user has written.
+    /// The flag, variable or program at issue, as the user wrote it.
     pub words: String,
-    /// Continues a sentence that starts with those.
+    /// The rest of a sentence that starts with the subject.
     pub text: String,
 }
 
-/// One run of a launcher, in one pod.
+/// One invocation of a launcher, in one pod.
 pub struct Call<'a> {
     pub launcher: &'static Launcher,
     pub flags: Flags<'a>,
-    /// `None` when it is only supposed to be hidden in a script or an image.
+    /// `None` if the launcher is only assumed to run, inside a script or an image's entrypoint.
     pub program: Option<&'a Program>,
     pub command: &'a Command<'a>,
     pub container: ContainerRef<'a>,
@@ -119,7 +119,7 @@ impl Problem {
 }
 
 impl Given<'_> {
-    /// As the user would recognise it.
+    /// The setting as the user wrote it, for a message.
     pub fn words(&self) -> String {
         if self.value.is_empty() { self.source.to_owned() } else { format!("{}={}", self.source, self.value) }
     }
@@ -130,7 +130,7 @@ impl Given<'_> {
 }
 
 impl<'a> Call<'a> {
-    /// The settings that the launcher heeds, and that have a value.
+    /// The settings that the launcher uses, and that have a value.
     pub fn given(&self) -> impl Iterator<Item = Given<'a>> {
         self.launcher.settings.iter().filter(|setting| (setting.is_heeded)(self)).filter_map(|setting| {
             let by_variable = || Some((self.origin(setting.variable?), self.variable(setting.variable?)?));
@@ -145,7 +145,7 @@ impl<'a> Call<'a> {
         Self { launcher, flags: Flags::parse(&program.arguments, launcher.syntax), program: Some(program), ..*self }
     }
 
-    /// Whether it is the call of this very `program`.
+    /// Whether this call is the given invocation, compared by identity.
     pub fn is_of(&self, program: &Program) -> bool {
         self.program.is_some_and(|own| std::ptr::eq(own, program))
     }
@@ -171,7 +171,7 @@ impl<'a> Call<'a> {
         self.flags.get(flags)?.1.parse().ok()
     }
 
-    /// Whether it is sure that none of these flags is given.
+    /// Whether none of these flags is given, and no unexpanded argument could contain one.
     pub fn lacks(&self, flags: &[&str]) -> bool {
         !self.flags.is_open && !self.flags.has(flags)
     }
@@ -185,7 +185,7 @@ impl<'a> Call<'a> {
         self.program.map_or("", |program| &program.name)
     }
 
-    /// The user's variable from which `name` has its value: Rollcall copies `MASTER_ADDR` to `PET_MASTER_ADDR`.
+    /// The user's variable that gives `name` its value: Rollcall copies `MASTER_ADDR` to `PET_MASTER_ADDR`.
     fn origin(&self, name: &'static str) -> &'static str {
         let is_copied =
             |twin: &&str| self.container.variable(twin).is_some() && self.container.variable(name).is_none();

@@ -1,4 +1,4 @@
-//! The tables for training: torchrun, Accelerate, DeepSpeed, plain Python, JAX and MPI.
+//! The launcher definitions for training: torchrun, Accelerate, DeepSpeed, plain Python, JAX and MPI.
 
 use super::table::{Call, Launcher, Meaning::*, Problem, flag, variable};
 use crate::{
@@ -41,7 +41,7 @@ fn meets_at_master(call: &Call<'_>) -> bool {
     backend(call) == "static" && call.value(ENDPOINT, "PET_RDZV_ENDPOINT").is_none()
 }
 
-/// With one machine, it leaves the rest to torchrun, which reads `PET_*`.
+/// When configured for one machine, Accelerate delegates to torchrun, which reads `PET_*`.
 pub static ACCELERATE: Launcher = Launcher {
     names: &["accelerate launch", "accelerate-launch", "accelerate.commands.launch"],
     frameworks: &[Framework::Torch],
@@ -81,7 +81,7 @@ pub static ACCELERATE: Launcher = Launcher {
     misuse: accelerate_runs_alone,
 };
 
-/// Unless it is told how to launch or finds several devices, it starts one process, and leaves that the pod's variables.
+/// Without a launch mode or several devices, Accelerate starts one process, which inherits the pod's variables.
 fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
     let modes =
         ["--multi-gpu", "--use-deepspeed", "--use-fsdp", "--use-megatron-lm", "--config-file", "--mpirun-hostfile"];
@@ -96,7 +96,7 @@ fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
     if is_one_process && (has_no_rank || meets_on_localhost) {
         return Some(Problem::fatal(call.name(), format!("would not connect to the other pods: {way_out}")));
     }
-    // With no device, `Accelerator()` ignores its peers unless it is told that this is meant.
+    // Without a device, `Accelerator()` ignores the other pods unless CPU training is requested explicitly.
     let may_ignore_peers = is_one_process && !has_devices && !is_on_cpu;
     let lacks_flags = call.uses(Framework::Accelerate) && call.lacks(&["--num-machines", "--multi-gpu"]);
     (may_ignore_peers || lacks_flags)
@@ -113,7 +113,7 @@ fn is_left_to_torchrun(call: &Call<'_>) -> bool {
     call.number(MACHINES) == Some(1) || call.lacks(&["--num-machines", "--config-file"])
 }
 
-/// It overwrites every variable that names the group, and knows other hosts only from a hostfile.
+/// DeepSpeed overwrites every variable that describes the group, and learns of other hosts only from a hostfile.
 pub static DEEPSPEED: Launcher = Launcher {
     names: &["deepspeed", "ds", "deepspeed.launcher.runner"],
     frameworks: &[Framework::Torch, Framework::Mpi],
@@ -143,7 +143,7 @@ pub static DEEPSPEED: Launcher = Launcher {
     },
 };
 
-/// Any other Python program, where it is the last thing that the container does.
+/// Any other Python program, if it is the last thing that the container runs.
 pub static PYTHON: Launcher = Launcher {
     names: &[],
     frameworks: &[Framework::Torch],
@@ -169,7 +169,8 @@ fn goes_by_variables(call: &Call<'_>) -> bool {
     !call.flags.is_open && !call.program.is_some_and(is_told_of_nodes)
 }
 
-/// A program that is told of nodes or ranks, as one for Lightning is, sees to its processes itself. LoRA's rank is another.
+/// Whether the arguments mention nodes or ranks. Such a program, for example one that uses Lightning, manages its own
+/// processes. LoRA's rank is unrelated.
 pub fn is_told_of_nodes(program: &Program) -> bool {
     let tells = |word: &String| {
         ["nodes", "rank", "world", "master", "dist"].iter().any(|hint| {
@@ -179,12 +180,12 @@ pub fn is_told_of_nodes(program: &Program) -> bool {
     program.arguments.iter().filter(|word| !word.contains("lora")).any(tells)
 }
 
-/// With no GPU to go by, a program may start more processes than its pod has slots, and count them in.
+/// Without a GPU, a program may start more processes than its pod has slots, and count them in `WORLD_SIZE`.
 fn is_one_process(call: &Call<'_>) -> bool {
     call.slots == 1 && (call.container.gpus() == 1 || call.variable("WORLD_SIZE") == Some("1"))
 }
 
-/// Whatever the program, JAX reads these. On TPUs it counts slices and processes, and not ranks.
+/// JAX reads these variables in any program. On TPUs it counts slices and processes instead of ranks.
 pub static JAX: Launcher = Launcher {
     names: &[],
     frameworks: &[Framework::Jax],
@@ -197,7 +198,7 @@ pub static JAX: Launcher = Launcher {
     misuse: |_| None,
 };
 
-/// The flags of Open MPI, MPICH, Intel MPI and Horovod. After one that has a value and is not listed, reading stops.
+/// The flags of Open MPI, MPICH, Intel MPI and Horovod. Parsing stops after an unlisted flag that takes a value.
 pub static MPIRUN: Launcher = Launcher {
     names: &["mpirun", "mpiexec", "mpiexec.hydra", "horovodrun"],
     frameworks: &[Framework::Mpi],

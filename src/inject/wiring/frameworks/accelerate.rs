@@ -1,4 +1,4 @@
-//! `accelerate`: the flags by which `accelerate launch` spreads over the group. It comes with `torch`.
+//! `accelerate`: the flags that make `accelerate launch` run across the group. This framework includes `torch`.
 
 use super::{Target, torch};
 use crate::model::pod::{
@@ -9,17 +9,17 @@ use crate::model::pod::{
 
 pub const FLAGS: &str = "ROLLCALL_ACCELERATE_ARGS";
 
-/// The flags that choose a way to launch. `--multi_gpu` would clash with each, or override its file.
+/// The flags that select a launch mode. `--multi_gpu` would conflict with them, or override the config file.
 const MODES: [&str; 6] = ["config_file", "use_fsdp", "use_deepspeed", "use_megatron_lm", "cpu", "tpu"];
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let container = target.container;
     let rank = target.member.rank()?;
     let nodes = target.member.ranks().len() as u64;
     let processes = nodes * u64::from(target.slots);
     let (address, port) = torch::master(target);
-    // Whatever the devices, this is the flag that starts a process for each slot.
+    // Despite its name, `--multi_gpu` starts one process per slot on any kind of device.
     let mode = if processes > 1 && !has_mode(container) { "--multi_gpu " } else { "" };
     // DeepSpeed's other launchers reach the pods by SSH.
     let flags = format!(
@@ -27,12 +27,13 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
          --main_process_port {port} --deepspeed_multinode_launcher standard"
     );
     let mut variables = vec![var(FLAGS, flags)];
-    // Without this, an `Accelerator()` that finds no device ignores its peers.
+    // Without this variable, an `Accelerator()` that finds no device ignores the other pods.
     variables.extend((!container.has_devices()).then(|| var("ACCELERATE_USE_CPU", "true")));
     Some(variables)
 }
 
-/// Whether the launcher is given one of [`MODES`], itself or in a variable. What follows a script's name is the script's.
+/// Whether the launcher gets one of [`MODES`], directly or through a variable. Arguments after a script's name belong
+/// to the script.
 fn has_mode(container: ContainerRef<'_>) -> bool {
     let is_mode = |word: &str| {
         let mut flags = word.split(['=', '"', '\'']).filter_map(|part| part.strip_prefix("--"));

@@ -1,12 +1,12 @@
-//! The variables that come with any framework. `env` gives only these.
+//! The environment variables that every framework gets. The framework `env` gives only these.
 
 use super::Target;
 use crate::model::pod::env::{Var, pod_ip, var};
 
-/// Those whose values differ from pod to pod.
+/// The variables whose values differ from pod to pod.
 pub const OF_ONE_POD: [&str; 3] = ["ROLLCALL_NODE_RANK", "ROLLCALL_FIRST_RANK", "ROLLCALL_POD_IP"];
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let [node_rank, first_rank, ip] = OF_ONE_POD;
     let rank = u64::from(target.member.rank()?);

@@ -1,7 +1,7 @@
 //! `jax`: the arguments of `jax.distributed.initialize`.
 //!
-//! On TPUs, JAX works these out by itself from `TPU_*` and `MEGASCALE_*`, and what is given here must agree with that.
-//! It counts the TPU processes of one slice or, with `multislice`, those of all.
+//! On TPUs, JAX derives the arguments from `TPU_*` and `MEGASCALE_*`, so the injected values must agree with those
+//! variables. JAX counts the TPU processes of one slice or, with `multislice`, of all slices.
 
 use super::Target;
 use crate::{
@@ -16,14 +16,14 @@ const PORT: u16 = 29501;
 
 /// The hosts that JAX runs on.
 struct World {
-    /// The index of the first.
+    /// The index of the first host.
     coordinator: u32,
     hosts: u32,
-    /// This pod's place among them.
+    /// This pod's position among the hosts.
     position: u32,
 }
 
-/// A pod that has neither a rank nor TPUs gets none.
+/// Returns `None` for a pod that has neither a rank nor TPUs.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let world = if target.tpu_process.is_some() { on_tpus(target) } else { by_rank(target)? };
     let process = target.tpu_process.unwrap_or(Process::ONLY);

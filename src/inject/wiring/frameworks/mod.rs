@@ -1,4 +1,5 @@
-//! The frameworks. Each is one file that turns a member into one container's variables.
+//! The supported frameworks. Each module computes one container's environment variables from its pod's group
+//! membership.
 
 mod accelerate;
 mod common;
@@ -16,10 +17,10 @@ pub use target::Target;
 
 use crate::model::{group::Framework, pod::env::Var};
 
-/// The variables that hold an engine's flags. In a command, a reference to one stands for those flags.
+/// The variables that hold an engine's flags. In a command, a reference to one is replaced with the flags.
 pub const FLAG_VARIABLES: [&str; 4] = [accelerate::FLAGS, vllm::FLAGS, sglang::FLAGS, ray::FLAGS];
 
-/// What the frameworks that the pod asks for give the container, in order.
+/// The container's variables for all the frameworks that the pod requests, in order.
 pub fn variables(target: &Target<'_>) -> Vec<Var<'static>> {
     let of_framework = |framework: &Framework| match framework {
         Framework::Env => None,

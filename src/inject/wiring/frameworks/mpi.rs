@@ -3,7 +3,7 @@
 use super::Target;
 use crate::{inject::launcher, model::pod::env::Var};
 
-/// Only the leader's main container gets any.
+/// Returns `None` for every container but the leader's main container.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     (target.member.is_launcher() && target.is_main).then(|| launcher::VARIABLES.to_vec())
 }

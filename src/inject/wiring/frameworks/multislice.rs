@@ -5,7 +5,7 @@ use crate::model::pod::env::{Var, var};
 
 const FIRST_PORT: u64 = 8081;
 
-/// Only a container with TPUs gets any, and none of a leader that is excluded from the subgroups.
+/// Returns `None` for a container without TPUs, and for a leader that is excluded from the subgroups.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     if !target.container.wants_tpus() {
         return None;

@@ -1,4 +1,5 @@
-//! `ray`: the flags of `ray symmetric-run`, which starts the head where the address is its own, and a worker elsewhere.
+//! `ray`: the flags of `ray symmetric-run`, which starts the Ray head in the pod that has the given address, and a
+//! worker in every other pod.
 
 use super::Target;
 use crate::model::pod::env::{Var, var};
@@ -6,12 +7,12 @@ use crate::model::pod::env::{Var, var};
 pub const FLAGS: &str = "ROLLCALL_RAY_ARGS";
 const PORT: u16 = 6379;
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     target.member.rank()?;
     Some(vec![
         var(FLAGS, format!("--address {}:{PORT} --min-nodes {}", target.head, target.member.ranks().len())),
-        // Ray's own 30 s are too few for a head that starts slowly, or a worker that is replaced.
+        // Ray's default of 30 s is too short for a head that starts slowly, or a worker that is replaced.
         var("RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT", "3600"),
     ])
 }

@@ -1,4 +1,4 @@
-//! `sglang`: the flags by which `sglang serve` spreads over the group.
+//! `sglang`: the flags that make `sglang serve` run across the group.
 
 use super::Target;
 use crate::model::pod::env::{Var, pod_ip, var};
@@ -6,7 +6,7 @@ use crate::model::pod::env::{Var, pod_ip, var};
 pub const FLAGS: &str = "ROLLCALL_SGLANG_ARGS";
 const PORT: u16 = 20000;
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let rank = target.member.rank()?;
     let nodes = target.member.ranks().len();

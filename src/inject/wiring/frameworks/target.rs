@@ -1,4 +1,4 @@
-//! What a framework makes its variables from.
+//! The input from which a framework computes its variables.
 
 use crate::{
     inject::wiring::tpu::Process,
@@ -15,6 +15,7 @@ pub struct Target<'a> {
     pub slots: u32,
     /// Whether this is the container that `kubectl exec` chooses.
     pub is_main: bool,
-    /// Its place among the pod's TPU processes. Beside those, a container with no TPUs has that of the first.
+    /// The container's position among the pod's TPU processes. In a pod with TPUs, a container without any gets the
+    /// first position.
     pub tpu_process: Option<Process>,
 }

@@ -9,7 +9,7 @@ use crate::model::pod::{
 
 const PORT: &str = "29500";
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let Target { member, container, head, .. } = *target;
     let rank = member.rank()?;
@@ -24,20 +24,22 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
         like_twin("MASTER_PORT", "PET_MASTER_PORT", PORT, container),
         var("NODE_RANK", rank.to_string()),
     ];
-    // With several slots, these would tell a program that starts its own processes that it is one of them.
+    // With several slots, these variables would make a program that starts its own processes believe that it is one of
+    // them.
     if target.slots == 1 {
         variables.extend([var("RANK", rank.to_string()), var("WORLD_SIZE", nodes.to_string()), var("LOCAL_RANK", "0")]);
     }
     if lacks_endpoint(container) {
         let (address, port) = master(target);
         variables.push(var("PET_RDZV_ENDPOINT", format!("{address}:{port}")));
-        // The head would otherwise look its own name up, once, and that may not resolve yet.
+        // The head would otherwise look up its own name, only once, and the name may not resolve yet.
         variables.extend((rank == 0 && address == head).then(|| var("PET_RDZV_CONF", "is_host=1")));
     }
     Some(variables)
 }
 
-/// Only `c10d` may get one. Under the default backend it would override the user's `--master-addr` and `--master-port`.
+/// Whether the container uses the `c10d` backend without an endpoint. With the default backend, an injected endpoint
+/// would override the user's `--master-addr` and `--master-port`.
 fn lacks_endpoint(container: ContainerRef<'_>) -> bool {
     if !container.mentions("c10d") {
         return false;
@@ -52,7 +54,7 @@ fn lacks_endpoint(container: ContainerRef<'_>) -> bool {
         && !words.iter().any(|word| names(word, "rdzv_endpoint"))
 }
 
-/// The address and the port at which the processes meet: the user's own where they are plain text.
+/// The rendezvous address and port. The user's own values are used if they are literals.
 pub(super) fn master<'a>(target: &Target<'a>) -> (&'a str, &'a str) {
     let own = |names: [&str; 2]| {
         let mut values = names.into_iter().filter_map(|name| target.container.variable(name)?.literal());
@@ -64,12 +66,12 @@ pub(super) fn master<'a>(target: &Target<'a>) -> (&'a str, &'a str) {
     )
 }
 
-/// The variable `name`, with the value that the user has given its `twin`, or else with `default`.
+/// The variable `name`, with the value that the user gave its `alias`, or else with `default`.
 fn like_twin(name: &'static str, twin: &'static str, default: &str, container: ContainerRef<'_>) -> Var<'static> {
     match container.variable(twin).and_then(|own| own.literal()) {
         None | Some("") => var(name, default.to_owned()),
         Some(own) if own.contains(&format!("$({name})")) => var(name, default.to_owned()),
-        // It may refer to others of the user's variables, and those come after the injected ones.
+        // The value may refer to the user's other variables, which come after the injected ones.
         Some(own) if own.contains("$(") => Var { name, value: Value::SameAs(twin) },
         Some(own) => var(name, own.to_owned()),
     }

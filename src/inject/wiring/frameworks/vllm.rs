@@ -1,4 +1,4 @@
-//! `vllm`: the flags by which `vllm serve` spreads over the group.
+//! `vllm`: the flags that make `vllm serve` run across the group.
 
 use super::Target;
 use crate::model::{
@@ -8,7 +8,7 @@ use crate::model::{
 
 pub const FLAGS: &str = "ROLLCALL_VLLM_ARGS";
 
-/// A pod that has no rank gets none.
+/// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let rank = target.member.rank()?;
     let is_on_ray = target.member.options.uses(Framework::Ray);
