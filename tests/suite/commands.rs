@@ -11,15 +11,15 @@ use std::{
 
 /// Asserts that the command exits with 1, and prints one line that contains all the `fragments`.
 #[track_caller]
-fn fails_with_one_line(command: &mut Command, words: &[&str]) {
-    let output = output_in_time(command);
+fn fails_with_one_line(command: &mut Command, fragments: &[&str]) {
+    let output = output_with_timeout(command);
     assert_eq!(output.code, Some(1), "{output:?}");
     assert_eq!(output.stderr.lines().count(), 1, "{output:?}");
-    assert_has(&output.stderr, words);
+    assert_has(&output.stderr, fragments);
 }
 
 /// Kills the program after a timeout, in case a server starts that should have failed.
-fn output_in_time(command: &mut Command) -> Output {
+fn output_with_timeout(command: &mut Command) -> Output {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let deadline = Instant::now() + patience() / 2;
     until("the program to end", || child.try_wait().unwrap(), |status| status.is_some() || Instant::now() > deadline);
@@ -77,7 +77,7 @@ fn serve_says_what_to_do_when_it_cannot_start() {
 }
 
 #[test]
-fn completions_offer_all_but_the_agent() {
+fn completions_offer_every_subcommand_except_agent() {
     let script = |shell| Output::of(rollcall().args(["completions", shell]), "");
     let offered = |words: &[&str]| {
         // Calls the completion function as Bash does when Tab is pressed after the last word.

@@ -60,7 +60,7 @@ fn a_launchers_own_prterun_runs_under_the_agent() {
 }
 
 #[test]
-fn each_engine_gets_the_flags_of_a_head_or_of_a_follower() {
+fn each_engine_gets_head_or_worker_flags() {
     let flags = |index: u32, list: &str, name: &str| {
         values(&admitted(index, frameworks(list), json!({})), [&format!("ROLLCALL_{name}_ARGS")])[0].to_owned()
     };
@@ -108,7 +108,7 @@ fn vllm_on_ray_needs_no_vllm_in_the_workers_template() {
 }
 
 #[test]
-fn a_users_master_variable_decides_its_twin() {
+fn a_user_set_master_variable_is_copied_to_its_alias() {
     let names = ["MASTER_ADDR", "PET_MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT"];
     let with = |env: Value| admitted(1, frameworks("torch"), json!({"env": env}));
     let own = with(json!([{"name": "PET_MASTER_ADDR", "value": "h"}, {"name": "MASTER_PORT", "value": "1"}]));
@@ -160,13 +160,13 @@ fn only_the_c10d_backend_gets_an_endpoint() {
     let static_backend = json!({"command": ["torchrun", "--master-port=1", "train.py", "--ddp-backend=c10d"]});
     let own_endpoint = json!({"command": ["torchrun", "--rdzv-backend=c10d", "--rdzv-endpoint=store", "train.py"]});
     let named_static = json!({"command": ["torchrun", "--rdzv_backend=static", "train.py", "--ddp-backend", "c10d"]});
-    for left_alone in [static_backend, named_static, own_endpoint] {
-        assert_eq!(values(&with(0, left_alone), names), ["unset", "unset"]);
+    for unchanged in [static_backend, named_static, own_endpoint] {
+        assert_eq!(values(&with(0, unchanged), names), ["unset", "unset"]);
     }
 }
 
 #[test]
-fn accelerate_gets_its_flags_and_what_torch_gives() {
+fn accelerate_gets_its_flags_and_the_torch_variables() {
     let launch = |size: u32, mode: &str| {
         let command = ["accelerate", "launch", mode, "$(ROLLCALL_ACCELERATE_ARGS)", "train.py"];
         let gpus = json!({"limits": {"nvidia.com/gpu": size}});

@@ -7,7 +7,7 @@ use crate::{
 use serde_json::{Value, json};
 use std::fs;
 
-const REFUSED: &str = "error";
+const REJECTED: &str = "error";
 const WARNED: &str = "warning";
 
 fn read(file: &str) -> String {
@@ -15,14 +15,14 @@ fn read(file: &str) -> String {
 }
 
 #[test]
-fn each_file_has_its_result_and_its_twin_is_quiet() {
+fn each_command_fixture_has_its_expected_result_and_its_fixed_version_passes() {
     let caught: [(&str, &str, &[&str]); 20] = [
-        ("standalone", REFUSED, &["--standalone"]),
-        ("stale-nnodes", REFUSED, &["--nnodes=2", "4 pods"]),
-        ("fixed-rank", REFUSED, &["--node_rank=0"]),
-        ("master-localhost", REFUSED, &["\"MASTER_ADDR=localhost\""]),
-        ("deepspeed", REFUSED, &["with torchrun"]),
-        ("cronjob", REFUSED, &["spec.jobTemplate.spec.parallelism"]),
+        ("standalone", REJECTED, &["--standalone"]),
+        ("stale-nnodes", REJECTED, &["--nnodes=2", "4 pods"]),
+        ("fixed-rank", REJECTED, &["--node_rank=0"]),
+        ("master-localhost", REJECTED, &["\"MASTER_ADDR=localhost\""]),
+        ("deepspeed", REJECTED, &["with torchrun"]),
+        ("cronjob", REJECTED, &["spec.jobTemplate.spec.parallelism"]),
         ("plain-python", WARNED, &["8 slots", "no RANK"]),
         ("kubeflow-variables", WARNED, &["$(WORLD_SIZE)", "$(RANK)"]),
         ("no-shell", WARNED, &["${LWS_WORKER_INDEX}", "${LWS_LEADER_ADDRESS}"]),
@@ -43,8 +43,8 @@ fn each_file_has_its_result_and_its_twin_is_quiet() {
         ("c10d-no-endpoint", r#"{"name":"PET_RDZV_ENDPOINT","value":"fit-0.fit.default:29500"}"#),
         ("no-shm", r#""mountPath":"/dev/shm""#),
     ];
-    for (file, level, words) in caught {
-        assert_found(&read(file), level, words);
+    for (file, level, fragments) in caught {
+        assert_found(&read(file), level, fragments);
         assert_quiet(&read(&format!("{file}.ok")));
     }
     for (file, part) in wired {
@@ -80,21 +80,21 @@ fn container(line: &str) -> Value {
 /// Previews each of the `cases` in a Job `j` of three pods. A case is a command and a fragment of the expected message.
 #[track_caller]
 fn assert_cases(frameworks: &str, gpus: u32, level: &str, cases: &[(&str, &str)]) {
-    for (line, words) in cases {
-        assert_found(&job("j", 3, running(frameworks, gpus, container(line))).to_string(), level, &[words]);
+    for (line, fragments) in cases {
+        assert_found(&job("j", 3, running(frameworks, gpus, container(line))).to_string(), level, &[fragments]);
     }
 }
 
 #[track_caller]
-fn assert_sound(frameworks: &str, gpus: u32, lines: &[&str]) {
+fn assert_valid(frameworks: &str, gpus: u32, lines: &[&str]) {
     for line in lines {
         assert_quiet(&job("j", 3, running(frameworks, gpus, container(line))).to_string());
     }
 }
 
 #[test]
-fn torchrun_is_held_against_its_group_however_it_is_told() {
-    let refused = [
+fn torchrun_flags_and_variables_are_validated_against_the_group() {
+    let rejected = [
         ("python3 -u -m torch.distributed.launch --use_env --nnodes 2 a.py", "--nnodes=2"),
         ("/opt/conda/bin/torchrun --nnode=1:2 a.py", "--nnode=1:2"),
         ("N=2 torchrun --nnodes=$(N) a.py", "--nnodes=2"),
@@ -114,7 +114,7 @@ fn torchrun_is_held_against_its_group_however_it_is_told() {
         ("sh: ./setup.sh; python fetch.py; torchrun --standalone a.py; python upload.py", "--standalone"),
         ("sh: deepspeed --num_gpus 8 a.py --hostfile x", "with torchrun"),
     ];
-    assert_cases("torch", 8, REFUSED, &refused);
+    assert_cases("torch", 8, REJECTED, &rejected);
     let warned = [
         ("torchrun --nproc 16 a.py", "16 processes"),
         ("torchrun --master-addr=j-1.j a.py", "not the address of the pod with rank 0"),
@@ -136,7 +136,7 @@ fn torchrun_is_held_against_its_group_however_it_is_told() {
         ("sh: pip install x; python3 -m train --lr 1; echo done", "no RANK"),
     ];
     assert_cases("torch", 8, WARNED, &warned);
-    let sound = [
+    let valid = [
         "torchrun -m a --nnodes=1 --standalone",
         "PET_NNODES=1 PET_STANDALONE=0 torchrun --nnodes=3 a.py",
         "torchrun --nnodes=1:4 --rdzv-backend=c10d --node-rank=0 --master-addr=localhost a.py",
@@ -160,15 +160,15 @@ fn torchrun_is_held_against_its_group_however_it_is_told() {
         "sh: torchrun --standalone check.py; conda run -n ml torchrun a.py",
         "J=j PATH=$(PATH):/bin MASTER_ADDR=$(J)-0.$(J) torchrun a.py",
     ];
-    assert_sound("torch", 8, &sound);
-    assert_sound("torch", 8, &[&format!("sh: torchrun --standalone a.py #{}", "-".repeat(64 << 10))]);
-    assert_sound("env", 8, &["torchrun --standalone a.py", "python a.py"]);
+    assert_valid("torch", 8, &valid);
+    assert_valid("torch", 8, &[&format!("sh: torchrun --standalone a.py #{}", "-".repeat(64 << 10))]);
+    assert_valid("env", 8, &["torchrun --standalone a.py", "python a.py"]);
     assert_quiet(&job("j", 1, running("torch", 8, container("torchrun --standalone a.py"))).to_string());
 }
 
 #[test]
-fn so_are_python_accelerate_and_jax() {
-    let refused = [
+fn python_accelerate_and_jax_are_validated_against_the_group() {
+    let rejected = [
         ("RANK=0 python a.py", "RANK=0"),
         ("RANK=0 bash -c python\tfetch.py;python\ta.py\t--lora_rank=8", "RANK=0"),
         ("WORLD_SIZE=2 python a.py", "WORLD_SIZE=2"),
@@ -177,24 +177,24 @@ fn so_are_python_accelerate_and_jax() {
         ("accelerate launch --multi_gpu --num_machines 2 a.py", "--num_machines=2"),
         ("accelerate-launch --use_fsdp --num-machines 3 --machine-rank 0 a.py", "--machine-rank=0"),
     ];
-    assert_cases("torch", 1, REFUSED, &refused);
+    assert_cases("torch", 1, REJECTED, &rejected);
     let beside_one_that_joins = [
         ("sh: python a.py; torchrun --standalone b.py", "--standalone"),
         ("sh: python a.py; RANK=0 python b.py", "RANK=0"),
     ];
     assert_cases("torch", 1, WARNED, &beside_one_that_joins);
-    assert_sound("torch", 1, &["python a.py", "accelerate launch a.py"]);
-    assert_sound("torch", 2, &["accelerate launch --multi_gpu --num_processes=2 a.py", "accelerate launch a.py"]);
+    assert_valid("torch", 1, &["python a.py", "accelerate launch a.py"]);
+    assert_valid("torch", 2, &["accelerate launch --multi_gpu --num_processes=2 a.py", "accelerate launch a.py"]);
     assert_cases("torch", 0, WARNED, &[("accelerate launch a.py", "might not connect")]);
-    assert_sound("torch", 0, &["torchrun --nproc-per-node=4 a.py", "accelerate launch --cpu a.py"]);
+    assert_valid("torch", 0, &["torchrun --nproc-per-node=4 a.py", "accelerate launch --cpu a.py"]);
 
     let with_flags = "accelerate launch $(ROLLCALL_ACCELERATE_ARGS)";
-    assert_sound("accelerate", 8, &[&format!("{with_flags} a.py"), &format!("{with_flags} --config_file c.yaml a.py")]);
+    assert_valid("accelerate", 8, &[&format!("{with_flags} a.py"), &format!("{with_flags} --config_file c.yaml a.py")]);
     for of_script in ["--config_file c.yaml", "--cpu_offload", "--cpu"] {
         let pods = job("j", 2, running("accelerate", 8, container(&format!("{with_flags} a.py {of_script}"))));
         assert_has(&preview(&["--strict", "-o", "json", "-"], pods.to_string()).success(), &["--multi_gpu"]);
     }
-    assert_cases("accelerate", 8, REFUSED, &[(&format!("{with_flags} --cpu a.py"), "no --cpu")]);
+    assert_cases("accelerate", 8, REJECTED, &[(&format!("{with_flags} --cpu a.py"), "no --cpu")]);
     let warned = [
         ("accelerate launch a.py $(ROLLCALL_ACCELERATE_ARGS)", "before the script"),
         (&format!("{with_flags} --num_processes=32 a.py"), "for 24"),
@@ -204,13 +204,13 @@ fn so_are_python_accelerate_and_jax() {
 }
 
 #[test]
-fn so_are_the_engines() {
-    let refused = [
+fn inference_engines_are_validated_against_the_group() {
+    let rejected = [
         ("vllm serve m $(ROLLCALL_VLLM_ARGS) -n 2", "-n=2"),
         ("vllm serve m --nnodes 3 --master-addr j-0.j", "--node-rank=0"),
         ("sh: vllm serve m $ROLLCALL_VLLM_ARGS --master_addr localhost", "to itself"),
     ];
-    assert_cases("vllm", 8, REFUSED, &refused);
+    assert_cases("vllm", 8, REJECTED, &rejected);
     let warned = [
         ("sh: exec vllm serve m \"$ROLLCALL_VLLM_ARGS\"", "a single argument"),
         ("vllm serve m $ROLLCALL_VLLM_ARGS", "not expanded without a shell"),
@@ -218,20 +218,20 @@ fn so_are_the_engines() {
         ("sh: vllm serve m --port 1", "$(ROLLCALL_VLLM_ARGS)"),
     ];
     assert_cases("vllm", 8, WARNED, &warned);
-    let sound = [
+    let valid = [
         "sh: vllm serve m $ROLLCALL_VLLM_ARGS -tp $ROLLCALL_WORLD_SIZE",
         "sh: vllm serve m $MORE",
         "sh: bash start-ray.sh; vllm serve m -tp 24",
         "vllm serve m -dp 48 --data-parallel-address head --data-parallel-hybrid-lb",
         "vllm serve --config c.yaml",
     ];
-    assert_sound("vllm", 8, &sound);
+    assert_valid("vllm", 8, &valid);
 
     let server = "python -m sglang.launch_server";
-    assert_cases("sglang", 8, REFUSED, &[(&format!("{server} --nnodes 3 --node-rank 1"), "--node-rank=1")]);
+    assert_cases("sglang", 8, REJECTED, &[(&format!("{server} --nnodes 3 --node-rank 1"), "--node-rank=1")]);
     let warned = [("sglang serve $(ROLLCALL_SGLANG_ARGS) --tp 16 --pp 2", "32 processes"), (server, "SGLANG_ARGS")];
     assert_cases("sglang", 8, WARNED, &warned);
-    assert_cases("ray", 8, REFUSED, &[("ray symmetric-run --address j-0.j:1 --min-nodes 4 -- a", "--min-nodes=4")]);
+    assert_cases("ray", 8, REJECTED, &[("ray symmetric-run --address j-0.j:1 --min-nodes 4 -- a", "--min-nodes=4")]);
     let on_ray = "ray symmetric-run $(ROLLCALL_RAY_ARGS) -- vllm serve m $(ROLLCALL_VLLM_ARGS) -tp 32";
     assert_cases("ray,vllm", 8, WARNED, &[(on_ray, "32 processes")]);
 
@@ -244,7 +244,7 @@ fn so_are_the_engines() {
 }
 
 #[test]
-fn a_probe_is_held_against_the_port_that_followers_lack() {
+fn a_probe_on_a_port_that_only_the_head_opens_gets_a_warning() {
     let probed = |frameworks: &str, args: Value, port: Value| {
         let ports = json!([{"name": "http", "containerPort": 81}]);
         let container = json!({"args": args, "ports": ports, "readinessProbe": {"tcpSocket": {"port": port}}});
@@ -258,7 +258,7 @@ fn a_probe_is_held_against_the_port_that_followers_lack() {
 }
 
 #[test]
-fn mpirun_is_held_against_the_slots_in_every_kind() {
+fn mpirun_is_validated_against_the_slots_in_every_kind() {
     let jobs = |line: &str| {
         let launcher = main_with(container(line));
         let mpi = running("mpi", 2, json!({}));
@@ -276,17 +276,17 @@ fn mpirun_is_held_against_the_slots_in_every_kind() {
 #[test]
 fn each_kind_numbers_its_pods_in_its_own_way() {
     for job in of_every_kind(&main_with(container("torchrun --node-rank=0 a.py"))).iter().take(4) {
-        assert_found(&job.to_string(), REFUSED, &["--node-rank=0"]);
+        assert_found(&job.to_string(), REJECTED, &["--node-rank=0"]);
     }
     let torchrun = |flags: &str| running("torch", 1, container(&format!("torchrun {flags} a.py")));
     let pair = set_of(torchrun("--node-rank=0 --master-addr=localhost"), torchrun("--node-rank=1"));
     assert_quiet(&pair.to_string());
     let three = merged(pair, json!({"spec": {"leaderWorkerTemplate": {"size": 3}}}));
-    assert_found(&three.to_string(), REFUSED, &["workerTemplate.spec.containers[0]: \"--node-rank=1\""]);
+    assert_found(&three.to_string(), REJECTED, &["workerTemplate.spec.containers[0]: \"--node-rank=1\""]);
 
     let by_index = torchrun("--node-rank=$(JOB_COMPLETION_INDEX)");
     assert_quiet(&job_set("j", &[replicated("w", 1, 4, by_index.clone())]).to_string());
-    assert_found(&job_set("j", &[replicated("w", 2, 2, by_index)]).to_string(), REFUSED, &["--node-rank"]);
+    assert_found(&job_set("j", &[replicated("w", 2, 2, by_index)]).to_string(), REJECTED, &["--node-rank"]);
     // The head is listed last, and the job works all the same.
     let reversed = [("w", 1), ("m", 0)]
         .map(|(name, rank)| replicated(name, 1, 1, torchrun(&format!("--node-rank={rank} --master-addr=j-m-0-0.j"))));
@@ -294,17 +294,17 @@ fn each_kind_numbers_its_pods_in_its_own_way() {
 }
 
 #[test]
-fn only_the_creation_of_the_users_own_object_is_refused() {
+fn a_bad_command_is_rejected_only_when_the_user_creates_the_object() {
     let webhook = &ControlPlane::shared().webhook;
     let [roles, set, job, job_set, _] = of_every_kind(&main_with(container("torchrun --standalone a.py")));
-    let [_, sound_set, ..] = of_every_kind(&json!({}));
-    let [set, job, job_set, sound_set] = [set, job, job_set, sound_set].map(|parent| webhook.mutate(&parent).accepts());
+    let [_, valid_set, ..] = of_every_kind(&json!({}));
+    let [set, job, job_set, valid_set] = [set, job, job_set, valid_set].map(|parent| webhook.mutate(&parent).accepts());
     for parent in [&roles, &set, &job, &job_set] {
         webhook.validate(parent).rejects(&["--standalone"]);
         webhook.validate_update(parent, parent).warns(&["--standalone"]);
     }
-    webhook.validate_update(&sound_set, &set).warns(&["--standalone"]);
-    webhook.validate_update(&disaggregated(&sound_set), &roles).warns(&["--standalone"]);
+    webhook.validate_update(&valid_set, &set).warns(&["--standalone"]);
+    webhook.validate_update(&disaggregated(&valid_set), &roles).warns(&["--standalone"]);
 
     let of_role = merged(set, json!({"metadata": {"labels": {"disaggregatedset.x-k8s.io/name": "d"}}}));
     webhook.validate(&of_role).warns(&["--standalone"]);
@@ -314,20 +314,20 @@ fn only_the_creation_of_the_users_own_object_is_refused() {
 }
 
 #[test]
-fn under_the_agent_it_is_still_the_users_command_that_counts() {
+fn the_users_command_is_validated_when_the_agent_wraps_it() {
     let restarting = |line: &str| {
         let restart = json!({"metadata": {"annotations": {"rollcall.dev/restart": "group"}}});
         job("j", 2, merged(running("accelerate", 2, container(line)), restart)).to_string()
     };
-    assert_found(&restarting("torchrun --standalone a.py"), REFUSED, &["--standalone"]);
+    assert_found(&restarting("torchrun --standalone a.py"), REJECTED, &["--standalone"]);
     assert_quiet(&restarting("sh: torchrun a.py --try=$ROLLCALL_ATTEMPT"));
     assert_found(
         &restarting("torchrun a.py --try=$(ROLLCALL_ATTEMPT)"),
         WARNED,
         &["$(ROLLCALL_ATTEMPT) is not defined"],
     );
-    let sound = restarting("accelerate launch $(ROLLCALL_ACCELERATE_ARGS) a.py");
-    let pods = yaml(&preview(&["--strict", "-o", "json", "-"], sound).success()).remove(0);
+    let valid = restarting("accelerate launch $(ROLLCALL_ACCELERATE_ARGS) a.py");
+    let pods = yaml(&preview(&["--strict", "-o", "json", "-"], valid).success()).remove(0);
     let command = pods["items"][1]["spec"]["containers"][0]["command"].to_string();
     assert_has(
         &command,
@@ -340,10 +340,11 @@ fn at_apply_a_cron_job_gets_a_warning_at_most() {
     let ns = ControlPlane::shared().api.namespace("cron");
     let apply = |manifest: &str| ns.kubectl(&["create", "--dry-run=server", "--filename=-"], manifest);
     let standalone = read("cronjob.ok").replace("[torchrun,", "[torchrun, --standalone,");
-    for (manifest, words) in [(read("cronjob"), "spec.jobTemplate.spec.parallelism"), (standalone, "--standalone")] {
-        assert_found(&manifest, REFUSED, &[words]);
+    for (manifest, fragments) in [(read("cronjob"), "spec.jobTemplate.spec.parallelism"), (standalone, "--standalone")]
+    {
+        assert_found(&manifest, REJECTED, &[fragments]);
         let output = apply(&manifest);
-        assert_has(&output.stderr, &["Warning", words]);
+        assert_has(&output.stderr, &["Warning", fragments]);
         output.success();
     }
     assert_eq!(apply(&read("cronjob.ok")).stderr, "");
@@ -354,7 +355,7 @@ fn at_apply_a_cron_job_gets_a_warning_at_most() {
 }
 
 #[test]
-fn preview_holds_the_services_in_its_input_against_the_pods() {
+fn preview_checks_the_services_in_its_input_against_the_pods() {
     let service = |name: &str, spec: Value| json!({"kind": "Service", "metadata": {"name": name}, "spec": spec});
     let waiting = job("j", 2, template(json!({"rollcall.dev/wait-for": "group"})));
     let names = service("j", json!({"clusterIP": "None", "selector": {"batch.kubernetes.io/job-name": "j"}}));
@@ -365,14 +366,14 @@ fn preview_holds_the_services_in_its_input_against_the_pods() {
     let front = |selector: Value| service("front", json!({"selector": prefixed(selector), "ports": [{"port": 1}]}));
     let [set, job] = [set_of(engine.clone(), engine.clone()), job("j", 2, engine)];
     let by_job = |name: &str| service("front", json!({"selector": {"job-name": name}, "ports": [{"port": 1}]}));
-    for (parent, service, words) in [
+    for (parent, service, fragments) in [
         (&set, front(json!({"name": "old", "worker-index": "0"})), "selects none"),
         (&set, front(json!({"name": "j", "example.com/role": "leader"})), "selects none"),
         (&job, by_job("old"), "selects none"),
         (&job, by_job("j"), "selects followers"),
         (&job, service("sglang", json!({})), "SGLANG_PORT"),
     ] {
-        assert_found(&format!("{parent}\n{service}"), WARNED, &[words]);
+        assert_found(&format!("{parent}\n{service}"), WARNED, &[fragments]);
     }
     let metrics = merged(front(json!({"name": "j"})), json!({"spec": {"ports": [{"name": "metrics", "port": 2}]}}));
     let of_second_group = front(json!({"name": "j", "group-index": "1", "worker-index": "0"}));
@@ -382,7 +383,7 @@ fn preview_holds_the_services_in_its_input_against_the_pods() {
 }
 
 #[test]
-fn preview_points_kubeflows_mpi_job_to_its_page() {
+fn preview_refers_a_kubeflow_mpi_job_to_the_documentation() {
     let theirs = json!({"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": {"name": "theirs"}});
     assert_found(&theirs.to_string(), WARNED, &["docs/mpi.md"]);
     assert!(project("docs/mpi.md").exists());

@@ -5,11 +5,14 @@ use serde_json::{Value, json};
 
 /// Previews `input`, and asserts that each of the `fragments` is in a message of this `level`.
 #[track_caller]
-pub fn assert_found(input: &str, level: &str, words: &[&str]) {
+pub fn assert_found(input: &str, level: &str, fragments: &[&str]) {
     let output = preview(&["-"], input);
     assert_eq!(output.code, Some(i32::from(level == "error")), "{input}\n{output:#?}");
     let lines: Vec<_> = output.stdout.lines().filter(|line| line.starts_with(&format!("  {level}: "))).collect();
-    assert!(words.iter().all(|word| lines.iter().any(|line| line.contains(word))), "{words:?}\n{input}\n{output:#?}");
+    assert!(
+        fragments.iter().all(|word| lines.iter().any(|line| line.contains(word))),
+        "{fragments:?}\n{input}\n{output:#?}"
+    );
     assert_eq!(preview(&["--strict", "-"], input).code, Some(1));
 }
 
@@ -23,7 +26,7 @@ pub fn assert_quiet(input: &str) {
 type FileCase = (&'static str, &'static str, &'static [&'static str], &'static [(&'static str, &'static str)]);
 
 #[test]
-fn each_file_of_mistakes_is_caught_and_is_quiet_once_mended() {
+fn each_mistake_fixture_is_reported_and_passes_once_fixed() {
     let cases: [FileCase; 13] = [
         ("restart-never", "error", &["restartPolicy", "Indexed Job"], &[("Policy: Never", "Policy: Always")]),
         (
@@ -88,10 +91,10 @@ fn each_file_of_mistakes_is_caught_and_is_quiet_once_mended() {
         ("env-from", "warning", &["knobs loses to the injected variables"], &[("PET_", "MY_")]),
     ];
     let read = |file: &str| std::fs::read_to_string(project(&format!("tests/fixtures/mistakes/{file}.yaml"))).unwrap();
-    for (file, level, words, mends) in cases {
+    for (file, level, fragments, fixes) in cases {
         let input = read(file);
-        assert_found(&input, level, words);
-        assert_quiet(&mends.iter().fold(input, |text, (wrong, right)| text.replace(wrong, right)));
+        assert_found(&input, level, fragments);
+        assert_quiet(&fixes.iter().fold(input, |text, (wrong, right)| text.replace(wrong, right)));
     }
     assert_quiet(&read("repeated-key"));
     assert_eq!(std::fs::read_dir(project("tests/fixtures/mistakes")).unwrap().count(), cases.len() + 1);
@@ -130,7 +133,7 @@ pub fn main_with(fields: Value) -> Value {
 }
 
 #[test]
-fn the_rules_for_templates_hold_for_every_kind() {
+fn template_rules_apply_to_every_kind() {
     let ports =
         |names: [&str; 2]| main_with(json!({"ports": names.map(|name| json!({"name": name, "containerPort": 1}))}));
     let volumes =
@@ -165,20 +168,20 @@ fn the_rules_for_templates_hold_for_every_kind() {
         (tag("annotations", "rollcall.io/slots"), "use rollcall.dev/slots", tag("annotations", "example.com/slots")),
         (tag("labels", "rollcall.dev/slots"), "no effect as a label", tag("labels", "example.com/slots")),
     ];
-    for (wrong, words, right) in cases {
+    for (wrong, fragments, right) in cases {
         for (wrong, right) in of_every_kind(&wrong).iter().zip(of_every_kind(&right)) {
-            assert_found(&wrong.to_string(), "warning", &[words]);
+            assert_found(&wrong.to_string(), "warning", &[fragments]);
             assert_quiet(&right.to_string());
         }
     }
 }
 
 #[test]
-fn what_a_stateful_set_cannot_have_is_refused_and_a_job_can_have_it() {
+fn fields_that_stateful_sets_forbid_are_rejected_except_in_jobs() {
     for (field, value) in [("activeDeadlineSeconds", json!(60)), ("restartPolicy", json!("OnFailure"))] {
         let [roles, set, job, job_set, mpijob] = of_every_kind(&json!({"spec": {field: value}}));
-        for refused in [roles, set, mpijob] {
-            assert_found(&refused.to_string(), "error", &[field]);
+        for rejected in [roles, set, mpijob] {
+            assert_found(&rejected.to_string(), "error", &[field]);
         }
         assert_quiet(&format!("{job}\n{job_set}"));
     }
@@ -188,7 +191,7 @@ fn what_a_stateful_set_cannot_have_is_refused_and_a_job_can_have_it() {
 }
 
 #[test]
-fn a_set_that_was_stored_with_such_a_fault_can_still_be_edited() {
+fn a_stored_leader_worker_set_with_a_validation_error_can_still_be_edited() {
     let [_, stored, ..] = of_every_kind(&json!({"spec": {"restartPolicy": "Never"}}));
     let stored = Rollcall::shared().mutate(&stored).accepts();
     let scaled = merged(stored.clone(), json!({"spec": {"replicas": 0}}));
@@ -196,7 +199,7 @@ fn a_set_that_was_stored_with_such_a_fault_can_still_be_edited() {
 }
 
 #[test]
-fn templates_are_judged_together_and_with_their_parent() {
+fn templates_are_validated_against_each_other_and_their_parent() {
     let with = |frameworks: &str| template(json!({"rollcall.dev/frameworks": frameworks}));
     let plain = || template(json!({}));
     let gpus = |count: u32| with_limits(with("torch"), json!({"nvidia.com/gpu": count}));
@@ -278,14 +281,14 @@ fn templates_are_judged_together_and_with_their_parent() {
             merged(mpijob("j", 2), json!({"spec": {"slotsPerWorker": 2}})),
         ),
     ];
-    for (wrong, words, right) in cases {
-        assert_found(&wrong.to_string(), "warning", &[words]);
+    for (wrong, fragments, right) in cases {
+        assert_found(&wrong.to_string(), "warning", &[fragments]);
         assert_quiet(&right.to_string());
     }
 }
 
 #[test]
-fn other_objects_in_the_input_are_held_against_every_kind() {
+fn other_objects_in_the_input_are_checked_against_every_kind() {
     let service = |namespace: &str| json!({"kind": "Service", "metadata": {"name": "j", "namespace": namespace}});
     let [_, set, job, job_set, mpijob] = of_every_kind(&json!({"metadata": {"labels": {"app": "a"}}}));
     for parent in [set, job, job_set, mpijob] {

@@ -18,7 +18,7 @@ const HYDRA_HOSTFILE: &str = "/etc/mpi/hostfile.hydra";
 const SHELL: &str = "/etc/mpi/kubexec.sh";
 /// How many remote shells Open MPI may have open. Each stays open for the whole launch, so the limit exceeds the
 /// largest job.
-const OPEN_SHELLS: &str = "8192";
+const MAX_OPEN_SHELLS: &str = "8192";
 /// Workers call the launcher back at this interface's address, since they cannot resolve its host name.
 const INTERFACE: &str = "eth0";
 
@@ -39,13 +39,13 @@ pub static VARIABLES: [Var<'static>; 22] = [
     fixed("OMPI_MCA_orte_default_hostfile", HOSTFILE),
     fixed("OMPI_MCA_plm_rsh_agent", SHELL),
     fixed("OMPI_MCA_plm_rsh_no_tree_spawn", "1"),
-    fixed("OMPI_MCA_plm_rsh_num_concurrent", OPEN_SHELLS),
+    fixed("OMPI_MCA_plm_rsh_num_concurrent", MAX_OPEN_SHELLS),
     // Open MPI 5.
     fixed(PRTERUN_VARIABLE, PRTERUN),
     fixed("PRTE_MCA_prte_default_hostfile", HOSTFILE),
     fixed("PRTE_MCA_plm_ssh_agent", SHELL),
     fixed("PRTE_MCA_plm_ssh_no_tree_spawn", "1"),
-    fixed("PRTE_MCA_plm_ssh_num_concurrent", OPEN_SHELLS),
+    fixed("PRTE_MCA_plm_ssh_num_concurrent", MAX_OPEN_SHELLS),
     // MPICH.
     fixed("HYDRA_HOST_FILE", HYDRA_HOSTFILE),
     fixed("HYDRA_LAUNCHER", "rsh"),

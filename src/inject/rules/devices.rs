@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Parts of resource names that identify devices other than accelerators, such as network cards.
-const NOT_FOR_COMPUTING: [&str; 14] = [
+const NON_ACCELERATORS: [&str; 14] = [
     "rdma",
     "efa",
     "hca",
@@ -37,8 +37,8 @@ fn counts_slots(job: &Job<'_>, template: &Template<'_>) -> bool {
 /// Warns of accelerators that are not counted as slots. With one slot and eight devices, a job runs but leaves seven
 /// idle.
 pub(super) fn check_slots(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
-    let is_settled = job.own_slots.is_some() || template.pod.annotations().has(keys::SLOTS) || spec.gpus() > 0;
-    if is_settled || !counts_slots(job, template) {
+    let has_known_slots = job.own_slots.is_some() || template.pod.annotations().has(keys::SLOTS) || spec.gpus() > 0;
+    if has_known_slots || !counts_slots(job, template) {
         return;
     }
     if let Some((path, devices)) = spec.running_containers().find_map(|found| Some((found.path, uncounted(found)?))) {
@@ -56,9 +56,9 @@ fn uncounted(container: ContainerRef<'_>) -> Option<String> {
     if container.wants_tpus() {
         return None;
     }
-    let is_for_computing = |name: &str| !name.split(['/', '.', '-', '_']).any(|word| NOT_FOR_COMPUTING.contains(&word));
+    let is_accelerator = |name: &str| !name.split(['/', '.', '-', '_']).any(|word| NON_ACCELERATORS.contains(&word));
     let mut several = container.resources().filter(|(name, amount)| name.contains('/') && amount.units() > 1);
-    match several.find(|(name, _)| is_for_computing(name)) {
+    match several.find(|(name, _)| is_accelerator(name)) {
         Some((name, amount)) => Some(format!("{} of {name}", amount.units())),
         None => container.has_claims().then(|| "resource claims".to_owned()),
     }

@@ -1,7 +1,7 @@
 //! The input of the validation rules: a job and its pod templates.
 
 use super::{
-    command::{Command, MOST_TEXT, UNKNOWN},
+    command::{Command, MAX_TEXT_BYTES, UNKNOWN},
     owner::OwnerKind,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 
 /// The fixed number of bytes that each container counts towards [`MAX_TEXT_BYTES`], in addition to its own text and the
 /// head's address.
-const OF_CONTAINER: usize = 512;
+const BYTES_PER_CONTAINER: usize = 512;
 
 /// A job of any kind, as these rules see it.
 pub struct Job<'a> {
@@ -78,8 +78,8 @@ impl Template<'_> {
         let address = self.member.as_ref().map_or(0, |member| member.head_address().len());
         let mut length = 0;
         let fits = |container: &ContainerRef<'_>| {
-            length += OF_CONTAINER + address + Command::length(*container);
-            length <= MOST_TEXT
+            length += BYTES_PER_CONTAINER + address + Command::length(*container);
+            length <= MAX_TEXT_BYTES
         };
         self.pod.spec.iter().flat_map(Spec::all_containers).take_while(fits).map(read).collect()
     }

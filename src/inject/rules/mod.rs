@@ -25,7 +25,7 @@ use crate::base::findings::Findings;
 
 /// Applies every rule.
 pub fn check(job: &Job<'_>, findings: &mut Findings) {
-    let room = launch::Room::of(job);
+    let capacity = launch::Capacity::of(job);
     for template in &job.templates {
         let mut found = Findings::default();
         near_misses::check_tags(template.pod, &mut found);
@@ -40,7 +40,7 @@ pub fn check(job: &Job<'_>, findings: &mut Findings) {
             devices::check_tpu_topology(template, spec, &mut found);
             devices::check_vllm_on_tpus(template, spec, &mut found);
             let commands = template.commands();
-            launch::check(job, room, template, &commands, &mut found);
+            launch::check(job, capacity, template, &commands, &mut found);
             ray::check_command(template, &commands, &mut found);
             variables::check(template, &commands, &mut found);
             restart::check_template(template, spec, &mut found);
@@ -50,5 +50,5 @@ pub fn check(job: &Job<'_>, findings: &mut Findings) {
     }
     devices::check_equal_slots(job, findings);
     devices::check_multislice(job, findings);
-    restart::check_agreement(job, findings);
+    restart::check_templates_match(job, findings);
 }

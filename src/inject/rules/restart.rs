@@ -53,18 +53,18 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
 }
 
 /// Rejects templates whose agents could not connect to each other, or would use different silence timeouts.
-pub(super) fn check_agreement(job: &Job<'_>, findings: &mut Findings) {
+pub(super) fn check_templates_match(job: &Job<'_>, findings: &mut Findings) {
     let members = || job.templates.iter().filter_map(|template| Some((template, &template.member.as_ref()?.options)));
     let Some((first, wanted)) = members().find(|(_, options)| options.restart == Restart::Group) else { return };
     for (template, options) in members() {
-        let mut refuse = |field: String| {
+        let mut reject = |field: String| {
             let problem = format_args!("must be the same as in {}, which has {}: group", first.name, keys::RESTART);
             findings.fault(format_args!("{}.{field}", template.field), problem);
         };
         if let Some(key) = differing_annotation(wanted, options) {
-            refuse(tags::annotation(key).to_string());
+            reject(tags::annotation(key).to_string());
         } else if let (Some(main), false) = (template.pod.default_container(), agree_on_port(first, template)) {
-            refuse(format!("{}.env[{PORT_VARIABLE}]", main.path));
+            reject(format!("{}.env[{PORT_VARIABLE}]", main.path));
         }
     }
 }

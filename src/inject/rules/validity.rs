@@ -11,7 +11,7 @@ use crate::{
 };
 use std::{collections::HashSet, fmt::Display};
 
-const REFUSED: &str = "so the API server would reject the pod";
+const REJECTED: &str = "so the API server would reject the pod";
 const LABEL_RULE: &str = "use up to 63 lower-case letters, digits and '-'";
 const PORT_RULE: &str = "use up to 15 lower-case letters, digits and single '-', with at least one letter";
 
@@ -22,7 +22,7 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
     }
     for name in template.claims.iter().filter(|name| !names::is_dns_label(name)) {
         findings.warn(format_args!(
-            "the volume claim template {name:?} is not a valid volume name, {REFUSED}: {LABEL_RULE}"
+            "the volume claim template {name:?} is not a valid volume name, {REJECTED}: {LABEL_RULE}"
         ));
     }
     volumes.seen.extend(&template.claims);
@@ -33,29 +33,29 @@ pub(super) fn check(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Fin
     };
 
     if spec.running_containers().next().is_none() {
-        findings.warn(format_args!("spec.containers is empty, {REFUSED}: add a container"));
+        findings.warn(format_args!("spec.containers is empty, {REJECTED}: add a container"));
     }
     let mut containers = Names::new(names::is_dns_label, LABEL_RULE);
     for container in spec.all_containers() {
         let path = container.path;
         containers.add(format_args!("{path}.name"), container.name(), findings);
         if container.image().is_empty() {
-            findings.warn(format_args!("{path}.image is missing, {REFUSED}: set an image"));
+            findings.warn(format_args!("{path}.image is missing, {REJECTED}: set an image"));
         }
         for name in container.mounted_volumes().filter(|name| !volumes.seen.contains(name) && !is_injected(name)) {
             findings.warn(format_args!(
-                "{path}.volumeMounts: volume {name:?} is not defined, {REFUSED}: add it to spec.volumes"
+                "{path}.volumeMounts: volume {name:?} is not defined, {REJECTED}: add it to spec.volumes"
             ));
         }
         check_ports(container, findings);
         for device in container.devices_without_limits() {
             findings.warn(format_args!(
-                "{path}.resources: {device} has a request but no limit, {REFUSED}: set an equal limit"
+                "{path}.resources: {device} has a request but no limit, {REJECTED}: set an equal limit"
             ));
         }
         for resource in container.requests_above_limits() {
             findings.warn(format_args!(
-                "{path}.resources: the request for {resource} is above its limit, {REFUSED}: \
+                "{path}.resources: the request for {resource} is above its limit, {REJECTED}: \
                 lower the request or raise the limit"
             ));
         }
@@ -95,9 +95,9 @@ impl<'a> Names<'a> {
     fn add(&mut self, field: impl Display, name: &'a str, findings: &mut Findings) {
         let is_new = self.seen.insert(name);
         if !(self.is_valid)(name) {
-            findings.warn(format_args!("{field}: {name:?} is not valid, {REFUSED}: {}", self.rule));
+            findings.warn(format_args!("{field}: {name:?} is not valid, {REJECTED}: {}", self.rule));
         } else if !is_new {
-            findings.warn(format_args!("{field}: {name:?} is used twice, {REFUSED}: use unique names"));
+            findings.warn(format_args!("{field}: {name:?} is used twice, {REJECTED}: use unique names"));
         }
     }
 }

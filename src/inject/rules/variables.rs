@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 /// The prefixes of the variables that a user may expect Rollcall to define.
 const PREFIXES: [&str; 3] = ["LWS_", "ROLLCALL_", "PET_"];
 /// The variables that the Kubeflow training operator defines, each with its replacement in Rollcall.
-const KUBEFLOWS: [(&str, &str); 5] = [
+const KUBEFLOW_VARIABLES: [(&str, &str); 5] = [
     ("WORLD_SIZE", "ROLLCALL_NUM_NODES or ROLLCALL_WORLD_SIZE"),
     ("RANK", "ROLLCALL_NODE_RANK"),
     ("NODE_RANK", "ROLLCALL_NODE_RANK"),
@@ -25,16 +25,16 @@ const KUBEFLOWS: [(&str, &str); 5] = [
 pub(super) fn check(template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
     let is_supervised = Options::of(template.pod.annotations()).restart == Restart::Group;
     for command in commands {
-        check_kubelets(command, findings);
-        check_shells(command, is_supervised, findings);
+        check_kubelet_references(command, findings);
+        check_shell_references(command, is_supervised, findings);
     }
 }
 
 /// The kubelet leaves an undefined `$(NAME)` unexpanded. Variables from `envFrom` are not visible at admission.
-fn check_kubelets(command: &Command<'_>, findings: &mut Findings) {
+fn check_kubelet_references(command: &Command<'_>, findings: &mut Findings) {
     let container = command.container;
     let names = container.texts().flat_map(kubelet_references).filter(|_| !container.has_env_from());
-    let undefined = names.filter(|name| is_of_a_group(name) && command.variable(name, None).is_none());
+    let undefined = names.filter(|name| is_group_variable(name) && command.variable(name, None).is_none());
     for name in first_few(undefined) {
         let advice = advice(name, command);
         findings.warn(format_args!("{}: $({name}) is not defined, so it is not expanded: {advice}", container.path));
@@ -49,20 +49,21 @@ fn check_kubelets(command: &Command<'_>, findings: &mut Findings) {
 }
 
 /// A `$NAME` remains in an argument if no shell expands it, or if the variable is not defined.
-fn check_shells(command: &Command<'_>, is_supervised: bool, findings: &mut Findings) {
+fn check_shell_references(command: &Command<'_>, is_supervised: bool, findings: &mut Findings) {
     let container = command.container;
     let programs =
-        command.programs.iter().filter(|found| found.is_certain && !found.is_chore() && !found.hides_a_shell());
+        command.programs.iter().filter(|found| found.is_certain && !found.is_utility() && !found.hides_a_shell());
     let own_values = container.variables().iter().filter_map(|variable| variable.literal());
     // An argument that contains whitespace may be a script.
     let names = |word| shell_references(word).filter(move |_| !word.contains(char::is_whitespace));
     let in_arguments = programs.flat_map(|program| &program.arguments).map(String::as_str).flat_map(names);
     let is_defined = |name: &str| command.variable(name, None).is_some();
-    let in_values = own_values.flat_map(names).filter(|name| is_of_a_group(name) && is_defined(name));
+    let in_values = own_values.flat_map(names).filter(|name| is_group_variable(name) && is_defined(name));
 
-    let sees_all = container.has_command() && !container.has_env_from();
+    let knows_all_variables = container.has_command() && !container.has_env_from();
     // The agent sets this variable when it starts the program: too late for the kubelet, but in time for a shell.
-    let is_missing = |name: &str| sees_all && is_of_a_group(name) && !(is_supervised && name == ATTEMPT_VARIABLE);
+    let is_missing =
+        |name: &str| knows_all_variables && is_group_variable(name) && !(is_supervised && name == ATTEMPT_VARIABLE);
     for name in first_few(in_arguments.filter(|name| is_defined(name) || is_missing(name)).chain(in_values)) {
         let path = container.path;
         if is_defined(name) {
@@ -75,8 +76,9 @@ fn check_shells(command: &Command<'_>, is_supervised: bool, findings: &mut Findi
     }
 }
 
-fn is_of_a_group(name: &str) -> bool {
-    PREFIXES.iter().any(|prefix| name.starts_with(prefix)) || KUBEFLOWS.iter().any(|(theirs, _)| *theirs == name)
+fn is_group_variable(name: &str) -> bool {
+    PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || KUBEFLOW_VARIABLES.iter().any(|(theirs, _)| *theirs == name)
 }
 
 /// Limits the names to report, because each one costs a scan of all variables and a response holds few warnings.
@@ -85,7 +87,7 @@ fn first_few<'a>(names: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &
 }
 
 fn advice(name: &str, command: &Command<'_>) -> String {
-    if let Some((_, ours)) = KUBEFLOWS.iter().find(|(theirs, _)| *theirs == name) {
+    if let Some((_, ours)) = KUBEFLOW_VARIABLES.iter().find(|(theirs, _)| *theirs == name) {
         return format!("use {ours}");
     }
     let prefix = PREFIXES.into_iter().find(|prefix| name.starts_with(prefix)).unwrap_or_default();

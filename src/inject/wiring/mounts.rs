@@ -18,7 +18,7 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     let member = pod.member;
     let job = member.group.name;
     if member.is_launcher() {
-        warn_without_controller(pod, keys::FRAMEWORKS, findings);
+        warn_if_no_controller(pod, keys::FRAMEWORKS, findings);
         require_agent(pod, keys::FRAMEWORKS, "mpi", findings);
         if pod.settings.refuses_mpi {
             let problem = "is switched off in this cluster: ask your cluster administrator to set the Helm value \
@@ -27,19 +27,19 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         }
     }
     if member.options.files.is_some() {
-        warn_without_controller(pod, keys::FILES, findings);
+        warn_if_no_controller(pod, keys::FILES, findings);
         files::attach(job, pod.spec, patch, findings);
     }
     let peers = peers(pod);
     if member.options.restart == Restart::Group {
-        warn_without_controller(pod, keys::RESTART, findings);
+        warn_if_no_controller(pod, keys::RESTART, findings);
         require_agent(pod, keys::RESTART, "group", findings);
         tolerations::shorten(pod.spec, patch);
         if let Some(main) = pod.spec.default_container(pod.annotations) {
             supervisor::attach(member, main, pod.spec, patch, findings);
         }
     } else if peers.is_some() {
-        warn_without_controller(pod, keys::WAIT_FOR, findings);
+        warn_if_no_controller(pod, keys::WAIT_FOR, findings);
         require_agent(pod, keys::WAIT_FOR, &member.wait_for().to_string(), findings);
     }
 
@@ -71,7 +71,7 @@ fn peers<'a>(pod: &NewPod<'a>) -> Option<Peers<'a>> {
     Some(Peers { job: member.group.name, head_address, head_port, own_address, is_supervised })
 }
 
-fn warn_without_controller(pod: &NewPod<'_>, annotation: &str, findings: &mut Findings) {
+fn warn_if_no_controller(pod: &NewPod<'_>, annotation: &str, findings: &mut Findings) {
     if let Some(reason) = pod.settings.why_unserved(ControllerName::Group, pod.member.group.hosts.namespace) {
         findings.warn(format_args!("{annotation} will keep the pod from starting because {reason}"));
     }

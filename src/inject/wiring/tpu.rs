@@ -27,16 +27,16 @@ const FIRST_PORT: usize = 8476;
 pub struct Process {
     pub number: u64,
     /// How many such containers the pod has.
-    pub of_pod: u64,
+    pub per_pod: u64,
 }
 
 impl Process {
     /// The only TPU process of a pod.
-    pub const ONLY: Self = Self { number: 0, of_pod: 1 };
+    pub const ONLY: Self = Self { number: 0, per_pod: 1 };
 
     /// The process's ID across several hosts, where its own host has this `position`.
     pub fn id_on(self, position: u32) -> u64 {
-        u64::from(position) * self.of_pod + self.number
+        u64::from(position) * self.per_pod + self.number
     }
 }
 
@@ -44,24 +44,27 @@ impl Process {
 pub(super) struct Tpus<'a> {
     member: &'a Member<'a>,
     /// Whether the user or another webhook configures TPUs for the whole pod.
-    is_left_alone: bool,
+    is_configured_elsewhere: bool,
     /// The processes of the TPU containers that run concurrently.
-    together: Option<Processes<'a>>,
+    concurrent: Option<Processes<'a>>,
     /// The process of the next concurrent TPU container.
     next: Process,
     /// The processes of the ordinary init container that was visited last.
-    alone: Option<Processes<'a>>,
+    init_container: Option<Processes<'a>>,
 }
 
 impl<'a> Tpus<'a> {
     pub fn new(pod: &NewPod<'a>, findings: &mut Findings) -> Self {
         let NewPod { member, spec, .. } = *pod;
         let running: Vec<_> = spec.running_containers().filter(|container| container.wants_tpus()).collect();
-        let is_left_alone = !pod.gets_tpu_variables || has_own_tpu_hosts(spec);
-        let together =
-            if is_left_alone || running.is_empty() { None } else { Processes::list(member, &running, findings) };
-        let next = Process { number: 0, of_pod: running.len() as u64 };
-        Self { member, is_left_alone, together, next, alone: None }
+        let is_configured_elsewhere = !pod.gets_tpu_variables || has_own_tpu_hosts(spec);
+        let concurrent = if is_configured_elsewhere || running.is_empty() {
+            None
+        } else {
+            Processes::list(member, &running, findings)
+        };
+        let next = Process { number: 0, per_pod: running.len() as u64 };
+        Self { member, is_configured_elsewhere, concurrent, next, init_container: None }
     }
 
     /// The process of the next `container`. A container without TPUs gets the process of the first long-running TPU
@@ -69,7 +72,7 @@ impl<'a> Tpus<'a> {
     pub fn next_process(&mut self, container: ContainerRef<'_>) -> Option<Process> {
         let process = self.next;
         if !container.wants_tpus() {
-            return (process.of_pod > 0).then_some(Process { number: 0, ..process });
+            return (process.per_pod > 0).then_some(Process { number: 0, ..process });
         }
         if container.runs_alone() {
             return Some(Process::ONLY);
@@ -85,16 +88,16 @@ impl<'a> Tpus<'a> {
         process: Option<Process>,
         findings: &mut Findings,
     ) -> Vec<Var<'_>> {
-        if self.is_left_alone || !container.wants_tpus() {
+        if self.is_configured_elsewhere || !container.wants_tpus() {
             return Vec::new();
         }
         let processes = if !container.runs_alone() {
-            &self.together
+            &self.concurrent
         } else if is_configured(container) {
             &None
         } else {
-            self.alone = Processes::list(self.member, &[container], findings);
-            &self.alone
+            self.init_container = Processes::list(self.member, &[container], findings);
+            &self.init_container
         };
         processes.as_ref().zip(process).map(|(processes, process)| processes.variables(process)).unwrap_or_default()
     }
@@ -178,17 +181,17 @@ fn slice_name<'a>(member: &Member<'a>) -> Cow<'a, str> {
 
 /// The port of the pod's process number `process`: the container's own, if it sets one.
 fn port<'a>(process: usize, container: ContainerRef<'a>, findings: &mut Findings) -> Cow<'a, str> {
-    let usual = (FIRST_PORT + process).to_string();
-    let Some(own) = container.variable(PORT) else { return usual.into() };
+    let default_port = (FIRST_PORT + process).to_string();
+    let Some(own) = container.variable(PORT) else { return default_port.into() };
     if let Some(port) = own.literal() {
         return port.into();
     }
     findings.warn(format_args!(
-        "{}: {PORT} is set with valueFrom, which the webhook cannot read, so {ADDRESSES} uses port {usual}: set a \
+        "{}: {PORT} is set with valueFrom, which the webhook cannot read, so {ADDRESSES} uses port {default_port}: set a \
          literal value",
         container.path
     ));
-    usual.into()
+    default_port.into()
 }
 
 /// The length of the address list, computed without building it, because a slice may have billions of hosts.

@@ -9,7 +9,7 @@ use std::{fmt, slice};
 
 /// More containers than fit in an etcd object. In an admission review, containers take the most memory per byte of
 /// JSON.
-const MOST: usize = 20_000;
+const MAX_CONTAINERS: usize = 20_000;
 
 /// A pod's `containers`, or its `initContainers`.
 #[derive(Debug)]
@@ -42,8 +42,8 @@ impl<'de> Visitor<'de> for ContainersVisitor {
     fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<Containers<'de>, S::Error> {
         let mut containers = Vec::new();
         while let Some(container) = items.next_element()? {
-            if containers.len() == MOST {
-                return Err(Error::custom(format_args!("it has over {MOST} containers")));
+            if containers.len() == MAX_CONTAINERS {
+                return Err(Error::custom(format_args!("it has over {MAX_CONTAINERS} containers")));
             }
             containers.push(container);
         }

@@ -159,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn keys_are_escaped_and_parents_made_once() {
+    fn keys_are_escaped_and_parents_are_created_once() {
         let mut patch = PatchBuilder::default();
         for (key, item) in [("a/b~c", 1), ("\"\n", 2)] {
             patch.ensure_map(MAP, false);

@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_amount_is_written_with_its_value() {
+    fn formatting_preserves_the_value() {
         let cases =
             [("0", "0"), ("0.5", "500m"), ("96", "96"), ("1.5Gi", "1536Mi"), ("1G", "1000000000"), ("2Ti", "2Ti")];
         for (text, written) in cases {

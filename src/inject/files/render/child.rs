@@ -1,6 +1,6 @@
 //! The process that renders templates: `rollcall agent render`.
 
-use super::misread::Misread;
+use super::unknown_fields::UnknownFields;
 use crate::{
     base::{findings::shorten, objects::CONFIG_MAP_BYTES},
     inject::files::{Files, Roster},
@@ -17,7 +17,7 @@ const TOTAL_FUEL: u64 = 4 * FUEL_PER_FILE;
 const CPU_SECONDS: u64 = 5;
 const MEMORY_BYTES: u64 = 64 << 20;
 /// How many warnings are reported. Each becomes an event.
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 /// How much of an error is reported. An error can quote the template, and is stored for every job that uses the
 /// template.
 const DETAIL_LENGTH: usize = 512;
@@ -26,7 +26,7 @@ const DETAIL_LENGTH: usize = 512;
 #[derive(Serialize, Deserialize)]
 pub enum Progress {
     /// Rendering of this key has started. If no report follows, this template crashed the child process.
-    Began(String),
+    Started(String),
     /// A template has an error. The text has its key, the line if known, and the problem.
     Failed(String),
     /// All templates were rendered. Each warning starts with its template's key.
@@ -38,14 +38,14 @@ pub fn serve_request() -> io::Result<()> {
     limit_resources();
     let (templates, roster): (Files, Roster) = serde_json::from_reader(io::stdin().lock())?;
     let jinja = environment(templates.len())?;
-    let misread = Misread::default();
-    let roster = misread.watch(&roster);
+    let unknown_fields = UnknownFields::default();
+    let roster = unknown_fields.watch(&roster);
 
     let mut warnings = Vec::new();
     let mut files = Files::new();
     let mut bytes_left = CONFIG_MAP_BYTES;
     for (key, source) in &templates {
-        report(Progress::Began(key.clone()))?;
+        report(Progress::Started(key.clone()))?;
         bytes_left = bytes_left.saturating_sub(key.len());
         let file = match render_file(&jinja, source, &roster, bytes_left) {
             Ok(file) => file,
@@ -53,9 +53,10 @@ pub fn serve_request() -> io::Result<()> {
         };
         bytes_left = bytes_left.saturating_sub(file.len());
         files.insert(key.clone(), file);
-        warnings.extend(misread.take_warnings(&jinja, source).iter().map(|warning| format!("key {key}: {warning}")));
+        warnings
+            .extend(unknown_fields.take_warnings(&jinja, source).iter().map(|warning| format!("key {key}: {warning}")));
     }
-    warnings.truncate(MOST_WARNINGS);
+    warnings.truncate(MAX_WARNINGS);
     report(Progress::Finished { files, warnings })
 }
 

@@ -5,7 +5,7 @@
 //! them, under the kernel's resource limits. This file is the parent's side.
 
 mod child;
-mod misread;
+mod unknown_fields;
 
 pub use child::serve_request;
 
@@ -75,7 +75,7 @@ impl Pipes {
                 Ok(Rendered { files, warnings })
             }
             Progress::Failed(problem) => Err(format!("template {name}, {problem}")),
-            Progress::Began(key) => Err(format!(
+            Progress::Started(key) => Err(format!(
                 "template {name}, key {key}: rendering ran out of time, memory or stack: simplify the template"
             )),
         })

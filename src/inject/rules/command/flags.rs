@@ -17,20 +17,20 @@ pub struct Flags<'a> {
     /// Each flag as it is written, with its value. The value of a switch is empty.
     given: Vec<(&'a str, &'a str)>,
     /// Whether an argument that could not be expanded may contain more flags.
-    pub is_open: bool,
+    pub may_have_more: bool,
 }
 
 impl<'a> Flags<'a> {
     /// The flags of a program that is not visible in the command.
-    pub const UNSEEN: Self = Self { given: Vec::new(), is_open: true };
+    pub const HIDDEN: Self = Self { given: Vec::new(), may_have_more: true };
 
     pub fn parse(arguments: &'a [String], syntax: Syntax) -> Self {
-        let mut flags = Self { given: Vec::new(), is_open: false };
+        let mut flags = Self { given: Vec::new(), may_have_more: false };
         let mut words = arguments.iter().map(String::as_str).peekable();
         while let Some(word) = words.next_if(|word| *word != "--") {
-            let is_among = |names: &[&str]| names.iter().any(|name| spells(word, name));
+            let is_among = |names: &[&str]| names.iter().any(|name| matches_flag(word, name));
             if !word.starts_with('-') {
-                flags.is_open |= word.starts_with('$');
+                flags.may_have_more |= word.starts_with('$');
                 if matches!(syntax, Syntax::Own) {
                     continue;
                 }
@@ -54,7 +54,7 @@ impl<'a> Flags<'a> {
 
     /// The last flag with one of these `names`, as it is written, and its value.
     pub fn get(&self, names: &[&str]) -> Option<(&'a str, &'a str)> {
-        self.given.iter().rev().find(|(given, _)| names.iter().any(|name| spells(given, name))).copied()
+        self.given.iter().rev().find(|(given, _)| names.iter().any(|name| matches_flag(given, name))).copied()
     }
 
     pub fn has(&self, names: &[&str]) -> bool {
@@ -62,17 +62,17 @@ impl<'a> Flags<'a> {
     }
 
     /// A flag that contains a space, and so was probably meant to be several arguments.
-    pub fn run_together(&self) -> Option<&'a str> {
+    pub fn flag_with_space(&self) -> Option<&'a str> {
         self.given.iter().map(|(flag, _)| *flag).find(|flag| flag.trim_end().contains(' '))
     }
 }
 
 /// Whether `given` is the flag `name`. Python's argparse accepts a prefix of a long flag, and these programs accept `_`
 /// for `-`.
-fn spells(given: &str, name: &str) -> bool {
+fn matches_flag(given: &str, name: &str) -> bool {
     let Some(stem) = name.trim_start_matches('-').get(..given.trim_start_matches('-').len()) else { return false };
-    let is_whole = stem.len() == name.trim_start_matches('-').len();
+    let is_full_name = stem.len() == name.trim_start_matches('-').len();
     let is_same = |(given, wanted): (u8, u8)| given == wanted || (given, wanted) == (b'_', b'-');
-    (is_whole || (given.starts_with("--") && stem.len() > 1))
+    (is_full_name || (given.starts_with("--") && stem.len() > 1))
         && given.trim_start_matches('-').bytes().zip(stem.bytes()).all(is_same)
 }

@@ -17,23 +17,23 @@ use crate::model::pod::{
 };
 use expansion::expand;
 use variables::{Moment, Variables, assignment};
-use wrappers::{before_program, behind_python, file_name};
+use wrappers::{before_program, file_name, python_target};
 
 /// How many bytes of commands and variables are read per pod, which bounds the cost of validating an object.
-pub const MOST_TEXT: usize = 64 << 10;
+pub const MAX_TEXT_BYTES: usize = 64 << 10;
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ash", "zsh"];
 /// The programs on whose result a script branches.
 const TESTS: [&str; 6] = ["[", "[[", "test", "grep", "!", UNKNOWN];
 /// Utilities that surround a script's real work. A literal `$` in their arguments may be intentional.
-const CHORES: [&str; 21] = [
+const UTILITIES: [&str; 21] = [
     "echo", "printf", "cat", "tee", "sed", "awk", "envsubst", "eval", "trap", "set", "cd", "ls", "cp", "mv", "rm",
     "mkdir", "touch", "date", "sleep", "wait", "exit",
 ];
 /// The program name to use when a container has only flags in `args`.
 const ENTRY_POINT: &str = "the image's entry point";
 /// How many levels of nested shells are followed.
-const DEEPEST: usize = 3;
+const MAX_SHELL_DEPTH: usize = 3;
 
 /// What a container runs.
 pub struct Command<'a> {
@@ -66,8 +66,8 @@ impl Program {
     }
 
     /// Whether the program only tests, prints or manages files.
-    pub fn is_chore(&self) -> bool {
-        CHORES.iter().chain(&TESTS).any(|name| self.name == *name)
+    pub fn is_utility(&self) -> bool {
+        UTILITIES.iter().chain(&TESTS).any(|name| self.name == *name)
     }
 
     /// Whether the program is a script file, whose content is not visible, or passes arguments to a shell.
@@ -120,8 +120,8 @@ impl<'a> Command<'a> {
     }
 
     /// The last program that is not a utility.
-    pub fn last_work(&self) -> Option<&Program> {
-        self.programs.iter().rfind(|program| !program.is_chore())
+    pub fn last_main_program(&self) -> Option<&Program> {
+        self.programs.iter().rfind(|program| !program.is_utility())
     }
 
     /// The names of the variables that the container starts with.
@@ -146,7 +146,7 @@ impl<'a> Command<'a> {
         let earlier = self.variables.set_for_one_program(assignments);
         let name = file_name(name);
         match (name, script_of(name, arguments)) {
-            (_, Some(script)) if depth < DEEPEST => self.run_script(script, is_certain, depth + 1)?,
+            (_, Some(script)) if depth < MAX_SHELL_DEPTH => self.run_script(script, is_certain, depth + 1)?,
             ("export" | "declare" | "readonly" | "local", _) => {
                 let assignments = arguments.iter().filter(|word| assignment(word).is_some());
                 self.run(assignments.cloned().collect(), is_certain, depth)?;
@@ -156,7 +156,7 @@ impl<'a> Command<'a> {
             _ => {
                 let program = self.program(name, arguments, is_certain);
                 // Ray runs what follows `--`, once its cluster is up.
-                if let Some(own) = program.called_as("ray symmetric-run").filter(|_| depth < DEEPEST) {
+                if let Some(own) = program.called_as("ray symmetric-run").filter(|_| depth < MAX_SHELL_DEPTH) {
                     let rest = own.iter().skip_while(|word| *word != "--").skip(1);
                     self.run(rest.cloned().collect(), is_certain, depth + 1)?;
                 }
@@ -172,7 +172,7 @@ impl<'a> Command<'a> {
 
     fn program(&self, name: &str, arguments: &[String], is_certain: bool) -> Program {
         let is_python = name.trim_end_matches(|last: char| last == '.' || last.is_ascii_digit()) == "python";
-        let (name, arguments) = behind_python(arguments).filter(|_| is_python).unwrap_or((name, arguments));
+        let (name, arguments) = python_target(arguments).filter(|_| is_python).unwrap_or((name, arguments));
         let started = self.variables.now();
         Program { name: name.to_owned(), arguments: arguments.to_vec(), is_python, is_certain, started }
     }

@@ -20,7 +20,7 @@ fn programs(command: &[&str]) -> String {
 }
 
 #[test]
-fn wrappers_and_the_kubelets_references_are_followed() {
+fn wrappers_and_kubelet_references_are_followed() {
     for (command, expected) in [
         (&["/bin/a", "$(N)", "$$(N)", "$(M)", "$N"][..], "a|2|$(N)|$(M)|$N"),
         (&["tini", "--", "env", "A=1", "timeout", "1h", "uv", "run", "a", "b"], "a|b"),
@@ -62,7 +62,7 @@ fn a_script_is_read_as_a_shell_would() {
 }
 
 #[test]
-fn a_program_has_the_variables_of_its_moment() {
+fn a_program_sees_the_variables_set_before_it_starts() {
     let env = json!([{"name": "A", "value": "$(N)$(B)"}, {"name": "B", "valueFrom": {}}]);
     let command = read(json!({"command": ["sh", "-c", "a; N=3 b; c; export N=4; d"], "env": env}));
     let values = command.programs.iter().map(|program| command.variable("N", Some(program)).unwrap());
@@ -71,7 +71,7 @@ fn a_program_has_the_variables_of_its_moment() {
 }
 
 #[test]
-fn variables_that_double_each_other_stay_small() {
+fn exponential_variable_expansion_is_bounded() {
     let script = format!("{}a $N", "N=$N$N;".repeat(100));
     let command = read(json!({"command": ["sh", "-c", script]}));
     assert!(command.programs[0].arguments[0].len() < 10_000 && known(&command.programs[0].arguments[0]).is_none());
@@ -87,7 +87,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn any_text_is_read_to_its_end(script in "[-aN=é1 \n\\\\'\"`$(){}<>&|;#]{0,40}") {
+    fn arbitrary_scripts_are_read_without_panicking(script in "[-aN=é1 \n\\\\'\"`$(){}<>&|;#]{0,40}") {
         for program in read(json!({"command": ["sh", "-c", script]})).programs {
             Flags::parse(&program.arguments, Syntax::Own).has(&["--a"]);
             prop_assert!(!program.name.contains('/'));

@@ -24,7 +24,7 @@ pub struct Variables {
     /// The point in the history at which the container starts.
     pub start: Moment,
     /// How many more bytes references may expand to. Variables that refer to each other could otherwise exhaust memory.
-    room: usize,
+    bytes_left: usize,
     /// The names that an `env` entry refers to, and that are not defined before that entry.
     pub unexpanded: Vec<String>,
 }
@@ -38,7 +38,7 @@ impl Variables {
         length: usize,
     ) -> Self {
         let mut variables =
-            Self { history: BTreeMap::new(), now: 0, start: 0, room: 4096 + 4 * length, unexpanded: Vec::new() };
+            Self { history: BTreeMap::new(), now: 0, start: 0, bytes_left: 4096 + 4 * length, unexpanded: Vec::new() };
         let (last, first): (Vec<_>, Vec<_>) = injected.into_iter().partition(|(name, _)| *name == APPENDED);
         first.into_iter().for_each(|(name, value)| variables.set(name, value));
         let mut unexpanded = Vec::new();
@@ -74,8 +74,8 @@ impl Variables {
     /// The text that a reference to the variable expands to now.
     pub fn refer(&mut self, name: &str) -> Option<String> {
         let value = self.at(name, self.now)?;
-        let value = if value.len() <= self.room { value } else { UNKNOWN }.to_owned();
-        self.room = self.room.saturating_sub(value.len());
+        let value = if value.len() <= self.bytes_left { value } else { UNKNOWN }.to_owned();
+        self.bytes_left = self.bytes_left.saturating_sub(value.len());
         Some(value)
     }
 

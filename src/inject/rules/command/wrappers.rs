@@ -62,7 +62,7 @@ fn has_value(option: &str) -> bool {
 }
 
 /// The module or installed command that Python runs with these `arguments`, and the arguments that it receives.
-pub fn behind_python(arguments: &[String]) -> Option<(&str, &[String])> {
+pub fn python_target(arguments: &[String]) -> Option<(&str, &[String])> {
     let mut is_value_due = false;
     let is_option = |word: &&String| {
         std::mem::replace(&mut is_value_due, ["-W", "-X"].contains(&word.as_str())) || word.starts_with('-')

@@ -6,12 +6,12 @@ use std::net::IpAddr;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Destination {
     /// A loopback or unspecified address, which reaches the pod that uses it.
-    Itself,
+    Loopback,
     Head,
     /// A pod other than the head, with the job's name and subdomain.
     Sibling,
     /// The address looks like a pod's DNS name, but belongs to no pod of the job.
-    Stranger,
+    ForeignPod,
     /// The address may belong to a Service, or to a host outside the cluster.
     Unknown,
 }
@@ -26,7 +26,7 @@ pub fn destination(address: &str, member: &Member<'_>) -> Destination {
     };
     let host = host.unwrap_or_default();
     if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified()) {
-        return Destination::Itself;
+        return Destination::Loopback;
     }
 
     let hosts = &member.group.hosts;
@@ -41,7 +41,7 @@ pub fn destination(address: &str, member: &Member<'_>) -> Destination {
     match subdomain == hosts.subdomain {
         true if name == hosts.name(member.ranks().start) => Destination::Head,
         true if name.starts_with(&*hosts.prefix) => Destination::Sibling,
-        _ if is_numbered && subdomain != hosts.namespace => Destination::Stranger,
+        _ if is_numbered && subdomain != hosts.namespace => Destination::ForeignPod,
         _ => Destination::Unknown,
     }
 }

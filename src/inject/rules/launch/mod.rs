@@ -4,15 +4,15 @@
 //! other call in the pod joins the group.
 
 mod address;
-mod agreement;
+mod consistency;
 mod serving;
 mod table;
 mod training;
 
-pub use agreement::Room;
+pub use consistency::Capacity;
 
 use super::{
-    command::{Command, Flags, MOST_TEXT, Program, known},
+    command::{Command, Flags, MAX_TEXT_BYTES, Program, known},
     job::{Job, Template},
 };
 use crate::{
@@ -28,12 +28,12 @@ use training::{ACCELERATE, DEEPSPEED, JAX, MPIRUN, PYTHON, TORCHRUN};
 /// The launchers that are recognised by name.
 static LAUNCHERS: [&Launcher; 7] = [&TORCHRUN, &ACCELERATE, &DEEPSPEED, &MPIRUN, &VLLM, &SGLANG, &RAY];
 /// How many calls are validated per pod.
-const MOST_CALLS: usize = 16;
+const MAX_CALLS: usize = 16;
 
 /// Validates the `commands` of a pod of the `template`.
 pub(super) fn check(
     job: &Job<'_>,
-    room: Room,
+    capacity: Capacity,
     template: &Template<'_>,
     commands: &[Command<'_>],
     findings: &mut Findings,
@@ -41,23 +41,24 @@ pub(super) fn check(
     let calls = calls(template, commands);
     let problems = calls.iter().map(|call| match call.program {
         Some(program) if !program.is_certain => Vec::new(),
-        _ => agreement::problems(call, job, room, template),
+        _ => consistency::problems(call, job, capacity, template),
     });
-    let judged: Vec<(&Call<'_>, Vec<Problem>)> = calls.iter().zip(problems).collect();
-    let sound = judged.iter().filter(|(_, problems)| !problems.iter().any(|problem| problem.is_fatal));
-    let joined: Vec<&Framework> = sound.flat_map(|(call, _)| call.launcher.frameworks).collect();
+    let validated: Vec<(&Call<'_>, Vec<Problem>)> = calls.iter().zip(problems).collect();
+    let valid = validated.iter().filter(|(_, problems)| !problems.iter().any(|problem| problem.is_fatal));
+    let joined: Vec<&Framework> = valid.flat_map(|(call, _)| call.launcher.frameworks).collect();
 
-    for (call, problems) in &judged {
+    for (call, problems) in &validated {
         // If another call joins the group, a call that runs alone is assumed to do setup or cleanup.
-        let is_aside = call.launcher.frameworks.iter().any(|framework| joined.contains(&framework));
+        let is_auxiliary = call.launcher.frameworks.iter().any(|framework| joined.contains(&framework));
         let is_sure = LazyCell::new(|| {
-            !is_followed_by_hidden_launch(call) && !has_python_that_may_join(call, job, room, template)
+            !is_followed_by_hidden_launch(call) && !has_python_that_may_join(call, job, capacity, template)
         });
-        for Problem { is_fatal, words, text } in problems.iter().filter(|problem| !(problem.is_fatal && is_aside)) {
+        for Problem { is_fatal, subject, text } in problems.iter().filter(|problem| !(problem.is_fatal && is_auxiliary))
+        {
             if *is_fatal && job.is_new && *is_sure {
-                findings.invalid(call.container.path, words, text);
+                findings.invalid(call.container.path, subject, text);
             } else {
-                findings.warn_of(call.container.path, words, text);
+                findings.warn_of(call.container.path, subject, text);
             }
         }
     }
@@ -71,21 +72,21 @@ fn is_followed_by_hidden_launch(call: &Call<'_>) -> bool {
 
 /// Whether the program is a script file, a subshell, or a tool such as a profiler that starts torchrun.
 fn may_hide_launch(program: &Program) -> bool {
-    let is_told = !program.is_chore() && program.names_any(TORCHRUN.names);
-    launcher_of(program).is_none() && (program.hides_a_shell() || known(&program.name).is_none() || is_told)
+    let starts_torchrun = !program.is_utility() && program.names_any(TORCHRUN.names);
+    launcher_of(program).is_none() && (program.hides_a_shell() || known(&program.name).is_none() || starts_torchrun)
 }
 
 /// Whether another, plain Python program in the container has everything it needs to join the group.
-fn has_python_that_may_join(call: &Call<'_>, job: &Job<'_>, room: Room, template: &Template<'_>) -> bool {
+fn has_python_that_may_join(call: &Call<'_>, job: &Job<'_>, capacity: Capacity, template: &Template<'_>) -> bool {
     let is_other =
         |program: &&Program| program.is_python_program() && launcher_of(program).is_none() && !call.is_of(program);
     let may_join = |program| {
         let other = call.of_other(&PYTHON, program);
-        (other.slots == 1 || training::is_told_of_nodes(program))
-            && !agreement::problems(&other, job, room, template).iter().any(|problem| problem.is_fatal)
+        (other.slots == 1 || training::has_node_arguments(program))
+            && !consistency::problems(&other, job, capacity, template).iter().any(|problem| problem.is_fatal)
     };
     call.launcher.frameworks.contains(&Framework::Torch)
-        && call.command.programs.iter().filter(is_other).take(MOST_CALLS).any(may_join)
+        && call.command.programs.iter().filter(is_other).take(MAX_CALLS).any(may_join)
 }
 
 /// The calls to the launchers of the pod's frameworks. If none is visible, the main container is assumed to hide one.
@@ -97,7 +98,7 @@ fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Cal
     };
     let slots = template.pod.slots();
     let call = |launcher: &'static Launcher, command: &'a Command<'a>, run: Option<(&'a Program, &'a [String])>| {
-        let flags = run.map_or(Flags::UNSEEN, |(_, arguments)| Flags::parse(arguments, launcher.syntax));
+        let flags = run.map_or(Flags::HIDDEN, |(_, arguments)| Flags::parse(arguments, launcher.syntax));
         let is_wanted = launcher.frameworks.iter().any(uses) && !flags.has(&["--help", "--version"]);
         let program = run.map(|(program, _)| program);
         is_wanted.then_some(Call { launcher, flags, program, command, container: command.container, member, slots })
@@ -109,7 +110,7 @@ fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Cal
         let (launcher, arguments) = launcher_of(program)?;
         call(launcher, command, Some((program, arguments)))
     });
-    let named: Vec<Call<'_>> = named.take(MOST_CALLS).collect();
+    let named: Vec<Call<'_>> = named.take(MAX_CALLS).collect();
     let main = template.pod.default_container().map(|main| main.path);
     let (Some(main), true) = (commands.iter().find(|found| Some(found.container.path) == main), named.is_empty())
     else {
@@ -127,7 +128,7 @@ fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Cal
     let has_others = member.is_some_and(|member| others.into_iter().any(|other| member.options.uses(other)));
     let hidden = [&VLLM, &SGLANG].into_iter().find_map(as_entry_point);
     let hidden = hidden.or_else(|| call(&PYTHON, main, Some(whole(last_python(main).filter(|_| !has_others)?))));
-    Vec::from_iter(hidden.or_else(|| [&TORCHRUN, &JAX].into_iter().find_map(|unseen| call(unseen, main, None))))
+    Vec::from_iter(hidden.or_else(|| [&TORCHRUN, &JAX].into_iter().find_map(|launcher| call(launcher, main, None))))
 }
 
 fn launcher_of(program: &Program) -> Option<(&'static Launcher, &[String])> {
@@ -137,12 +138,12 @@ fn launcher_of(program: &Program) -> Option<(&'static Launcher, &[String])> {
 
 /// The Python program that does the container's main work, unless a script file may do that work instead.
 fn last_python<'a>(command: &'a Command<'_>) -> Option<&'a Program> {
-    let last = command.last_work()?;
+    let last = command.last_main_program()?;
     (last.is_python_program() && !command.programs.iter().any(may_hide_launch)).then_some(last)
 }
 
 /// Whether the container's command starts an MPI job.
 pub fn launches(container: ContainerRef<'_>) -> bool {
     let is_mpirun = |program: &Program| MPIRUN.names.contains(&program.name.as_str());
-    Command::length(container) <= MOST_TEXT && Command::read(container, []).programs.iter().any(is_mpirun)
+    Command::length(container) <= MAX_TEXT_BYTES && Command::read(container, []).programs.iter().any(is_mpirun)
 }

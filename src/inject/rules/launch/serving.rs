@@ -1,6 +1,6 @@
 //! The launcher definitions for inference: vLLM, SGLang and Ray.
 
-use super::table::{Call, Launcher, Meaning::*, Problem, flag};
+use super::table::{Call, Launcher, Problem, SettingKind::*, flag};
 use crate::{
     inject::rules::command::{Program, Syntax},
     model::group::Framework,
@@ -14,14 +14,14 @@ pub static VLLM: Launcher = Launcher {
     frameworks: &[Framework::Vllm],
     syntax: Syntax::Own,
     settings: &[
-        flag(Nodes, VLLM_NODES).when(goes_by_nodes),
-        flag(Rank, &["--node-rank", "-r"]).or_default("0").when(goes_by_nodes),
-        flag(Head, &["--master-addr"]).or_default("127.0.0.1").when(goes_by_nodes),
-        flag(MeetingPoint, &["--data-parallel-address", "-dpa"]).when(|call| call.flags.has(&["--headless"])),
+        flag(Nodes, VLLM_NODES).when(uses_node_flags),
+        flag(Rank, &["--node-rank", "-r"]).or_default("0").when(uses_node_flags),
+        flag(Head, &["--master-addr"]).or_default("127.0.0.1").when(uses_node_flags),
+        flag(Rendezvous, &["--data-parallel-address", "-dpa"]).when(|call| call.flags.has(&["--headless"])),
         flag(Processes, &["--tensor-parallel-size", "-tp"]),
         flag(Processes, &["--pipeline-parallel-size", "-pp"]),
         flag(Processes, &["--prefill-context-parallel-size", "-pcp"]),
-        flag(Processes, &["--data-parallel-size", "-dp"]).when(goes_by_nodes),
+        flag(Processes, &["--data-parallel-size", "-dp"]).when(uses_node_flags),
         flag(HeadPort, &["--port"]).or_default("8000").when(|call| call.flags.has(&["--headless"]) || is_on_ray(call)),
     ],
     misuse: |call| {
@@ -38,7 +38,7 @@ pub static VLLM: Launcher = Launcher {
     },
 };
 
-fn goes_by_nodes(call: &Call<'_>) -> bool {
+fn uses_node_flags(call: &Call<'_>) -> bool {
     call.flags.has(VLLM_NODES) && !places_ranks_itself(call)
 }
 
@@ -74,7 +74,7 @@ pub static RAY: Launcher = Launcher {
     names: &["ray symmetric-run"],
     frameworks: &[Framework::Ray],
     syntax: Syntax::Own,
-    settings: &[flag(MeetingPoint, &["--address"]), flag(LeastNodes, &["--min-nodes"])],
+    settings: &[flag(Rendezvous, &["--address"]), flag(MinNodes, &["--min-nodes"])],
     misuse: |call| unused(call, &["--address"], "ROLLCALL_RAY_ARGS"),
 };
 

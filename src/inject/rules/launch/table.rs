@@ -22,29 +22,29 @@ pub struct Launcher {
 
 /// A launcher setting that must be consistent with the group.
 pub struct Setting {
-    pub meaning: Meaning,
+    pub kind: SettingKind,
     flags: &'static [&'static str],
     /// The variable that is read when no flag is given.
     variable: Option<&'static str>,
     default: Option<&'static str>,
     /// Whether the launcher uses the setting in this call.
-    is_heeded: fn(&Call<'_>) -> bool,
+    applies: fn(&Call<'_>) -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Meaning {
+pub enum SettingKind {
     /// The pod runs without peers.
-    Alone,
+    Standalone,
     /// The number of pods, or a range `min:max`.
     Nodes,
     /// The minimum number of pods to wait for.
-    LeastNodes,
+    MinNodes,
     /// The pod's rank.
     Rank,
     /// The address of the pod with rank 0.
     Head,
     /// A rendezvous address, which need not be the head's.
-    MeetingPoint,
+    Rendezvous,
     /// A port that only the head listens on.
     HeadPort,
     /// How many processes the pod starts.
@@ -58,7 +58,7 @@ pub struct Problem {
     /// Whether the problem is certain to split or hang the group.
     pub is_fatal: bool,
     /// The flag, variable or program at issue, as the user wrote it.
-    pub words: String,
+    pub subject: String,
     /// The rest of a sentence that starts with the subject.
     pub text: String,
 }
@@ -77,21 +77,21 @@ pub struct Call<'a> {
 }
 
 /// The value of a setting in one call.
-pub struct Given<'a> {
-    pub meaning: Meaning,
+pub struct SettingValue<'a> {
+    pub kind: SettingKind,
     /// The flag or the variable.
     pub source: &'a str,
     pub value: &'a str,
 }
 
 /// A setting that is given by one of these `flags`.
-pub const fn flag(meaning: Meaning, flags: &'static [&'static str]) -> Setting {
-    Setting { meaning, flags, variable: None, default: None, is_heeded: |_| true }
+pub const fn flag(kind: SettingKind, flags: &'static [&'static str]) -> Setting {
+    Setting { kind, flags, variable: None, default: None, applies: |_| true }
 }
 
 /// A setting that has no flag.
-pub const fn variable(meaning: Meaning, name: &'static str) -> Setting {
-    flag(meaning, &[]).or_variable(name)
+pub const fn variable(kind: SettingKind, name: &'static str) -> Setting {
+    flag(kind, &[]).or_variable(name)
 }
 
 impl Setting {
@@ -103,24 +103,24 @@ impl Setting {
         Self { default: Some(value), ..self }
     }
 
-    pub const fn when(self, is_heeded: fn(&Call<'_>) -> bool) -> Self {
-        Self { is_heeded, ..self }
+    pub const fn when(self, applies: fn(&Call<'_>) -> bool) -> Self {
+        Self { applies, ..self }
     }
 }
 
 impl Problem {
-    pub fn fatal(words: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { is_fatal: true, words: words.into(), text: text.into() }
+    pub fn fatal(subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { is_fatal: true, subject: subject.into(), text: text.into() }
     }
 
-    pub fn likely(words: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { is_fatal: false, ..Self::fatal(words, text) }
+    pub fn likely(subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { is_fatal: false, ..Self::fatal(subject, text) }
     }
 }
 
-impl Given<'_> {
+impl SettingValue<'_> {
     /// The setting as the user wrote it, for a message.
-    pub fn words(&self) -> String {
+    pub fn subject(&self) -> String {
         if self.value.is_empty() { self.source.to_owned() } else { format!("{}={}", self.source, self.value) }
     }
 
@@ -131,12 +131,13 @@ impl Given<'_> {
 
 impl<'a> Call<'a> {
     /// The settings that the launcher uses, and that have a value.
-    pub fn given(&self) -> impl Iterator<Item = Given<'a>> {
-        self.launcher.settings.iter().filter(|setting| (setting.is_heeded)(self)).filter_map(|setting| {
+    pub fn given(&self) -> impl Iterator<Item = SettingValue<'a>> {
+        self.launcher.settings.iter().filter(|setting| (setting.applies)(self)).filter_map(|setting| {
             let by_variable = || Some((self.origin(setting.variable?), self.variable(setting.variable?)?));
-            let by_default = || setting.flags.first().copied().zip(setting.default).filter(|_| !self.flags.is_open);
+            let by_default =
+                || setting.flags.first().copied().zip(setting.default).filter(|_| !self.flags.may_have_more);
             let (source, value) = self.flags.get(setting.flags).or_else(by_variable).or_else(by_default)?;
-            Some(Given { meaning: setting.meaning, source, value })
+            Some(SettingValue { kind: setting.kind, source, value })
         })
     }
 
@@ -173,7 +174,7 @@ impl<'a> Call<'a> {
 
     /// Whether none of these flags is given, and no unexpanded argument could contain one.
     pub fn lacks(&self, flags: &[&str]) -> bool {
-        !self.flags.is_open && !self.flags.has(flags)
+        !self.flags.may_have_more && !self.flags.has(flags)
     }
 
     pub fn uses(&self, framework: Framework) -> bool {
@@ -188,7 +189,7 @@ impl<'a> Call<'a> {
     /// The user's variable that gives `name` its value: Rollcall copies `MASTER_ADDR` to `PET_MASTER_ADDR`.
     fn origin(&self, name: &'static str) -> &'static str {
         let is_copied =
-            |twin: &&str| self.container.variable(twin).is_some() && self.container.variable(name).is_none();
-        name.strip_prefix("PET_").filter(|twin| twin.starts_with("MASTER_")).filter(is_copied).unwrap_or(name)
+            |alias: &&str| self.container.variable(alias).is_some() && self.container.variable(name).is_none();
+        name.strip_prefix("PET_").filter(|alias| alias.starts_with("MASTER_")).filter(is_copied).unwrap_or(name)
     }
 }

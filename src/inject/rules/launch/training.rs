@@ -1,6 +1,6 @@
 //! The launcher definitions for training: torchrun, Accelerate, DeepSpeed, plain Python, JAX and MPI.
 
-use super::table::{Call, Launcher, Meaning::*, Problem, flag, variable};
+use super::table::{Call, Launcher, Problem, SettingKind::*, flag, variable};
 use crate::{
     inject::rules::command::{Program, Syntax},
     model::group::Framework,
@@ -21,14 +21,14 @@ pub static TORCHRUN: Launcher = Launcher {
         "--use-env",
     ]),
     settings: &[
-        flag(Alone, &["--standalone"]).or_variable("PET_STANDALONE"),
+        flag(Standalone, &["--standalone"]).or_variable("PET_STANDALONE"),
         flag(Nodes, &["--nnodes"]).or_variable("PET_NNODES"),
         flag(PodProcesses, &["--nproc-per-node"]).or_variable("PET_NPROC_PER_NODE"),
         flag(Rank, &["--node-rank"]).or_variable("PET_NODE_RANK").when(|call| backend(call) == "static"),
-        flag(Head, &["--master-addr"]).or_variable("PET_MASTER_ADDR").when(meets_at_master),
-        flag(HeadPort, &["--master-port"]).or_variable("PET_MASTER_PORT").when(meets_at_master),
+        flag(Head, &["--master-addr"]).or_variable("PET_MASTER_ADDR").when(uses_master_address),
+        flag(HeadPort, &["--master-port"]).or_variable("PET_MASTER_PORT").when(uses_master_address),
         flag(Head, ENDPOINT).or_variable("PET_RDZV_ENDPOINT").when(|call| backend(call) == "static"),
-        flag(MeetingPoint, ENDPOINT).or_variable("PET_RDZV_ENDPOINT").when(|call| backend(call) == "c10d"),
+        flag(Rendezvous, ENDPOINT).or_variable("PET_RDZV_ENDPOINT").when(|call| backend(call) == "c10d"),
     ],
     misuse: |_| None,
 };
@@ -37,7 +37,7 @@ fn backend<'a>(call: &Call<'a>) -> &'a str {
     call.value(&["--rdzv-backend"], "PET_RDZV_BACKEND").unwrap_or("static")
 }
 
-fn meets_at_master(call: &Call<'_>) -> bool {
+fn uses_master_address(call: &Call<'_>) -> bool {
     backend(call) == "static" && call.value(ENDPOINT, "PET_RDZV_ENDPOINT").is_none()
 }
 
@@ -92,15 +92,15 @@ fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
     let meets_on_localhost = call.number(&["--num-processes"]).is_some_and(|processes| processes > 1)
         && call.lacks(&["--main-process-ip", "--machine-rank"]);
 
-    let way_out = "use the framework accelerate, with $(ROLLCALL_ACCELERATE_ARGS) before the script and no --cpu";
+    let advice = "use the framework accelerate, with $(ROLLCALL_ACCELERATE_ARGS) before the script and no --cpu";
     if is_one_process && (has_no_rank || meets_on_localhost) {
-        return Some(Problem::fatal(call.name(), format!("would not connect to the other pods: {way_out}")));
+        return Some(Problem::fatal(call.name(), format!("would not connect to the other pods: {advice}")));
     }
     // Without a device, `Accelerator()` ignores the other pods unless CPU training is requested explicitly.
     let may_ignore_peers = is_one_process && !has_devices && !is_on_cpu;
     let lacks_flags = call.uses(Framework::Accelerate) && call.lacks(&["--num-machines", "--multi-gpu"]);
     (may_ignore_peers || lacks_flags)
-        .then(|| Problem::likely(call.name(), format!("might not connect to the other pods: {way_out}")))
+        .then(|| Problem::likely(call.name(), format!("might not connect to the other pods: {advice}")))
 }
 
 const MACHINES: &[&str] = &["--num-machines"];
@@ -149,10 +149,10 @@ pub static PYTHON: Launcher = Launcher {
     frameworks: &[Framework::Torch],
     syntax: Syntax::Own,
     settings: &[
-        variable(Head, "MASTER_ADDR").when(goes_by_variables),
-        variable(Rank, "RANK").when(|call| goes_by_variables(call) && call.slots == 1),
-        variable(Nodes, "WORLD_SIZE").when(|call| goes_by_variables(call) && is_one_process(call)),
-        variable(Rank, "NODE_RANK").when(|call| goes_by_variables(call) && call.slots > 1),
+        variable(Head, "MASTER_ADDR").when(uses_env_variables),
+        variable(Rank, "RANK").when(|call| uses_env_variables(call) && call.slots == 1),
+        variable(Nodes, "WORLD_SIZE").when(|call| uses_env_variables(call) && is_one_process(call)),
+        variable(Rank, "NODE_RANK").when(|call| uses_env_variables(call) && call.slots > 1),
     ],
     misuse: |call| {
         // PyTorch/XLA starts a process for each chip by itself.
@@ -161,23 +161,23 @@ pub static PYTHON: Launcher = Launcher {
             "starts one process in a pod with {} slots, and gets no RANK variable: run the script with torchrun",
             call.slots
         );
-        (call.slots > 1 && has_no_rank && goes_by_variables(call)).then(|| Problem::likely(call.name(), text))
+        (call.slots > 1 && has_no_rank && uses_env_variables(call)).then(|| Problem::likely(call.name(), text))
     },
 };
 
-fn goes_by_variables(call: &Call<'_>) -> bool {
-    !call.flags.is_open && !call.program.is_some_and(is_told_of_nodes)
+fn uses_env_variables(call: &Call<'_>) -> bool {
+    !call.flags.may_have_more && !call.program.is_some_and(has_node_arguments)
 }
 
 /// Whether the arguments mention nodes or ranks. Such a program, for example one that uses Lightning, manages its own
 /// processes. LoRA's rank is unrelated.
-pub fn is_told_of_nodes(program: &Program) -> bool {
-    let tells = |word: &String| {
+pub fn has_node_arguments(program: &Program) -> bool {
+    let has_hint = |word: &String| {
         ["nodes", "rank", "world", "master", "dist"].iter().any(|hint| {
             word.split(['-', '_', '.', '=']).any(|part| part == *hint || part.strip_prefix('n') == Some(hint))
         })
     };
-    program.arguments.iter().filter(|word| !word.contains("lora")).any(tells)
+    program.arguments.iter().filter(|word| !word.contains("lora")).any(has_hint)
 }
 
 /// Without a GPU, a program may start more processes than its pod has slots, and count them in `WORLD_SIZE`.

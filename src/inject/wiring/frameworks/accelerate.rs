@@ -39,11 +39,11 @@ fn has_mode(container: ContainerRef<'_>) -> bool {
         let mut flags = word.split(['=', '"', '\'']).filter_map(|part| part.strip_prefix("--"));
         flags.any(|flag| MODES.contains(&flag.replace('-', "_").as_str()))
     };
-    let mut is_scripts = false;
+    let mut in_script_arguments = false;
     let in_command = container.texts().flat_map(shell::words).any(|word| {
         let may_launch = word.ends_with("launch") || word.ends_with(".sh") || word.starts_with('$');
-        is_scripts = (is_scripts || word.contains(".py")) && !may_launch;
-        !is_scripts && is_mode(word)
+        in_script_arguments = (in_script_arguments || word.contains(".py")) && !may_launch;
+        !in_script_arguments && is_mode(word)
     });
     let mut values = container.variables().iter().filter_map(|own| own.literal());
     in_command || values.any(|value| value.split_whitespace().any(is_mode))

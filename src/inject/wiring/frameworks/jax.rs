@@ -29,7 +29,7 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let process = target.tpu_process.unwrap_or(Process::ONLY);
     Some(vec![
         var("JAX_COORDINATOR_ADDRESS", format!("{}:{PORT}", target.member.group.hosts.address(world.coordinator))),
-        var("JAX_NUM_PROCESSES", (u64::from(world.hosts) * process.of_pod).to_string()),
+        var("JAX_NUM_PROCESSES", (u64::from(world.hosts) * process.per_pod).to_string()),
         var("JAX_PROCESS_ID", process.id_on(world.position).to_string()),
     ])
 }

@@ -17,7 +17,7 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
         var("MEGASCALE_COORDINATOR_ADDRESS", target.member.group.hosts.address(slice.coordinator)),
     ];
     // The containers of a pod share its ports.
-    if let Some(process) = target.tpu_process.filter(|process| process.of_pod > 1) {
+    if let Some(process) = target.tpu_process.filter(|process| process.per_pod > 1) {
         variables.push(var("MEGASCALE_PORT", (FIRST_PORT + process.number).to_string()));
     }
     Some(variables)

@@ -18,10 +18,10 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
         var("PET_NNODES", nodes.to_string()),
         var("PET_NODE_RANK", rank.to_string()),
         var("PET_NPROC_PER_NODE", target.slots.to_string()),
-        like_twin("PET_MASTER_ADDR", "MASTER_ADDR", head, container),
-        like_twin("PET_MASTER_PORT", "MASTER_PORT", PORT, container),
-        like_twin("MASTER_ADDR", "PET_MASTER_ADDR", head, container),
-        like_twin("MASTER_PORT", "PET_MASTER_PORT", PORT, container),
+        with_alias("PET_MASTER_ADDR", "MASTER_ADDR", head, container),
+        with_alias("PET_MASTER_PORT", "MASTER_PORT", PORT, container),
+        with_alias("MASTER_ADDR", "PET_MASTER_ADDR", head, container),
+        with_alias("MASTER_PORT", "PET_MASTER_PORT", PORT, container),
         var("NODE_RANK", rank.to_string()),
     ];
     // With several slots, these variables would make a program that starts its own processes believe that it is one of
@@ -67,12 +67,12 @@ pub(super) fn master<'a>(target: &Target<'a>) -> (&'a str, &'a str) {
 }
 
 /// The variable `name`, with the value that the user gave its `alias`, or else with `default`.
-fn like_twin(name: &'static str, twin: &'static str, default: &str, container: ContainerRef<'_>) -> Var<'static> {
-    match container.variable(twin).and_then(|own| own.literal()) {
+fn with_alias(name: &'static str, alias: &'static str, default: &str, container: ContainerRef<'_>) -> Var<'static> {
+    match container.variable(alias).and_then(|own| own.literal()) {
         None | Some("") => var(name, default.to_owned()),
         Some(own) if own.contains(&format!("$({name})")) => var(name, default.to_owned()),
         // The value may refer to the user's other variables, which come after the injected ones.
-        Some(own) if own.contains("$(") => Var { name, value: Value::SameAs(twin) },
+        Some(own) if own.contains("$(") => Var { name, value: Value::SameAs(alias) },
         Some(own) => var(name, own.to_owned()),
     }
 }

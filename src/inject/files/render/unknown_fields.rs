@@ -10,10 +10,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-const OF_JOB: [&str; 5] = ["name", "namespace", "size", "complete", "members"];
-const OF_MEMBER: [&str; 8] = ["name", "index", "address", "ip", "node", "slots", "subgroup", "ready"];
+const JOB_FIELDS: [&str; 5] = ["name", "namespace", "size", "complete", "members"];
+const MEMBER_FIELDS: [&str; 8] = ["name", "index", "address", "ip", "node", "slots", "subgroup", "ready"];
 /// How many unknown names are recorded per template.
-const MOST_NAMES: usize = 32;
+const MAX_NAMES: usize = 32;
 /// The maximum length of the list of unknown names in a warning.
 const LIST_LENGTH: usize = 80;
 
@@ -26,21 +26,21 @@ enum Scope {
 
 /// The names that a template has looked up and that do not exist.
 #[derive(Clone, Debug, Default)]
-pub struct Misread(Arc<Mutex<BTreeSet<(Scope, String)>>>);
+pub struct UnknownFields(Arc<Mutex<BTreeSet<(Scope, String)>>>);
 
 /// A map that records lookups of unknown names.
 #[derive(Debug)]
 struct Watched {
     scope: Scope,
     fields: Value,
-    misread: Misread,
+    unknown_fields: UnknownFields,
 }
 
-impl Misread {
+impl UnknownFields {
     /// The roster as templates see it.
     pub fn watch(&self, roster: &Roster) -> Value {
         let watched =
-            |scope: Scope, fields: Value| Value::from_object(Watched { scope, fields, misread: self.clone() });
+            |scope: Scope, fields: Value| Value::from_object(Watched { scope, fields, unknown_fields: self.clone() });
         let members = roster.members.iter().map(|member| watched(Scope::Member, Value::from(Serde(member))));
         let job = BTreeMap::from([
             ("name", Value::from(roster.name.clone())),
@@ -54,8 +54,8 @@ impl Misread {
 
     /// Returns the warnings for the template `source`, which has just been rendered, and clears the recorded names.
     pub fn take_warnings(&self, jinja: &Environment<'_>, source: &str) -> Vec<String> {
-        let noted = self.0.lock().map(|mut noted| std::mem::take(&mut *noted)).unwrap_or_default();
-        let names = |scope: Scope| noted.iter().filter(move |found| found.0 == scope).map(|(_, name)| name.as_str());
+        let recorded = self.0.lock().map(|mut recorded| std::mem::take(&mut *recorded)).unwrap_or_default();
+        let names = |scope: Scope| recorded.iter().filter(move |found| found.0 == scope).map(|(_, name)| name.as_str());
         let of_member: Vec<&str> = names(Scope::Member).collect();
 
         // Jinja also searches the job's fields for its own functions, and for names that a macro may use.
@@ -70,18 +70,18 @@ impl Misread {
 }
 
 impl Scope {
-    fn warning(self, misread: &[&str]) -> Option<String> {
+    fn warning(self, unknown_fields: &[&str]) -> Option<String> {
         let owner = if self == Self::Member { "a member" } else { "the job" };
-        let list = shorten(misread.join(" or "), LIST_LENGTH);
+        let list = shorten(unknown_fields.join(" or "), LIST_LENGTH);
         let names = self.names().join(", ");
-        (!misread.is_empty())
+        (!unknown_fields.is_empty())
             .then(|| format!("{owner} has no {list}, so it renders as empty text: the available fields are {names}"))
     }
 
     fn names(self) -> &'static [&'static str] {
         match self {
-            Self::Member => &OF_MEMBER,
-            Self::Job => &OF_JOB,
+            Self::Member => &MEMBER_FIELDS,
+            Self::Job => &JOB_FIELDS,
         }
     }
 }
@@ -89,8 +89,8 @@ impl Scope {
 impl Object for Watched {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         if let Some(name) = key.as_str().filter(|name| !self.scope.names().contains(name))
-            && let Ok(mut names) = self.misread.0.lock()
-            && names.len() < MOST_NAMES
+            && let Ok(mut names) = self.unknown_fields.0.lock()
+            && names.len() < MAX_NAMES
         {
             names.insert((self.scope, name.to_owned()));
         }
