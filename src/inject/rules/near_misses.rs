@@ -49,8 +49,7 @@ pub(super) fn check_main_container(job: &Job<'_>, template: &Template<'_>, spec:
     if let Some(likely) = by_command.or(by_gpus) {
         findings.warn(format_args!(
             "MPI will run in container {}, but the program seems to be in container {}: select that container with \
-             the annotation \
-             {DEFAULT_CONTAINER}",
+             the annotation {DEFAULT_CONTAINER}",
             main.name(),
             likely.name()
         ));

@@ -39,7 +39,8 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
     let is_other = |other: &ContainerRef<'_>| matches!(other.path, ContainerPath::Regular(_)) && other.path != path;
     if let (Some(other), "Never") = (spec.running_containers().find(is_other), Text::or_empty(&spec.restart_policy)) {
         findings.warn(format_args!(
-            "{} keeps running after the main container fails, so the pod is not replaced: make it a native sidecar, \
+            "{} can keep running after the main container fails, which keeps the pod from being replaced: make it a \
+             native sidecar, \
              or use restartPolicy OnFailure",
             other.path
         ));

@@ -187,8 +187,8 @@ fn port<'a>(process: usize, container: ContainerRef<'a>, findings: &mut Findings
         return port.into();
     }
     findings.warn(format_args!(
-        "{}: {PORT} is set with valueFrom, which the webhook cannot read, so {ADDRESSES} uses port {default_port}: set a \
-         literal value",
+        "{}: {PORT} is set with valueFrom, which the webhook cannot read, so {ADDRESSES} uses port {default_port}: \
+         set a literal value",
         container.path
     ));
     default_port.into()

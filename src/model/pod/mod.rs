@@ -1,8 +1,8 @@
 //! Reads a pod or a pod template, and builds a patch for it.
 //!
 //! A pod is read through a *view*: the few fields that Rollcall needs, borrowed from the JSON. Everything else is
-//! skipped without being decoded. That is why a review is cheap, and why fields that Rollcall has never heard of
-//! survive it. In a view, a list or map is an `Option` because a patch must know whether to create it.
+//! skipped without being decoded, which keeps admission cheap and preserves fields that Rollcall does not know. In a
+//! view, a list or map is an `Option` because a patch must know whether to create it.
 
 pub mod affinity;
 mod claim;
