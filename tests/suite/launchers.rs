@@ -52,7 +52,7 @@ fn each_command_fixture_has_its_expected_result_and_its_fixed_version_passes() {
         assert_has(&pods["items"][1].to_string(), &[part]);
         assert_quiet(&read(&format!("{file}.ok")));
     }
-    // The barrier tells the leader who the head is: `live_view` shows that.
+    // The start barrier tells the leader which pod is the head. The `live_view` tests cover that.
     assert_quiet(&read("two-heads"));
     let files = fs::read_dir(project("tests/fixtures/commands")).unwrap().count();
     assert_eq!(files, 2 * (caught.len() + wired.len()) + 1);
