@@ -10,10 +10,8 @@ mod events;
 mod fair_queue;
 mod followers;
 mod grants;
-mod lanes;
 mod orphans;
 mod pace;
-mod places;
 mod queue;
 mod reconcile;
 mod recorder;
@@ -24,6 +22,7 @@ mod singleton;
 mod status;
 mod wake;
 mod watches;
+mod work_queue;
 mod writer;
 
 pub use budget::Budgets;
@@ -35,13 +34,13 @@ use crate::{
 };
 use context::Context;
 use futures::{StreamExt, future::abortable, stream::FuturesUnordered};
-use lanes::{Class, Lanes};
 use queue::Queue;
 use reconcile::{Memory, Reconciled};
 use std::{collections::HashMap, pin::pin, rc::Rc, time::Duration};
 use tokio::time::{Instant, interval_at};
 use wake::Woken;
 use watches::{Update, Watches};
+use work_queue::{Class, WorkQueue};
 
 /// A root that costs more than this in the cache is a large one.
 const LARGE: usize = 32 << 10;
@@ -70,13 +69,13 @@ pub async fn run(
     let mut watches = Watches::start(&context, namespace);
     let mut resync = interval_at(Instant::now() + RESYNC, RESYNC);
 
-    let mut lanes = Lanes::default();
+    let mut work = WorkQueue::new();
     let mut running = FuturesUnordered::new();
     let mut aborts = HashMap::new();
     let mut memories = HashMap::<Key, Memory>::new();
     loop {
         while watches.are_synced()
-            && let Some(key) = lanes.start()
+            && let Some(key) = work.start()
         {
             let (reconcile, abort) =
                 abortable(reconcile::run(&context, key.clone(), memories.remove(&key).unwrap_or_default()));
@@ -102,10 +101,10 @@ pub async fn run(
             },
             Some(key) = due_keys.next() => {
                 let class = class_of(&context, &key);
-                lanes.push(key, class);
+                work.push(key, class);
             }
             Some(Reconciled { key, memory, again }) = running.next() => {
-                lanes.finish(&key);
+                work.finish(&key);
                 aborts.remove(&key);
                 if let Some(memory) = memory {
                     memories.insert(key.clone(), memory);

@@ -3,7 +3,11 @@
 use crate::live::cache::Key;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use kube::runtime::scheduler::{ScheduleRequest, Scheduler, scheduler};
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    task::{Wake, Waker},
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// The scheduler's timers reach only so far. A reconcile that comes too early asks again.
@@ -28,5 +32,18 @@ impl Queue {
         let run_at = Instant::now() + wait.min(LONGEST_WAIT);
         // Sending fails only once the engine has stopped.
         let _ = self.0.unbounded_send(ScheduleRequest { message: key, run_at });
+    }
+
+    /// A waker that schedules a reconcile of `key`. Polling a future with it reconciles `key` when the future is ready.
+    pub fn waker(&self, key: Key) -> Waker {
+        Arc::new(ReconcileWaker(self.clone(), key)).into()
+    }
+}
+
+struct ReconcileWaker(Queue, Key);
+
+impl Wake for ReconcileWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.schedule(self.1.clone(), Duration::ZERO);
     }
 }

@@ -5,9 +5,8 @@
 
 use super::{
     context::Context,
-    fair_queue::FairQueue,
+    fair_queue::{FairSemaphore, Permit},
     grants,
-    places::{self, Place, Ticket},
 };
 use crate::{
     base::{
@@ -21,8 +20,10 @@ use crate::{
         cluster::{self, Cluster},
     },
 };
+use futures::{FutureExt, channel::oneshot};
 use std::{
     io,
+    task::{self, Poll},
     time::{Duration, Instant},
 };
 use tokio::{
@@ -31,7 +32,11 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-static RENDERER: FairQueue = FairQueue::new();
+/// One renderer runs at a time, because its memory counts against the pod's limit.
+static RENDERER: FairSemaphore = FairSemaphore::new(1, |_| 1);
+/// A job needs a slot to queue for the renderer. A queued job holds its roster in memory and its reconcile may wait
+/// briefly for the files, so each namespace has only two slots. A job that waits for a slot holds nothing.
+static SLOTS: FairSemaphore = FairSemaphore::new(usize::MAX, |_| 2);
 /// How many jobs' files may be in memory at a time, on their way from the renderer to the API server.
 static MEMORY: Semaphore = Semaphore::const_new(3);
 /// How long a reconcile waits for the renderer before it goes on with the files that there are.
@@ -44,8 +49,8 @@ const WAIT_PER_MEMBER: Duration = Duration::from_micros(500);
 #[derive(Default)]
 pub struct Rendering {
     task: Option<Task>,
-    /// Until there is a place for a task.
-    ticket: Option<Ticket>,
+    /// Set while the job waits for a slot in which to start a task.
+    slot_request: Option<SlotRequest>,
     /// A hash of the request for which the fields below are the result.
     settled_for: Option<String>,
     /// The hash of the files that it gave, if it gave any.
@@ -55,6 +60,11 @@ pub struct Rendering {
     warnings: Vec<String>,
     /// When to start the next rendering, if one is due that could not or need not start at once.
     again: Option<Duration>,
+}
+
+struct SlotRequest {
+    began: Instant,
+    slot: oneshot::Receiver<Permit>,
 }
 
 struct Task {
@@ -68,7 +78,7 @@ struct Task {
 }
 
 /// The right to hold one job's files in memory.
-pub type MemoryPermit = (SemaphorePermit<'static>, Place);
+pub type MemoryPermit = (SemaphorePermit<'static>, Permit);
 
 /// Why a rendering has given no files.
 #[derive(thiserror::Error, Debug)]
@@ -119,7 +129,7 @@ impl Rendering {
                 fresh = self.collect(wait).await;
             }
         } else {
-            self.ticket = None;
+            self.slot_request = None;
         }
         self.task = self.task.take().map(|task| task.waking(context, &root.key));
 
@@ -139,7 +149,7 @@ impl Rendering {
     /// Drops the work that is under way, if any is.
     pub fn stop(&mut self) {
         self.task = None;
-        self.ticket = None;
+        self.slot_request = None;
     }
 
     /// Why the last rendering gave no files.
@@ -159,7 +169,8 @@ impl Rendering {
 
     /// For how long newer files have been on their way.
     pub fn under_way_for(&self) -> Option<Duration> {
-        let began = self.task.as_ref().map(|task| task.began).or(self.ticket.as_ref().map(|ticket| ticket.began));
+        let began =
+            self.task.as_ref().map(|task| task.began).or(self.slot_request.as_ref().map(|request| request.began));
         began.map(|began| began.elapsed())
     }
 
@@ -168,15 +179,25 @@ impl Rendering {
             self.problem = Some(files::missing(&request.source));
             self.data_hash = None;
             self.settled_for = Some(hash);
-            self.ticket = None;
+            self.slot_request = None;
             return;
         }
-        let Some(place) = places::take(&mut self.ticket, root, &context.queue) else { return };
+        let Some(slot) = self.take_slot(context, root) else { return };
         let source = root.sibling(Kind::CONFIG_MAP, &request.source);
-        let handle = AbortOnDropHandle::new(tokio::spawn(render(context.cluster.clone(), source, request, place)));
+        let handle = AbortOnDropHandle::new(tokio::spawn(render(context.cluster.clone(), source, request, slot)));
         self.task =
             Some(Task { request: hash, milestone: milestone.clone(), began: Instant::now(), wakes: false, handle });
         self.settled_for = None;
+    }
+
+    /// One of the namespace's slots, if `root` can have it now. Otherwise `root` is reconciled again when it can.
+    fn take_slot(&mut self, context: &Context<'_>, root: &Key) -> Option<Permit> {
+        let new_request = || SlotRequest { began: Instant::now(), slot: SLOTS.acquire(&root.namespace) };
+        let request = self.slot_request.get_or_insert_with(new_request);
+        let waker = context.queue.waker(root.clone());
+        let Poll::Ready(slot) = request.slot.poll_unpin(&mut task::Context::from_waker(&waker)) else { return None };
+        self.slot_request = None;
+        slot.ok()
     }
 
     /// Takes the task's result if it comes within `wait`, and returns its files if it has any.
@@ -227,9 +248,9 @@ async fn render(
     cluster: Cluster,
     source: Key,
     request: FilesRequest,
-    place: Place,
+    slot: Permit,
 ) -> Result<(Rendered, MemoryPermit), Failure> {
-    let _turn = RENDERER.join(&source.namespace).await.map_err(io::Error::other)?;
+    let _turn = RENDERER.acquire(&source.namespace).await.map_err(io::Error::other)?;
     let permit = MEMORY.acquire().await.map_err(io::Error::other)?;
     let config_map = match cluster.get_whole(&source).await {
         Err(cluster::Error::TooLarge(problem)) => return Err(Failure::Template(problem)),
@@ -241,5 +262,5 @@ async fn render(
     let (_renderer, pipes) = Renderer::start()?;
     let rendering = tokio::task::spawn_blocking(move || pipes.render(&source.name, &templates, &request.roster));
     let rendered = rendering.await.map_err(io::Error::from)??.map_err(Failure::Template)?;
-    Ok((rendered, (permit, place)))
+    Ok((rendered, (permit, slot)))
 }
