@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Makes the object with this name.
+/// Builds the object with this name.
 type Make = fn(&str) -> Value;
 
 const STORED: [(&str, usize, Make); 5] = [
@@ -54,7 +54,8 @@ pub fn stored() {
     }
 }
 
-/// With `--watch` it stays once it has printed, so that its peak can be read. If it ends, the last look counts.
+/// The peak memory of `rollcall status`. `--watch` keeps the process alive after it has printed, so that its peak can
+/// be read. If the process exits, the last sample counts.
 fn peak_of_status(ns: &Namespace) -> f64 {
     let printed = tempfile::NamedTempFile::new().unwrap();
     let mut command = rollcall();
@@ -71,7 +72,7 @@ fn peak_of_status(ns: &Namespace) -> f64 {
     peak
 }
 
-/// How long a new job waits for its barrier, while another namespace has a backlog.
+/// How long a new job waits for the ConfigMap of its start barrier, while another namespace has a backlog.
 pub fn turns() {
     let bench = Bench::start();
     let api = &bench.plane.api;

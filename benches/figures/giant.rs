@@ -11,13 +11,13 @@ use std::time::Duration;
 const SIZES: [usize; 3] = [100, 1000, 4096];
 const RANK_TABLE: &str = "{% for m in members %}{{ m.index }} {{ m.address }} {{ m.ip }} {{ m.slots }}\n{% endfor %}";
 
-/// The start of one job.
+/// The timestamps of one job's start.
 struct Start {
-    /// When the last pod was reported as having arrived.
+    /// When the last pod's status was reported.
     arrived: Timestamp,
-    /// When the last pod had been told of that.
+    /// When the last pod had been patched with the resulting hash.
     told: Timestamp,
-    /// The object whose last write before that released the job.
+    /// The object whose last write before `refreshed` released the job.
     released_by: &'static str,
 }
 
@@ -67,7 +67,7 @@ fn measure(kind: &str, size: usize, start: fn(&Bench, &Namespace, usize) -> Star
     [cpu, requests, sent, received]
 }
 
-/// The job is released when its launcher's Job is made.
+/// The job is released when its launcher's Job is created.
 fn start_mpi_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     let template = unscheduled(json!({"rollcall.dev/files": "ranks"}));
     let templates = json!({"spec": {"launcherTemplate": template, "workerTemplate": template}});
@@ -83,7 +83,7 @@ fn start_mpi_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     Start { arrived, told, released_by: "j-launcher" }
 }
 
-/// The job is released when its barrier opens.
+/// The job is released when its start barrier opens.
 fn start_indexed_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     let template = unscheduled(json!({"rollcall.dev/files": "ranks", "rollcall.dev/wait-for": "group"}));
     ns.create(&job("j", size as u32, template));

@@ -29,8 +29,8 @@ pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
     });
 }
 
-/// The 99th percentile, in ms, of reviews sent until `work` ends. They come at a steady 200 a second, which is far
-/// more than a cluster creates pods.
+/// The 99th percentile latency, in ms, of reviews sent until `work` ends. Reviews are sent at a steady 200 a second,
+/// which is far faster than a cluster creates pods.
 fn p99_during(server: &Rollcall, work: impl FnOnce()) -> f64 {
     let done = AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -61,7 +61,7 @@ fn controllers_cpu(server: &Rollcall) -> f64 {
 pub struct Bench {
     pub plane: ControlPlane,
     pub server: Rollcall,
-    /// Between the two.
+    /// The proxy between Rollcall and the API server.
     pub relay: Relay,
 }
 
@@ -83,7 +83,7 @@ impl Bench {
         server
     }
 
-    /// What Rollcall has asked of the API server, apart from filling its cache.
+    /// Rollcall's requests to the API server, apart from lists and watches.
     pub fn requests(&self) -> Vec<Value> {
         self.plane
             .api
@@ -142,7 +142,7 @@ pub fn jobs() {
 struct Totals {
     requests: f64,
     cpu_seconds: f64,
-    /// A sentence on what they cost at rest, and after a restart.
+    /// A sentence on what the jobs cost at rest, and after a restart.
     afterwards: String,
 }
 
@@ -151,7 +151,7 @@ fn measure_jobs(jobs: usize) -> Totals {
     let bench = Bench::start();
     let Bench { server, plane, .. } = &bench;
     plane.step_back();
-    // A second Rollcall with no controllers shows how much of the delay is the machine's being busy.
+    // A second Rollcall with no controllers shows how much of the latency is caused by the machine's load.
     let bystander = Rollcall::start(&[]);
     let watch_for_a_while = || std::thread::sleep(Duration::from_secs(21));
     let idle = p99_during(server, watch_for_a_while);
@@ -186,7 +186,7 @@ fn measure_jobs(jobs: usize) -> Totals {
     Totals { requests, cpu_seconds, afterwards }
 }
 
-/// Whether other people's pods and ConfigMaps cost the controllers anything.
+/// Whether unrelated pods and ConfigMaps cost the controllers anything.
 pub fn strangers() {
     let bench = Bench::start();
     bench.run_jobs(100);

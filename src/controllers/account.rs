@@ -1,4 +1,4 @@
-//! The ServiceAccount that Rollcall makes for a launcher.
+//! The ServiceAccount that Rollcall creates for a launcher.
 
 use super::plan::{Observed, Wanted, Watch};
 use crate::{
@@ -16,7 +16,7 @@ const COPIED: &str = "rollcall.dev/copied-pull-secrets";
 /// Each namespace's `default` account.
 pub const DEFAULT_ACCOUNTS: Watch = Watch::Named(Kind::SERVICE_ACCOUNT, DEFAULT);
 
-/// The account `name`. It takes the place of `default` in the launcher's pod, so it has that one's pull secrets.
+/// The ServiceAccount `name`, which replaces `default` in the launcher's pod and therefore gets the same pull secrets.
 pub fn launcher_account(observed: &Observed<'_>, name: &str) -> Wanted {
     let read = |object: &Object| object.view::<ServiceAccount>();
     let default = observed.follow(observed.root.key.sibling(Kind::SERVICE_ACCOUNT, DEFAULT));
@@ -26,8 +26,9 @@ pub fn launcher_account(observed: &Observed<'_>, name: &str) -> Wanted {
     Wanted::new(with_pull_secrets(name, &default, &existing))
 }
 
-/// The list of pull secrets can only be replaced whole, and OpenShift and administrators add to it too. So the
-/// `existing` entries stay, apart from those that were copied and have since left the `default` account.
+/// The list of pull secrets can only be replaced as a whole, and OpenShift and administrators also add to it. So the
+/// `existing` entries stay, except those that Rollcall copied and that have since been removed from the `default`
+/// account.
 fn with_pull_secrets(name: &str, default: &ServiceAccount, existing: &ServiceAccount) -> ServiceAccount {
     let mut account = ServiceAccount { metadata: objects::named(name), ..ServiceAccount::default() };
     let inherited = secret_names(default);

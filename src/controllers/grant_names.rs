@@ -1,23 +1,23 @@
-//! Which root a launcher's grant can belong to, going by their names.
+//! Decides, by name, which root a launcher's Role or RoleBinding can belong to.
 
 use crate::{
     inject::launcher,
     live::cache::{Kind, Owner},
 };
 
-/// Whether `grant` is the name of a launcher's Role and RoleBinding, and of that `root`'s if one is given.
+/// Whether `name` is the name of a launcher's Role and RoleBinding, and belongs to `root` if a root is given.
 pub fn of_launchers(grant: &str, root: Option<&Owner>) -> bool {
     launcher::job_of(grant).is_some_and(|job| root.is_none_or(|root| root.name == job || leads(root, job)))
 }
 
-/// For the two kinds of root whose name is not their job's.
+/// Whether `root` leads `job`, for the two kinds of root whose name differs from their job's name.
 fn leads(root: &Owner, job: &str) -> bool {
     let after = |prefix: &str| root.name.strip_prefix(prefix)?.strip_prefix('-');
     if root.has_kind(Kind::JOB) {
         // The first Job of a JobSet is `<job>-<replicated job>-0`.
         after(job).is_some_and(|rest| rest.ends_with("-0"))
     } else {
-        // With `groupIdentity: Hash` the group is `<set>-<key>`, and its leader `<set>-<revision>-<suffix>`.
+        // With `groupIdentity: Hash` the group is `<lws>-<key>`, and its leader is `<lws>-<revision>-<suffix>`.
         let rest = job.rsplit_once('-').and_then(|(set, _key)| after(set));
         root.has_kind(Kind::POD) && rest.is_some_and(|rest| rest.split('-').count() == 2)
     }

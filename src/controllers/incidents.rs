@@ -1,4 +1,4 @@
-//! What a plan says of a job's incidents. The engine keeps their record.
+//! Adds a job's incidents to its plan. The engine writes them to the incident record.
 
 use super::{
     job_view::time_until,
@@ -9,13 +9,14 @@ use crate::live::{
     job::{Evidence, LiveJob, ProvenLoss},
 };
 
-/// Adds to `plan` the breaks of the `job`'s one group, as far as their culprits are certain.
+/// Adds to `plan` those failures of the `job`'s only group for which the member that failed first is certain.
 pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_>>, plan: &mut Plan) {
     let Observed { root, cache, now, .. } = *observed;
     let Some((parent, uid)) = parent(observed, job.kind) else { return };
     let announced = loss.as_ref().map(|loss| loss.member.to_owned());
     let mut found = job.breaks(&Evidence { cache, namespace: &root.key.namespace, parent: &uid, loss, now });
-    // With `Hash`, a set's next group has another name, and would not know this one's pods.
+    // With `groupIdentity: Hash`, a LeaderWorkerSet's replacement group has another name, and cannot see this group's
+    // pods.
     let is_last_chance = root.is_deleting && root.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::REPLICA_SET));
     let settled = found.partition_point(|found| is_last_chance || found.settled <= now);
     if let Some(wait) = found.get(settled).and_then(|next| time_until(next.settled, now)) {
@@ -25,7 +26,8 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_
     plan.breaks = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
 }
 
-/// The user's object of this `kind` and its UID, unless that is being deleted. No watch shows a set or a JobSet.
+/// The key and UID of the user's object of this `kind`, unless that object is terminating. No watch selects a
+/// LeaderWorkerSet or a JobSet.
 fn parent(observed: &Observed<'_>, kind: Kind) -> Option<(Key, String)> {
     let itself = |object: &Object| (!object.is_deleting).then(|| (object.key.clone(), object.uid.clone()));
     let top = observed.cache.chain(observed.root).last()?;
@@ -33,7 +35,8 @@ fn parent(observed: &Observed<'_>, kind: Kind) -> Option<(Key, String)> {
         return itself(observed.root);
     }
     match top.owner.as_ref().filter(|owner| owner.has_kind(kind)) {
-        // A JobSet deletes its Jobs to restart, but a set keeps what makes its leaders for as long as it lives.
+        // A JobSet deletes its Jobs to restart, but a LeaderWorkerSet keeps the owner of its leaders for as long as it
+        // exists.
         Some(_) if top.is_deleting && top.key.kind != Kind::JOB => None,
         Some(owner) => Some((top.key.sibling(kind, &owner.name), owner.uid.clone())),
         None if [Kind::STATEFUL_SET, Kind::DEPLOYMENT].contains(&top.key.kind) => itself(top),

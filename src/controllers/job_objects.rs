@@ -17,36 +17,38 @@ use crate::{
 /// The ConfigMaps that hold users' templates.
 pub const TEMPLATES: Watch = Watch::Versions(Kind::CONFIG_MAP, "rollcall.dev/template=true,!rollcall.dev/controller");
 
-/// Makes the objects for one `group`.
+/// Builds the objects for one `group`.
 pub struct JobObjects<'a> {
     pub observed: &'a Observed<'a>,
     pub group: &'a LiveGroup,
 }
 
 impl JobObjects<'_> {
-    /// Which changes need no new plan for a while.
+    /// Decides which changes can be reconciled after a delay.
     pub fn countdown(&self) -> Option<Countdown> {
         Countdown::of(self.observed.root, &self.group.members)
     }
 
-    /// The Role for the live workers. It goes first in a plan, so that nothing can keep it from being narrowed.
+    /// The Role for the live workers. The Role comes first in a plan, so that no other failure can prevent permissions
+    /// from being removed.
     pub fn role(&self) -> Wanted {
         let pods: Vec<&str> =
             self.group.workers().iter().filter_map(|worker| Some(&*worker.object()?.key.name)).collect();
         Wanted::new(launcher::objects::role(&self.group.name, &pods))
     }
 
-    /// The binding of that Role to the launcher's `account`.
+    /// The RoleBinding that binds the Role to the launcher's `account`.
     pub fn binding(&self, account: &str) -> Wanted {
         Wanted::new(launcher::objects::binding(&self.group.name, &self.observed.root.key.namespace, account))
     }
 
-    /// The host files. They list the members that have no pod too: with a host left out, `mpirun` would run on the rest
-    /// and report success. `launcher` is the UID that the launcher waits to read there, unless it has no pod.
+    /// The host files, which also list members that have no pod: if a host were left out, `mpirun` would run on the
+    /// rest and report success. `launcher` is the UID that the launcher waits to find in the files, or `None` if it has
+    /// no pod.
     pub fn host_files(&self, launcher: Option<&str>, is_elastic: bool) -> Wanted {
         let group = self.group;
         let hosts: Vec<Host<'_>> = group.members.iter().skip(group.first_rank() as usize).map(host).collect();
-        // Running, and not Ready: a worker's readiness may depend on `mpirun`.
+        // Wait for Running and not for Ready, because a worker's readiness may depend on `mpirun`.
         let waiting = group.waiting_for(Goal::Running);
         let ready = Vec::from_iter(if waiting.is_none() { launcher } else { None });
         let barrier = Barrier { ready, waiting, ..Barrier::default() };
@@ -67,7 +69,7 @@ impl JobObjects<'_> {
         Wanted::named(Kind::CONFIG_MAP, &files::config_name(&self.group.name), Action::Render(request))
     }
 
-    /// The members' pods, and what they should hear of at once.
+    /// The members' pods, and the milestone whose changes must reach them promptly.
     pub fn refresh(&self, files: Option<&FilesRequest>) -> Refresh {
         let members = &self.group.members;
         let pods_and_ips: Option<Vec<[&str; 2]>> =

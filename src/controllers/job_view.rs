@@ -1,4 +1,4 @@
-//! The view of a live job, as a controller comes by it. No watch shows events, so it reads them only when a pod is overdue.
+//! Builds the view of a live job for a controller. Events are not watched, so they are read only when a pod is overdue.
 
 use super::plan::{JobSummary, NoPlan, Observed, progress_delay};
 use crate::live::{
@@ -8,11 +8,11 @@ use crate::live::{
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::{rc::Rc, time::Duration};
 
-/// The least of [`creation_grace`].
+/// The minimum of [`creation_grace`].
 const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
 const EVENTS_RECHECK: Duration = Duration::from_secs(10);
 
-/// A view, and when it could change with no watch to say so.
+/// A job's view, and the time after which it could change without a watch event.
 pub struct Viewed {
     pub job: LiveJob,
     pub recheck: Option<Duration>,
@@ -38,7 +38,7 @@ pub fn of(observed: &Observed<'_>, outline: JobOutline) -> Result<Viewed, NoPlan
     Ok(Viewed { job, recheck: rechecks.into_iter().min() })
 }
 
-/// The few objects of `group` whose events could explain a delay, and from when they are worth reading.
+/// The few objects of `group` whose events could explain a delay, each with the time from which to read those events.
 fn suspects<'a>(observed: &Observed<'_>, group: &'a GroupOutline) -> Vec<(&'a Object, Option<Timestamp>)> {
     let with_due_time = |owner: &'a Rc<Object>| {
         let last_progress = observed.cache.children(owner).filter_map(|pod| pod.created).chain(owner.created).max();
@@ -50,18 +50,18 @@ fn suspects<'a>(observed: &Observed<'_>, group: &'a GroupOutline) -> Vec<(&'a Ob
     owners.map(with_due_time).chain(in_setup.map(|(pod, due)| (pod.as_ref(), Some(due)))).collect()
 }
 
-/// What the metric of jobs says of `job`.
+/// The labels of `job` in the jobs metric.
 pub fn summary(job: &LiveJob) -> Option<JobSummary> {
     Some(JobSummary { kind: job.kind.name, state: job.state() })
 }
 
-/// How long an owner may go without making a pod, before a missing one is looked into. Looking takes a reconcile, of
-/// which a job with many `members` has few.
+/// How long an owner may go without creating a pod before a missing pod is investigated. Investigating takes a
+/// reconcile, and a job with many `members` is reconciled less often.
 pub fn creation_grace(members: usize) -> SignedDuration {
     CREATION_GRACE.max(progress_delay(members).try_into().unwrap_or_default())
 }
 
-/// `None` once that `time` has come.
+/// The time from `now` until `time`, or `None` once `time` has been reached.
 pub fn time_until(time: Timestamp, now: Timestamp) -> Option<Duration> {
     Some(time.duration_since(now)).filter(SignedDuration::is_positive).map(SignedDuration::unsigned_abs)
 }

@@ -5,9 +5,9 @@
 //! renew for `RENEW_DEADLINE`. Another process takes over only once it has seen the Lease unchanged for
 //! `LEASE_DURATION`, which is longer, so two never lead at once.
 //!
-//! Leading may be what kills a process, and every replica also serves admission. So the Lease counts the leaders that
-//! were lost in a row. Once that looks like a pattern, a replica that has watched the last of them go stands back. It
-//! leaves the next try to one that has started since, which is the lost one again or its replacement.
+//! Running the controllers may be what crashes a process, and every replica also serves admission. So the Lease counts
+//! consecutive lost leaders. Once that looks like a crash loop, a replica that saw the last leader die backs off, and
+//! leaves the next attempt to a process that has started since: the restarted leader or its replacement.
 
 use crate::{
     base::objects,
@@ -26,15 +26,17 @@ use tokio_util::sync::CancellationToken;
 const NAME: &str = "rollcall";
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
-/// How long one attempt on the Lease may take. After a lost request, there is time for another before the deadline.
+/// The timeout of one attempt to acquire or renew the Lease. After a lost request, there is time for another before the
+/// deadline.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 /// An annotation of the Lease: how many leaders in a row were lost before its holder.
 const LOST_LEADERS: &str = "rollcall.dev/lost-leaders";
-/// Two leaders in a row are a pattern if the second was lost within this time.
+/// Two consecutive lost leaders are a crash loop if the second was lost within this time.
 const AT_ONCE: SignedDuration = SignedDuration::from_secs(30);
-/// Three are if each was lost within this. Replicas that last longer in turn are restarted with no back-off.
+/// Three consecutive lost leaders are a crash loop if each was lost within this time. Replicas that alternate more
+/// slowly are restarted without back-off.
 const PROVEN: SignedDuration = SignedDuration::from_mins(5);
-/// How long a replica stands back. The kubelet restarts a container within five minutes.
+/// How long a replica backs off. The kubelet restarts a container within five minutes.
 const STAND_BACK: Duration = Duration::from_secs(7 * 60);
 
 /// Runs `work` whenever this process leads, and drops it the moment that is no longer certain.
@@ -57,27 +59,27 @@ pub async fn while_leading<F: Future<Output = ()>>(cluster: &Cluster, stop: &Can
     }
 }
 
-/// This process, as a contender for the Lease.
+/// This process as a candidate in the election.
 struct Candidate {
     leases: Api<Lease>,
     identity: String,
     /// The Lease as it was last seen while another process held it.
     observed: Option<Observation>,
-    /// Whether it has lost the Lease and lived, so that one of the lost leaders was not killed.
+    /// Whether this process has lost the Lease and survived, in which case one of the lost leaders did not crash.
     has_outlived_lease: bool,
 }
 
 struct Observation {
     spec: LeaseSpec,
     unchanged_since: Instant,
-    /// Whether this process has seen it change, and so was running while its holder was.
+    /// Whether this process has seen the Lease change, and so was running at the same time as its holder.
     has_changed: bool,
     is_standing_back: bool,
 }
 
 /// Who holds the Lease after an attempt to acquire or renew it.
 enum Holder {
-    /// The deadline for the next renewal counts from `since`, which is when the attempt began.
+    /// The deadline for the next renewal counts from `since`, which is when the attempt started.
     ThisProcess {
         since: Instant,
     },
@@ -91,7 +93,7 @@ impl Candidate {
         Self { leases: Api::default_namespaced(cluster.client()), identity, observed: None, has_outlived_lease: false }
     }
 
-    /// Tries until this process holds the Lease, and returns since when it does.
+    /// Retries until this process holds the Lease, and returns the time from which it has held it.
     async fn acquire(&mut self) -> Instant {
         loop {
             match self.attempt().await {
@@ -143,7 +145,7 @@ impl Candidate {
 
         if !self.holds(&spec) {
             self.observe(&spec);
-            // A Lease that was deleted does not count as released: its holder may not know yet.
+            // A deleted Lease does not count as released, because its holder may not have noticed yet.
             let is_released = stored.is_some() && !has_holder(&spec);
             if !is_released && (self.another_may_lead() || self.stands_back(lost)) {
                 return Ok(Holder::Another);
@@ -165,7 +167,7 @@ impl Candidate {
         spec.holder_identity.as_ref() == Some(&self.identity)
     }
 
-    /// Restarts the wait for expiry if another process has acquired or renewed the Lease since the last look.
+    /// Restarts the wait for expiry if another process has acquired or renewed the Lease since the last read.
     fn observe(&mut self, spec: &LeaseSpec) {
         let has_changed = self.observed.as_ref().is_none_or(|observed| observed.spec != *spec);
         if has_holder(spec) && has_changed {
@@ -181,7 +183,7 @@ impl Candidate {
         self.observed.as_ref().is_some_and(|observed| observed.unchanged_since.elapsed() < LEASE_DURATION)
     }
 
-    /// Whether to leave an expired Lease to another replica. `lost` leaders came before its holder.
+    /// Whether to leave an expired Lease to another replica. `lost` is the number of leaders lost before its holder.
     fn stands_back(&mut self, lost: u32) -> bool {
         let Some(observed) = &mut self.observed else { return false };
         let killed = lost.saturating_sub(self.has_outlived_lease.into());
@@ -226,13 +228,13 @@ fn has_holder(spec: &LeaseSpec) -> bool {
     spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty())
 }
 
-/// For how long its holder has led. Both times are from that one's clock.
+/// How long the Lease's holder has been the leader. Both timestamps are from the holder's clock.
 fn tenure(spec: &LeaseSpec) -> SignedDuration {
     let times = spec.renew_time.as_ref().zip(spec.acquire_time.as_ref());
     times.map(|(renewed, acquired)| renewed.0.duration_since(acquired.0)).unwrap_or_default()
 }
 
-/// How many leaders have been lost in a row when this Lease is taken over. `lost` came before its holder.
+/// The number of consecutive lost leaders once this Lease is taken over. `lost` is the number before its holder.
 fn lost_with_holder(spec: &LeaseSpec, lost: u32) -> u32 {
     match has_holder(spec) {
         false => 0,
@@ -241,7 +243,7 @@ fn lost_with_holder(spec: &LeaseSpec, lost: u32) -> u32 {
     }
 }
 
-/// Whether the loss of this Lease's holder, after `lost` others, suggests that leading kills.
+/// Whether the loss of this Lease's holder, after `lost` others, suggests that being the leader crashes a process.
 fn is_pattern(spec: &LeaseSpec, lost: u32) -> bool {
     (lost >= 1 && tenure(spec) < AT_ONCE) || (lost >= 2 && tenure(spec) < PROVEN)
 }
@@ -250,7 +252,7 @@ fn is_pattern(spec: &LeaseSpec, lost: u32) -> bool {
 mod tests {
     use super::*;
 
-    /// Whether each of the leaders that are lost in a row after these many seconds makes a pattern.
+    /// For consecutive leaders that are lost after these many seconds, whether each loss indicates a crash loop.
     fn patterns<const N: usize>(tenures: [i64; N]) -> [bool; N] {
         let at = |second| Some(MicroTime(Timestamp::from_second(second).unwrap()));
         let mut lost = 0;

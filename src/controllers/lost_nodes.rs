@@ -1,4 +1,4 @@
-//! What a plan does about pods on lost nodes. Rollcall deletes none: only Kubernetes can know that they have ended.
+//! Handles pods on lost nodes. Rollcall never deletes them, because only Kubernetes can know that they have stopped.
 
 use super::plan::{NoPlan, Observed, Relabel};
 use crate::{
@@ -11,7 +11,8 @@ use crate::{
 use k8s_openapi::api::core::v1::Service;
 use std::rc::Rc;
 
-/// Has those of the `group`'s pods that are on lost nodes say so, and no others. The view goes by the pods.
+/// Labels the `group`'s pods that are on lost nodes, and removes the label from the others. The job's view reads this
+/// label and not the Nodes.
 pub fn marks(observed: &Observed<'_>, group: &LiveGroup) -> Vec<Relabel> {
     let mark = |object: &Rc<Object>| {
         let pod = object.pod().filter(|pod| !pod.has_ended)?;
@@ -24,7 +25,8 @@ pub fn marks(observed: &Observed<'_>, group: &LiveGroup) -> Vec<Relabel> {
     pods.filter_map(mark).collect()
 }
 
-/// Takes the replaced pods that cannot go out of the `group`'s Service, so that each name leads to its new pod alone.
+/// Removes replaced pods that are stuck terminating from the `group`'s Service, so that each name resolves only to its
+/// new pod.
 pub fn withdrawals(observed: &Observed<'_>, group: &LiveGroup) -> Result<Vec<Relabel>, NoPlan> {
     let replaced = group.members.iter().flat_map(|member| &member.predecessors);
     let mut stuck = replaced.filter(|old| old.state != MemberState::Terminating).peekable();
@@ -32,7 +34,8 @@ pub fn withdrawals(observed: &Observed<'_>, group: &LiveGroup) -> Result<Vec<Rel
     let service = observed.get_live_if_possible(observed.root.key.sibling(Kind::SERVICE, name))?;
     let selector = service.and_then(|service| service.view::<Service>()?.spec?.selector).unwrap_or_default();
 
-    // Without the first the pod would leave the cache, and without the second its Job, whose deletion must wait for it.
+    // Never remove a workload's pod label, or the pod would leave the cache. Avoid removing `controller-uid`, or the
+    // pod would leave its Job, whose deletion must wait for it.
     let keys = selector.into_keys().filter(|key| WORKLOADS.iter().all(|workload| workload.pod_label() != key));
     let Some(key) = keys.min_by_key(|key| key.ends_with("controller-uid")) else { return Ok(Vec::new()) };
     let labels = || [(key.clone(), None), (REPLACED_LABEL.to_owned(), Some("true"))].into();

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use std::time::Duration;
 
-/// Prometheus gives the label `namespace` to that of the pod which it scrapes.
+/// The label is not called `namespace`, because Prometheus uses that for the namespace of the scraped pod.
 const NAMESPACE: &str = "watched_namespace";
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -65,13 +65,13 @@ impl Metrics {
         metrics
     }
 
-    /// Counts one reconcile. `result` is one of a few fixed words.
+    /// Counts one reconcile. `result` is one of a few fixed reason codes.
     pub fn reconciled(&self, controller: &'static str, result: String, took: Duration) {
         self.reconciles.get_or_create(&[("controller", controller.to_owned()), ("result", result)]).inc();
         self.duration.get_or_create(&[("controller", controller)]).observe(took.as_secs_f64());
     }
 
-    /// Counts one request for a change.
+    /// Counts one write request.
     pub fn wrote(&self, controller: &'static str) {
         self.writes.get_or_create(&[("controller", controller)]).inc();
     }
@@ -81,12 +81,12 @@ impl Metrics {
         self.watch_errors.get_or_create(&[("controller", controller), ("kind", kind)]).inc();
     }
 
-    /// Shows what each namespace may take in the cache.
+    /// Reports the cache memory budget of a namespace.
     pub fn set_budget(&self, bytes: usize) {
         self.budget.set(bytes.try_into().unwrap_or(i64::MAX));
     }
 
-    /// Shows what `namespace` takes in the cache. With 0 it has no series.
+    /// Reports the cache memory that `namespace` uses. A value of 0 removes the series.
     pub fn set_cached(&self, namespace: &str, bytes: usize) {
         let labels = [(NAMESPACE, namespace.to_owned())];
         if bytes == 0 {
@@ -96,15 +96,15 @@ impl Metrics {
         }
     }
 
-    /// Shows `namespace` as over its budget until the result is dropped.
+    /// Reports `namespace` as over its budget until the result is dropped.
     pub fn count_over_budget(&self, controller: &'static str, namespace: &str) -> Counted {
         let labels = [("controller", controller.to_owned()), (NAMESPACE, namespace.to_owned())];
         Counted::in_gauge(self.over_budget.get_or_create_owned(&labels))
     }
 
-    /// Shows this replica as the leader until the result is dropped.
+    /// Reports this replica as the leader until the result is dropped.
     pub fn lead(&self) -> Counted {
-        // Prometheus sees no increase in a series that begins at 1.
+        // Initialize the counters to 0, because Prometheus sees no increase in a series that starts at 1.
         for kind in JOB_KINDS {
             IncidentReason::ALL.into_iter().for_each(|reason| drop(self.incidents(kind.kind.name, reason)));
         }
@@ -127,7 +127,7 @@ impl Metrics {
     }
 }
 
-/// Adds 1 to a gauge for as long as it lives.
+/// A guard that adds 1 to a gauge until it is dropped.
 pub struct Counted(Gauge);
 
 impl Counted {

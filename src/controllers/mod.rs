@@ -1,7 +1,7 @@
 //! The reconcile loop: `observed -> plan -> apply, prune, refresh, report`.
 //!
-//! Each controller is a pure function to a [`plan::Plan`], and one engine carries plans out. All of it
-//! runs on a thread of its own, so that admission never waits for it.
+//! Each controller is a pure function that returns a [`plan::Plan`], and one engine executes the plans. The controllers
+//! run on their own thread, so that admission never waits for them.
 
 mod account;
 mod engine;
@@ -33,7 +33,7 @@ use std::{io, panic::AssertUnwindSafe, rc::Rc, thread};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-/// The controllers that are switched on, before they start.
+/// The enabled controllers, before they start.
 pub struct Controllers {
     enabled: Vec<&'static Controller>,
     settings: Settings,
@@ -42,15 +42,15 @@ pub struct Controllers {
     metrics: Metrics,
 }
 
-/// The controllers' thread, if any controller is switched on.
+/// The controllers' thread, if any controller is enabled.
 pub struct Running {
     stop: CancellationToken,
     thread: Option<thread::JoinHandle<()>>,
 }
 
 impl Controllers {
-    /// With `leader_elect`, they run only while this process holds the Lease. Each namespace may take `budget_mib` of
-    /// their memory.
+    /// With `leader_elect`, the controllers run only while this process holds the Lease. Each namespace may use
+    /// `budget_mib` of their cache memory.
     pub fn new(
         enabled: Vec<&'static Controller>,
         settings: Settings,
@@ -61,7 +61,7 @@ impl Controllers {
         Self { enabled, settings, leader_elect, budget_mib, metrics: Metrics::register(registry) }
     }
 
-    /// Starts their thread, and returns at once.
+    /// Starts the controllers' thread, and returns immediately.
     pub fn start(self) -> io::Result<Running> {
         let stop = CancellationToken::new();
         if self.enabled.is_empty() {
@@ -70,7 +70,8 @@ impl Controllers {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let stopped = stop.clone();
         let thread = thread::Builder::new().name("controllers".to_owned()).spawn(move || {
-            // On Linux this concerns the thread alone, and what it starts: on a shared core, admission goes first.
+            // On Linux, `nice` affects only this thread and what it spawns. Admission then has priority on a shared
+            // core.
             #[cfg(target_os = "linux")]
             let _ = rustix::process::nice(10);
             runtime.block_on(self.run(&stopped));
@@ -88,8 +89,8 @@ impl Controllers {
         }
     }
 
-    /// Never returns. Each controller gets an engine for each namespace, so that a missing CRD or
-    /// permission holds up no other.
+    /// Runs the engines, and never returns. Each controller gets an engine for each namespace, so that a missing CRD or
+    /// permission blocks no other engine.
     async fn run_engines(&self, cluster: &Cluster) {
         let _leading = self.metrics.lead();
         let budgets = &Rc::new(Budgets::new(self.budget_mib, self.metrics.clone()));
@@ -113,7 +114,7 @@ impl Controllers {
         tokio::join!(join_all(engines), follow_nodes);
     }
 
-    /// Runs one engine, and starts it anew if it panics.
+    /// Runs one engine, and restarts it if it panics.
     async fn keep_running(
         &self,
         controller: &'static Controller,
@@ -141,15 +142,15 @@ impl Controllers {
 }
 
 impl Running {
-    /// Stops reconciling and gives up the Lease, so that another replica takes over at once.
+    /// Stops reconciling and releases the Lease, so that another replica can take over immediately.
     pub fn stop(&self) {
         self.stop.cancel();
     }
 
-    /// Waits until that is done.
+    /// Waits until the controllers have stopped.
     pub fn join(self) {
         if let Some(thread) = self.thread {
-            // A panic there has been logged already.
+            // A panic in the thread has already been logged.
             let _ = thread.join();
         }
     }

@@ -1,4 +1,4 @@
-//! Following which nodes are unreachable. One watch serves every engine, and only the names of those nodes are kept.
+//! Tracks which nodes are unreachable. One watch serves every engine, and only the names of those nodes are kept.
 
 use super::{metrics::Metrics, plan::LostNodes};
 use crate::live::{
@@ -14,7 +14,7 @@ use std::{
 };
 use tokio::sync::watch;
 
-/// Kubernetes has collected the pods of a deleted Node within this long. It begins after a minute.
+/// Kubernetes garbage-collects the pods of a deleted Node within this time, starting after a minute.
 const COLLECTION: Duration = Duration::from_mins(10);
 
 /// The lost nodes, or `None` until the first attempt to list them has ended.
@@ -32,12 +32,12 @@ struct StatusView {
     conditions: Vec<Condition>,
 }
 
-/// Keeps `nodes` current, and never returns. Without the right to watch them, none is lost.
+/// Keeps `nodes` up to date, and never returns. Without permission to watch Nodes, no node counts as lost.
 pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Option<LostNodes>>) {
     let mut events = cluster.watch(Selection::all(Kind::NODE, ""));
     let mut lost = LostNodes::new();
     let mut listed = LostNodes::new();
-    // When each lost Node was deleted. Its pods are as lost as before.
+    // When each lost Node was deleted. The pods of a deleted Node still count as lost.
     let mut deleted: HashMap<String, Instant> = HashMap::new();
     let mut has_warned = false;
     while let Some(event) = events.next().await {
@@ -79,7 +79,7 @@ pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Opt
     }
 }
 
-/// A kubelet reports `True` or `False`. It is the node controller that writes `Unknown`, and then sets the taint.
+/// A kubelet reports `Ready` as `True` or `False`. The node controller sets it to `Unknown`, and then adds the taint.
 fn is_unreachable(node: &Object) -> bool {
     let NodeView { status } = node.view().unwrap_or_default();
     status.conditions.iter().any(|found| found.r#type == "Ready" && found.status == "Unknown")

@@ -1,4 +1,4 @@
-//! For unit tests: the plan that a controller makes of a handful of objects.
+//! Helpers for unit tests, which get a controller's plan for a few objects.
 
 pub use crate::live::cache::drafts::*;
 
@@ -10,12 +10,13 @@ use crate::{
 use serde_json::Value;
 use std::rc::Rc;
 
-/// The plan for the first of `objects`, in a cluster that holds just what the cache does.
+/// The plan for the first of `objects`, in a cluster that has exactly the cached objects.
 pub fn plan(controller: &Controller, objects: &[Draft]) -> Plan {
     plan_with_live(controller, objects, Some(objects))
 }
 
-/// The plan for the first of the `cached` objects, while the API server has the `live` ones, or is away.
+/// The plan for the first of the `cached` objects. The API server has the `live` objects, or is unavailable if that is
+/// `None`.
 pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[Draft]>) -> Plan {
     let Planner::Each(plan) = controller.plan else { panic!("a singleton needs more") };
     let mut answers = Answers::new();

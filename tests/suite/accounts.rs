@@ -1,4 +1,4 @@
-//! Who may do what: the launcher's ServiceAccount, and users' rights to Rollcall's kinds.
+//! RBAC: the launcher's ServiceAccount, and users' permissions on Rollcall's custom resources.
 
 use crate::support::{jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -60,7 +60,7 @@ fn every_group_of_a_settled_set_loses_its_grant_with_its_account() {
         ns.create_workers(leader, template(json!({})));
         ns.run_pod(&format!("{leader}-1"), "10.0.0.1");
     }
-    // With no owner at all, the set would take it back.
+    // Set another owner, because the LeaderWorkerSet would adopt an account that has none.
     let give_away = |ns: &Namespace, name: &str| {
         let uid = &ns.get("ServiceAccount", "default")["metadata"]["uid"];
         let owner =

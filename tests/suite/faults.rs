@@ -1,4 +1,4 @@
-//! Whatever goes wrong on the way, a run ends as an undisturbed one does.
+//! Fault injection: after any disruption, a run must end in the same state as an undisturbed run.
 
 use crate::support::{jobs::*, objects::*, *};
 use proptest::{
@@ -11,8 +11,8 @@ use std::{
     time::Duration,
 };
 
-/// Jobs are created, run, scaled, suspended, finished and deleted. Each is named for what becomes of it.
-/// `disturb` is called after every step, with the step's number.
+/// Creates, runs, scales, suspends, finishes and deletes jobs. Each job is named after what happens to it. `disturb` is
+/// called after every step, with the step's number.
 fn scenario(ns: &Namespace, mut disturb: impl FnMut(usize)) {
     let create = |job: &str, workers: u32| drop(ns.create(&mpijob(job, workers)));
     let change = |job: &str, spec: Value| drop(ns.patch("MPIJob", job, json!({"spec": spec})));
@@ -37,7 +37,7 @@ fn scenario(ns: &Namespace, mut disturb: impl FnMut(usize)) {
     }
 }
 
-/// Waits for the states, objects and grants with which [`scenario`] ends when nothing disturbs it.
+/// Waits for the states, objects and permissions with which [`scenario`] ends when nothing disturbs it.
 #[track_caller]
 fn assert_undisturbed_end(ns: &Namespace) {
     for (job, state) in [("grows", "Waiting"), ("shrinks", "Waiting"), ("ends", "Succeeded"), ("rests", "Suspended")] {
@@ -69,14 +69,14 @@ fn assert_undisturbed_end(ns: &Namespace) {
     until_eq(|| ns.file("grows-config", "hostfile"), "grows-worker-0 slots=1\ngrows-worker-1 slots=1\n");
 }
 
-/// What the Rollcall of this namespace has asked of the API server.
+/// The requests that this namespace's Rollcall has sent to the API server.
 fn own_requests(ns: &Namespace) -> Vec<Value> {
     let user = format!("system:serviceaccount:{}:rollcall", ns.name);
     ns.api.requests().into_iter().filter(|request| request["user"]["username"] == user).collect()
 }
 
-/// Checks every write that Rollcall ever made, from the audit log: no Role too wide, no launcher started twice.
-/// Returns how often each launcher was started.
+/// Checks in the audit log that no Role ever allowed too much, and that no launcher was started twice. Returns how many
+/// times each launcher was started.
 fn assert_clean_history(ns: &Namespace) -> BTreeMap<String, u32> {
     assert_no_role_was_too_wide(&successful_requests(ns, &["patch", "delete"], "roles"));
 
@@ -98,8 +98,8 @@ fn successful_requests(ns: &Namespace, verbs: &[&str], resource: &str) -> Vec<Va
     requests
 }
 
-/// A Role may name only its own job's workers. Nothing in the scenario brings a worker back, so a name that has lost
-/// its grant must never regain it.
+/// A Role may name only its own job's workers. Nothing in the scenario brings a worker back, so a name that was removed
+/// from a Role must never be added again.
 fn assert_no_role_was_too_wide(writes: &[Value]) {
     assert!(!writes.is_empty());
     let mut granted_by_job = BTreeMap::new();
@@ -109,7 +109,7 @@ fn assert_no_role_was_too_wide(writes: &[Value]) {
         let mut granted = BTreeSet::new();
         for rule in list(&request["responseObject"]["rules"]) {
             let names = list(&rule["resourceNames"]);
-            // A rule with no names is for every pod.
+            // A rule without names applies to every pod.
             assert!(!names.is_empty(), "{request}");
             granted.extend(names.iter().map(text));
         }
@@ -166,7 +166,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
     let controller = serve();
     scenario(&ns, |step| {
         match step {
-            // What happens from here on is lost to the watches: a new API server has no history.
+            // The watches miss everything from here on, because a restarted API server has no watch history.
             9 => relay.cut(),
             12 => {
                 plane.stop_api_server();
@@ -205,7 +205,7 @@ fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
     ns.create(&mpijob("j", 1));
     ns.wait_state("MPIJob", "j", "Waiting");
 
-    // Every watch comes back but the one on MPIJobs.
+    // Every watch recovers except the one on MPIJobs.
     rules[0]["verbs"] = json!(["get"]);
     ns.patch("Role", "own", json!({"rules": rules}));
     until_eq(|| ns.allows("rollcall", "watch", "mpijobs.rollcall.dev", ""), false);
@@ -281,7 +281,7 @@ fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
     let ns = api.namespace("survives");
     let doomed = api.namespace("doomed");
     ns.authorize("mpijob");
-    // Cluster-wide, since a binding in the namespace would go with it.
+    // The binding is cluster-wide, because a RoleBinding would be deleted with the namespace.
     api.cluster().create(&json!({"kind": "ClusterRoleBinding", "metadata": {"name": "survives"},
         "roleRef": {"kind": "ClusterRole", "name": "rollcall-mpijob-controller"},
         "subjects": [{"kind": "ServiceAccount", "name": "rollcall", "namespace": "survives"}]}));
@@ -289,7 +289,7 @@ fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
         serve_with(&ns.kubeconfig(&api.url), &["--controllers=mpijob", "--watch-namespace=survives,doomed"]);
     doomed.start_job(&mpijob("j", 2));
     api.cluster().delete("Namespace", "doomed");
-    // Rollcall tries to repair this, and the API server refuses.
+    // Rollcall tries to recreate the Role, and the API server rejects the request.
     let _ = doomed.try_delete("Role", "j-launcher");
     scenario(&ns, |_| ());
     assert_undisturbed_end(&ns);

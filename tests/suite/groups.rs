@@ -1,4 +1,4 @@
-//! `mpi` and `files` in a set: the webhook's half, and the group controller's.
+//! `mpi` and `files` in a LeaderWorkerSet, in the webhook and in the group controller.
 
 use crate::support::{jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ fn mpi() -> Value {
     json!({"rollcall.dev/frameworks": "mpi"})
 }
 
-/// The annotation whose change makes the kubelet refresh a pod's files. Empty until Rollcall has set it.
+/// The annotation whose change makes the kubelet refresh a pod's files, or an empty string until Rollcall has set it.
 fn config_hash(pod: &Value) -> &str {
     text(&pod["metadata"]["annotations"]["rollcall.dev/config-hash"])
 }
@@ -222,14 +222,14 @@ fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
     let template = template(json!({"rollcall.dev/files": "t", "rollcall.dev/frameworks": "mpi"}));
     ns.create_leaders("s", 1, 64, template.clone());
     ns.create_workers("s-0", template);
-    // Each pod waits for the last one's change to be rendered, so that none is merged with another.
+    // Each pod waits until the previous pod's change has been rendered, so that no changes are batched.
     for index in (0..64).rev() {
         let ip = format!("10.0.{index}.1");
         let pod = if index == 0 { "s-0".to_owned() } else { format!("s-0-{index}") };
         ns.run_pod(&pod, &ip);
         until("the files", || ns.file("s-0-files", "all"), |all| all.contains(&ip));
     }
-    // An edit is always passed on, so its hash shows that nothing earlier is still to come.
+    // An edit of the template is always published, so its hash shows that no earlier patch is pending.
     let old_hashes: Vec<_> = ns.list("Pod", "").iter().map(|pod| config_hash(pod).to_owned()).collect();
     ns.patch("ConfigMap", "t", json!({"data": {"all": "done"}}));
     until_eq(|| ns.file("s-0-files", "all"), "done");

@@ -1,10 +1,10 @@
-//! Which replica reconciles, and that admission never depends on it.
+//! Leader election: which replica reconciles, and that admission never depends on the election.
 
 use crate::support::{jobs::*, objects::*, *};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-/// It is ready, and an ordinary pod gets its patch.
+/// Asserts that the server is ready, and patches an ordinary pod.
 fn assert_admits(server: &Rollcall) {
     assert!(server.mutate(&pod(1, 2, json!({}))).patched);
     assert_eq!(server.get_admin("/readyz").0, 200);
@@ -30,7 +30,8 @@ fn when_leaders_keep_dying_a_replica_that_has_watched_leaves_the_lease_to_a_new_
         serve_with(&ns.kubeconfig(&ns.api.url), &args)
     };
     let at = |millis: usize| format!("2026-01-01T00:00:{:02}.{:03}000Z", millis / 1000, millis % 1000);
-    // Its holder has taken over from a lost leader, and lasts only until the witness has seen it alive.
+    // The Lease's holder has taken over from a lost leader, and lives only until the witness has seen it renew the
+    // Lease.
     let metadata = json!({"name": "rollcall", "annotations": {"rollcall.dev/lost-leaders": "1"}});
     ns.create(
         &json!({"kind": "Lease", "metadata": metadata, "spec": {"holderIdentity": "doomed", "acquireTime": at(0)}}),
@@ -53,7 +54,7 @@ fn when_leaders_keep_dying_a_replica_that_has_watched_leaves_the_lease_to_a_new_
     assert_eq!(witness.metric(&["rollcall_leader"]), 0.0);
     assert_admits(&witness);
 
-    // A leader that stops in order ends the pattern.
+    // A leader that shuts down gracefully resets the count of lost leaders.
     restarted.process.signal(Signal::TERM);
     witness.process.logs("leading");
     assert_eq!(ns.get("Lease", "rollcall")["metadata"]["annotations"]["rollcall.dev/lost-leaders"], "0");
@@ -80,7 +81,7 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
     assert!(!leads(&second));
     assert_eq!(reconciles(&second), 0.0);
 
-    // The leader is cut off from the API server.
+    // A network partition separates the leader from the API server.
     relay.cut();
     second.process.logs("leading");
     assert!(!leads(&first), "it must stop before the other starts");
@@ -95,7 +96,7 @@ fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
     assert_some_replica_reconciles("c");
     assert!(leads(&first));
 
-    // The leader is told to stop, and hands the lease back.
+    // The leader gets SIGTERM, and releases the Lease.
     first.process.signal(Signal::TERM);
     assert!(first.process.exit().success());
     assert!(ns.get("Lease", "rollcall")["spec"]["holderIdentity"].is_null());
@@ -113,7 +114,7 @@ fn admission_serves_while_the_controllers_cannot_and_the_log_says_why() {
         serve_with(&ns.kubeconfig(&ns.api.url), &["--controllers=mpijob,group", "--watch-namespace=forbidden,default"]);
     server.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
     assert_admits(&server);
-    // Neither the other controller nor the other namespace holds this one up.
+    // This engine is blocked neither by the other controller nor by the other namespace.
     ns.create_leaders("s", 1, 1, template(json!({"rollcall.dev/frameworks": "mpi"})));
     ns.wait("ConfigMap", "s-0-config");
 }

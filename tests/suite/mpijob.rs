@@ -1,4 +1,4 @@
-//! The MPIJob controller and, through it, the engine: on a real control plane, under its own RBAC.
+//! The MPIJob controller and, through it, the engine, on a real control plane and with its own RBAC permissions.
 
 use crate::support::{jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ fn with_spec(job: Value, spec: Value) -> Value {
     merged(job, json!({"spec": spec}))
 }
 
-/// A pod that belongs to nothing.
+/// A pod without an owner.
 fn bare_pod(name: &str) -> Value {
     merged(template(json!({})), json!({"kind": "Pod", "metadata": {"name": name}}))
 }
@@ -69,7 +69,7 @@ fn the_grant_follows_scaling_and_suspension() {
     let (ns, _controller) = start("mpi-scale");
     ns.start_job(&mpijob("j", 3));
     let first_run = ns.get("Job", "j-launcher");
-    // A pod that lingers must lose its grant all the same.
+    // A pod that is stuck terminating must still be removed from the Role.
     ns.patch("Pod", "j-worker-2", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     ns.kubectl(&["scale", "mpijob", "j", "--replicas=1"], "").success();
     ns.wait_grant("j-launcher", &["j-worker-0"]);
@@ -145,7 +145,7 @@ fn drift_is_repaired() {
 #[test]
 fn a_strangers_object_is_neither_touched_nor_used() {
     let (ns, _controller) = start("mpi-clash");
-    // The stranger's kind, the job that wants its name, and that name.
+    // The foreign object's kind, the job that wants its name, and that name.
     let strangers = [
         ("Role", "a", "a-launcher"),
         ("ServiceAccount", "b", "b-launcher"),
@@ -197,7 +197,7 @@ fn a_strangers_pod_with_a_workers_name_is_not_granted() {
     ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
 }
 
-/// The engine relies on this to create without adopting what a stranger made a moment before.
+/// The engine relies on this behaviour to create an object without adopting one that someone else has just created.
 #[test]
 fn an_apply_with_an_impossible_version_creates_but_never_updates() {
     let ns = ControlPlane::shared().api.namespace("mpi-create");
@@ -217,7 +217,7 @@ fn an_apply_with_an_impossible_version_creates_but_never_updates() {
 #[test]
 fn a_launcher_keeps_its_own_account_and_gets_its_files() {
     let (ns, _controller) = start("mpi-own");
-    // The name that Rollcall would choose is the user's to choose too.
+    // The user may choose the same name that Rollcall would.
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "k-launcher"}}));
     ns.create(&with_spec(mpijob("k", 1), json!({"launcherTemplate": {"spec": {"serviceAccountName": "k-launcher"}}})));
     ns.wait_grant("k-launcher", &["k-worker-0"]);
@@ -329,7 +329,7 @@ fn the_largest_job_that_can_be_created_can_be_updated_and_text_does_not_count() 
         job["spec"]["workerTemplate"]["spec"]["containers"][0]["env"] = variables.into();
         job
     };
-    // Each variable is a map, an item and a second field.
+    // Each variable counts three times: as a map, as an item and for its second field.
     assert_has(&ns.try_create(&with_variables(10_000)).unwrap_err(), &["more than 30000 fields and items"]);
     ns.kubectl(&["apply", "--server-side", "--filename", "-"], &with_variables(9_990).to_string()).success();
     ns.patch("MPIJob", "j/status", json!({"status": {"state": "Waiting"}}));

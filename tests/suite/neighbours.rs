@@ -1,4 +1,4 @@
-//! Among a cluster's policies, and beside what else runs there.
+//! Compatibility with a cluster's policies, service meshes and Kueue.
 
 use crate::support::{batch::*, jobs::*, objects::*, user::*, *};
 use serde_json::{Value, json};
@@ -55,7 +55,7 @@ fn the_agents_containers_have_the_main_ones_user_and_seccomp_profile_or_none() {
     }
 }
 
-/// Puts a proxy first, as Linkerd does.
+/// Inserts a proxy as the first container, as Linkerd does.
 fn with_proxy(pod: &Value, container: &str) -> Value {
     let mut pod = merged(pod.clone(), json!({"metadata": {"annotations": {"linkerd.io/proxy-version": "2"}}}));
     pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": container, "image": IMAGE}));

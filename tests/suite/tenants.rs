@@ -1,4 +1,4 @@
-//! Nothing that one namespace stores costs Rollcall its memory, or another namespace its turn.
+//! Tenant isolation: no object in one namespace can exhaust Rollcall's memory or starve another namespace.
 
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ fn peak(server: &Rollcall) -> f64 {
     Process::memory_of(server.process.id(), "VmHWM")
 }
 
-/// The UIDs of what would be lost if it were made again.
+/// The UIDs of the objects whose recreation would lose the job's progress.
 fn workloads(ns: &Namespace) -> Vec<String> {
     ["StatefulSet", "Job", "Pod"]
         .iter()
@@ -16,7 +16,7 @@ fn workloads(ns: &Namespace) -> Vec<String> {
         .collect()
 }
 
-/// Neither a list nor a watch decodes what is large, and a number in an annotation buys no memory.
+/// Neither a list nor a watch decodes a large object, and a large number in an annotation causes no large allocation.
 #[test]
 fn large_and_forged_objects_cost_no_more_than_their_text() {
     let ns = ControlPlane::shared().api.namespace("large-objects");
@@ -34,7 +34,7 @@ fn large_and_forged_objects_cost_no_more_than_their_text() {
     ns.wait("Service", "tolerant");
     for server in [&running, &restarted] {
         server.assert_at_rest(&ns, "Job", "ordinary");
-        // To decode either large object would take 70 MiB.
+        // Decoding either large object would take 70 MiB.
         assert!(peak(server) < idle + 25.0, "{} MiB, against {idle} before", peak(server));
     }
 
@@ -119,7 +119,7 @@ fn a_namespace_has_its_budget_and_its_turn_and_no_more() {
     a_backlog_holds_up_neither_another_namespace_nor_a_grant(&greedy, &other, serve);
 }
 
-/// Waits until a new job in `ns` has its barrier.
+/// Waits until a new job in `ns` has the ConfigMap of its start barrier.
 fn assert_is_served(ns: &Namespace, job: &str) {
     ns.create(&job_without_pods(job, 2, json!({"rollcall.dev/wait-for": "group"})));
     ns.wait("ConfigMap", &format!("{job}-wait"));
@@ -159,7 +159,7 @@ fn past_the_budget_only_grants_go(greedy: &Namespace, other: &Namespace, serve: 
     greedy.wait_event("greedy", &["Normal WithinBudget"]);
     assert!(!is_over(&server));
 
-    // A new process meets the pods first, or the grant.
+    // A new process may list either the pods or the Role first.
     drop(server);
     fill();
     let server = serve();

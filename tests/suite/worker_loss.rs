@@ -1,4 +1,4 @@
-//! An MPIJob's `Succeeded` means that no worker was lost. The launcher here takes no notice: it exits with 0.
+//! An MPIJob's `Succeeded` means that no worker was lost. The launcher in these tests ignores a loss, and exits with 0.
 
 use crate::support::{jobs::*, *};
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ fn restart(ns: &Namespace, pod: &str, container: usize) {
     ns.patch("Pod", &format!("{pod}/status"), json!({"status": {"containerStatuses": statuses}}));
 }
 
-/// Waits for the launcher that follows the Job `old`, runs its pod, and returns its Job.
+/// Waits for the launcher that replaces the Job `old`, runs its pod, and returns its Job.
 fn run_next_launcher(ns: &Namespace, old: &Value) -> Value {
     let new = ns.wait_for("Job", "j-launcher", |job| uid(job) != uid(old));
     let owners = || -> Vec<Value> {
@@ -139,7 +139,7 @@ fn an_outage_a_sidecars_restart_and_scaling_down_are_no_loss() {
         start("loss-none", json!({"backoffLimit": 0, "workerTemplate": {"spec": {"containers": containers}}}));
     let launcher = ns.get("Job", "j-launcher");
     restart(&ns, "j-worker-0", 1);
-    // Only the launcher knows whether it was using that worker, and this one is about to succeed.
+    // Only the launcher knows whether it was using the removed worker, and this launcher is about to succeed.
     ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 1}}));
     ns.wait_gone("Pod", "j-worker-1");
 

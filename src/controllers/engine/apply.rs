@@ -1,4 +1,4 @@
-//! Making the cluster match a plan's objects, without ever touching what the root does not own.
+//! Makes the cluster match a plan's objects, without ever changing an object that the root does not own.
 
 use super::{
     drift,
@@ -23,8 +23,8 @@ use std::{cmp::Reverse, rc::Rc};
 
 /// A hash of what was last applied. Comparing with the live object alone would miss a field that is no longer wanted.
 const APPLIED_HASH: &str = "rollcall.dev/applied";
-/// No stored object has this version. An apply that carries it creates the object, or conflicts with
-/// one that a stranger has made meanwhile: without it, that one would be adopted.
+/// No stored object has this resource version. An apply with it either creates the object, or conflicts with an object
+/// that someone else has just created and that would otherwise be adopted.
 const ONLY_IF_ABSENT: &str = "1";
 
 /// Writes and deletes the objects of one root.
@@ -33,7 +33,7 @@ pub struct Applier<'a> {
     pub root: &'a Object,
 }
 
-/// A wanted object whose name is the root's to use.
+/// A wanted object whose name the root may use.
 struct Claimed<'a> {
     key: &'a Key,
     action: Action,
@@ -42,8 +42,9 @@ struct Claimed<'a> {
 }
 
 impl Applier<'_> {
-    /// Deletes what the root owns beyond `objects`, and then applies those in order. `render` says what to do about the
-    /// ConfigMap of this name for rendered files. It is not called before their turn, so no grant waits for it.
+    /// Deletes the root's objects that are not in `objects`, and then applies `objects` in order. `render` returns the
+    /// action for the named ConfigMap of rendered files, and is called only when that ConfigMap is next, so that no
+    /// Role or RoleBinding waits for it.
     pub async fn converge(
         &self,
         objects: Vec<Wanted>,
@@ -53,7 +54,7 @@ impl Applier<'_> {
         self.revoke_grants(Situation::Planned(&keys)).await?;
         self.prune(&keys).await?;
 
-        // Every name is checked before any is used, so that no binding comes to point at a stranger's account.
+        // Every name is checked before any is used, so that no RoleBinding refers to someone else's ServiceAccount.
         let claimed = self.claim_all(objects, &keys).await;
         if let Err(problem) = &claimed {
             self.revoke_grants(Situation::NameUnavailable(problem)).await?;
@@ -81,13 +82,13 @@ impl Applier<'_> {
         Ok(())
     }
 
-    /// Deletes those of the root's grants that the `situation` ends.
+    /// Deletes the root's Roles and RoleBindings that must not exist in this `situation`.
     pub async fn revoke_grants(&self, situation: Situation<'_>) -> Result<(), Problem> {
         let revoked = grants::to_revoke(&self.writer.context.cache.borrow(), self.root, situation);
         self.delete_all(&revoked).await
     }
 
-    /// A controller can want only what it watches.
+    /// The key of a wanted object. A controller may want only kinds that it watches.
     fn key_of(&self, wanted: &Wanted) -> Result<Key, Problem> {
         if self.writer.context.watches.iter().any(|watch| watch.is_owned() && watch.kind() == wanted.kind) {
             Ok(wanted.key(&self.root.key))
@@ -96,7 +97,7 @@ impl Applier<'_> {
         }
     }
 
-    /// Deletes the root's objects that are not `wanted`, other than grants.
+    /// Deletes the root's objects that are not `wanted`, other than Roles and RoleBindings.
     async fn prune(&self, wanted: &[Key]) -> Result<(), Problem> {
         let context = self.writer.context;
         let unwanted = {
@@ -141,7 +142,7 @@ impl Applier<'_> {
         let Some(found) = found else { return Ok(None) };
 
         let is_own = found.is_owned_by(self.root) || orphans::is_orphan(&found, context.controller);
-        // Made for an earlier root of the same name, and not yet collected.
+        // The object was created for an earlier root of the same name, and has not been garbage-collected yet.
         let is_predecessors =
             found.is_managed && found.owner.as_ref().is_some_and(|owner| owner.has_key(&self.root.key));
         if !is_own && !is_predecessors {
@@ -158,8 +159,8 @@ impl Applier<'_> {
         }
     }
 
-    /// Watches recover from an outage one by one. What seems to be missing may have gone with a root that the
-    /// cache still shows, and must not be made again.
+    /// Checks with the API server that the root still exists. Watches recover from an outage one by one, so a missing
+    /// object may have been deleted with a root that is still in the cache, and must then not be recreated.
     async fn confirm_root(&self) -> Result<(), Problem> {
         let root = self.root;
         match self.writer.context.get_live(&root.key).await? {
@@ -193,7 +194,8 @@ impl Applier<'_> {
         self.writer.apply(&existing.key, &json).await
     }
 
-    /// An object that is not maintained still needs its labels, or no watch would show it.
+    /// Updates only the labels and `annotations`. An object that is not maintained still needs its labels, or no watch
+    /// would select it.
     async fn update_tags(&self, existing: &Object, annotations: &StringMap) -> Result<(), Problem> {
         let metadata = ObjectMeta {
             uid: Some(existing.uid.clone()),
@@ -215,7 +217,7 @@ impl Applier<'_> {
             name: root.name.clone(),
             uid: self.root.uid.clone(),
             controller: Some(true),
-            // Blocking would hold up the root's deletion, and would take a permission on its finalizers.
+            // Blocking would delay the root's deletion, and would require permission to update its finalizers.
             block_owner_deletion: None,
         };
         let metadata = ObjectMeta {

@@ -1,7 +1,8 @@
-//! What each namespace takes in the caches, and which are over their budget.
+//! Tracks how much cache memory each namespace uses, and which namespaces are over their budget.
 //!
-//! An engine keeps nothing of such a namespace but its grants. So it makes no plan there, which could only be wrong,
-//! and it withdraws the grants as it does any whose root is not in its cache.
+//! An engine caches only the Roles and RoleBindings of a namespace that is over its budget. The engine makes no plan
+//! there, since any plan would be wrong, and deletes those RBAC objects as it deletes any whose root is not in its
+//! cache.
 
 use crate::{
     controllers::metrics::{Counted, Metrics},
@@ -13,14 +14,14 @@ use tokio::time::Instant;
 const MIB: usize = 1 << 20;
 /// A namespace is named in the log when it reaches this many MiB, and whenever it has doubled.
 const LOGGED_FROM: usize = 4;
-/// The least time before a namespace that is over its budget is listed again.
+/// The minimum delay before a namespace that is over its budget is listed again.
 const PAUSE: Duration = Duration::from_secs(5);
-/// The pause is this many times as long as the last list took, if that is longer.
+/// The delay is this multiple of the last list's duration, if that is longer.
 const PAUSE_PER_LIST: u32 = 4;
 
-/// What each namespace takes in the caches of all engines together.
+/// The memory that each namespace uses in the caches of all engines together.
 pub struct Budgets {
-    /// In bytes.
+    /// The budget of one namespace, in bytes.
     most: usize,
     totals: RefCell<HashMap<String, Total>>,
     metrics: Metrics,
@@ -33,7 +34,7 @@ struct Total {
 }
 
 impl Budgets {
-    /// Each namespace may take this many MiB.
+    /// Gives each namespace a budget of this many MiB.
     pub fn new(mib: u32, metrics: Metrics) -> Self {
         let most = MIB.saturating_mul(mib as usize);
         metrics.set_budget(most);
@@ -53,7 +54,7 @@ impl Budgets {
         if mib != mib_before {
             self.metrics.set_cached(namespace, mib * MIB);
         }
-        // The metric goes with a process that is killed, and its log stays.
+        // Log the growth too, because the log survives an OOM kill and the metric does not.
         if mib >= LOGGED_FROM.max(2 * total.logged_mib) {
             tracing::info!(namespace, mib, "a namespace has grown in the cache");
             total.logged_mib = mib;
@@ -64,7 +65,7 @@ impl Budgets {
     }
 }
 
-/// One engine's part of the [`Budgets`]. Dropping it gives that back.
+/// One engine's share of the [`Budgets`]. Dropping the share releases its memory from the totals.
 pub struct Share {
     budgets: Rc<Budgets>,
     controller: &'static str,
@@ -72,24 +73,24 @@ pub struct Share {
     over: HashMap<String, Over>,
 }
 
-/// A namespace that this engine has let go of.
+/// A namespace that this engine has evicted from its cache.
 struct Over {
-    /// When it may be listed again.
+    /// When the namespace may be listed again.
     due: Instant,
-    /// Whether anything in it has changed since the last list began.
+    /// Whether anything in the namespace has changed since the last list started.
     has_changed: bool,
-    /// What the other engines kept of it when it went over.
+    /// How many bytes the other engines cached for the namespace when it was evicted.
     with_others: usize,
     _in_metric: Counted,
 }
 
 impl Share {
-    /// That of an empty cache.
+    /// The share of an empty cache.
     pub fn new(budgets: Rc<Budgets>, controller: &'static str) -> Self {
         Self { budgets, controller, bytes: HashMap::new(), over: HashMap::new() }
     }
 
-    /// Notes that an object which cost `old` now costs `new`. One that is not in the cache costs 0.
+    /// Records that an object's size has changed from `old` to `new` bytes. An object that is not cached has size 0.
     pub fn replace(&mut self, namespace: &str, old: usize, new: usize) {
         match (self.own(namespace) + new).saturating_sub(old) {
             0 => self.bytes.remove(namespace),
@@ -98,22 +99,23 @@ impl Share {
         self.budgets.replace(namespace, old, new);
     }
 
-    /// Whether all engines together keep more of `namespace` than they may.
+    /// Whether all engines together cache more of `namespace` than its budget allows.
     pub fn is_exceeded(&self, namespace: &str) -> bool {
         self.budgets.total(namespace) > self.budgets.most
     }
 
-    /// Whether this engine, if it were the only one, could keep that much more. Grants do not make way for others.
+    /// Whether this engine could cache `cost` more bytes if it were the only engine. RBAC objects are never evicted
+    /// because of other engines' usage.
     pub fn has_room_alone(&self, namespace: &str, cost: usize) -> bool {
         self.own(namespace) + cost <= self.budgets.most
     }
 
-    /// Whether this engine has let go of `namespace`.
+    /// Whether this engine has evicted `namespace`.
     pub fn is_over(&self, namespace: &str) -> bool {
         self.over.contains_key(namespace)
     }
 
-    /// Lets go of `namespace`, after a list of it that `took` this long.
+    /// Marks `namespace` as evicted, after a list of it that `took` this long.
     pub fn set_over(&mut self, namespace: &str, took: Duration) {
         let due = Instant::now() + PAUSE.max(took * PAUSE_PER_LIST);
         let with_others = self.with_others(namespace);
@@ -122,19 +124,19 @@ impl Share {
         self.over.insert(namespace.to_owned(), Over { due, has_changed, with_others, _in_metric });
     }
 
-    /// Takes `namespace` up again.
+    /// Marks `namespace` as within its budget again.
     pub fn set_within(&mut self, namespace: &str) {
         self.over.remove(namespace);
     }
 
-    /// Notes that `namespace` may fit by now, if it is over.
+    /// Records a change in `namespace`. If the namespace is evicted, it may now fit its budget.
     pub fn note_change(&mut self, namespace: &str) {
         if let Some(over) = self.over.get_mut(namespace) {
             over.has_changed = true;
         }
     }
 
-    /// The namespace that has waited longest of those that are worth listing again.
+    /// Of the evicted namespaces that may now fit their budget, the one that has waited longest.
     pub fn take_due(&mut self) -> Option<String> {
         let is_due = |(namespace, over): &(&String, &Over)| {
             over.due <= Instant::now() && (over.has_changed || self.with_others(namespace) < over.with_others)
@@ -144,12 +146,12 @@ impl Share {
         Some(namespace)
     }
 
-    /// The namespaces that are over, as [`notice_key`] has them.
+    /// The [`notice_key`] of each evicted namespace.
     pub fn notice_keys(&self) -> Vec<Key> {
         self.over.keys().map(|namespace| notice_key(namespace)).collect()
     }
 
-    /// What a namespace that is over is told.
+    /// The message of the event for a namespace that is over its budget.
     pub fn explanation(&self) -> String {
         format!(
             "this namespace takes more than its {} MiB of Rollcall's memory, so the {} controller has stopped here and \
@@ -176,7 +178,8 @@ impl Drop for Share {
     }
 }
 
-/// What is reconciled to tell `namespace` about its budget. It stands within the namespace, where users see its events.
+/// The key that is reconciled to emit events about the budget of `namespace`. The key is inside the namespace, so that
+/// the namespace's users can see the events.
 pub fn notice_key(namespace: &str) -> Key {
     Key::new(Kind::NAMESPACE, namespace, namespace)
 }

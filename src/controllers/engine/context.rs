@@ -1,4 +1,4 @@
-//! What all parts of one engine share.
+//! The state that all parts of one engine share.
 
 use super::{
     budget::{Budgets, Share},
@@ -22,10 +22,10 @@ use k8s_openapi::jiff::Timestamp;
 use std::{cell::RefCell, collections::HashMap, rc::Rc};
 use tokio::sync::watch;
 
-/// The most that the answer to one query may cost, in bytes.
+/// The maximum size of the response to one query, in bytes.
 const MOST_LISTED: usize = 4 << 20;
 
-/// One controller, its cache, and the way to the API server.
+/// One controller, its cache, and the API server client.
 pub struct Context<'a> {
     pub controller: &'static Controller,
     pub watches: Vec<Watch>,
@@ -34,15 +34,15 @@ pub struct Context<'a> {
     pub settings: &'a Settings,
     pub metrics: &'a Metrics,
     pub nodes: Nodes,
-    /// In a channel, so that a reconcile can wait until the cache shows what it wrote.
+    /// The cache is in a channel so that a reconcile can wait until the cache reflects its writes.
     pub cache: watch::Sender<Cache>,
-    /// What the cache takes of each namespace's budget.
+    /// This cache's share of each namespace's memory budget.
     pub share: RefCell<Share>,
     pub followers: RefCell<Followers>,
-    /// For each root whose last plan had one.
+    /// The countdown of each root whose last plan had one.
     pub countdowns: RefCell<HashMap<Key, Countdown>>,
     pub queue: Queue,
-    /// When this engine began.
+    /// When this engine started.
     pub started: Timestamp,
 }
 
@@ -84,7 +84,7 @@ impl<'a> Context<'a> {
         self.root_kinds.contains(&key.kind)
     }
 
-    /// Whether `object`, which is in the `cache`, must go because it has no root any more.
+    /// Whether `object`, which is in the `cache`, must be deleted because it no longer has a root.
     pub fn is_abandoned(&self, cache: &Cache, object: &Object) -> bool {
         grants::is_abandoned(cache, object, self.controller) || orphans::is_stale(object, self.controller)
     }
@@ -94,12 +94,12 @@ impl<'a> Context<'a> {
         Some(Key::new(*self.root_kinds.first()?, "", self.controller.singleton()?.name))
     }
 
-    /// Notes which changes concern `root` from now on, beyond those of what it owns.
+    /// Records which objects `root` depends on, in addition to those that it owns.
     pub fn set_followed(&self, root: &Key, followed: Vec<Followed>) {
         self.followers.borrow_mut().set(root, followed);
     }
 
-    /// Notes which of its changes can wait.
+    /// Records which changes of `root` can be reconciled after a delay.
     pub fn set_countdown(&self, root: &Key, countdown: Option<Countdown>) {
         let mut countdowns = self.countdowns.borrow_mut();
         match countdown {
@@ -108,23 +108,23 @@ impl<'a> Context<'a> {
         };
     }
 
-    /// The object at `key`, as the cache has it.
+    /// The cached object at `key`.
     pub fn cached(&self, key: &Key) -> Option<Rc<Object>> {
         self.cache.borrow().get(key).cloned()
     }
 
-    /// The object at `key`, unless it is a root of which the cache may not have everything.
+    /// The object at `key`, unless it is a root in a namespace that is over its budget and so is not fully cached.
     pub fn to_reconcile(&self, key: &Key) -> Option<Rc<Object>> {
         self.cached(key).filter(|_| !(self.is_root(key) && self.share.borrow().is_over(&key.namespace)))
     }
 
-    /// The object at `key`, as the API server has it.
+    /// Reads the object at `key` from the API server.
     pub async fn get_live(&self, key: &Key) -> Result<Option<Rc<Object>>, Problem> {
         let found = self.cluster.get(key).await.map_err(|error| problem(key, error))?;
         Ok(found.map(Rc::new))
     }
 
-    /// The objects of the `selection`, as the API server has them.
+    /// Lists the objects of the `selection` from the API server.
     pub async fn list_live(&self, selection: Selection) -> Result<Vec<Rc<Object>>, Problem> {
         let all = Key::new(selection.kind, &selection.namespace, "");
         let mut list = self.cluster.list(selection);
@@ -142,7 +142,7 @@ impl<'a> Context<'a> {
     }
 }
 
-/// What a failed request for `key` means for a reconcile.
+/// Converts a failed request for `key` into the reconcile's error.
 pub fn problem(key: &Key, error: Error) -> Problem {
     match error {
         Error::Refused { code, message } if !error.is_transient() => {

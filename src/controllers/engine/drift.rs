@@ -1,4 +1,5 @@
-//! Whether a live object still is what was applied, although the API server has added to it and tidied it.
+//! Detects whether a live object has drifted from what was applied, ignoring the API server's defaults and
+//! normalization.
 
 use crate::{
     live::cache::{Object, hash_of_data},
@@ -18,17 +19,18 @@ pub fn is_as_wanted(existing: &Object, wanted: &Value) -> bool {
 
 /// Whether `live` has everything in `wanted`.
 ///
-/// A wrong `false` costs one apply that changes nothing. A wrong `true` would leave drift, so doubt says `false`.
+/// A wrong `false` costs one apply that changes nothing, while a wrong `true` would leave drift. So the result is
+/// `false` in case of doubt.
 pub fn covers(live: &Value, wanted: &Value) -> bool {
     value_covers(live, wanted, Place::default())
 }
 
-/// Where in the object a value stands, as far as that changes how the API server stores it.
+/// The position of a value in its object, as far as that affects how the API server stores the value.
 #[derive(Clone, Copy, Default)]
 struct Place {
     /// In a pod template, which users write, and from which the API server drops most zero values.
     in_template: bool,
-    /// In a quantity, which the API server respells: `0.5` becomes `500m`.
+    /// In a quantity, which the API server normalizes: `0.5` becomes `500m`.
     in_quantity: bool,
 }
 
@@ -62,9 +64,9 @@ fn value_covers(live: &Value, wanted: &Value, place: Place) -> bool {
 fn field_covers(name: &str, live: &Value, wanted: &Value, place: Place) -> bool {
     let key_count = |map: &Value| map.as_object().map_or(0, Map::len);
     match (name, live.as_array(), wanted.get(0)) {
-        // Other controllers may add owners, and an apply would not take them away.
+        // Other controllers may add owners, and an apply would not remove them.
         ("ownerReferences", Some(owners), Some(ours)) => owners.iter().any(|owner| covers(owner, ours)),
-        // These are replaced whole, and one more key changes what they select.
+        // Selectors are replaced atomically, and an additional key changes what they select.
         ("selector" | "nodeSelector", ..) if key_count(live) > key_count(wanted) => false,
         _ => value_covers(live, wanted, place.of_field(name, wanted)),
     }

@@ -1,4 +1,4 @@
-//! Events about a root. For a root with no status, they are the only word of a problem.
+//! Events about a root. For a root without a status, events are the only report of a problem.
 
 use super::writer::Writer;
 use crate::{
@@ -15,15 +15,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// What the API server takes in an event, and more than anyone reads in a status.
+/// The API server's limit for an event's message. Status messages are shortened to the same length.
 pub const MESSAGE_LENGTH: usize = 1024;
-/// The API server drops an event after an hour, so a warning that still holds is repeated before that.
+/// The API server deletes an event after an hour, so a warning that still applies is repeated before then.
 const REMIND: Duration = Duration::from_secs(30 * 60);
 
-/// The least time between two events about something that is under way.
+/// The minimum interval between two events that report progress.
 const PROGRESS: Duration = Duration::from_secs(30);
 
-/// What one event says.
+/// The type, reason and message of one event.
 #[derive(Clone)]
 pub struct Notice {
     pub is_warning: bool,
@@ -39,12 +39,13 @@ impl Notice {
 
     /// Creates the event. A failure is only logged.
     ///
-    /// kube's recorder is not used: it folds events with one reason together, and would keep the first message.
+    /// kube's recorder is not used, because it merges events with the same reason and would keep only the first
+    /// message.
     pub async fn record(self, writer: &Writer<'_>, root: &Object, now: Timestamp) {
         self.record_about(writer, &root.key, Some(root.uid.clone()), now).await;
     }
 
-    /// As [`record`](Self::record), for an object that is not in the cache.
+    /// Like [`record`](Self::record), for an object that is not in the cache.
     pub async fn record_about(self, writer: &Writer<'_>, key: &Key, uid: Option<String>, now: Timestamp) {
         let event = Event {
             metadata: ObjectMeta { generate_name: Some(format!("{}-", key.name)), ..ObjectMeta::default() },
@@ -74,12 +75,12 @@ impl Notice {
     }
 }
 
-/// The messages of the warnings that have had their events, and when.
+/// The messages of the warnings that have been emitted as events, and when each was emitted.
 #[derive(Default)]
 pub struct Announced(HashMap<String, Instant>);
 
 impl Announced {
-    /// Forgets all but the `warnings` that hold now, and returns those of them that need an event.
+    /// Forgets the warnings that are not among the current `warnings`, and returns the current ones that need an event.
     pub fn due(&mut self, mut warnings: Vec<Notice>, now: Instant) -> Vec<Notice> {
         let still_holds = |message: &String| warnings.iter().any(|warning| warning.message == *message);
         self.0.retain(|message, announced| still_holds(message) && now - *announced < REMIND);
@@ -88,18 +89,19 @@ impl Announced {
         warnings
     }
 
-    /// When the first of them is to be repeated.
+    /// The time until the next warning must be repeated.
     pub fn next_reminder(&self, now: Instant) -> Option<Duration> {
         self.0.values().map(|announced| REMIND.saturating_sub(now - *announced)).min()
     }
 }
 
-/// The message of an ongoing warning that was last let through, and when.
+/// The last message of an ongoing warning that passed the rate limit, and when it passed.
 #[derive(Default)]
 pub struct Throttle(Option<(String, Instant)>);
 
 impl Throttle {
-    /// The message to stand by now, which may be an earlier one. If so, it comes with the time until `latest` is due.
+    /// The message to report now. If the rate limit holds `latest` back, returns the previous message and the time
+    /// until `latest` is allowed.
     pub fn pass(&mut self, latest: &str, now: Instant) -> (String, Option<Duration>) {
         match &self.0 {
             Some((earlier, _)) if earlier == latest => (earlier.clone(), None),

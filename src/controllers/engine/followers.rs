@@ -1,9 +1,9 @@
-//! Which roots depend on which objects, beyond those that they own.
+//! Tracks which objects each root depends on, in addition to those that it owns.
 
 use crate::{controllers::plan::Followed, live::cache::Key};
 use std::collections::{HashMap, HashSet};
 
-/// What each root's last plan followed, in both directions.
+/// The objects that each root's last plan followed, indexed in both directions.
 #[derive(Default)]
 pub struct Followers {
     by_root: HashMap<Key, Vec<Followed>>,
@@ -11,7 +11,7 @@ pub struct Followers {
 }
 
 impl Followers {
-    /// From now on, `root` follows these objects and no others.
+    /// Replaces the objects that `root` follows.
     pub fn set(&mut self, root: &Key, objects: Vec<Followed>) {
         for old in self.by_root.remove(root).into_iter().flatten() {
             if let Some(roots) = self.by_object.get_mut(&old) {

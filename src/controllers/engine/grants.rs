@@ -1,7 +1,7 @@
-//! When a grant goes. A *grant* is a Role or a RoleBinding that Rollcall has made.
+//! Decides when the RBAC objects (Roles and RoleBindings) that Rollcall has created are deleted.
 //!
-//! A grant stays only while its root is alive, wants it, and can keep it and everything around it as planned. This
-//! file decides that, and does no I/O. What a grant allows while it stays is up to the plan.
+//! An RBAC object stays only while its root exists, wants it, and can keep it and the related objects as planned. This
+//! file does no I/O. The plan decides which permissions a Role has while it exists.
 
 use crate::{
     controllers::plan::{Controller, Problem},
@@ -9,44 +9,45 @@ use crate::{
 };
 use std::rc::Rc;
 
-/// A point in a root's reconcile at which its grants are looked at.
+/// A point in a root's reconcile at which its RBAC objects are checked.
 #[derive(Clone, Copy)]
 pub enum Situation<'a> {
     /// The root is being deleted.
     Deleting,
-    /// Its controller says that it cannot go on.
+    /// The controller reports that the root cannot proceed.
     Halted,
-    /// Its plan wants exactly these objects.
+    /// The root's plan wants exactly these objects.
     Planned(&'a [Key]),
-    /// One of the names in its plan could not be had.
+    /// One of the names in the root's plan is not available.
     NameUnavailable(&'a Problem),
-    /// One of its objects could not be written. `existing` is the version that is left in place, if any.
+    /// One of the root's objects could not be written. `existing` is the version that is left in place, if any.
     WriteFailed { existing: Option<&'a Object>, problem: &'a Problem },
 }
 
-/// Whether objects of this kind allow someone something.
+/// Whether this kind is Role or RoleBinding.
 pub fn is_grant(kind: Kind) -> bool {
     kind == Kind::ROLE || kind == Kind::ROLE_BINDING
 }
 
-/// Whether `root` has a grant.
+/// Whether `root` owns a Role or a RoleBinding.
 pub fn has_any(cache: &Cache, root: &Object) -> bool {
     cache.children(root).any(|child| is_grant(child.key.kind))
 }
 
-/// The grants of `root` that must go now.
+/// The RBAC objects of `root` that must be deleted now.
 pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<Rc<Object>> {
     let must_go = |grant: &Object| match situation {
-        // The garbage collector would take the grant, but only once the root has gone.
+        // The garbage collector would delete the object, but only after the root is gone.
         Situation::Deleting => true,
-        // Nothing keeps the grant up to date any more.
+        // Nothing keeps the object up to date any more.
         Situation::Halted => true,
         Situation::Planned(wanted) => !wanted.contains(&grant.key),
-        // The name may be the account's, and a binding must never point at a stranger's account.
+        // The name may be the ServiceAccount's, and a RoleBinding must never refer to an account that Rollcall does not
+        // own.
         Situation::NameUnavailable(problem) => {
             matches!(problem, Problem::NameTaken(_) | Problem::Terminating(_) | Problem::Invalid(_))
         }
-        // A grant that the API server will not let us change may be too wide. A fault of the server's own may pass.
+        // An RBAC object whose update is rejected may allow too much. A server error, however, may be temporary.
         Situation::WriteFailed { existing, problem } => {
             existing.is_some_and(|object| is_grant(object.key.kind))
                 && matches!(problem, Problem::Refused { code: ..500, .. })
@@ -55,13 +56,14 @@ pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<
     cache.children(root).filter(|child| is_in_force(child) && must_go(child)).cloned().collect()
 }
 
-/// Whether `object` is a grant that must go because no root is left to look after it. The garbage collector is no
-/// help when the root was deleted with `--cascade=orphan`, or lives on without the label by which it was watched.
+/// Whether `object` is an RBAC object that must be deleted because no root manages it any more. The garbage collector
+/// does not delete it if the root was deleted with `--cascade=orphan`, or has lost the label by which it was watched.
 pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> bool {
     let owner = object.owner.as_ref();
     is_in_force(object)
         && cache.owner(object).is_none()
-        // The labels alone do not make a grant ours: an administrator may have copied one under another name.
+        // The labels alone do not prove that Rollcall created the object: an administrator may have copied it under
+        // another name.
         && (controller.names_grant)(&object.key.name, owner)
         && owner.is_none_or(|owner| controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind)))
 }
@@ -93,7 +95,8 @@ mod tests {
         Problem::Refused { key: key(Kind::ROLE), code, message: String::new() }
     }
 
-    /// What is revoked of a root that owns a Role, a RoleBinding and a ConfigMap, beside another root's Role.
+    /// The objects that are deleted from a root that owns a Role, a RoleBinding and a ConfigMap. Another root owns a
+    /// second Role.
     fn revoked(situation: Situation<'_>) -> Vec<String> {
         let root = pod("root");
         let mut objects =
@@ -107,7 +110,7 @@ mod tests {
         revoked(Situation::WriteFailed { existing: existing.as_deref(), problem: &problem })
     }
 
-    /// For a controller whose roots are pods, and whose grants are named `<root>-grant`.
+    /// Calls `is_abandoned` for a controller whose roots are pods, and whose RBAC objects are named `<root>-grant`.
     fn abandoned(grant: &Draft, others: &[Draft]) -> bool {
         let controller = Controller {
             name: ControllerName::Group,

@@ -1,6 +1,7 @@
-//! The engine: it keeps one controller's cache, decides when each root is reconciled, and carries out its plan.
+//! The engine maintains one controller's cache, decides when each root is reconciled, and executes the root's plan.
 //!
-//! It knows no controller, and none of their objects. This file is the loop, and `reconcile` has the steps.
+//! The engine depends on no particular controller or kind of object. This file has the main loop, and `reconcile` has
+//! the steps of one reconcile.
 
 mod apply;
 mod budget;
@@ -42,14 +43,15 @@ use wake::Woken;
 use watches::{Update, Watches};
 use work_queue::{Class, WorkQueue};
 
-/// A root that costs more than this in the cache is a large one.
+/// A root that takes more than this many bytes in the cache is in [`Class::Large`].
 const LARGE: usize = 32 << 10;
-/// A root waits this long after a change, so that one reconcile sees the changes that come with it.
+/// A reconcile starts this long after a change, so that it also sees related changes.
 const BATCH: Duration = Duration::from_millis(50);
-/// This often, every root is reconciled, in case a change has woken none. A settled root costs no request.
+/// Every root is reconciled at this interval, in case a change triggered no reconcile. An up-to-date root costs no
+/// request.
 const RESYNC: Duration = Duration::from_secs(10 * 60);
 
-/// Never returns. `namespace` is empty for all of them.
+/// Runs the engine, and never returns. An empty `namespace` means all namespaces.
 pub async fn run(
     controller: &'static Controller,
     namespace: &str,
@@ -60,7 +62,7 @@ pub async fn run(
     budgets: Rc<Budgets>,
 ) {
     if controller.watches_pods() {
-        // Before that, a pod on a lost node would count as present.
+        // Until the Nodes have been listed, a pod on a lost node would count as present.
         let _ = nodes.wait_for(Option::is_some).await;
     }
     let (queue, due_keys) = Queue::new();
@@ -84,7 +86,8 @@ pub async fn run(
         }
         tokio::select! {
             Update { woken, dropped } = watches.next() => {
-                // What is under way there would go on with a cache that is empty, and take that for the truth.
+                // A running reconcile in that namespace would see an empty cache and conclude that its objects are
+                // gone.
                 if let Some(namespace) = dropped {
                     aborts.iter().filter(|(key, _)| key.namespace == namespace).for_each(|(_, abort)| abort.abort());
                 }

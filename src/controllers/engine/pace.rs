@@ -1,41 +1,42 @@
-//! When a change of a job's files is passed on to its pods.
+//! Debounces the patches that tell a job's pods that their files have changed.
 //!
-//! While a group starts, the files change with each pod, and telling every pod of every change would take a number of
-//! patches that grows with the square of its size. So a *milestone*, which is a change that someone may be waiting
-//! for, is always passed on, and other progress only within an allowance.
+//! While a group starts, its files change with every pod. Patching every pod after every change would take a number of
+//! patches that is quadratic in the group's size. So a *milestone*, which is a change that a pod may be waiting for, is
+//! always published, and other changes are published only within a budget of patches.
 
 use crate::controllers::plan::{Milestone, progress_delay};
 use std::time::{Duration, Instant};
 
-/// A burst of changes is over after this long without one.
+/// A burst of changes has ended after this long without a change.
 const QUIET: Duration = Duration::from_millis(500);
 /// A milestone waits no longer than this for a burst to end.
 pub const URGENT: Duration = Duration::from_millis(1500);
-/// After this long without a change, what was put off is passed on and the allowance is whole again.
+/// After this long without a change, deferred changes are published and the patch budget is reset.
 const SETTLED: Duration = Duration::from_secs(30);
-/// In patches. The last refresh may exceed it, so that a group of any size has one.
+/// How many patches changes other than milestones may cost. The last refresh may exceed the budget, so that a group of
+/// any size gets at least one.
 const ALLOWANCE: usize = 64;
 
 /// The history of one job's refreshes.
 #[derive(Default)]
 pub struct Pace {
-    /// The hash of the files as they were last seen, and when they came to have it.
+    /// The latest hash of the files, and when it was first seen.
     latest: Option<(String, Instant)>,
-    /// The hash that is being passed on. A pod that comes late gets it at once.
+    /// The hash that is being published. A pod that is created later gets this hash without delay.
     released_hash: String,
-    /// Whether some pods have yet to get it, because they were too many for one reconcile.
+    /// Whether some pods still lack the published hash, because there were too many to patch in one reconcile.
     is_unfinished: bool,
-    /// The milestone that was last passed on.
+    /// The milestone that was last published.
     released_milestone: Option<Milestone>,
-    /// Since when another milestone has been waiting.
+    /// When an unpublished milestone was first seen.
     milestone_since: Option<Instant>,
     /// The patches that changes other than milestones have cost.
     spent: usize,
 }
 
 impl Pace {
-    /// How long to wait before `hash` goes to the `stale` pods, of which there may be none. An answer of zero counts
-    /// as the hash's release.
+    /// How long to wait before patching `hash` onto the `stale` pods, of which there may be none. If the result is
+    /// zero, the hash counts as published.
     pub fn wait(&mut self, hash: &str, milestone: &Milestone, stale: usize, now: Instant) -> Duration {
         let unchanged_for = self.observe(hash, now);
         let is_milestone = self.released_milestone.get_or_insert_with(|| milestone.clone()) != milestone;
@@ -61,17 +62,17 @@ impl Pace {
         wait
     }
 
-    /// Notes that the released hash has not gone to every pod.
+    /// Records that some pods still lack the published hash.
     pub fn leave_unfinished(&mut self) {
         self.is_unfinished = true;
     }
 
-    /// The released hash, if it was left unfinished.
+    /// The published hash, if some pods still lack it.
     pub fn take_unfinished(&mut self) -> Option<String> {
         std::mem::take(&mut self.is_unfinished).then(|| self.released_hash.clone())
     }
 
-    /// Takes note of the files' current hash, and returns for how long they have had it.
+    /// Records the files' current hash, and returns how long the hash has been unchanged.
     fn observe(&mut self, hash: &str, now: Instant) -> Duration {
         if let Some((latest, since)) = &self.latest {
             let unchanged_for = now - *since;
@@ -97,7 +98,7 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// How often a group is refreshed when its files change at these times, in ms, with these milestones.
+    /// How many times a group is refreshed when its files change at these times, in ms, with these milestones.
     fn refreshes(size: usize, changes: &[(u64, &str)]) -> usize {
         let mut pace = Pace::default();
         let start = Instant::now();

@@ -1,4 +1,4 @@
-//! Asking for a reconcile.
+//! Schedules reconciles for a later time.
 
 use crate::live::cache::Key;
 use futures::channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -10,14 +10,14 @@ use std::{
 };
 use tokio::time::Instant;
 
-/// The scheduler's timers reach only so far. A reconcile that comes too early asks again.
+/// The scheduler's timers have a limited range. A reconcile that runs too early schedules itself again.
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// Takes requests for reconciles. Of several for one key, the earliest counts.
+/// Accepts requests for reconciles. If one key has several requests, the earliest applies.
 #[derive(Clone)]
 pub struct Queue(UnboundedSender<ScheduleRequest<Key>>);
 
-/// The keys, each at its time.
+/// A stream that yields each key at its scheduled time.
 pub type DueKeys = Scheduler<Key, UnboundedReceiver<ScheduleRequest<Key>>>;
 
 impl Queue {
@@ -27,7 +27,7 @@ impl Queue {
         (Self(sender), scheduler(requests))
     }
 
-    /// Has `key` reconciled after `wait`.
+    /// Schedules a reconcile of `key` after `wait`.
     pub fn schedule(&self, key: Key, wait: Duration) {
         let run_at = Instant::now() + wait.min(LONGEST_WAIT);
         // Sending fails only once the engine has stopped.

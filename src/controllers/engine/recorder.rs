@@ -1,7 +1,8 @@
-//! Keeping a job's record of incidents, and telling of each new one.
+//! Maintains a job's incident record, and emits an event for each new incident.
 //!
-//! The record belongs to the user's object and not to the root, and the groups of a set share it. So it is read live,
-//! and written onto the version that was read. A job's objects never wait for it.
+//! The record belongs to the user's object and not to the root, and all groups of a LeaderWorkerSet share it. So the
+//! record is read from the API server, and written with the resource version that was read. Applying a job's objects
+//! never waits for the record.
 
 use super::{context::problem, events::Notice, writer::Writer};
 use crate::{
@@ -16,24 +17,24 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-/// The pause after another group was first, or the API server was away.
+/// The delay after a conflict with another group, or when the API server is unavailable.
 const RETRY: Duration = Duration::from_secs(2);
-/// The pause after a refusal, such as a quota's.
+/// The delay after the API server rejected the write, for example because of a quota.
 const LONG_RETRY: Duration = Duration::from_secs(60);
 
-/// What one root remembers of its record. Losing it costs a read.
+/// One root's state for its incident record. Losing this state costs one read.
 #[derive(Default)]
 pub struct Recorder {
-    /// A hash of the breaks that the record is known to have taken.
+    /// A hash of the failures that are known to be in the record.
     taken: String,
     /// No request is made before this time.
     resting_until: Option<Timestamp>,
-    /// Why the record cannot be kept.
+    /// Why the record cannot be written.
     problem: Option<String>,
 }
 
 impl Recorder {
-    /// Brings the record up to date with these `breaks`. Returns when to try again, if that is needed.
+    /// Adds these `failures` to the record. Returns the delay before the next attempt, if one is needed.
     pub async fn record(&mut self, writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Option<Duration> {
         let known = breaks.found.iter().map(|found| {
             let GroupFailure { id, same_from, incident, .. } = found;
@@ -58,13 +59,13 @@ impl Recorder {
         self.resting_until.map(|until| until.duration_since(now).unsigned_abs())
     }
 
-    /// What users should hear of the record.
+    /// The warning event to emit if the record cannot be written.
     pub fn warning(&self) -> Option<Notice> {
         self.problem.as_ref().map(|problem| Notice::warning("IncidentNotKept", problem))
     }
 }
 
-/// Returns when the record has room for a break that had to wait.
+/// Returns the time at which the record can accept a failure that had to be deferred, if there is one.
 async fn update(writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
     let GroupFailures { kind, parent, uid, found, announced } = breaks;
     let key = parent.sibling(Kind::CONFIG_MAP, &IncidentRecord::name(&parent.name));
@@ -100,7 +101,8 @@ async fn update(writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> 
     Ok(recorded.deferred_until)
 }
 
-/// What the `stored` ConfigMap holds of this very job. That of an earlier job of its name is taken over empty.
+/// The job's record in the `stored` ConfigMap. The ConfigMap of an earlier job with the same name is reused with an
+/// empty record.
 fn own_record(
     stored: &Value,
     key: &Key,

@@ -1,6 +1,7 @@
-//! Patching a job's pods: with a plan's labels, and to make the kubelet refresh a mounted ConfigMap now.
+//! Patches a job's pods, to set a plan's labels and to make the kubelet refresh a mounted ConfigMap immediately.
 //!
-//! That otherwise takes a minute. Any change to a pod does it, so the pods get an annotation with a hash of the files.
+//! The kubelet otherwise takes up to a minute. Any change to a pod triggers a refresh, so the pods get an annotation
+//! with a hash of the files.
 
 use super::{
     pace::{Pace, URGENT},
@@ -19,10 +20,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// So that a large refresh keeps the next change of a grant waiting for no more than a moment.
+/// This limit keeps a large refresh from delaying the next update of the launcher's Role for long.
 const PATCHES_PER_RECONCILE: usize = 256;
-/// A job with no grant is refreshed in this many reconciles at most. Each looks at every member, so with more of them
-/// for a larger job the cost would grow with the square of its size.
+/// A job without a Role is refreshed in at most this many reconciles. Each reconcile visits every member, so the cost
+/// would be quadratic in the job's size if the number of reconciles grew with it.
 const MOST_BATCHES: usize = 3;
 const CONCURRENT_PATCHES: usize = 8;
 
@@ -31,12 +32,12 @@ const CONCURRENT_PATCHES: usize = 8;
 pub struct Due {
     hash: String,
     pods: Vec<Rc<Object>>,
-    /// When more will be due.
+    /// The time until more pods are due.
     pub again: Option<Duration>,
 }
 
 /// Picks the pods to refresh now that the job has these `config_maps`. `rendering_for` is how long newer files have
-/// been on their way, if any are.
+/// been pending, if any are.
 pub fn due(
     refresh: Refresh,
     config_maps: &[Rc<Object>],
@@ -48,12 +49,13 @@ pub fn due(
     let stale_for = |hash: &str| -> Vec<Rc<Object>> {
         refresh.pods.iter().filter(|pod| is_stale(pod, config_maps, hash)).cloned().collect()
     };
-    // Pods that start meanwhile change the files, and must not keep the others from hearing that they may start too.
+    // Finish the current refresh first. Pods that have already started change the files, and must not delay the start
+    // of the others.
     if let Some(hash) = pace.take_unfinished() {
         return Due { again: Some(Duration::ZERO), ..first_batch(stale_for(&hash), batch, hash, pace) };
     }
 
-    // Files that are about to change are worth a moment's wait, but must not hold up the other ConfigMaps.
+    // Wait briefly for files that are about to change, but do not let them block the other ConfigMaps.
     let milestone = match rendering_for {
         Some(waited) if waited < URGENT => return Due { again: Some(URGENT - waited), ..Due::default() },
         Some(_) => Milestone { has_old_files: true, ..refresh.milestone.clone() },
@@ -65,7 +67,7 @@ pub fn due(
     if wait.is_zero() { first_batch(stale, batch, hash, pace) } else { Due { again: Some(wait), ..Due::default() } }
 }
 
-/// As many of the `stale` pods as one reconcile patches. Any others are next.
+/// Takes as many of the `stale` pods as one reconcile may patch, and leaves the rest for the next reconcile.
 fn first_batch(mut stale: Vec<Rc<Object>>, batch: usize, hash: String, pace: &mut Pace) -> Due {
     let has_more = stale.len() > batch;
     if has_more {
@@ -89,13 +91,13 @@ impl Due {
     }
 }
 
-/// Makes as many of these `changes` as one reconcile may.
+/// Applies as many of these `changes` as one reconcile may.
 pub async fn relabel(writer: &Writer<'_>, changes: &[Relabel]) -> Result<(), Problem> {
     let changes = changes.iter().take(PATCHES_PER_RECONCILE);
     patch_all(writer, changes.map(|change| (&change.pod, json!({"labels": change.labels})))).await
 }
 
-/// Merges some metadata into each of these very pods.
+/// Merges metadata into each pod. The UID in the patch protects a new pod with the same name.
 async fn patch_all<'a>(
     writer: &Writer<'_>,
     patches: impl Iterator<Item = (&'a Rc<Object>, Value)>,
@@ -116,7 +118,7 @@ mod tests {
     #[test]
     fn a_refresh_that_takes_several_reconciles_is_finished_although_the_files_change() {
         let files = |text: &str| [object(Kind::CONFIG_MAP, "files").with(json!({"data": {"a": text}})).cached()];
-        // The first `told` of 300 pods have the hash.
+        // The first `patched` of 300 pods have the hash.
         let refresh = |told: usize, hash: &str| {
             let member = |index: usize| {
                 let annotations = json!({CONFIG_HASH: if index < told { hash } else { "old" }});

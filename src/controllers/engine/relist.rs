@@ -1,4 +1,4 @@
-//! Listing one namespace again, beside the watches, to see whether it fits its budget by now.
+//! Lists one namespace again while the watches run, to find out whether it now fits its budget.
 
 use crate::live::{
     cache::{Key, Object},
@@ -11,20 +11,21 @@ use futures::{
 use std::collections::HashSet;
 use tokio::time::Instant;
 
-/// An object, and the position of the watch that selects it.
+/// An object, and the index of the watch that selects it.
 pub type Listed = Result<(usize, Object), Error>;
 
-/// All that the watches select in one namespace.
+/// A list of everything that the watches select in one namespace.
 pub struct Relist {
     pub namespace: String,
     pub began: Instant,
     objects: LocalBoxStream<'static, Listed>,
-    /// What each watch has delivered meanwhile. The lists may have an older version, or one that has been deleted.
+    /// The keys that each watch has delivered since the list started. The list may have a stale or deleted version of
+    /// these.
     overtaken: HashSet<(usize, Key)>,
 }
 
 impl Relist {
-    /// `selections` are those of the watches.
+    /// Starts the list. `selections` are the watches' selections.
     pub fn start(cluster: &Cluster, selections: &[Selection], namespace: String) -> Self {
         let lists = selections.iter().enumerate().map(|(watch, selection)| {
             let list = cluster.list(Selection { namespace: namespace.clone(), ..selection.clone() });
@@ -36,7 +37,7 @@ impl Relist {
         Self { namespace, began: Instant::now(), objects, overtaken: HashSet::new() }
     }
 
-    /// Notes that a watch has delivered the object at `key`, or its deletion.
+    /// Records that a watch has delivered the object at `key`, or its deletion.
     pub fn overtake(&mut self, watch: usize, key: &Key) {
         if key.namespace == self.namespace {
             self.overtaken.insert((watch, key.clone()));

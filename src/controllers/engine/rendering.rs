@@ -1,7 +1,7 @@
-//! A job's files, rendered beside the reconciles so that a slow template holds up no grant.
+//! Renders a job's files in the background, so that a slow template cannot delay an update of a Role.
 //!
-//! No text stays in memory. The templates are read when a job has its turn at the renderer, and of the files only a
-//! hash outlasts the reconcile that writes them. The last good files are those in the cluster.
+//! No text stays in memory. The templates are read when a job gets the renderer, and only a hash of the files outlasts
+//! the reconcile that writes them. The last good files are those in the cluster.
 
 use super::{
     context::Context,
@@ -37,15 +37,15 @@ static RENDERER: FairSemaphore = FairSemaphore::new(1, |_| 1);
 /// A job needs a slot to queue for the renderer. A queued job holds its roster in memory and its reconcile may wait
 /// briefly for the files, so each namespace has only two slots. A job that waits for a slot holds nothing.
 static SLOTS: FairSemaphore = FairSemaphore::new(usize::MAX, |_| 2);
-/// How many jobs' files may be in memory at a time, on their way from the renderer to the API server.
+/// How many jobs' files may be in memory at a time, between the renderer and the API server.
 static MEMORY: Semaphore = Semaphore::const_new(3);
-/// How long a reconcile waits for the renderer before it goes on with the files that there are.
+/// How long a reconcile waits for the renderer before it continues with the existing files.
 const WAIT: Duration = Duration::from_millis(200);
-/// A large job waits this long for each member instead, since the second reconcile would cost it more. One with a
-/// grant does not: that may have to be narrowed meanwhile.
+/// A large job waits this long per member instead, because a second reconcile would cost more. A job with a Role does
+/// not, because the Role may need an update in the meantime.
 const WAIT_PER_MEMBER: Duration = Duration::from_micros(500);
 
-/// What is remembered of one job's files. Dropping it drops the work that is under way.
+/// The rendering state of one job. Dropping the state cancels any rendering in progress.
 #[derive(Default)]
 pub struct Rendering {
     task: Option<Task>,
@@ -53,10 +53,10 @@ pub struct Rendering {
     slot_request: Option<SlotRequest>,
     /// A hash of the request for which the fields below are the result.
     settled_for: Option<String>,
-    /// The hash of the files that it gave, if it gave any.
+    /// The hash of the files that were rendered for that request, if any were.
     data_hash: Option<String>,
     problem: Option<String>,
-    /// Those that came with the last good files.
+    /// The warnings that came with the last good files.
     warnings: Vec<String>,
     /// When to start the next rendering, if one is due that could not or need not start at once.
     again: Option<Duration>,
@@ -72,15 +72,15 @@ struct Task {
     request: String,
     milestone: Milestone,
     began: Instant,
-    /// Whether its end causes a reconcile.
+    /// Whether the task triggers a reconcile when it ends.
     wakes: bool,
     handle: AbortOnDropHandle<Result<(Rendered, MemoryPermit), Failure>>,
 }
 
-/// The right to hold one job's files in memory.
+/// The permits to hold one job's files in memory.
 pub type MemoryPermit = (SemaphorePermit<'static>, Permit);
 
-/// Why a rendering has given no files.
+/// Why a rendering produced no files.
 #[derive(thiserror::Error, Debug)]
 enum Failure {
     #[error("{0}")]
@@ -92,8 +92,9 @@ enum Failure {
 }
 
 impl Rendering {
-    /// What to do about the ConfigMap `name` of `root`, which should hold what the `request` gives. New files come with
-    /// their permit, which is to be kept until they are written. `milestone` is that of the plan's refresh.
+    /// The action for the ConfigMap `name` of `root`, which should hold the result of the `request`. New files come
+    /// with a permit, which the caller must keep until they are written. `milestone` is the milestone of the plan's
+    /// refresh.
     pub async fn config_map(
         &mut self,
         context: &Context<'_>,
@@ -113,9 +114,10 @@ impl Rendering {
         let mut fresh = None;
         if let Some(task) = &self.task {
             let is_progress = task.milestone == *milestone && task.request != hash;
-            // That may be the result for an earlier request, which is still better than what is stored.
+            // The result may be for an earlier request, but is still newer than the stored files.
             fresh = self.collect(Duration::ZERO).await;
-            // A large job that is starting has always moved on by now, and would be rendered without pause.
+            // While a large job starts, its roster changes during every rendering. Without a delay it would be rendered
+            // continuously.
             let delay = progress_delay(request.roster.size);
             if is_progress && fresh.is_some() && !delay.is_zero() {
                 self.again = Some(delay);
@@ -137,22 +139,22 @@ impl Rendering {
             Some((config_map, permit)) => {
                 return (Wanted::new(objects::config_map(name, config_map)).action, Some(permit));
             }
-            // A pod gets no IP before its volumes mount, so the ConfigMap must exist even with nothing to put in it.
+            // A pod gets no IP until its volumes are mounted, so the ConfigMap must exist even if it is empty.
             None if self.problem.is_some() => Wanted::once(objects::config_map(name, Files::new())).action,
             None if stored.is_some() => Action::Annotate(StringMap::new()),
-            // The first rendering is worth waiting for: a pod should not start without its files.
+            // Wait for the first rendering, because a pod should not start without its files.
             None => Action::Keep,
         };
         (action, None)
     }
 
-    /// Drops the work that is under way, if any is.
+    /// Cancels any rendering in progress.
     pub fn stop(&mut self) {
         self.task = None;
         self.slot_request = None;
     }
 
-    /// Why the last rendering gave no files.
+    /// Why the last rendering produced no files.
     pub fn problem(&self) -> Option<&str> {
         self.problem.as_deref()
     }
@@ -167,7 +169,7 @@ impl Rendering {
         self.again
     }
 
-    /// For how long newer files have been on their way.
+    /// How long newer files have been pending.
     pub fn under_way_for(&self) -> Option<Duration> {
         let began =
             self.task.as_ref().map(|task| task.began).or(self.slot_request.as_ref().map(|request| request.began));
@@ -213,7 +215,8 @@ impl Rendering {
                 return Some((files, permit));
             }
             Err(Failure::Template(problem)) => self.problem = Some(problem),
-            // The rest are not the template's fault, and are tried again. Users are not told of an outage.
+            // The other errors are not caused by the template, and are retried. A transient API error is not reported
+            // to users.
             Err(failure) => {
                 if !matches!(&failure, Failure::Cluster(error) if error.is_transient()) {
                     self.problem = Some(failure.to_string());
@@ -227,7 +230,7 @@ impl Rendering {
 }
 
 impl Task {
-    /// The same task, at whose end `root` is reconciled.
+    /// Wraps the task so that `root` is reconciled when it ends.
     fn waking(self, context: &Context<'_>, root: &Key) -> Self {
         if self.wakes {
             return self;
@@ -243,7 +246,7 @@ impl Task {
     }
 }
 
-/// Waits for a turn, and renders the templates in `source`. Dropping the future ends the renderer.
+/// Waits for the renderer, and renders the templates in `source`. Dropping the future kills the renderer.
 async fn render(
     cluster: Cluster,
     source: Key,

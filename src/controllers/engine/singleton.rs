@@ -1,4 +1,4 @@
-//! What the engine does for a [`Singleton`] alone.
+//! The engine's steps that apply only to a [`Singleton`].
 
 use super::{context::problem, writer::Writer};
 use crate::{
@@ -8,21 +8,21 @@ use crate::{
 };
 use serde_json::json;
 
-/// Creates the root with an empty spec, which is the kind's defaults.
+/// Creates the root with an empty spec, so that the kind's defaults apply.
 pub async fn create(writer: &Writer<'_>, key: &Key) -> Result<(), Problem> {
     let Kind { api_version, name: kind } = key.kind;
     let root = json!({"apiVersion": api_version, "kind": kind, "metadata": objects::named(&key.name), "spec": {}});
     writer.create(key.kind, "", &root).await.map_err(|error| problem(key, error))
 }
 
-/// Asks for a plan. `user` is who Rollcall is to the API server.
+/// Asks the singleton for a plan. `user` is the user name with which Rollcall authenticates to the API server.
 pub fn plan(singleton: &Singleton, observed: &Observed<'_>, user: &str) -> Result<Plan, NoPlan> {
     let mut random = [0; 24];
     aws_lc_rs::rand::fill(&mut random).map_err(|_| NoPlan::Invalid("the system gave no random bytes".to_owned()))?;
     (singleton.plan)(observed, &Given { user, random })
 }
 
-/// Deletes what a singleton wants purged, which no watch shows. For any other `root` it does nothing.
+/// Deletes the objects that a singleton wants purged, which no watch selects. Does nothing for any other `root`.
 pub async fn purge(writer: &Writer<'_>, root: &Object) -> Result<(), Problem> {
     let due = writer.context.controller.singleton().and_then(|singleton| (singleton.purge)(root));
     let Some(Purge { kinds, namespace, selector }) = due else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Writing the status of a root that is of one of Rollcall's own kinds.
+//! Writes the status of a root that is one of Rollcall's own custom resources.
 
 use super::{
     events::{MESSAGE_LENGTH, Notice},
@@ -14,7 +14,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// The reason of the event and of the condition that tell of a template that gives no files.
+/// The reason of the event and of the condition that report a template that cannot be rendered.
 pub const TEMPLATE_FAILED: &str = "TemplateFailed";
 
 #[derive(Deserialize)]
@@ -22,8 +22,8 @@ struct RootView {
     status: Option<Progress>,
 }
 
-/// Writes the controller's `report` unless the status says that already, and announces a new state with an event.
-/// A `problem` takes the place of the report's state and message. A `template_problem` stops nothing, and is added.
+/// Writes the controller's `report` unless the status is already up to date, and emits an event if the state has
+/// changed. A `problem` replaces the report's state and message. A `template_problem` is only added to the message.
 pub async fn write(
     writer: &Writer<'_>,
     root: &Object,
@@ -47,7 +47,7 @@ pub async fn write(
         return Ok(());
     }
 
-    // Only onto the version that the plan was made from: a stale reconcile must not undo a final condition.
+    // Require the version that the plan was made from, so that a stale reconcile cannot undo a terminal condition.
     writer.merge_status(&root.key, &json!({"metadata": {"resourceVersion": root.version}, "status": patch})).await?;
     if problem.is_none() && new.state != old.state {
         let notice =
@@ -57,8 +57,8 @@ pub async fn write(
     Ok(())
 }
 
-/// Whether all that has changed is the status of a root that has a problem. That is no reason to reconcile it: a
-/// refusal that is worded differently each time would otherwise be retried with no back-off.
+/// Whether the only change is to the status of a root that has a problem. Such a change must not trigger a reconcile:
+/// an error whose message differs each time would otherwise be retried without back-off.
 pub fn only_reports_problem(old: &Object, new: &Object) -> bool {
     let is_retried =
         |created: &Condition| created.status == ConditionStatus::False && created.reason != TEMPLATE_FAILED;
@@ -75,7 +75,7 @@ fn stored_progress(root: &Object) -> Progress {
     root.view::<RootView>().and_then(|root| root.status).unwrap_or_default()
 }
 
-/// The report with the condition `Created`, which says whether the plan has been carried out.
+/// Adds the condition `Created` to the report. The condition says whether the plan has been executed.
 fn with_outcome(mut report: StatusUpdate, problem: Option<&Problem>, template_problem: Option<&str>) -> StatusUpdate {
     let created = match (problem, template_problem) {
         (None, None) => {

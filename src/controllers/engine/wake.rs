@@ -1,4 +1,4 @@
-//! What needs to be reconciled after a change: roots, and grants that have none.
+//! Maps a change to the keys that must be reconciled: roots, and objects that have lost their root.
 
 use super::context::Context;
 use crate::{
@@ -7,20 +7,20 @@ use crate::{
 };
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
-/// An object's coming, changing or going.
+/// The creation, update or deletion of an object.
 pub struct Change {
     pub old: Option<Rc<Object>>,
     pub new: Option<Rc<Object>>,
 }
 
-/// Something to reconcile.
+/// A key that must be reconciled.
 pub struct Woken {
     pub key: Key,
-    /// How long that may be put off.
+    /// How long the reconcile may be delayed.
     pub can_wait: Duration,
 }
 
-/// What is to be reconciled after this `change` of the cache.
+/// The keys to reconcile after this `change` of the cache.
 pub fn after(context: &Context<'_>, Change { old, new }: &Change) -> Vec<Woken> {
     let keys: BTreeSet<Key> = old.iter().chain(new).flat_map(|object| concerned_by(context, object)).collect();
     let mut countdowns = context.countdowns.borrow_mut();
@@ -31,7 +31,7 @@ pub fn after(context: &Context<'_>, Change { old, new }: &Change) -> Vec<Woken> 
     keys.into_iter().map(woken).collect()
 }
 
-/// The roots of the pods whose node has been lost or has come back.
+/// The roots of the pods whose node has become unreachable or has recovered.
 pub fn after_change_of_nodes(context: &Context<'_>) -> BTreeSet<Key> {
     let nodes = context.nodes.borrow();
     let is_lost =
@@ -43,7 +43,7 @@ pub fn after_change_of_nodes(context: &Context<'_>) -> BTreeSet<Key> {
     pods.flat_map(|pod| concerned_by(context, pod)).collect()
 }
 
-/// Every root, and everything that is abandoned.
+/// The keys of all roots and all abandoned objects.
 pub fn everything(context: &Context<'_>) -> Vec<Key> {
     let cache = context.cache.borrow();
     let needs_reconcile = |object: &&Rc<Object>| context.is_root(&object.key) || context.is_abandoned(&cache, object);
@@ -58,7 +58,7 @@ pub fn too_large_for(context: &Context<'_>, root: &Rc<Object>) -> Option<Rc<Obje
     cache.too_large_in(&root.key.namespace).filter(matters).min_by_key(|object| &object.key).cloned()
 }
 
-/// What is concerned now that this version of an object has come into the cache, or has left it.
+/// The keys that are affected when this version of an object enters or leaves the cache.
 fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
     let cache = context.cache.borrow();
     let mut keys = Vec::new();
@@ -80,7 +80,8 @@ fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
     keys
 }
 
-/// For an object whose root has gone: a new root of the same name, which may be waiting for the object to go too.
+/// For an object whose root has been deleted: the key of a new root with the same name, which may be waiting for the
+/// object's deletion.
 fn waiting_successor(context: &Context<'_>, cache: &Cache, object: &Object) -> Option<Key> {
     let owner = object.owner.as_ref()?;
     if !object.is_managed || cache.owner(object).is_some() {

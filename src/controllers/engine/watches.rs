@@ -1,4 +1,4 @@
-//! From watch events to a current cache, in which no namespace takes more than its budget.
+//! Keeps the cache up to date from watch events, and keeps each namespace within its memory budget.
 
 use super::{
     budget::notice_key,
@@ -26,10 +26,10 @@ use kube::runtime::watcher::Event;
 use std::{collections::HashSet, rc::Rc, time::Duration};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-/// How often the namespaces that are over their budget are looked at, and what has departed.
+/// How often to check the namespaces that are over their budget, and to expire the records of deleted pods.
 const LOOK: Duration = Duration::from_secs(1);
 
-/// All watches of one engine. Each is known by its position among the controller's.
+/// All watches of one engine. A watch is identified by its index in the controller's list.
 pub struct Watches<'a> {
     context: &'a Context<'a>,
     namespace: &'a str,
@@ -38,7 +38,7 @@ pub struct Watches<'a> {
     states: Vec<WatchState>,
     look: Interval,
     relist: Option<Relist>,
-    /// What has happened since the last [`Update`].
+    /// The changes since the last [`Update`].
     changes: Vec<Change>,
     update: Update,
 }
@@ -47,9 +47,9 @@ pub struct Watches<'a> {
 struct WatchState {
     has_listed: bool,
     is_listing: bool,
-    /// While it lists: what it had delivered before, and has not delivered again.
+    /// During a list: the keys that the watch delivered earlier and has not yet delivered again.
     unconfirmed: HashSet<Key>,
-    /// Why it last failed, so that one cause is logged once.
+    /// The cause of the watch's last failure, so that each cause is logged once.
     last_cause: &'static str,
 }
 
@@ -57,7 +57,7 @@ struct WatchState {
 #[derive(Default)]
 pub struct Update {
     pub woken: Vec<Woken>,
-    /// A namespace that has left the cache, because it is over its budget.
+    /// A namespace that was evicted from the cache because it is over its budget.
     pub dropped: Option<String>,
 }
 
@@ -75,7 +75,7 @@ fn selection(context: &Context<'_>, watch: Watch, only: Option<Key>, namespace: 
 }
 
 impl<'a> Watches<'a> {
-    /// Starts the controller's watches in `namespace`, which is empty for all of them.
+    /// Starts the controller's watches in `namespace`. An empty `namespace` means all namespaces.
     pub fn start(context: &'a Context<'a>, namespace: &'a str) -> Self {
         let watches = context.controller.all_watches().into_iter();
         let selections: Vec<_> = watches.map(|(watch, only)| selection(context, watch, only, namespace)).collect();
@@ -97,12 +97,13 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// Whether every watch has listed once. Before that, what is missing from the cache may only be late.
+    /// Whether every watch has completed its first list. Until then, an object that is missing from the cache may
+    /// exist.
     pub fn are_synced(&self) -> bool {
         self.states.iter().all(|state| state.has_listed)
     }
 
-    /// Takes in one event.
+    /// Waits for one event and applies it to the cache.
     pub async fn next(&mut self) -> Update {
         let was_synced = self.are_synced();
         let may_relist = self.relist.is_none() && self.states.iter().all(|state| state.has_listed && !state.is_listing);
@@ -138,9 +139,9 @@ impl<'a> Watches<'a> {
             }
             Ok(Event::Delete(last)) => self.forget(watch, &last.key.clone(), Some(last.into())),
             Ok(Event::Init) => {
-                // The watch has missed changes, so it can no longer say which of a namespace's list are out of date.
+                // The watch has missed changes, so it can no longer tell which objects of a running relist are stale.
                 self.give_up_relist();
-                // One of them may have made room.
+                // A missed change may have brought a namespace back within its budget.
                 let over = self.context.share.borrow().notice_keys();
                 over.iter().for_each(|key| self.context.share.borrow_mut().note_change(&key.namespace));
 
@@ -214,7 +215,7 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// `last` is the version with which the object went, if the watch has seen that.
+    /// Removes an object from the cache. `last` is the object's final version, if the watch delivered it.
     fn forget(&mut self, watch: usize, key: &Key, last: Option<Rc<Object>>) {
         // A change of labels can move an object from one watch to another.
         let is_its_own = self.context.cache.borrow().watch_of(key) == Some(watch);
@@ -224,7 +225,7 @@ impl<'a> Watches<'a> {
         self.make_room(&key.namespace);
     }
 
-    /// Notes what holds as a pod begins to go. `old` is its version in the cache.
+    /// Records the job's state when a pod starts terminating. `old` is the pod's cached version.
     fn note_leaving(&self, old: &Object, new: &Object) {
         if old.pod().is_some() && self.context.cache.borrow().departures.leaving(old).is_none() {
             let leaving = job::leaving(old, new, &self.context.cache.borrow(), Timestamp::now());
@@ -232,7 +233,7 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// Keeps the `last` version of an object for a while, as its `old` one is about to leave the cache.
+    /// Keeps the `last` version of an object for a while, because its `old` version is about to leave the cache.
     fn depart(&self, old: &Object, last: Rc<Object>) {
         self.note_leaving(old, &last);
         let mut cost = 0;
@@ -249,7 +250,7 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// What has departed makes way for what is there. Returns whether `namespace` is then within its budget.
+    /// Drops records of deleted pods until `namespace` is within its budget. Returns false if that is not enough.
     fn make_room(&self, namespace: &str) -> bool {
         while self.context.share.borrow().is_exceeded(namespace) {
             if !self.forget_a_departure(namespace) {
@@ -259,7 +260,7 @@ impl<'a> Watches<'a> {
         true
     }
 
-    /// Returns whether there was one.
+    /// Drops the oldest record of a deleted pod. Returns false if `namespace` has none.
     fn forget_a_departure(&self, namespace: &str) -> bool {
         let mut cost = None;
         self.context.cache.send_modify(|cache| cost = cache.departures.forget_oldest(namespace));
@@ -274,7 +275,7 @@ impl<'a> Watches<'a> {
         self.changes.push(Change { old, new: None });
     }
 
-    /// Keeps nothing of `namespace` but its grants, until a new list of it fits.
+    /// Evicts everything in `namespace` except its Roles and RoleBindings, until a relist fits the budget.
     fn drop_namespace(&mut self, namespace: &str) {
         let context = self.context;
         if !context.share.borrow().is_over(namespace) {
@@ -303,7 +304,7 @@ impl<'a> Watches<'a> {
         let controller = self.context.name();
         let kind = self.context.watches[watch].kind().name;
         let cause = match error.code() {
-            // The API server no longer has the watch's position. A new list follows.
+            // The watch's resource version is too old. A new list follows.
             Some(410) => return tracing::info!(controller, kind, "a watch expired; listing again"),
             Some(404) => "its CRD is not installed",
             Some(403) => "Rollcall lacks the permission",

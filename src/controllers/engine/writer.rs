@@ -1,4 +1,4 @@
-//! The writes of one reconcile: each is counted, and remembered until the cache shows it.
+//! The writes of one reconcile. Each write is counted, and tracked until the cache reflects it.
 
 use super::context::{Context, problem};
 use crate::{
@@ -15,10 +15,10 @@ use std::{
     time::Duration,
 };
 
-/// How long a reconcile waits for the watches to show what it wrote.
+/// How long a reconcile waits for the watches to deliver its own writes.
 const CATCH_UP: Duration = Duration::from_secs(5);
 
-/// The only way in which the engine changes the cluster.
+/// All of the engine's writes to the cluster go through this type.
 pub struct Writer<'a> {
     pub context: &'a Context<'a>,
     unseen: RefCell<Vec<Write>>,
@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
         self.changed(key, self.count_write().merge(key, Some("status"), patch).await)
     }
 
-    /// Deletes this very object, and not another that has taken its name.
+    /// Deletes this object, but not a newer object with the same name.
     pub async fn delete(&self, object: &Object, precondition: Precondition) -> Result<(), Problem> {
         self.count_write().delete(object, precondition).await.map_err(|error| problem(&object.key, error))?;
         self.unseen.borrow_mut().push(Write::Deleted { key: object.key.clone(), uid: object.uid.clone() });
@@ -63,7 +63,7 @@ impl<'a> Writer<'a> {
         self.count_write().create(kind, namespace, object).await
     }
 
-    /// Waits until the cache shows the writes so far, so that the next plan is not made from what they replaced.
+    /// Waits until the cache reflects the writes so far, so that the next plan is not made from stale objects.
     pub async fn catch_up(&self) -> Result<(), Problem> {
         let mut unseen = self.unseen.take();
         let mut cache = self.context.cache.subscribe();
@@ -77,12 +77,12 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Whether it has asked for any change.
+    /// Whether any write has been requested.
     pub fn has_written(&self) -> bool {
         self.has_written.get()
     }
 
-    /// The connection, for one request for a change.
+    /// Counts one write, and returns the client with which to send it.
     pub fn count_write(&self) -> &Cluster {
         self.has_written.set(true);
         self.context.metrics.wrote(self.context.name());
@@ -102,7 +102,8 @@ impl Write {
             Self::Changed { key, version } => match cache.get(key) {
                 // Versions of one object are decimal numbers that only grow.
                 Some(found) => (found.version.len(), &found.version) >= (version.len(), version),
-                // The engine makes no pods. One that it has patched was in the cache, and has gone since.
+                // The engine creates no pods. A pod that it has patched was in the cache, and so has been deleted
+                // since.
                 None => key.kind == Kind::POD,
             },
             Self::Deleted { key, uid } => cache.get(key).is_none_or(|found| found.uid != *uid || found.is_deleting),

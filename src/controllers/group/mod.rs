@@ -1,4 +1,5 @@
-//! The objects for the groups of every kind of workload: for `mpi`, `files` and `wait-for`, and a Service where none is.
+//! The controller for the groups of every kind of workload. It creates the objects for `mpi`, `files` and `wait-for`,
+//! and a Service if the workload has none.
 
 mod barrier;
 mod stall;
@@ -41,7 +42,7 @@ fn watches() -> Vec<Watch> {
     watches
 }
 
-/// Most roots own nothing. Some own a group's objects, and some the account that several groups share.
+/// Most roots own nothing. Some own a group's objects, and some own the ServiceAccount that several groups share.
 fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     for workload in WORKLOADS {
         if let Some(group) = workload.group_at(observed.root, observed.cache) {
@@ -87,11 +88,12 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     if let Some(request) = files {
         objects.push(of_group.files(request));
     } else if mounts.files {
-        // The leader names the templates. Without any the workers get no files, but they must be able to start.
+        // The leader names the templates. If it names none the workers get no files, but they still need the ConfigMap
+        // to start.
         let metadata = objects::named(&files::config_name(&name));
         objects.push(Wanted::new(ConfigMap { metadata, ..ConfigMap::default() }));
     }
-    // Last, so that no pod is let through before what it will read is there.
+    // The start barrier is applied last, so that no pod starts before the files that it reads exist.
     if let (true, Some(refresh)) = (mounts.barrier, &mut refresh) {
         objects.push(barrier::config_map(group));
         barrier::add_to_milestone(group, &mut refresh.milestone);
@@ -104,14 +106,15 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     Ok(Plan { job: job_view::summary(&job), ..plan })
 }
 
-/// Admission cannot warn of a proxy that the whole namespace has asked for.
+/// Warns about a service mesh proxy. Admission cannot do so when injection is enabled for the whole namespace.
 fn proxy_warning(group: &LiveGroup) -> Option<StatusUpdate> {
     let message = group.members.iter().find_map(|member| member.pod()?.proxy_warning.clone())?;
     let warning = Warning { reason: "MeshProxy", message, ongoing: false, also_about: None };
     Some(StatusUpdate { warning: Some(warning), ..StatusUpdate::default() })
 }
 
-/// The account must exist before the launcher's pod can. The grant lasts only as long as that pod.
+/// The ServiceAccount must exist before the launcher's pod can be created. The Role and RoleBinding exist only as long
+/// as that pod.
 fn launcher_objects(of_group: &JobObjects<'_>, launcher: &LiveMember, account: &Account) -> Vec<Wanted> {
     let pod = launcher.object();
     let own_name = launcher::name(&of_group.group.name);
@@ -128,14 +131,14 @@ fn launcher_objects(of_group: &JobObjects<'_>, launcher: &LiveMember, account: &
     objects
 }
 
-/// Why the leader's account must not be granted anything.
+/// Why the leader's ServiceAccount must not be bound to the launcher's Role, if there is a reason.
 fn account_problem(observed: &Observed<'_>, account: &Account) -> Result<Option<Problem>, NoPlan> {
     if matches!(account, Account::Users(name) if name == "default") {
         let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: \
             delete the pod";
         return Ok(Some(Problem::Invalid(reason.to_owned())));
     }
-    // Admission chose a shared account's name without being able to look, so that account may be a stranger's.
+    // Admission chose the shared account's name without reading the cluster, so the account may belong to someone else.
     let Account::Shared { name, owner_key, owner } = account else { return Ok(None) };
     let key = observed.root.key.sibling(Kind::SERVICE_ACCOUNT, name);
     if let (Some(account), Some(owner)) = (observed.follow(key.clone()), owner)
@@ -144,7 +147,7 @@ fn account_problem(observed: &Observed<'_>, account: &Account) -> Result<Option<
         return Ok(None);
     }
 
-    // An account that Rollcall made for an owner of the right name is about to be cached, or to be replaced.
+    // An account that Rollcall created for an owner with the right name is about to be cached or replaced.
     let is_strangers = observed.get_live_if_possible(key.clone())?.is_some_and(|account| {
         !account.is_managed || !account.owner.as_ref().is_some_and(|owner| owner.has_key(owner_key))
     });

@@ -1,4 +1,4 @@
-//! Telling a group's leader by an event that the group has not been whole for a while, and why.
+//! Emits an event on a group's leader when the group has been waiting or blocked for a while, with the cause.
 
 use crate::{
     controllers::{
@@ -16,8 +16,8 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 /// How long a pod waits or is stuck before its leader gets an event.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 
-/// Adds the event to `plan` if it is due, and otherwise the time at which it could be. Returns what it has found wrong
-/// with the group's Service, which no watch shows.
+/// Adds the event to `plan` if it is due, and otherwise schedules a recheck. Returns any problem that it has found with
+/// the group's Service, which no watch selects.
 pub fn report(observed: &Observed<'_>, job: &LiveJob, plan: &mut Plan) -> Result<Option<Cause>, NoPlan> {
     let Some(group) = job.groups.first() else { return Ok(None) };
     let waiters = group.members.iter().filter_map(|member| Some((member.waiting_since()?, member)));
@@ -53,7 +53,7 @@ fn look_at_service(observed: &Observed<'_>, group: &LiveGroup) -> Result<Option<
     Ok(service_cause(name, service, &group.members).filter(|_| !observed.has_failed(&Query::Get(key))))
 }
 
-/// For a member that is stuck or refused: the earliest that it can have been so.
+/// The earliest time at which a stuck or refused member can have entered that state.
 fn stuck_since(member: &LiveMember) -> Option<Timestamp> {
     match member.state {
         MemberState::Stuck(_) => member.found.as_ref().or(member.owner.as_ref())?.created,

@@ -18,12 +18,14 @@ use crate::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
-/// No watch shows a stranger's pod come or go.
+/// How often to check for a foreign pod with a worker's name, which no watch selects.
 const STRANGER_RECHECK: Duration = Duration::from_secs(10);
-/// The pod of a deleted Job leads to no root, so its end wakes none.
+/// How often to check for the previous launcher's pod. The pod of a deleted Job has no root, so its end triggers no
+/// reconcile.
 const PREDECESSOR_RECHECK: Duration = Duration::from_secs(1);
 
-/// `launcher` is the one to keep. With none, any that exists is removed, and a new one made when its time has come.
+/// `launcher` is the launcher to keep. With `None`, any existing launcher is deleted, and a new one is created once the
+/// workers are ready.
 pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Result<Plan, NoPlan> {
     let ObservedMpiJob { observed, job, group, .. } = state;
     let of_job = state.job_objects();
@@ -38,7 +40,8 @@ pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Resu
 
     let mut objects = grant(state);
     if let Some(launcher) = launcher {
-        // A worker gets its mark before the host files let a launcher use it, and loses that before it goes.
+        // A worker's mark is added before the host files let the launcher use it, and removed before the worker is
+        // deleted.
         let annotations = marks(state, &launcher.marks).annotations();
         objects.push(Wanted::named(Kind::JOB, &launcher.object.key.name, Action::Annotate(annotations)));
     }
@@ -90,7 +93,7 @@ fn grant(state: &ObservedMpiJob<'_>) -> Vec<Wanted> {
     vec![of_job.role(), launcher_account(state.observed, &account), of_job.binding(&account)]
 }
 
-/// The `recorded` marks, brought to the job's present size. An elastic job keeps none.
+/// The `recorded` marks, resized to the job's current size. An elastic job has no marks.
 fn marks(state: &ObservedMpiJob<'_>, recorded: &WorkerMarks) -> WorkerMarks {
     if state.job.is_elastic() {
         WorkerMarks::default()
@@ -99,7 +102,7 @@ fn marks(state: &ObservedMpiJob<'_>, recorded: &WorkerMarks) -> WorkerMarks {
     }
 }
 
-/// Whether the launcher that lost a worker is still there, or a pod of it that may still run. Two launchers at once
+/// Whether the launcher that lost a worker still exists, or has a pod that may still be running. Two launchers at once
 /// would each start a rank in every slot.
 fn has_predecessor(state: &ObservedMpiJob<'_>) -> bool {
     let Some(loss) = &state.run.worker_loss else { return false };
@@ -107,13 +110,13 @@ fn has_predecessor(state: &ObservedMpiJob<'_>) -> bool {
     state.launcher.is_some() || pods.any(|pod| !pod.has_ended)
 }
 
-/// What a look for a stranger's pod has found, and when to look again.
+/// The result of checking for a foreign pod, and when to check again.
 struct Stranger {
     problem: Option<Problem>,
     recheck: Option<Duration>,
 }
 
-/// Asks whether a worker is missing because someone else's pod has its name.
+/// Checks whether a worker is missing because someone else's pod has its name.
 fn look_for_stranger(state: &ObservedMpiJob<'_>) -> Result<Stranger, NoPlan> {
     let workers = &state.group.members;
     let Some(missing) = workers.iter().find(|worker| worker.pod().is_none()) else {
@@ -128,7 +131,7 @@ fn look_for_stranger(state: &ObservedMpiJob<'_>) -> Result<Stranger, NoPlan> {
 
     let root = &state.observed.root.key;
     let key = root.sibling(Kind::POD, &missing.entry.name);
-    // A pod whose StatefulSet has the right name is ours, or is a predecessor's and on its way out.
+    // A pod whose StatefulSet has the right name belongs to this job, or to an earlier job and is about to be deleted.
     let stateful_set = root.sibling(Kind::STATEFUL_SET, &state.job.workers_name());
     let is_taken = state
         .observed
@@ -137,7 +140,7 @@ fn look_for_stranger(state: &ObservedMpiJob<'_>) -> Result<Stranger, NoPlan> {
     Ok(Stranger { problem: is_taken.then_some(Problem::NameTaken(key)), recheck: Some(STRANGER_RECHECK) })
 }
 
-/// The status fields of a job that has started, and that `has_launcher` or not.
+/// The status fields of a job that has started, with or without a launcher.
 fn run(state: &ObservedMpiJob<'_>, has_launcher: bool) -> RunStatus {
     let or_now = |time: &Option<Time>| time.clone().unwrap_or_else(|| state.now());
     RunStatus {
@@ -148,7 +151,7 @@ fn run(state: &ObservedMpiJob<'_>, has_launcher: bool) -> RunStatus {
     }
 }
 
-/// `member` is the `launcher` as the view has it.
+/// The status of a job that has a launcher. `member` is the `launcher` in the job's view.
 fn launcher_report(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, member: &LiveMember) -> StatusUpdate {
     let run = run(state, true);
     let cause = first_cause(state.group.members.iter().chain([member])).filter(Cause::is_obstacle);
@@ -179,7 +182,7 @@ fn launcher_report(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, member: 
             waiting(State::Waiting, member.describe())
         }
         (None, _) if launcher.pods.is_empty() => waiting(State::Waiting, no_pod_yet(state)),
-        // Between the end of its pod and the Job's verdict, a job has not gone back to waiting.
+        // The job stays in the state Running between the end of the launcher's pod and the Job's terminal condition.
         (None, _) => {
             let job = &launcher.object.key.name;
             waiting(State::Running, format!("the launcher has ended; waiting for Job {job} to finish or try again"))

@@ -1,4 +1,4 @@
-//! The launcher's Job and its pods, as they are in the cluster, and what they have come to.
+//! The observed state of the launcher's Job and its pods.
 
 use super::{
     clock::time_left,
@@ -18,7 +18,7 @@ use crate::{
 use k8s_openapi::{api::batch::v1::JobStatus, apimachinery::pkg::apis::meta::v1::Time};
 use std::{collections::HashMap, rc::Rc, time::Duration};
 
-/// How long after the launcher's Job has ended the workers' kubelets get to report a container that has ended.
+/// How long the workers' kubelets get to report a terminated container after the launcher's Job has finished.
 const SETTLE_SECONDS: i64 = 3;
 
 /// A launcher's Job that exists.
@@ -27,24 +27,24 @@ pub struct Launcher<'a> {
     pub marks: WorkerMarks,
     status: JobStatus,
     finish: Option<Finish>,
-    /// Its pods, the ended ones too.
+    /// The Job's pods, including those that have terminated.
     pub pods: Vec<&'a Rc<Object>>,
 }
 
-/// What a launcher has come to.
+/// The state of a launcher.
 pub enum LauncherState {
-    /// It has not ended, and has all its workers.
+    /// The launcher has not finished, and has all its workers.
     Going,
-    /// It has ended, but it is too early to be sure of its workers. That takes this much longer.
+    /// The launcher has finished, but a lost worker could still be reported for this much longer.
     Settling(Duration),
-    /// It has lost the worker with this name, whether or not it has ended.
+    /// The launcher has lost the worker with this name, whether or not it has finished.
     Lost(String),
     Ended(Ending),
 }
 
 impl<'a> Launcher<'a> {
-    /// The root's launcher. If it `is_expected`, the API server has to confirm that it is gone: it may only have
-    /// lost the labels by which the cache would show it.
+    /// Finds the root's launcher. If a launcher `is_expected` but not cached, the API server must confirm that it is
+    /// gone, because it may only have lost the labels that the watch selects.
     pub fn find(observed: &Observed<'a>, is_expected: bool) -> Result<Option<Self>, NoPlan> {
         let Observed { root, cache, .. } = *observed;
         let key = root.key.sibling(Kind::JOB, &launcher::name(&root.key.name));
@@ -64,7 +64,7 @@ impl<'a> Launcher<'a> {
         }))
     }
 
-    /// Judges the launcher by its Job and, unless `job` is elastic, by its workers.
+    /// Determines the launcher's state from its Job and, unless `job` is elastic, from its workers.
     pub fn state(&self, observed: &Observed<'a>, job: &MPIJob) -> Result<LauncherState, NoPlan> {
         let by_job_alone = || self.ending().map_or(LauncherState::Going, LauncherState::Ended);
         if job.is_elastic() || self.marks.is_empty() {
@@ -79,7 +79,7 @@ impl<'a> Launcher<'a> {
             return Ok(LauncherState::Going);
         };
 
-        // An outcome is final, so it rests neither on a kubelet's being prompt nor on the cache's being current.
+        // An outcome is final, so it must not depend on a kubelet reporting promptly or on the cache being up to date.
         if let Some(ended) = &end.time {
             let wait = time_left(observed.now, Some(ended), SETTLE_SECONDS);
             if !wait.is_zero() {
@@ -91,22 +91,22 @@ impl<'a> Launcher<'a> {
         Ok(self.lost_worker(job, |name| live.get(name).copied()).map_or_else(by_job_alone, LauncherState::Lost))
     }
 
-    /// How the Job has ended, if it has.
+    /// The Job's outcome, if it has finished.
     pub fn ending(&self) -> Option<Ending> {
         let Finish { has_succeeded, reason, message, .. } = self.finish.as_ref()?;
         let failure = || Ending::failure(reason, &format!("{message}; see kubectl logs job/{}", self.object.key.name));
         Some(if *has_succeeded { Ending::success() } else { failure() })
     }
 
-    /// How often the launcher's container has been started, or a pod has failed before it could be.
+    /// How many times the launcher's container has been started, or a pod has failed before it could start.
     pub fn attempts(&self) -> i32 {
         let started = self.latest_runs().map(|run| run.number.saturating_add(1)).fold(0, i32::saturating_add);
-        // Pods may have been deleted since, which the Job still counts.
+        // The Job's status also counts pods that have since been deleted.
         let ended = self.status.failed.unwrap_or(0).saturating_add(self.status.succeeded.unwrap_or(0));
         started.max(ended)
     }
 
-    /// Whether an attempt is under way that had begun by `time`.
+    /// Whether an attempt that had started by `time` is still running.
     pub fn is_running_since(&self, time: &Time) -> bool {
         self.latest_runs().any(|run| run.exit.is_none() && run.started.is_none_or(|started| started <= time.0))
     }
@@ -117,7 +117,7 @@ impl<'a> Launcher<'a> {
         Some(hosts.name(index))
     }
 
-    /// The attempt that decides the Job. After one that has failed and before the next, nothing is known of it.
+    /// The attempt that decides the Job's outcome. Between a failed attempt and the next one, its times are unknown.
     fn attempt(&self) -> Attempt {
         let claims_success = self.finish.as_ref().is_some_and(|finish| finish.has_succeeded);
         let job_has_failed = self.finish.is_some() && !claims_success;

@@ -1,7 +1,7 @@
-//! An MPIJob's life: waiting for workers, running, trying again after a loss, and then finished or suspended.
+//! An MPIJob's lifecycle: waiting for workers, running, retrying after losing a worker, and then finished or suspended.
 //!
-//! The process may be killed between any two writes. So a step that removes something is first recorded in the
-//! status, by itself, and only the next plan acts on it.
+//! The process may be killed between any two writes. So a step that deletes something is first recorded in the status,
+//! in a write of its own, and only the next plan acts on it.
 
 use super::{
     active,
@@ -23,7 +23,7 @@ use crate::{
     model::custom_resource::State,
 };
 
-/// How long a launcher that has lost a worker may take to end by itself, with a word in its log, before it is stopped.
+/// How long a launcher that has lost a worker gets to exit by itself and log its error, before it is stopped.
 const LOSS_GRACE_SECONDS: i64 = 60;
 
 pub fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
@@ -49,13 +49,14 @@ fn next_step(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
         None => advance(&state)?,
     };
     incidents::report(observed, &view.job, fresh_loss(&state), &mut plan);
-    // The pods that a suspension took away may still be remembered.
+    // The cache may still have records of the pods that a suspension deleted.
     let is_of_this_run = |found: &GroupFailure| Some(&found.incident.time) >= state.run.start_time.as_ref();
     plan.breaks.iter_mut().for_each(|breaks| breaks.found.retain(is_of_this_run));
     Ok(Plan { job: job_view::summary(&view.job), relabel: lost_nodes::marks(observed, group), ..plan })
 }
 
-/// The loss in the status, for as long as the worker's pod can be taken for the one that came back from it.
+/// The worker loss in the status, while it is recent enough to assume that the worker's current pod is the one that
+/// followed the loss.
 fn fresh_loss<'a>(state: &'a ObservedMpiJob<'_>) -> Option<ProvenLoss<'a>> {
     let loss = state.run.worker_loss.as_ref()?;
     let is_fresh = !state.time_left(Some(&loss.time), LOSS_GRACE_SECONDS).is_zero();
@@ -88,7 +89,8 @@ fn advance(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     }
 }
 
-/// The plan for a job with no launcher to keep. No container waits for its workers, so the timeout is applied here.
+/// The plan for a job with no launcher to keep. No container is waiting for the workers, so the controller enforces the
+/// wait timeout.
 fn await_workers(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     let Some((timeout, waiting)) = state.job.wait_timeout().zip(state.group.waiting_for(Goal::Ready)) else {
         return active::plan(state, None);
@@ -103,7 +105,7 @@ fn await_workers(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     Ok(plan)
 }
 
-/// The plan for a launcher that has just ended or lost a worker. `None` when there is no such news.
+/// The plan for a launcher that has just finished or lost a worker, or `None` if neither has happened.
 fn judge_launcher(state: &ObservedMpiJob<'_>) -> Result<Option<Plan>, NoPlan> {
     let Some(launcher) = &state.launcher else { return Ok(None) };
     if state.standing_loss().is_some() {
@@ -112,25 +114,25 @@ fn judge_launcher(state: &ObservedMpiJob<'_>) -> Result<Option<Plan>, NoPlan> {
     Ok(match launcher.state(state.observed, state.job)? {
         LauncherState::Ended(ending) => Some(finish(state, &ending)),
         LauncherState::Settling(wait) => Some(Plan { recheck: Some(wait), ..settle(state) }),
-        // A suspension takes the workers away itself.
+        // Suspending a job deletes its workers, which does not count as a loss.
         LauncherState::Lost(worker) if !state.is_stopped() => Some(record_loss(state, launcher, worker)),
         LauncherState::Lost(_) | LauncherState::Going => None,
     })
 }
 
-/// Records the outcome. The clean-up comes after that.
+/// Records the outcome. The next plan does the clean-up.
 fn finish(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
     let run = RunStatus { completion_time: Some(state.now()), ..state.run.clone() };
     Plan::status_only(report::finished(ending, &run))
 }
 
-/// Changes nothing while the workers' kubelets have their last say.
+/// Changes nothing while the workers' kubelets may still report a terminated container.
 fn settle(state: &ObservedMpiJob<'_>) -> Plan {
     let message = "the launcher has ended; making sure that no worker was lost";
     Plan::status_only(report::in_state(State::Running, "WaitingForLauncher", message, &launched(state)))
 }
 
-/// From here on, this launcher cannot succeed.
+/// Records a lost worker. After that, the current launcher cannot succeed.
 fn record_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, worker: String) -> Plan {
     let loss = WorkerLoss {
         worker,
@@ -146,15 +148,15 @@ fn record_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, worker: Stri
     Plan::status_only(StatusUpdate { warning: Some(warning), ..report })
 }
 
-/// Lets the attempt end. Then the job fails, or else the launcher makes way for another.
+/// Waits for the attempt to end. Then the job fails, or the launcher is replaced.
 fn after_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, loss: &WorkerLoss) -> Result<Plan, NoPlan> {
     let may_retry = loss.attempts <= state.job.backoff_limit();
     if may_retry && !state.expects_launcher() {
-        // The last step below has been recorded, so the launcher can go.
+        // The retry at the end of this function has been recorded, so the launcher can be deleted.
         return await_workers(state);
     }
 
-    // After the last attempt it is the Job that has to end, since only an ended Job is kept for its logs.
+    // After the last attempt, wait for the Job itself to finish, because only a finished Job is kept for its logs.
     let has_ended = launcher.ending().is_some() || (may_retry && !launcher.is_running_since(&loss.time));
     let grace = state.time_left(Some(&loss.time), LOSS_GRACE_SECONDS);
     if !has_ended && !grace.is_zero() {
@@ -172,7 +174,7 @@ fn after_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, loss: &Worker
     Ok(Plan::status_only(report::in_state(State::Waiting, WORKER_LOST, &format!("{message}; starting again"), &run)))
 }
 
-/// The status of a job that has a launcher, in case the process was killed before it could record that.
+/// The job's status with a launch time, in case the process was killed before it could record one.
 fn launched(state: &ObservedMpiJob<'_>) -> RunStatus {
     let launch_time = state.run.launch_time.clone().unwrap_or_else(|| state.now());
     RunStatus { launch_time: Some(launch_time), ..state.run.clone() }
@@ -183,7 +185,8 @@ fn suspend(state: &ObservedMpiJob<'_>) -> Plan {
         |run: RunStatus| report::in_state(State::Suspended, "Suspended", "its pods and its grant are removed", &run);
     let stored = state.run.clone();
     if stored.start_time.is_some() || stored.launch_time.is_some() {
-        // Otherwise a job resumed in mid-removal would keep its old deadline, and seem to have lost its launcher.
+        // Clear the times first. Otherwise a job that is resumed during the deletion would keep its old deadline, and
+        // appear to have lost its launcher.
         return Plan::status_only(report(RunStatus {
             start_time: None,
             launch_time: None,
@@ -194,7 +197,7 @@ fn suspend(state: &ObservedMpiJob<'_>) -> Plan {
     Plan { report: Some(report(RunStatus { revision: None, ..stored })), ..Plan::default() }
 }
 
-/// What is left of a job whose outcome has been recorded.
+/// The plan for a job whose outcome has been recorded.
 fn clean_up(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
     let spec = &state.job.spec;
     let completed = state.run.completion_time.as_ref();
@@ -209,7 +212,7 @@ fn clean_up(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
         Wanted::kept(Kind::CONFIG_MAP, &launcher::config_name(name)),
         Wanted::kept(Kind::CONFIG_MAP, &files::config_name(name)),
     ];
-    // A launcher that has ended stays for its logs. One that has not is stopped.
+    // A finished launcher is kept for its logs. An unfinished launcher is deleted.
     if state.launcher.as_ref().is_some_and(|launcher| launcher.ending().is_some()) {
         kept.push(Wanted::kept(Kind::JOB, &launcher::name(name)));
     }

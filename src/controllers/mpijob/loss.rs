@@ -1,9 +1,10 @@
-//! Whether an attempt has lost a worker.
+//! Detects whether an attempt has lost a worker.
 //!
-//! A launcher that has lost a worker may hang, or go on after `mpirun` has failed and exit with 0 in the end. The
-//! launcher's Job is therefore created with [`WorkerMarks`]: which run of which pod each worker was. A worker counts as
-//! lost unless one run of it is shown to have lasted through the whole attempt: the recorded run, or one that began
-//! before the attempt did. The marks are in the cluster, so this works as well after Rollcall has been down.
+//! A launcher that has lost a worker may hang, or continue after `mpirun` has failed and eventually exit with 0. The
+//! launcher's Job is therefore created with [`WorkerMarks`], which identify each worker's pod and container run. A
+//! worker counts as lost unless one of its runs is shown to have lasted through the whole attempt: the recorded run, or
+//! one that started before the attempt. The marks are stored in the cluster, so this also works after Rollcall has been
+//! down.
 
 use crate::{
     base::{
@@ -18,22 +19,23 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 const ANNOTATION: &str = "rollcall.dev/workers";
 /// Hex digits for each worker. With 4,096 of them, the marks take 36 KiB.
 const MARK_LENGTH: usize = 8;
-/// Times come from several clocks, in whole seconds. One is before another only if it is so by more than this.
+/// Timestamps come from several clocks, in whole seconds. One counts as earlier than another only by more than this
+/// margin.
 const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
-/// A container that is killed has its end recorded only once its ranks have given back their memory.
+/// A killed container's exit is recorded up to this much later, after its ranks have released their memory.
 const TEARDOWN: SignedDuration = SignedDuration::from_secs(5);
 
-/// A mark for each worker, in the order of their indices. There may be fewer than it has: for workers that have yet
-/// to start, and for a launcher that was made without any.
+/// A mark for each worker, in the order of their indices. Marks are missing for workers that have not started yet, and
+/// for a launcher that was created without marks.
 #[derive(Default)]
 pub struct WorkerMarks(Vec<String>);
 
-/// When an attempt began and ended, as far as that is known. An *attempt* is one run of the launcher's container.
+/// When an attempt started and ended, as far as that is known. An *attempt* is one run of the launcher's container.
 #[derive(Clone, Copy, Default)]
 pub struct Attempt {
     pub started: Option<Timestamp>,
     pub ended: Option<Timestamp>,
-    /// Whether the launcher's Job is complete, so that the job is about to be called a success.
+    /// Whether the launcher's Job is complete, so that the job is about to be reported as succeeded.
     pub claims_success: bool,
 }
 
@@ -49,13 +51,13 @@ impl WorkerMarks {
         objects::map([(ANNOTATION, self.0.join(","))])
     }
 
-    /// Whether they list no worker, so that none can be lost.
+    /// Whether no worker has a mark, in which case no worker can be lost.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// The marks for a job that now has these `workers`, some of which may have no pod. Scaling down shortens them.
-    /// New workers join together, once all of them run.
+    /// The marks for a job that now has these `workers`, some of which may have no pod. Scaling down removes marks. New
+    /// workers get their marks together, once all of them are running.
     pub fn resized<'a>(&self, workers: impl ExactSizeIterator<Item = Option<&'a Object>>) -> Self {
         let mut marks: Vec<String> = self.0.iter().take(workers.len()).cloned().collect();
         let newcomers: Option<Vec<String>> = workers.skip(marks.len()).map(|worker| current_mark(worker?)).collect();
@@ -90,7 +92,8 @@ fn mark(worker: &Object, run: &Run) -> String {
 /// Whether one run of the worker's main container has lasted from the start of `attempt` to its end, or until now.
 fn has_lasted(worker: &Object, recorded_mark: &str, attempt: Attempt) -> bool {
     let Some(pod) = worker.pod() else { return false };
-    // A node may fall silent and return with its pods unharmed. But when it counts, it must vouch for them.
+    // An unreachable node may recover with its pods intact. But the job can succeed only if the node is reporting their
+    // state.
     if pod.is_unreachable && attempt.claims_success {
         return false;
     }

@@ -1,4 +1,4 @@
-//! The MPIJob controller. `life` decides each next step, and is the place to start reading.
+//! The MPIJob controller. `lifecycle` decides each next step, and is the place to start reading.
 
 mod active;
 mod clock;

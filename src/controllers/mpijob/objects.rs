@@ -21,7 +21,7 @@ pub fn worker_selector(job: &MPIJob) -> String {
     format!("{JOB_LABEL}={},{ROLE_LABEL}={}", job.name_any(), Role::Worker.as_str())
 }
 
-/// The label selector for all pods of this very job, as text.
+/// The label selector for all pods of this job and not of an earlier job with its name, as text.
 pub fn pod_selector(job: &MPIJob) -> String {
     format!("{JOB_UID_LABEL}={}", job.uid().unwrap_or_default())
 }
@@ -37,14 +37,15 @@ pub fn workers(job: &MPIJob, stored: Option<&Object>) -> Result<Wanted, NoPlan> 
         replicas: job.worker_count().try_into().ok(),
         service_name: Some(job.name_any()),
         pod_management_policy: Some("Parallel".to_owned()),
-        // Neither a repair of the template nor an upgrade of Rollcall may restart a worker under its ranks.
+        // Neither a fix of the template nor an upgrade of Rollcall may restart a worker while ranks run on it.
         update_strategy: Some(StatefulSetUpdateStrategy { type_: Some("OnDelete".to_owned()), rolling_update: None }),
         selector: objects::selector(job.pod_labels(Role::Worker)),
         ..StatefulSetSpec::default()
     };
     let workers = StatefulSet { metadata: objects::named(&job.workers_name()), spec, status: None };
     let mut template = template(job, Role::Worker, "")?;
-    // An upgrade changes no template, so one that was stored with no name for its main container stays so.
+    // An upgrade must not change a template, so one that was stored without the default-container annotation stays
+    // without it.
     let names_main = |template: &Value| template["metadata"]["annotations"][DEFAULT_CONTAINER].is_string();
     if stored.is_some_and(|stored| !names_main(&stored.json()["spec"]["template"])) {
         template["metadata"]["annotations"] = job.template(Role::Worker)["metadata"]["annotations"].clone();
@@ -52,7 +53,7 @@ pub fn workers(job: &MPIJob, stored: Option<&Object>) -> Result<Wanted, NoPlan> 
     Ok(Wanted::new(workers).with_pod_template(template))
 }
 
-/// The launcher's Job, which may try again `retries` times by itself.
+/// The launcher's Job, with `retries` as its backoff limit.
 pub fn launcher(job: &MPIJob, agent_image: &str, retries: i32, marks: &WorkerMarks) -> Result<Wanted, NoPlan> {
     let mut template = template(job, Role::Launcher, agent_image)?;
     if template["spec"]["restartPolicy"].is_null() {

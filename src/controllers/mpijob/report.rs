@@ -6,7 +6,7 @@ use crate::{
     model::custom_resource::{ConditionStatus, ConditionType, Progress, State},
 };
 
-/// How a job has ended.
+/// The outcome of a finished job.
 pub struct Ending {
     pub has_succeeded: bool,
     pub reason: String,
@@ -14,7 +14,7 @@ pub struct Ending {
 }
 
 impl Ending {
-    /// The one way to succeed.
+    /// The outcome of a job whose launcher succeeded.
     pub fn success() -> Self {
         Self {
             has_succeeded: true,
@@ -23,12 +23,12 @@ impl Ending {
         }
     }
 
-    /// A failure, whose `reason` is one word.
+    /// A failure with this `reason` code.
     pub fn failure(reason: &str, message: &str) -> Self {
         Self { has_succeeded: false, reason: reason.to_owned(), message: message.to_owned() }
     }
 
-    /// The outcome that a status has recorded. It never changes again.
+    /// The outcome that a status has recorded. A recorded outcome never changes.
     pub fn recorded_in(progress: &Progress) -> Option<Self> {
         [ConditionType::Succeeded, ConditionType::Failed].into_iter().find_map(|r#type| {
             let condition = progress.condition(r#type).filter(|condition| condition.status == ConditionStatus::True)?;
@@ -59,7 +59,7 @@ pub fn finished(ending: &Ending, run: &RunStatus) -> StatusUpdate {
     report
 }
 
-/// The status of a job in `state`. `reason` says in one word why it is running, or why it is not.
+/// The status of a job in `state`. `reason` is the reason code of the condition `Running`.
 pub fn in_state(state: State, reason: &str, message: &str, run: &RunStatus) -> StatusUpdate {
     let is_suspended = state == State::Suspended;
     let suspension = if is_suspended { "Suspended" } else { "NotSuspended" };

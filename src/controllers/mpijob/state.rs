@@ -1,4 +1,4 @@
-//! One MPIJob, and all that is observed of it.
+//! The observed state of one MPIJob.
 
 use super::{clock::time_left, launcher::Launcher, objects};
 use crate::{
@@ -10,21 +10,21 @@ use crate::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
-/// What each of an MPIJob's plans is made from.
+/// The input of each of an MPIJob's plans.
 pub struct ObservedMpiJob<'a> {
     pub observed: &'a Observed<'a>,
     pub job: &'a MPIJob,
-    /// The stored status, with the workers counted anew.
+    /// The stored status, with up-to-date worker counts.
     pub run: RunStatus,
-    /// Its workers, and its launcher as the only other pod.
+    /// The job's workers, and its launcher as the only other pod.
     pub group: &'a LiveGroup,
-    /// When the view of those could change with no watch to say so.
+    /// The time after which `group` could change without a watch event.
     pub recheck: Option<Duration>,
     pub launcher: Option<Launcher<'a>>,
 }
 
 impl<'a> ObservedMpiJob<'a> {
-    /// The job whose `stored` status is brought up to date with its `group`.
+    /// Combines the job's `stored` status with the current state of its `group`.
     pub fn new(
         observed: &'a Observed<'a>,
         job: &'a MPIJob,
@@ -43,7 +43,7 @@ impl<'a> ObservedMpiJob<'a> {
         Self { observed, job, run, group, recheck, launcher }
     }
 
-    /// The objects that list its workers.
+    /// The builder of the objects that list the job's workers.
     pub fn job_objects(&self) -> JobObjects<'a> {
         JobObjects { observed: self.observed, group: self.group }
     }
@@ -63,19 +63,19 @@ impl<'a> ObservedMpiJob<'a> {
         digest(&[&serde_json::to_string(&self.job.fixed_fields()).unwrap_or_default()])
     }
 
-    /// Whether the present run must end. Its spec can differ from the job's only if the job was suspended and resumed
-    /// while nobody looked.
+    /// Whether the current run must end. The run's spec can differ from the job's only if the job was suspended and
+    /// resumed without the controller seeing it.
     pub fn is_stopped(&self) -> bool {
         self.job.spec.suspend || self.run.revision.as_ref().is_some_and(|running| *running != self.revision())
     }
 
-    /// Whether the status counts on a launcher, so that its going would be a failure. Before Rollcall removes one
-    /// itself, it clears the launch time.
+    /// Whether the status says that a launcher exists, so that a missing launcher is a failure. Rollcall clears the
+    /// launch time before it deletes a launcher itself.
     pub fn expects_launcher(&self) -> bool {
         self.run.launch_time.is_some()
     }
 
-    /// The recorded loss, if it is the present launcher's.
+    /// The recorded worker loss, if it belongs to the current launcher.
     pub fn standing_loss(&self) -> Option<&WorkerLoss> {
         let loss = self.run.worker_loss.as_ref()?;
         let is_standing = loss.launcher_uid == self.launcher.as_ref()?.object.uid && !self.job.is_elastic();

@@ -1,4 +1,4 @@
-//! The plans for an MPIJob at each point of its life.
+//! The plans for an MPIJob at each point of its lifecycle.
 
 use super::{CONTROLLER, KIND};
 use crate::{
@@ -125,7 +125,7 @@ fn with_container(pod: &Draft, restarts: u32, state: Value, last_state: Value) -
     pod.with(json!({"spec": {"containers": [{"name": "main"}]}, "status": {"containerStatuses": [status]}}))
 }
 
-/// The second worker as it was when the launcher was made.
+/// The second worker as it was when the launcher was created.
 fn original() -> Draft {
     with_container(&worker(1), 0, running(at(0, 0)), json!({}))
 }
@@ -144,8 +144,8 @@ fn deleted(time: String) -> Draft {
     original().with(json!({"metadata": {"deletionTimestamp": time, "deletionGracePeriodSeconds": 60}}))
 }
 
-/// A job whose launcher ran from 11:10 to 11:20 and exited with 0, and whose Job was complete at `completed`.
-/// It lacks only its second worker.
+/// The objects of a job whose launcher ran from 11:10 to 11:20 and exited with 0, and whose Job was complete at
+/// `completed`. The caller adds the second worker.
 fn after_launch(spec: Value, completed: &str) -> Vec<Draft> {
     let made = wanted(&plan(&CONTROLLER, &[job(json!({})), workers(), worker(0), original()]), Kind::JOB);
     let complete = json!({"type": "Complete", "status": "True", "lastTransitionTime": completed});

@@ -1,4 +1,4 @@
-//! What a controller is.
+//! The definition of a controller.
 
 use super::{
     observed::{NoPlan, Observed},
@@ -10,46 +10,46 @@ use crate::{
     live::cache::{Key, Kind, Owner},
 };
 
-/// All that the engine knows of a controller.
+/// Everything that the engine knows about a controller.
 pub struct Controller {
     pub name: ControllerName,
     /// Objects that are no longer wanted are deleted from the last of these kinds to the first.
     pub watches: fn() -> Vec<Watch>,
-    /// Whether its roots are of Rollcall's own kinds, so that their status is the engine's to write.
+    /// Whether the roots are Rollcall's own custom resources, whose status the engine writes.
     pub writes_status: bool,
-    /// Whether it gives a grant this name: one of this root's, or with none of any root's. Such a grant must not
-    /// outlive its root, even where the garbage collector would spare it.
+    /// Whether the controller gives this name to a Role or RoleBinding of the given root, or of any root if none is
+    /// given. Such an object must not outlive its root, even if the garbage collector would keep it.
     pub names_grant: fn(&str, Option<&Owner>) -> bool,
     pub plan: Planner,
 }
 
-/// Makes the plan for a root whenever that changes, or anything below it in a chain of owners, or anything that its
-/// last plan followed.
+/// Makes the plan for a root whenever the root changes, or an object that it owns directly or indirectly, or an object
+/// that its last plan followed.
 pub enum Planner {
-    /// For each of the roots that users make.
+    /// Plans each root that users create.
     Each(fn(&Observed<'_>) -> Result<Plan, NoPlan>),
     Singleton(Singleton),
 }
 
 impl Controller {
-    /// Its one root, if it has just one.
+    /// The controller's only root, if it is a singleton.
     pub fn singleton(&self) -> Option<&Singleton> {
         if let Planner::Singleton(singleton) = &self.plan { Some(singleton) } else { None }
     }
 
-    /// Its watches, each with the one object to which it is narrowed, if it is.
+    /// The controller's watches. A watch that is restricted to one object comes with that object's key.
     pub fn all_watches(&self) -> Vec<(Watch, Option<Key>)> {
         let owned = self.singleton().into_iter().flat_map(|singleton| (singleton.owns)());
         let wide = (self.watches)().into_iter().map(|watch| (watch, None));
         wide.chain(owned.map(|key| (Watch::Owned(key.kind), Some(key)))).collect()
     }
 
-    /// Whether it looks after pods, and so must know which nodes are lost.
+    /// Whether the controller watches pods, and so needs to know which nodes are lost.
     pub fn watches_pods(&self) -> bool {
         (self.watches)().into_iter().any(|watch| watch.kind() == Kind::POD)
     }
 
-    /// The kinds of its roots.
+    /// The kinds of the controller's roots.
     pub fn root_kinds(&self) -> Vec<Kind> {
         (self.watches)().into_iter().filter(|watch| matches!(watch, Watch::Roots(..))).map(Watch::kind).collect()
     }
@@ -60,11 +60,11 @@ impl Controller {
 pub enum Watch {
     /// The roots, by a label selector.
     Roots(Kind, &'static str),
-    /// What this controller makes.
+    /// The objects that this controller creates.
     Owned(Kind),
-    /// What Kubernetes makes from this controller's objects, and labels as they say: their pods.
+    /// The pods that Kubernetes creates from this controller's objects, with the labels of their templates.
     Descendants(Kind),
-    /// Users' objects that plans follow, by a label selector. The cache has their versions, and nothing that they hold.
+    /// Users' objects that plans follow, by a label selector. The cache has only their metadata.
     Versions(Kind, &'static str),
     /// Users' objects that plans follow, by the name that they have in every namespace.
     Named(Kind, &'static str),

@@ -1,9 +1,10 @@
-//! Which changes of a large job can wait.
+//! Decides which changes of a large job can be reconciled after a delay.
 //!
-//! A reconcile looks at every member, and may write files that list them all. With one for each pod's progress, a
-//! start would cost the square of the job's size. So a plan says how many members have yet to reach each *stage*, and
-//! the engine counts them off as their pods change. The last to reach a stage is reconciled at once, and so is the
-//! first to fall back from one. Any other progress waits for a time that grows with the job.
+//! A reconcile visits every member, and may write files that list them all. With one reconcile for each change of a
+//! pod, the cost of starting a job would be quadratic in its size. So a plan records how many members have not reached
+//! each *stage*, and the engine counts down as their pods change. The job is reconciled immediately when the last
+//! member reaches a stage, and when the first falls back from one. Any other change is delayed by a time that grows
+//! with the job's size.
 
 use crate::live::{
     cache::{Kind, Object, PodSummary},
@@ -11,13 +12,14 @@ use crate::live::{
 };
 use std::{collections::HashSet, time::Duration};
 
-/// In a job up to this size, nothing waits.
+/// In a job of up to this many members, no change is delayed.
 const SMALL: usize = 64;
 const DELAY_PER_MEMBER: Duration = Duration::from_millis(10);
-/// The leader and the head are among this many first members. Others wait for those alone.
+/// The leader and the head are among the first members. Their changes are never delayed, because other pods wait for
+/// them individually.
 const KEY_MEMBERS: usize = 2;
 const STAGES: usize = 5;
-/// Which of the [`stages`] opens a barrier.
+/// The index of the stage that opens the start barrier, in [`stages`].
 const PRESENT: usize = 2;
 
 /// How long progress may go unreconciled in a job with this many members.
@@ -42,26 +44,26 @@ fn stages(pod: Option<&Object>) -> [bool; STAGES] {
     ]
 }
 
-/// What a large job that is not whole is waiting for.
+/// Counts the members that a large job is still waiting for.
 pub struct Countdown {
     delay: Duration,
-    /// For each stage, how many members other than the key ones have yet to reach it.
+    /// For each stage, how many members have not reached it, not counting the key members.
     late: [usize; STAGES],
     root_uid: String,
-    /// The UIDs of the objects that make those members' pods.
+    /// The UIDs of the objects that create those members' pods.
     owners: HashSet<String>,
     key_hosts: Vec<String>,
 }
 
 impl Countdown {
-    /// For the job of `root`, unless it is small or all its `members` are ready.
+    /// The countdown for the job of `root`, or `None` if the job is small or all its `members` are ready.
     pub fn of(root: &Object, members: &[LiveMember]) -> Option<Self> {
         let delay = Some(progress_delay(members.len())).filter(|delay| !delay.is_zero())?;
         let (key_members, others) = members.split_at_checked(KEY_MEMBERS)?;
         let mut late = [0; STAGES];
         for member in others {
             let mut reached = stages(member.found.as_deref());
-            // The pod of one that has finished may be gone.
+            // A member that has finished counts as present even if its pod has been deleted.
             reached[PRESENT] |= member.is_present();
             for (late, is_reached) in late.iter_mut().zip(reached) {
                 *late += usize::from(!is_reached);
@@ -76,9 +78,9 @@ impl Countdown {
         })
     }
 
-    /// Takes note that an object has changed from `old` to `new`, and returns how long the reconcile can wait.
+    /// Records that an object has changed from `old` to `new`, and returns how long the reconcile can be delayed.
     pub fn count(&mut self, old: Option<&Object>, new: Option<&Object>) -> Duration {
-        // What goes never waits, since a grant may name it.
+        // A deletion is never delayed, because a Role may name the deleted object.
         let Some(new) = new.filter(|new| !new.is_deleting) else { return Duration::ZERO };
         let is_same = old.is_some_and(|old| old.uid == new.uid && old.owner == new.owner);
         let owner = new.owner.as_ref().map_or("", |owner| &owner.uid);
@@ -87,9 +89,9 @@ impl Countdown {
                 let is_counted = self.owners.contains(owner) && !self.key_hosts.contains(&pod.hostname);
                 is_counted && (is_same || old.is_none()) && !self.count_pod(old, new)
             }
-            // These change whenever Rollcall lists more pods in them.
+            // The job's ConfigMaps and Role change whenever Rollcall lists more pods in them.
             (None, Kind::CONFIG_MAP | Kind::ROLE) => is_same && owner == self.root_uid,
-            // Their status counts the pods.
+            // The status of a pod's owner changes whenever its pod counts do.
             (None, _) => {
                 let has_same_spec = old.is_some_and(|old| old.generation == new.generation);
                 is_same && has_same_spec && (new.uid == self.root_uid || self.owners.contains(&new.uid))
@@ -127,7 +129,7 @@ mod tests {
         pending(index).with(json!({"status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions}}))
     }
 
-    /// For a job of `size`, whose first `arrived` pods are ready, and whose others are pending.
+    /// The countdown for a job of `size`, whose first `arrived` pods are ready and whose other pods are pending.
     fn countdown(size: usize, arrived: usize) -> Option<Countdown> {
         let member = |index| {
             let found = if index < arrived { ready(index) } else { pending(index) }.cached();

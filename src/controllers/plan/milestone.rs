@@ -1,6 +1,7 @@
-//! The changes of a job's files that someone may be waiting for.
+//! The changes of a job's files that a pod may be waiting for.
 
-/// When any of this changes, the job's pods hear of it at once. Other changes of their files can be put off.
+/// When any of these fields changes, the job's pods are refreshed promptly. Other changes of their files can be
+/// deferred.
 #[derive(Clone, Default, PartialEq)]
 pub struct Milestone {
     /// The name of the ConfigMap with the templates, and its version.
@@ -10,12 +11,12 @@ pub struct Milestone {
     pub pods: Option<String>,
     pub all_running: bool,
     pub all_ready: bool,
-    /// Whether the barrier of `wait-for: group` is open.
+    /// Whether the start barrier of `wait-for: group` is open.
     pub all_present: bool,
-    /// While some pod waits for the head: its IPs, and whether every member has a pod to be let through.
+    /// While any pod waits for the head: the head's IPs, and whether every member has a pod that the barrier can list.
     pub head: Option<(Vec<String>, bool)>,
     /// Whether an MPIJob's launcher may lose workers.
     pub is_elastic: bool,
-    /// Whether the rest is passed on without waiting for newer rendered files.
+    /// Whether the other ConfigMaps are published without waiting for newer rendered files.
     pub has_old_files: bool,
 }

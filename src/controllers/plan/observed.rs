@@ -19,12 +19,13 @@ use std::{
 /// The input of a controller's `plan`.
 pub struct Observed<'a> {
     pub root: &'a Rc<Object>,
-    /// For what the root owns, directly or not. Anything else is read with [`follow`](Self::follow).
+    /// The cache, for objects that the root owns directly or indirectly. Read anything else with
+    /// [`follow`](Self::follow).
     pub cache: &'a Cache,
     pub now: Timestamp,
     pub lost_nodes: &'a LostNodes,
     pub settings: &'a Settings,
-    /// What the API server has said to this reconcile's queries so far.
+    /// The API server's responses to this reconcile's queries so far.
     pub answers: &'a Answers,
     /// The objects that the plan has followed.
     pub followed: RefCell<Vec<Followed>>,
@@ -33,7 +34,7 @@ pub struct Observed<'a> {
 /// The names of the nodes that Kubernetes has marked unreachable.
 pub type LostNodes = HashSet<String>;
 
-/// What a plan depends on, beyond what its root owns.
+/// An object or objects that a plan depends on and that its root does not own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Followed {
     Object(Key),
@@ -51,7 +52,7 @@ impl Followed {
     }
 }
 
-/// A question that only the API server can answer.
+/// A read that the cache cannot serve, and that is sent to the API server.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Query {
     Get(Key),
@@ -60,7 +61,7 @@ pub enum Query {
 }
 
 impl Query {
-    /// For the events about `object`.
+    /// The query for the events about `object`.
     pub fn events_of(object: &Object) -> Self {
         Self::List(Kind::EVENT, Selector::Fields(format!("involvedObject.uid={}", object.uid)))
     }
@@ -72,20 +73,20 @@ pub type Answers = HashMap<Query, Result<Vec<Rc<Object>>, Problem>>;
 /// Why a controller has made no plan.
 #[derive(Debug)]
 pub enum NoPlan {
-    /// It needs an answer first. The engine gets that, and asks for a plan again. If the controller
-    /// insists on a query that has failed, the reconcile fails.
+    /// The controller needs the result of a query. The engine runs the query, and asks for a plan again. If the
+    /// controller repeats a query that has failed, the reconcile fails.
     Ask(Query),
-    /// The root cannot be carried out, for this reason.
+    /// The root is invalid, for this reason.
     Invalid(String),
 }
 
 impl<'a> Observed<'a> {
-    /// The root as its type.
+    /// Deserializes the root.
     pub fn read<T: Checked>(&self) -> Result<T, NoPlan> {
         serde_path_to_error::deserialize(self.root.json()).map_err(|error| NoPlan::Invalid(error.to_string()))
     }
 
-    /// Applies the kind's rules again: an object may have been stored while the webhook was not installed.
+    /// Validates the root again, because it may have been stored while the webhook was not installed.
     pub fn check(&self, root: &impl Checked) -> Result<(), NoPlan> {
         let mut findings = Findings::default();
         root.check(&mut findings);
@@ -93,31 +94,31 @@ impl<'a> Observed<'a> {
         if faults.is_empty() { Ok(()) } else { Err(NoPlan::Invalid(faults.join("; "))) }
     }
 
-    /// A cached object that the root does not own. The root is reconciled again when that comes, changes or goes,
-    /// or anything below it in a chain of owners does.
+    /// Reads a cached object that the root does not own. The root is reconciled again when that object, or one that it
+    /// owns directly or indirectly, is created, updated or deleted.
     pub fn follow(&self, key: Key) -> Option<&'a Rc<Object>> {
         let found = self.cache.get(&key);
         self.followed.borrow_mut().push(Followed::Object(key));
         found
     }
 
-    /// Does the same for all objects that have the root's controller, whether or not they exist yet.
+    /// Follows all objects that have the same controller as the root, including those that do not exist yet.
     pub fn follow_siblings(&self) {
         self.followed.borrow_mut().extend(Followed::siblings_of(self.root));
     }
 
-    /// The object as the API server has it now. This costs a request, but sees what no watch selects.
+    /// Reads the object from the API server. The read costs a request, but finds objects that no watch selects.
     pub fn get_live(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
         Ok(self.ask(Query::Get(key))?.first())
     }
 
-    /// Like [`get_live`](Self::get_live), but a request that fails finds nothing. This is for a read that only
-    /// explains a problem, and must not keep a plan from narrowing a grant.
+    /// Like [`get_live`](Self::get_live), but a failed request returns `None`. Use it for a read that only explains a
+    /// problem, and whose failure must not prevent the plan from removing permissions from a Role.
     pub fn get_live_if_possible(&self, key: Key) -> Result<Option<&'a Rc<Object>>, NoPlan> {
         Ok(self.ask_if_possible(Query::Get(key))?.first())
     }
 
-    /// The objects in the root's namespace that the label `selector` selects, as the API server has them now.
+    /// Lists the objects in the root's namespace that match the label `selector`, from the API server.
     pub fn list_live(&self, kind: Kind, selector: String) -> Result<&'a [Rc<Object>], NoPlan> {
         self.ask(Query::List(kind, Selector::Labels(selector)))
     }
@@ -127,7 +128,7 @@ impl<'a> Observed<'a> {
         self.ask_if_possible(Query::events_of(object))
     }
 
-    /// Whether the request for this query has failed, so that finding nothing says nothing.
+    /// Whether the request for this query has failed, in which case an empty result does not mean that nothing exists.
     pub fn has_failed(&self, query: &Query) -> bool {
         matches!(self.answers.get(query), Some(Err(_)))
     }

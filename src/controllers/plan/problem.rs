@@ -1,8 +1,8 @@
-//! Why a root's objects are not as they should be.
+//! The errors that prevent a root's objects from reaching their desired state.
 
 use crate::{live::cache::Key, model::custom_resource::State};
 
-/// What stops a reconcile. It is tried again with back-off.
+/// An error that stops a reconcile. The reconcile is retried with back-off.
 #[derive(Debug, thiserror::Error)]
 pub enum Problem {
     #[error("{0} exists and belongs to something else: delete it, or use another name")]
@@ -13,13 +13,13 @@ pub enum Problem {
     Invalid(String),
     #[error("cannot write {key}: {message}")]
     Refused { key: Key, code: u16, message: String },
-    /// An error that passes by itself. It is logged, and users are not told.
+    /// An error that is expected to clear by itself. Transient errors are logged, and not reported to users.
     #[error("{0}")]
     Transient(String),
 }
 
 impl Problem {
-    /// The state that the root's status shows, unless users are not told.
+    /// The state to show in the root's status, or `None` if the problem is not reported to users.
     pub fn state(&self) -> Option<State> {
         match self {
             Self::NameTaken(_) => Some(State::NameTaken),
@@ -30,7 +30,7 @@ impl Problem {
         }
     }
 
-    /// The problem in one word, for events, metrics and the log.
+    /// The reason code, for events, metrics and the log.
     pub fn reason(&self) -> String {
         self.state().map_or_else(|| "Retry".to_owned(), |state| state.to_string())
     }

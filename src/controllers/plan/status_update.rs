@@ -1,4 +1,4 @@
-//! What a controller wants its root's status to say.
+//! The status that a controller wants its root to have.
 
 use crate::{
     live::cache::Object,
@@ -14,16 +14,16 @@ pub struct StatusUpdate {
     pub state: State,
     pub message: String,
     pub conditions: Vec<ConditionUpdate>,
-    /// The kind's own status fields. A null removes one, but only once the plan has been carried out.
+    /// The kind's own status fields. A null removes a field, but only after the plan has been executed.
     pub details: Map<String, Value>,
     pub warning: Option<Warning>,
 }
 
-/// Something that users should hear of by an event, although the plan can be carried out.
+/// A warning event for something that does not prevent the plan from being executed.
 pub struct Warning {
     pub reason: &'static str,
     pub message: String,
-    /// Whether the message follows something under way, and may change too often for an event each time.
+    /// Whether the message describes progress, and may change too often to emit an event for each change.
     pub ongoing: bool,
     /// An object that gets the event as well as the root.
     pub also_about: Option<Rc<Object>>,
@@ -38,14 +38,14 @@ pub struct ConditionUpdate {
 }
 
 impl ConditionUpdate {
-    /// The condition `type`, which `holds` or does not, for this `reason`.
+    /// The condition `type`, which is true if it `holds`, with this `reason`.
     pub fn new(r#type: ConditionType, holds: bool, reason: impl ToString, message: &str) -> Self {
         Self { r#type, holds, reason: reason.to_string(), message: message.to_owned() }
     }
 }
 
 impl StatusUpdate {
-    /// For a kind whose only condition of its own is `Ready`.
+    /// The status of a kind whose only condition of its own is `Ready`.
     pub fn readiness(state: State, message: String) -> Self {
         let ready = ConditionUpdate::new(ConditionType::Ready, state == State::Ready, state, &message);
         Self { state, message, conditions: vec![ready], ..Self::default() }

@@ -1,4 +1,4 @@
-//! What a controller wants for one root.
+//! The desired state of one root.
 
 use super::{countdown::Countdown, milestone::Milestone, problem::Problem, status_update::StatusUpdate};
 use crate::{
@@ -17,53 +17,54 @@ use std::{collections::BTreeMap, rc::Rc, time::Duration};
 /// The output of a controller's `plan`. The default is to own nothing.
 #[derive(Default)]
 pub struct Plan {
-    /// Carried out first. Since it changes what is observed, the engine then asks for the plan again.
+    /// Label changes, which are applied first. They change what is observed, so the engine then asks for the plan
+    /// again.
     pub relabel: Vec<Relabel>,
     pub objects: Objects,
-    /// Carried out once the objects have been applied.
+    /// The pods to refresh after the objects have been applied.
     pub refresh: Option<Refresh>,
-    /// A problem to report that does not keep the objects from being applied.
+    /// A problem to report that does not prevent the objects from being applied.
     pub problem: Option<Problem>,
     /// The root's status, if it has one.
     pub report: Option<StatusUpdate>,
-    /// When the plan could change with no event to say so.
+    /// When to plan again, because the plan could change without a watch event.
     pub recheck: Option<Duration>,
-    /// Which changes need no new plan for a while.
+    /// Decides which changes can be reconciled after a delay.
     pub countdown: Option<Countdown>,
-    /// The job that the root stands for, if any.
+    /// The job that the root represents, if any.
     pub job: Option<JobSummary>,
-    /// What the job's record of incidents should have.
+    /// The failures that belong in the job's incident record.
     pub breaks: Option<GroupFailures>,
 }
 
-/// The breaks of one group.
+/// The failures of one group.
 pub struct GroupFailures {
-    /// The kind of its job.
+    /// The kind of the group's job.
     pub kind: Kind,
-    /// The user's object, with which the record goes.
+    /// The user's object, which owns the incident record.
     pub parent: Key,
     pub uid: String,
     pub found: Vec<GroupFailure>,
-    /// A member whose failure has had its event already.
+    /// A member whose failure has already been reported in an event.
     pub announced: Option<String>,
 }
 
-/// What the metric of jobs says of one.
+/// A job's labels in the jobs metric.
 #[derive(Clone, Copy)]
 pub struct JobSummary {
     pub kind: &'static str,
     pub state: JobState,
 }
 
-/// What becomes of the objects that the root owns.
+/// What to do with the objects that the root owns.
 pub enum Objects {
-    /// These and no others, applied in this order. One that fails holds back those after it.
+    /// Apply these objects in order, and delete all others. If one fails, those after it are not applied.
     Exactly(Vec<Wanted>),
-    /// None changes, so that the status is written by itself.
+    /// Change no object, and write only the status.
     Untouched,
-    /// The root cannot go on. Its grants are revoked, and the rest stays.
+    /// The root cannot proceed. Delete its Roles and RoleBindings, and keep its other objects.
     Halted(Problem),
-    /// The root itself is deleted, and they go with it.
+    /// Delete the root itself. The garbage collector then deletes its objects.
     DeleteRoot,
 }
 
@@ -79,12 +80,12 @@ impl Plan {
         Self { objects, ..Self::default() }
     }
 
-    /// Has the plan made again after `wait` at the latest.
+    /// Requests another plan after `wait` at the latest.
     pub fn recheck_in(&mut self, wait: Duration) {
         self.recheck = self.recheck.into_iter().chain([wait]).min();
     }
 
-    /// A plan that writes the status and nothing else. The next reconcile follows from that write.
+    /// A plan that writes only the status. That write triggers the next reconcile.
     pub fn status_only(report: StatusUpdate) -> Self {
         Self { report: Some(report), ..Self::of(Objects::Untouched) }
     }
@@ -93,11 +94,11 @@ impl Plan {
 /// A change of a pod's labels.
 pub struct Relabel {
     pub pod: Rc<Object>,
-    /// `None` removes one.
+    /// A value of `None` removes the label.
     pub labels: BTreeMap<String, Option<&'static str>>,
 }
 
-/// One object that a root should own. The engine adds its labels and its owner.
+/// One object that a root should own. The engine adds the labels and the owner reference.
 pub struct Wanted {
     pub kind: Kind,
     /// `None` is the root's namespace.
@@ -106,27 +107,27 @@ pub struct Wanted {
     pub action: Action,
 }
 
-/// What the engine does about one object.
+/// What the engine does with one object.
 pub enum Action {
-    /// Makes it, and keeps it as given.
+    /// Creates the object, and keeps it as given.
     Maintain(Value),
-    /// Makes it, and then keeps only its labels.
+    /// Creates the object, and afterwards maintains only its labels.
     CreateOnce(Value),
     /// Maintains a ConfigMap with the rendered files.
     Render(FilesRequest),
-    /// Keeps its labels and these annotations, but never makes it.
+    /// Maintains the object's labels and these annotations, but never creates it.
     Annotate(StringMap),
-    /// Neither makes, changes nor deletes it.
+    /// Neither creates, changes nor deletes the object.
     Keep,
 }
 
 impl Wanted {
-    /// An object that is made, and kept as given.
+    /// An object that is created, and kept as given.
     pub fn new<T: Metadata<Ty = ObjectMeta> + Serialize>(object: T) -> Self {
         Self::named(Kind::of::<T>(), name_of(&object), Action::Maintain(json!(object)))
     }
 
-    /// An object that is made, and then left alone.
+    /// An object that is created, and then left alone.
     pub fn once<T: Metadata<Ty = ObjectMeta> + Serialize>(object: T) -> Self {
         Self::named(Kind::of::<T>(), name_of(&object), Action::CreateOnce(json!(object)))
     }
@@ -141,13 +142,13 @@ impl Wanted {
         Self { kind, namespace: None, name: name.to_owned(), action }
     }
 
-    /// Puts the object in a namespace, for a root that is in none.
+    /// Sets the object's namespace, for a cluster-scoped root.
     pub fn in_namespace(self, namespace: &'static str) -> Self {
         Self { namespace: Some(namespace), ..self }
     }
 
-    /// Gives a workload a user's pod template. That stays JSON, because decoding it would drop any field that is
-    /// newer than Rollcall.
+    /// Sets a workload's pod template to the user's. The template stays JSON, because decoding it would drop any field
+    /// that is newer than Rollcall.
     pub fn with_pod_template(mut self, template: Value) -> Self {
         if let Action::Maintain(json) | Action::CreateOnce(json) = &mut self.action {
             json["spec"]["template"] = template;
@@ -155,7 +156,7 @@ impl Wanted {
         self
     }
 
-    /// Where the object is, if it is wanted by the root at `root`.
+    /// The object's key, given the key of its `root`.
     pub fn key(&self, root: &Key) -> Key {
         Key::new(self.kind, self.namespace.unwrap_or(&root.namespace), &self.name)
     }
@@ -179,12 +180,12 @@ fn name_of(object: &impl Metadata<Ty = ObjectMeta>) -> &str {
 pub struct FilesRequest {
     /// The name of the ConfigMap that holds the templates.
     pub source: String,
-    /// Its version, if it exists.
+    /// The resource version of that ConfigMap, if it exists.
     pub version: Option<String>,
     pub roster: Roster,
 }
 
-/// The pods to tell when a ConfigMap of the plan's that they mount has changed.
+/// The pods to patch when one of the plan's ConfigMaps that they mount has changed.
 pub struct Refresh {
     pub pods: Vec<Rc<Object>>,
     pub milestone: Milestone,

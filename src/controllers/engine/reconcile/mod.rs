@@ -1,4 +1,4 @@
-//! One reconcile of one root: plan, carry the plan out, report.
+//! One reconcile of one root: make a plan, execute it, and report the result.
 
 mod report;
 
@@ -39,10 +39,10 @@ use std::{
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(16);
 const LONGEST_BATCH: Duration = Duration::from_millis(500);
-/// How many questions one reconcile puts to the API server for its controller.
+/// How many queries a controller may send to the API server in one reconcile.
 const MOST_QUERIES: usize = 6;
 
-/// What is remembered of a root between reconciles. Losing it costs time, never correctness.
+/// The state that is kept for a root between reconciles. Losing it costs time, but never correctness.
 #[derive(Default)]
 pub struct Memory {
     uid: String,
@@ -50,31 +50,32 @@ pub struct Memory {
     failures: u32,
     last_took: Duration,
     announced: Announced,
-    /// Whether the last event about its objects tells of a problem. `None` until this process knows.
+    /// Whether the last event about the root's objects reported a problem. `None` until this process has found out.
     has_complained: Option<bool>,
     throttle: Throttle,
     rendering: Rendering,
     pace: Pace,
     recorder: Recorder,
-    /// Its place in the metric of jobs.
+    /// The root's contribution to the jobs metric.
     counted: Option<Counted>,
 }
 
-/// How a reconcile has ended.
+/// The result of a reconcile.
 pub struct Reconciled {
     pub key: Key,
-    /// `None` when there is no root to remember.
+    /// `None` when there is no state to keep.
     pub memory: Option<Memory>,
     /// When to reconcile again, even if nothing changes.
     pub again: Option<Duration>,
 }
 
-/// Reconciles whatever is at `key`: a root, something abandoned, a namespace's budget, or nothing any more.
+/// Reconciles whatever is at `key`: a root, an abandoned object, a namespace's budget, or an object that is now gone.
 #[tracing::instrument(
     name = "reconcile", skip_all, fields(controller = context.name(), namespace = key.namespace, object = %key)
 )]
 pub async fn run(context: &Context<'_>, key: Key, mut memory: Memory) -> Reconciled {
-    // A plan takes no request, so with many due nothing else on this thread would run: no watch, and no renewal.
+    // A reconcile may finish without any I/O. Without this yield, a backlog would starve the watches and the Lease
+    // renewal.
     tokio::task::yield_now().await;
     let began = Instant::now();
     let writer = Writer::new(context);
@@ -113,12 +114,12 @@ pub async fn run(context: &Context<'_>, key: Key, mut memory: Memory) -> Reconci
 }
 
 impl Memory {
-    /// How long to gather changes before the next reconcile: the more the last one cost, the longer.
+    /// How long to batch changes before the next reconcile. The delay grows with the duration of the last reconcile.
     pub fn batch_time(&self) -> Duration {
         self.last_took.min(LONGEST_BATCH)
     }
 
-    /// Counts a failure, and returns the pause before the next try.
+    /// Counts a failure, and returns the delay before the next attempt.
     fn back_off(&mut self) -> Duration {
         let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
         self.failures = self.failures.saturating_add(1);
@@ -126,12 +127,13 @@ impl Memory {
     }
 }
 
-/// Logs ever more rarely as failures go on. A single transient error is not worth a line.
+/// Logs consecutive failures with exponential back-off. A single transient error is not logged.
 fn log_failure(context: &Context<'_>, key: &Key, problem: &Problem, earlier_failures: u32) {
     let detail = match problem {
         Problem::Transient(_) if earlier_failures == 0 => return,
         Problem::Transient(detail) => detail,
-        // What the API server or a validator says can quote the object, so it goes to the status and not here.
+        // A message from the API server or a validator can quote the object, so it belongs in the status and not in the
+        // log.
         _ => "see the object's events",
     };
     if earlier_failures == 0 || earlier_failures.is_power_of_two() {
@@ -144,13 +146,13 @@ fn log_failure(context: &Context<'_>, key: &Key, problem: &Problem, earlier_fail
 
 async fn delete_if_abandoned(writer: &Writer<'_>, object: &Object) -> Result<(), Problem> {
     if writer.context.is_abandoned(&writer.context.cache.borrow(), object) {
-        // A new root may have taken it over meanwhile.
+        // The precondition matters because a new root may have adopted the object in the meantime.
         writer.delete(object, Precondition::SameVersion).await?;
     }
     writer.catch_up().await
 }
 
-/// Tells a namespace that it is over its budget for as long as it is, and then that it no longer is.
+/// Emits a warning event while a namespace is over its budget, and a normal event once it is within the budget again.
 async fn tell_of_budget(writer: &Writer<'_>, key: Key, mut memory: Memory) -> Reconciled {
     let context = writer.context;
     if !context.share.borrow().is_over(&key.namespace) {
@@ -188,7 +190,8 @@ impl Reconcile<'_> {
         result.and(caught_up)
     }
 
-    /// For a root that is being deleted. If its pods cannot go, it keeps its successor away, so it still counts then.
+    /// Reconciles a terminating root. If its pods are stuck terminating they block its replacement, so the job is then
+    /// still counted as blocked.
     async fn reconcile_deletion(&mut self) -> Result<(), Problem> {
         self.memory.rendering.stop();
         self.applier().revoke_grants(Situation::Deleting).await?;
@@ -199,7 +202,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// A plan whose labels cannot be set is still worth carrying out.
+    /// Sets the pod labels that the plan asks for, and plans again. The plan is still executed if the labels cannot be
+    /// set.
     async fn plan_after_relabelling(&mut self) -> Plan {
         let failed = |problem: Problem| match problem {
             Problem::Invalid(_) => Plan::of(Objects::Halted(problem)),
@@ -254,14 +258,14 @@ impl Reconcile<'_> {
         Err(Problem::Transient("the cluster kept changing while a plan was made".to_owned()))
     }
 
-    /// It has no `await`, so no change can come between reading an object and following it.
+    /// This function is synchronous, so the cache cannot change between reading an object and following it.
     fn ask_controller(&self, answers: &Answers) -> Result<Plan, NoPlan> {
         let context = self.writer.context;
         let cache = context.cache.borrow();
         let nodes = context.nodes.borrow();
         let none_lost = LostNodes::new();
         let observed = Observed {
-            // A root that is a pod may have been relabelled since.
+            // A root that is a pod may have been relabelled since the reconcile started.
             root: cache
                 .get(&self.root.key)
                 .filter(|root| root.pod().is_some() && root.uid == self.root.uid)
@@ -278,11 +282,13 @@ impl Reconcile<'_> {
             Planner::Singleton(one) => singleton::plan(one, &observed, &context.cluster.user),
         };
         context.set_followed(&self.root.key, observed.followed.take());
-        // The last one holds during a query. Without it, any pod's progress meanwhile would bring on the next reconcile.
+        // The previous countdown stays in force during a query. Otherwise any pod's progress would trigger the next
+        // reconcile immediately.
         if !matches!(plan, Err(NoPlan::Ask(_))) {
             context.set_countdown(&self.root.key, plan.as_mut().ok().and_then(|plan| plan.countdown.take()));
         }
-        // The plan has taken that object for missing or empty, and might delete or fail what is there.
+        // The plan treated an oversized object as missing or empty, so executing it could wrongly delete objects or
+        // fail the job.
         let Some(too_large) = wake::too_large_for(context, self.root) else { return plan };
         let job = plan.ok().and_then(|plan| plan.job);
         Ok(Plan { job, ..Plan::of(Objects::Halted(Problem::Invalid(too_large.too_large()))) })
@@ -294,7 +300,7 @@ impl Reconcile<'_> {
             Query::Get(key) => Vec::from_iter(context.get_live(key).await?),
             Query::List(kind, selector) => context.list_live(selector.among(*kind, &self.root.key.namespace)).await?,
         };
-        // An event only explains, and can be done without.
+        // Events only add explanations, so an oversized event is ignored.
         match found.iter().find(|object| object.is_too_large() && object.key.kind != Kind::EVENT) {
             Some(object) => Err(Problem::Invalid(object.too_large())),
             None => Ok(found),
@@ -329,7 +335,7 @@ impl Reconcile<'_> {
         }
         let applier = Applier { writer: self.writer, root: self.root };
         let rendering = &mut self.memory.rendering;
-        // Once the files have had their turn: the permit for new ones, which is kept until they are written.
+        // Set once the files have been handled. Holds the permit for new files, which is kept until they are written.
         let mut rendered = None;
         let render = async |name: &str, request| {
             let (action, permit) =
@@ -340,13 +346,13 @@ impl Reconcile<'_> {
         let result = applier.converge(objects, render).await;
         match rendered {
             Some(_permit) => self.again_in(self.memory.rendering.again()),
-            // Nothing would take the files, and the namespace's other jobs need the place.
+            // The rendered files would not be used, and the namespace's other jobs need the slot.
             None => self.memory.rendering.stop(),
         }
         result
     }
 
-    /// Tells the pods of what the plan's `config_maps` hold now.
+    /// Patches the pods so that they get the current contents of the plan's `config_maps`.
     async fn refresh(&mut self, refresh: Refresh, config_maps: &[Key]) -> Result<(), Problem> {
         self.writer.catch_up().await?;
         let stored: Vec<Rc<Object>> = config_maps.iter().filter_map(|key| self.writer.context.cached(key)).collect();

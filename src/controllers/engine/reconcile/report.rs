@@ -1,4 +1,4 @@
-//! The last step of a reconcile: saying where its root stands, in the metric, by events and in its status.
+//! The last step of a reconcile: reporting the root's state in the jobs metric, in events and in its status.
 
 use super::Reconcile;
 use crate::{
@@ -11,10 +11,11 @@ use crate::{
 use std::{rc::Rc, time::Instant};
 
 impl Reconcile<'_> {
-    /// Puts the root's job in the metric. One whose objects or files cannot be made is blocked, whatever its pods do.
+    /// Counts the root's job in the jobs metric. A job whose objects or files cannot be created counts as blocked,
+    /// whatever the state of its pods.
     pub(super) fn count(&mut self, mut job: Option<JobSummary>, problem: Option<&Problem>) {
         if job.is_none() && matches!(problem, Some(Problem::Transient(_))) {
-            // There was no plan, so the last one stands.
+            // No plan was made, so the job keeps its previous state in the metric.
             return;
         }
         let is_refused = problem.is_some_and(|problem| problem.state().is_some());
@@ -26,7 +27,7 @@ impl Reconcile<'_> {
         self.memory.counted = job.map(|job| self.writer.context.metrics.count(job));
     }
 
-    /// Tells users where things stand, by events and in the root's status.
+    /// Reports the result of the reconcile in events and in the root's status.
     pub(super) async fn report(
         &mut self,
         report: Option<StatusUpdate>,
@@ -42,7 +43,7 @@ impl Reconcile<'_> {
         self.inherit_complaint().await;
         match problem {
             Some(Problem::Transient(_)) => return Ok(()),
-            // Waiting for a deletion is in the status, but is no cause for alarm.
+            // Waiting for a deletion is shown in the status, but needs no warning event.
             Some(Problem::Terminating(_)) | None => {}
             Some(problem) => warnings.push(Notice::warning(problem.reason(), problem)),
         }
@@ -58,7 +59,7 @@ impl Reconcile<'_> {
         }
         self.again_in(self.memory.announced.next_reminder(Instant::now()));
 
-        // A status that cannot be read must not be replaced: it may hold a final condition.
+        // A status that is too large to read must not be replaced, because it may hold a terminal condition.
         if self.writer.context.controller.writes_status && !self.root.is_too_large() {
             let template_problem = self.memory.rendering.problem();
             status::write(self.writer, self.root, report.unwrap_or_default(), problem, template_problem, self.now)
@@ -67,7 +68,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// Looks for an earlier process's complaint. There can be one only if that has left this one something to write.
+    /// Finds out whether an earlier process reported a problem with the root's objects. A problem can be outstanding
+    /// only if this process had something left to write.
     async fn inherit_complaint(&mut self) {
         let context = self.writer.context;
         let is_inherited = self.memory.has_complained.is_none() && self.root.created <= Some(context.started);
@@ -78,7 +80,8 @@ impl Reconcile<'_> {
         }
     }
 
-    /// For a root with no status, a problem's event stands until another says that it is over.
+    /// Emits an event when a problem is fixed. For a root without a status, a problem's event applies until this one
+    /// follows it.
     async fn take_back_complaint(&mut self, has_problem: bool) {
         let had_complained = self.memory.has_complained.replace(has_problem) == Some(true);
         if had_complained && !has_problem && !self.writer.context.controller.writes_status {
