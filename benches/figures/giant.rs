@@ -16,7 +16,7 @@ struct Start {
     /// When the last pod's status was reported.
     arrived: Timestamp,
     /// When the last pod had been patched with the resulting hash.
-    told: Timestamp,
+    refreshed: Timestamp,
     /// The object whose last write before `refreshed` released the job.
     released_by: &'static str,
 }
@@ -53,16 +53,16 @@ fn measure(kind: &str, size: usize, start: fn(&Bench, &Namespace, usize) -> Star
     };
 
     let before = so_far();
-    let Start { arrived, told, released_by } = start(&bench, &ns, size);
+    let Start { arrived, refreshed, released_by } = start(&bench, &ns, size);
     let after = so_far();
     let [cpu, requests, sent, received] = [0, 1, 2, 3].map(|figure| after[figure] - before[figure]);
     let writes = patch_times(&bench, |object| object["name"] == released_by);
-    let released = writes.into_iter().filter(|time| *time <= told).max().unwrap();
-    let [released, told] = [released, told].map(|time| time.duration_since(arrived).as_secs_f64());
+    let released = writes.into_iter().filter(|time| *time <= refreshed).max().unwrap();
+    let [released, refreshed] = [released, refreshed].map(|time| time.duration_since(arrived).as_secs_f64());
     let cached = bench.server.metric(&["rollcall_namespace_cache_bytes"]) / f64::from(1 << 20);
     let peak = Process::memory_of(pid, "VmHWM");
     println!(
-        "| {kind} | {size} | {cpu:.2} | {requests} | {sent:.2} | {received:.1} | {peak:.0} | {cached:.0} | {released:.1} | {told:.1} |"
+        "| {kind} | {size} | {cpu:.2} | {requests} | {sent:.2} | {received:.1} | {peak:.0} | {cached:.0} | {released:.1} | {refreshed:.1} |"
     );
     [cpu, requests, sent, received]
 }
@@ -77,10 +77,10 @@ fn start_mpi_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
 
     ns.wait("Job", "j-launcher");
     let launcher = ns.launcher_pod("j");
-    let told = until_all_are_told(bench, ns, size);
+    let refreshed = until_all_are_refreshed(bench, ns, size);
     ns.run_pod(name(&launcher), "10.1.0.1");
     ns.wait_state("MPIJob", "j", "Running");
-    Start { arrived, told, released_by: "j-launcher" }
+    Start { arrived, refreshed, released_by: "j-launcher" }
 }
 
 /// The job is released when its start barrier opens.
@@ -93,10 +93,10 @@ fn start_indexed_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     let arrived = Timestamp::now();
 
     until_eq(|| ns.file("j-wait", "ready").lines().count(), size);
-    let told = until_all_are_told(bench, ns, size);
+    let refreshed = until_all_are_refreshed(bench, ns, size);
     in_parallel(size, |index| ns.run_pod(&pods[index], &ip(index)));
     until_quiet(bench);
-    Start { arrived, told, released_by: "j-wait" }
+    Start { arrived, refreshed, released_by: "j-wait" }
 }
 
 fn ip(index: usize) -> String {
@@ -104,7 +104,7 @@ fn ip(index: usize) -> String {
 }
 
 /// Returns when the last pod was patched, which is what makes its kubelet refresh its files.
-fn until_all_are_told(bench: &Bench, ns: &Namespace, size: usize) -> Timestamp {
+fn until_all_are_refreshed(bench: &Bench, ns: &Namespace, size: usize) -> Timestamp {
     let hashes = || {
         until_quiet(bench);
         let hash = |pod: &Value| pod["metadata"]["annotations"]["rollcall.dev/config-hash"].clone();

@@ -14,7 +14,7 @@ use std::{
 /// With its launcher, a job has eight pods.
 const WORKERS: u32 = 7;
 const JOBS_PER_NAMESPACE: usize = 10;
-const STRANGERS: usize = 10_000;
+const UNRELATED_OBJECTS: usize = 10_000;
 
 /// Calls `work` with each number below `count`, on eight threads of the lowest priority.
 pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
@@ -200,7 +200,7 @@ pub fn strangers() {
     println!("| with 100 jobs | reconciles | CPU s | MiB | MiB of a new process |\n|---|--:|--:|--:|--:|");
     report("alone");
     let ns = plane.api.within("team-0");
-    in_parallel(STRANGERS, |at| {
+    in_parallel(UNRELATED_OBJECTS, |at| {
         let metadata = json!({"name": format!("stranger-{at}")});
         ns.create(&merged(
             template(json!({})),

@@ -23,7 +23,7 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_
         plan.recheck_in(wait);
     }
     found.truncate(settled);
-    plan.breaks = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
+    plan.failures = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
 }
 
 /// The key and UID of the user's object of this `kind`, unless that object is terminating. No watch selects a

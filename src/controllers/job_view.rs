@@ -13,18 +13,21 @@ const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
 const EVENTS_RECHECK: Duration = Duration::from_secs(10);
 
 /// A job's view, and the time after which it could change without a watch event.
-pub struct Viewed {
+pub struct JobViewResult {
     pub job: LiveJob,
     pub recheck: Option<Duration>,
 }
 
 /// The view of the job with this `outline`.
-pub fn of(observed: &Observed<'_>, outline: JobOutline) -> Result<Viewed, NoPlan> {
+pub fn of(observed: &Observed<'_>, outline: JobOutline) -> Result<JobViewResult, NoPlan> {
     let mut events: Vec<&Object> = Vec::new();
     let mut rechecks = Vec::new();
-    let suspects =
-        outline.groups.iter().filter(|_| outline.phase == Phase::Active).flat_map(|group| suspects(observed, group));
-    for (object, due) in suspects {
+    let event_sources = outline
+        .groups
+        .iter()
+        .filter(|_| outline.phase == Phase::Active)
+        .flat_map(|group| event_sources(observed, group));
+    for (object, due) in event_sources {
         match due.and_then(|due| time_until(due, observed.now)) {
             Some(left) => rechecks.push(left),
             None => {
@@ -35,11 +38,11 @@ pub fn of(observed: &Observed<'_>, outline: JobOutline) -> Result<Viewed, NoPlan
     }
     let job = LiveJob::of(outline, &Events::of(events, observed.cache), observed.now);
     rechecks.extend(job.changes_at.and_then(|time| time_until(time, observed.now)));
-    Ok(Viewed { job, recheck: rechecks.into_iter().min() })
+    Ok(JobViewResult { job, recheck: rechecks.into_iter().min() })
 }
 
 /// The few objects of `group` whose events could explain a delay, each with the time from which to read those events.
-fn suspects<'a>(observed: &Observed<'_>, group: &'a GroupOutline) -> Vec<(&'a Object, Option<Timestamp>)> {
+fn event_sources<'a>(observed: &Observed<'_>, group: &'a GroupOutline) -> Vec<(&'a Object, Option<Timestamp>)> {
     let with_due_time = |owner: &'a Rc<Object>| {
         let last_progress = observed.cache.children(owner).filter_map(|pod| pod.created).chain(owner.created).max();
         (owner.as_ref(), last_progress.and_then(|time| time.checked_add(creation_grace(group.members.len())).ok()))

@@ -32,12 +32,12 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(4);
 /// An annotation of the Lease: how many leaders in a row were lost before its holder.
 const LOST_LEADERS: &str = "rollcall.dev/lost-leaders";
 /// Two consecutive lost leaders are a crash loop if the second was lost within this time.
-const AT_ONCE: SignedDuration = SignedDuration::from_secs(30);
+const SHORT_TENURE: SignedDuration = SignedDuration::from_secs(30);
 /// Three consecutive lost leaders are a crash loop if each was lost within this time. Replicas that alternate more
 /// slowly are restarted without back-off.
-const PROVEN: SignedDuration = SignedDuration::from_mins(5);
+const STABLE_TENURE: SignedDuration = SignedDuration::from_mins(5);
 /// How long a replica backs off. The kubelet restarts a container within five minutes.
-const STAND_BACK: Duration = Duration::from_secs(7 * 60);
+const CRASH_LOOP_BACKOFF: Duration = Duration::from_secs(7 * 60);
 
 /// Runs `work` whenever this process leads, and drops it the moment that is no longer certain.
 /// Once `stop` is cancelled, it releases the Lease and returns.
@@ -74,7 +74,7 @@ struct Observation {
     unchanged_since: Instant,
     /// Whether this process has seen the Lease change, and so was running at the same time as its holder.
     has_changed: bool,
-    is_standing_back: bool,
+    is_backing_off: bool,
 }
 
 /// Who holds the Lease after an attempt to acquire or renew it.
@@ -147,7 +147,7 @@ impl Candidate {
             self.observe(&spec);
             // A deleted Lease does not count as released, because its holder may not have noticed yet.
             let is_released = stored.is_some() && !has_holder(&spec);
-            if !is_released && (self.another_may_lead() || self.stands_back(lost)) {
+            if !is_released && (self.another_may_lead() || self.backs_off(lost)) {
                 return Ok(Holder::Another);
             }
             lost = lost_with_holder(&spec, lost);
@@ -174,7 +174,7 @@ impl Candidate {
             let has_changed = self.observed.is_some();
             let unchanged_since = Instant::now();
             self.observed =
-                Some(Observation { spec: spec.clone(), unchanged_since, has_changed, is_standing_back: false });
+                Some(Observation { spec: spec.clone(), unchanged_since, has_changed, is_backing_off: false });
         }
     }
 
@@ -184,17 +184,17 @@ impl Candidate {
     }
 
     /// Whether to leave an expired Lease to another replica. `lost` is the number of leaders lost before its holder.
-    fn stands_back(&mut self, lost: u32) -> bool {
+    fn backs_off(&mut self, lost: u32) -> bool {
         let Some(observed) = &mut self.observed else { return false };
         let killed = lost.saturating_sub(self.has_outlived_lease.into());
-        let stands_back = observed.has_changed
-            && is_pattern(&observed.spec, killed)
-            && observed.unchanged_since.elapsed() < STAND_BACK;
-        if stands_back && !std::mem::replace(&mut observed.is_standing_back, true) {
+        let backs_off = observed.has_changed
+            && is_crash_loop(&observed.spec, killed)
+            && observed.unchanged_since.elapsed() < CRASH_LOOP_BACKOFF;
+        if backs_off && !std::mem::replace(&mut observed.is_backing_off, true) {
             let last = observed.spec.holder_identity.as_deref();
             tracing::warn!(last, "leaders keep dying, so this replica only serves admission; see the last one's log");
         }
-        stands_back
+        backs_off
     }
 
     /// Replaces the `stored` Lease, or creates one. Either conflicts if another process has written since.
@@ -238,14 +238,14 @@ fn tenure(spec: &LeaseSpec) -> SignedDuration {
 fn lost_with_holder(spec: &LeaseSpec, lost: u32) -> u32 {
     match has_holder(spec) {
         false => 0,
-        true if tenure(spec) >= PROVEN => 1,
+        true if tenure(spec) >= STABLE_TENURE => 1,
         true => lost.saturating_add(1),
     }
 }
 
 /// Whether the loss of this Lease's holder, after `lost` others, suggests that being the leader crashes a process.
-fn is_pattern(spec: &LeaseSpec, lost: u32) -> bool {
-    (lost >= 1 && tenure(spec) < AT_ONCE) || (lost >= 2 && tenure(spec) < PROVEN)
+fn is_crash_loop(spec: &LeaseSpec, lost: u32) -> bool {
+    (lost >= 1 && tenure(spec) < SHORT_TENURE) || (lost >= 2 && tenure(spec) < STABLE_TENURE)
 }
 
 #[cfg(test)]
@@ -253,23 +253,23 @@ mod tests {
     use super::*;
 
     /// For consecutive leaders that are lost after these many seconds, whether each loss indicates a crash loop.
-    fn patterns<const N: usize>(tenures: [i64; N]) -> [bool; N] {
+    fn crash_loops<const N: usize>(tenures: [i64; N]) -> [bool; N] {
         let at = |second| Some(MicroTime(Timestamp::from_second(second).unwrap()));
         let mut lost = 0;
         tenures.map(|tenure| {
             let holder_identity = Some("a".to_owned());
             let spec = LeaseSpec { holder_identity, acquire_time: at(0), renew_time: at(tenure), ..Default::default() };
-            let is_pattern = is_pattern(&spec, lost);
+            let is_crash_loop = is_crash_loop(&spec, lost);
             lost = lost_with_holder(&spec, lost);
-            is_pattern
+            is_crash_loop
         })
     }
 
     #[test]
-    fn one_loss_is_no_pattern_and_a_leader_that_lasts_ends_one() {
-        assert_eq!(patterns([0, 0, 0]), [false, true, true]);
-        assert_eq!(patterns([9000, 4, 9000, 60]), [false, true, false, false]);
-        assert_eq!(patterns([60, 60, 60, 400]), [false, false, true, false]);
+    fn one_lost_leader_is_not_a_crash_loop_and_a_stable_leader_resets_the_count() {
+        assert_eq!(crash_loops([0, 0, 0]), [false, true, true]);
+        assert_eq!(crash_loops([9000, 4, 9000, 60]), [false, true, false, false]);
+        assert_eq!(crash_loops([60, 60, 60, 400]), [false, false, true, false]);
         assert_eq!(lost_with_holder(&LeaseSpec::default(), 5), 0);
     }
 }

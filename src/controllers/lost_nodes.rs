@@ -27,7 +27,7 @@ pub fn marks(observed: &Observed<'_>, group: &LiveGroup) -> Vec<Relabel> {
 
 /// Removes replaced pods that are stuck terminating from the `group`'s Service, so that each name resolves only to its
 /// new pod.
-pub fn withdrawals(observed: &Observed<'_>, group: &LiveGroup) -> Result<Vec<Relabel>, NoPlan> {
+pub fn service_removals(observed: &Observed<'_>, group: &LiveGroup) -> Result<Vec<Relabel>, NoPlan> {
     let replaced = group.members.iter().flat_map(|member| &member.predecessors);
     let mut stuck = replaced.filter(|old| old.state != MemberState::Terminating).peekable();
     let (Some(name), Some(_)) = (&group.subdomain, stuck.peek()) else { return Ok(Vec::new()) };

@@ -97,18 +97,18 @@ impl Metrics {
     }
 
     /// Reports `namespace` as over its budget until the result is dropped.
-    pub fn count_over_budget(&self, controller: &'static str, namespace: &str) -> Counted {
+    pub fn count_over_budget(&self, controller: &'static str, namespace: &str) -> GaugeGuard {
         let labels = [("controller", controller.to_owned()), (NAMESPACE, namespace.to_owned())];
-        Counted::in_gauge(self.over_budget.get_or_create_owned(&labels))
+        GaugeGuard::increment(self.over_budget.get_or_create_owned(&labels))
     }
 
     /// Reports this replica as the leader until the result is dropped.
-    pub fn lead(&self) -> Counted {
+    pub fn lead(&self) -> GaugeGuard {
         // Initialize the counters to 0, because Prometheus sees no increase in a series that starts at 1.
         for kind in JOB_KINDS {
             IncidentReason::ALL.into_iter().for_each(|reason| drop(self.incidents(kind.kind.name, reason)));
         }
-        Counted::in_gauge(self.leader.clone())
+        GaugeGuard::increment(self.leader.clone())
     }
 
     /// Counts one incident of a job of this `kind`.
@@ -121,23 +121,23 @@ impl Metrics {
     }
 
     /// Counts one job until the result is dropped.
-    pub fn count(&self, job: JobSummary) -> Counted {
+    pub fn count(&self, job: JobSummary) -> GaugeGuard {
         let labels = [("kind", job.kind.to_owned()), ("state", job.state.to_string())];
-        Counted::in_gauge(self.jobs.get_or_create_owned(&labels))
+        GaugeGuard::increment(self.jobs.get_or_create_owned(&labels))
     }
 }
 
 /// A guard that adds 1 to a gauge until it is dropped.
-pub struct Counted(Gauge);
+pub struct GaugeGuard(Gauge);
 
-impl Counted {
-    fn in_gauge(gauge: Gauge) -> Self {
+impl GaugeGuard {
+    fn increment(gauge: Gauge) -> Self {
         gauge.inc();
         Self(gauge)
     }
 }
 
-impl Drop for Counted {
+impl Drop for GaugeGuard {
     fn drop(&mut self) {
         self.0.dec();
     }

@@ -5,7 +5,6 @@
 
 mod account;
 mod engine;
-mod grant_names;
 pub mod group;
 mod incidents;
 mod job_objects;
@@ -16,8 +15,9 @@ mod metrics;
 pub mod mpijob;
 mod node_watch;
 pub mod plan;
+mod rbac_names;
 #[cfg(test)]
-mod scene;
+mod testing;
 
 use crate::{
     base::settings::Settings,

@@ -15,7 +15,7 @@ use std::{
 use tokio::sync::watch;
 
 /// Kubernetes garbage-collects the pods of a deleted Node within this time, starting after a minute.
-const COLLECTION: Duration = Duration::from_mins(10);
+const POD_GC_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// The lost nodes, or `None` until the first attempt to list them has ended.
 pub type Nodes = watch::Receiver<Option<LostNodes>>;
@@ -70,7 +70,7 @@ pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Opt
                 }
             }
         }
-        for (name, _) in deleted.extract_if(|_, time| time.elapsed() > COLLECTION) {
+        for (name, _) in deleted.extract_if(|_, time| time.elapsed() > POD_GC_TIMEOUT) {
             lost.remove(&name);
         }
         if nodes.borrow().as_ref() != Some(&lost) {

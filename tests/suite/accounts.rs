@@ -35,7 +35,7 @@ fn a_launcher_has_the_default_accounts_pull_secrets_and_keeps_those_of_others() 
 }
 
 #[test]
-fn a_sets_leader_has_the_default_accounts_pull_secrets() {
+fn a_leaderworkerset_leader_has_the_default_accounts_pull_secrets() {
     let ns = ControlPlane::shared().api.namespace("pull-set");
     let _controller = ns.controller("group");
     set_pull_secrets(&ns, "default", &["registry"]);
@@ -52,7 +52,7 @@ fn replace_account(ns: &Namespace, name: &str) {
 }
 
 #[test]
-fn every_group_of_a_settled_set_loses_its_grant_with_its_account() {
+fn every_leaderworkerset_group_loses_its_permissions_when_the_account_is_taken_over() {
     let ns = ControlPlane::shared().api.namespace("replaced-set");
     let controller = ns.controller("group");
     ns.create_leaders("s", 2, 2, launcher_template());
@@ -61,13 +61,13 @@ fn every_group_of_a_settled_set_loses_its_grant_with_its_account() {
         ns.run_pod(&format!("{leader}-1"), "10.0.0.1");
     }
     // Set another owner, because the LeaderWorkerSet would adopt an account that has none.
-    let give_away = |ns: &Namespace, name: &str| {
+    let change_owner = |ns: &Namespace, name: &str| {
         let uid = &ns.get("ServiceAccount", "default")["metadata"]["uid"];
         let owner =
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": uid, "controller": true});
         ns.patch("ServiceAccount", name, json!({"metadata": {"ownerReferences": [owner]}}));
     };
-    for (round, take_over) in [replace_account, give_away].into_iter().enumerate() {
+    for (round, take_over) in [replace_account, change_owner].into_iter().enumerate() {
         ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
         for leader in ["s-0", "s-1"] {
             until("the barrier to open", || ns.file(&format!("{leader}-config"), "ready"), |uid| !uid.is_empty());
@@ -84,7 +84,7 @@ fn every_group_of_a_settled_set_loses_its_grant_with_its_account() {
 }
 
 #[test]
-fn a_settled_job_loses_its_grant_with_its_account() {
+fn an_idle_mpijob_loses_its_permissions_when_its_account_is_replaced() {
     let ns = ControlPlane::shared().api.namespace("replaced-job");
     let controller = ns.controller("mpijob");
     ns.start_job(&mpijob("j", 1));
@@ -95,13 +95,13 @@ fn a_settled_job_loses_its_grant_with_its_account() {
 }
 
 #[test]
-fn kubernetes_own_roles_cover_the_namespaced_kinds() {
+fn the_default_cluster_roles_cover_the_namespaced_kinds() {
     let ns = ControlPlane::shared().api.namespace("aggregated");
     for (role, may_write) in [("view", false), ("edit", true), ("admin", true)] {
         ns.bind(role, "ClusterRole", role);
         for kind in ["mpijobs.rollcall.dev", "sparkhistoryservers.rollcall.dev"] {
-            let rights = || ["list", "create", "delete"].map(|verb| ns.allows(role, verb, kind, ""));
-            until_eq(rights, [true, may_write, may_write]);
+            let permissions = || ["list", "create", "delete"].map(|verb| ns.allows(role, verb, kind, ""));
+            until_eq(permissions, [true, may_write, may_write]);
             assert!(!ns.allows(role, "patch", &format!("{kind}/status"), ""));
         }
         assert_eq!(ns.allows(role, "patch", "mpijobs.rollcall.dev/scale", ""), may_write);

@@ -103,7 +103,7 @@ fn successful_requests(ns: &Namespace, verbs: &[&str], resource: &str) -> Vec<Va
 fn assert_no_role_was_too_wide(writes: &[Value]) {
     assert!(!writes.is_empty());
     let mut granted_by_job = BTreeMap::new();
-    let mut withdrawn = BTreeSet::<&str>::new();
+    let mut revoked = BTreeSet::<&str>::new();
     for request in writes {
         let job = text(&request["objectRef"]["name"]).trim_end_matches("-launcher");
         let mut granted = BTreeSet::new();
@@ -113,10 +113,10 @@ fn assert_no_role_was_too_wide(writes: &[Value]) {
             assert!(!names.is_empty(), "{request}");
             granted.extend(names.iter().map(text));
         }
-        let is_allowed = |pod: &&str| pod.starts_with(&format!("{job}-worker-")) && !withdrawn.contains(pod);
+        let is_allowed = |pod: &&str| pod.starts_with(&format!("{job}-worker-")) && !revoked.contains(pod);
         assert!(granted.iter().all(is_allowed), "{request}");
         let granted_before = granted_by_job.insert(job, granted.clone()).unwrap_or_default();
-        withdrawn.extend(granted_before.difference(&granted));
+        revoked.extend(granted_before.difference(&granted));
     }
 }
 
@@ -194,7 +194,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
 }
 
 #[test]
-fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
+fn nothing_is_recreated_for_a_deleted_job_that_is_still_in_a_stale_cache() {
     let ns = ControlPlane::shared().api.namespace("stale");
     let mut rules = load("manifests/components/mpijob/rbac.yaml")[0]["rules"].take();
     ns.create(&json!({"kind": "Role", "metadata": {"name": "own"}, "rules": rules}));
@@ -226,7 +226,7 @@ fn nothing_is_made_again_for_a_deleted_job_that_a_stale_cache_still_shows() {
 }
 
 #[test]
-fn a_quota_that_refuses_an_object() {
+fn a_job_recovers_after_a_quota_rejects_an_object() {
     let ns = ControlPlane::shared().api.namespace("quota");
     let _controller = ns.controller("mpijob");
     ns.create(&json!({"kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": {"services": "0"}}}));
@@ -247,7 +247,7 @@ fn a_quota_that_refuses_an_object() {
 }
 
 #[test]
-fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
+fn a_rejection_whose_message_changes_each_time_is_retried_with_back_off() {
     let ns = ControlPlane::shared().api.namespace("reworded");
     let controller = ns.controller("mpijob");
     let policy = r#"
@@ -276,7 +276,7 @@ fn a_refusal_that_is_worded_differently_each_time_is_retried_with_back_off() {
 }
 
 #[test]
-fn a_terminating_namespace_is_neither_held_up_nor_refilled() {
+fn a_terminating_namespace_is_neither_blocked_nor_repopulated() {
     let api = &ControlPlane::shared().api;
     let ns = api.namespace("survives");
     let doomed = api.namespace("doomed");

@@ -51,18 +51,18 @@ fn the_webhook_wires_the_leaders_default_container_once() {
 }
 
 #[test]
-fn with_mpi_switched_off_a_launcher_is_refused_at_apply() {
+fn with_mpi_disabled_a_launcher_is_rejected_at_admission() {
     let webhook = Rollcall::start(&["--no-mpi", "--agent-image", AGENT_IMAGE, "--controllers", "group"]);
-    let way_out = ["switched off", "mpi=true"];
-    webhook.mutate(&pod(0, 2, mpi())).rejects(&way_out);
+    let fix = ["switched off", "mpi=true"];
+    webhook.mutate(&pod(0, 2, mpi())).rejects(&fix);
     let templates = json!({"leaderTemplate": template(mpi())});
-    webhook.validate(&merged(set("s", 2), json!({"spec": {"leaderWorkerTemplate": templates}}))).rejects(&way_out);
-    webhook.admit(&batch::job("j", 2, template(mpi()))).rejects(&way_out);
+    webhook.validate(&merged(set("s", 2), json!({"spec": {"leaderWorkerTemplate": templates}}))).rejects(&fix);
+    webhook.admit(&batch::job("j", 2, template(mpi()))).rejects(&fix);
     webhook.mutate(&pod(0, 2, json!({"rollcall.dev/files": "t", "rollcall.dev/wait-for": "group"}))).accepts();
 }
 
 #[test]
-fn what_could_never_launch_is_refused() {
+fn a_pod_that_could_never_launch_is_rejected() {
     let webhook = &ControlPlane::shared().webhook;
     let leader_with = |spec: Value| webhook.mutate(&merged(pod(0, 2, mpi()), json!({"spec": spec})));
     leader_with(json!({"automountServiceAccountToken": false})).rejects(&["automountServiceAccountToken"]);
@@ -141,7 +141,7 @@ fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
 }
 
 #[test]
-fn a_strangers_account_with_the_sets_name_gets_no_grant() {
+fn a_foreign_account_with_the_launchers_name_gets_no_permissions() {
     let (ns, _controller) = start("group-clash");
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "s-launcher"}}));
     ns.create_leaders("s", 1, 2, template(mpi()));
@@ -154,7 +154,7 @@ fn a_strangers_account_with_the_sets_name_gets_no_grant() {
 }
 
 #[test]
-fn an_account_with_the_sets_name_is_kept_when_the_template_asks_for_it() {
+fn an_account_with_the_launchers_name_is_used_when_the_template_names_it() {
     let (ns, _controller) = start("group-own");
     let own = ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "s-launcher"}}));
     ns.create_leaders("s", 1, 2, merged(template(mpi()), json!({"spec": {"serviceAccountName": "s-launcher"}})));
@@ -244,7 +244,7 @@ fn starting_a_group_of_64_costs_at_most_five_patches_a_pod() {
 }
 
 #[test]
-fn a_leader_that_leaves_its_set_loses_its_grant_even_unobserved() {
+fn a_leader_that_left_its_leaderworkerset_while_rollcall_was_down_loses_its_permissions() {
     let (ns, controller) = start("group-detached");
     ns.create_leaders("s", 1, 2, template(mpi()));
     ns.create_workers("s-0", template(json!({})));

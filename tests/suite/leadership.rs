@@ -11,7 +11,7 @@ fn assert_admits(server: &Rollcall) {
 }
 
 /// A namespace in which replicas may run the MPIJob controller, and hold the Lease.
-fn with_lease_rights(namespace: &str) -> Namespace {
+fn with_lease_permissions(namespace: &str) -> Namespace {
     let ns = ControlPlane::shared().api.namespace(namespace);
     ns.authorize("mpijob");
     for object in
@@ -23,8 +23,8 @@ fn with_lease_rights(namespace: &str) -> Namespace {
 }
 
 #[test]
-fn when_leaders_keep_dying_a_replica_that_has_watched_leaves_the_lease_to_a_new_one() {
-    let ns = with_lease_rights("dying-leaders");
+fn when_leaders_crash_loop_a_running_replica_leaves_the_lease_to_a_new_one() {
+    let ns = with_lease_permissions("dying-leaders");
     let replica = || {
         let args = ["--controllers=mpijob", "--leader-elect", "--watch-namespace=dying-leaders"];
         serve_with(&ns.kubeconfig(&ns.api.url), &args)
@@ -38,14 +38,14 @@ fn when_leaders_keep_dying_a_replica_that_has_watched_leaves_the_lease_to_a_new_
     );
     let witness = replica();
     let mut renewals = 1..;
-    let looks = || {
+    let reads = || {
         ns.patch("Lease", "rollcall", json!({"spec": {"renewTime": at(renewals.next().unwrap())}}));
-        let is_look = |request: &&Value| {
+        let is_read = |request: &&Value| {
             request["objectRef"]["resource"] == "leases" && request["objectRef"]["namespace"] == ns.name
         };
-        ns.api.requests().iter().filter(is_look).count()
+        ns.api.requests().iter().filter(is_read).count()
     };
-    until("two looks at the Lease", looks, |looks| *looks >= 2);
+    until("two looks at the Lease", reads, |reads| *reads >= 2);
 
     witness.process.logs("leaders keep dying");
     let restarted = replica();
@@ -61,8 +61,8 @@ fn when_leaders_keep_dying_a_replica_that_has_watched_leaves_the_lease_to_a_new_
 }
 
 #[test]
-fn one_replica_reconciles_and_another_takes_over_however_it_goes() {
-    let ns = with_lease_rights("leaders");
+fn one_replica_reconciles_and_another_takes_over_after_a_partition_or_a_kill() {
+    let ns = with_lease_permissions("leaders");
     let replica = |url: &str| {
         serve_with(&ns.kubeconfig(url), &["--controllers=mpijob", "--leader-elect", "--watch-namespace=leaders"])
     };

@@ -65,7 +65,7 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
 }
 
 #[test]
-fn the_grant_follows_scaling_and_suspension() {
+fn the_role_follows_scaling_and_suspension() {
     let (ns, _controller) = start("mpi-scale");
     ns.start_job(&mpijob("j", 3));
     let first_run = ns.get("Job", "j-launcher");
@@ -143,23 +143,23 @@ fn drift_is_repaired() {
 }
 
 #[test]
-fn a_strangers_object_is_neither_touched_nor_used() {
+fn a_foreign_object_is_neither_modified_nor_used() {
     let (ns, _controller) = start("mpi-clash");
     // The foreign object's kind, the job that wants its name, and that name.
-    let strangers = [
+    let foreign_objects = [
         ("Role", "a", "a-launcher"),
         ("ServiceAccount", "b", "b-launcher"),
         ("ConfigMap", "c", "c-config"),
         ("Service", "d", "d"),
     ];
-    for (kind, job, name) in strangers {
-        let stranger = ns.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": {"clusterIP": "None"}}));
+    for (kind, job, name) in foreign_objects {
+        let foreign = ns.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": {"clusterIP": "None"}}));
         ns.create(&mpijob(job, 1));
         let stopped = ns.wait_state("MPIJob", job, "NameTaken");
         assert_eq!(condition(&stopped, "Created")["status"], "False");
         assert_eq!(condition(&stopped, "Created")["reason"], "NameTaken");
         ns.wait_event(job, &["Warning NameTaken", kind, name]);
-        assert_eq!(ns.get(kind, name), stranger);
+        assert_eq!(ns.get(kind, name), foreign);
         assert_eq!(ns.made(), [""; 0]);
     }
     ns.delete("Role", "a-launcher");
@@ -168,7 +168,7 @@ fn a_strangers_object_is_neither_touched_nor_used() {
 }
 
 #[test]
-fn an_account_replaced_by_a_strangers_loses_the_grant() {
+fn an_account_replaced_by_a_foreign_one_loses_its_permissions() {
     let (ns, controller) = start("mpi-swap");
     ns.start_job(&mpijob("j", 1));
     drop(controller);
@@ -180,7 +180,7 @@ fn an_account_replaced_by_a_strangers_loses_the_grant() {
 }
 
 #[test]
-fn a_strangers_pod_with_a_workers_name_is_not_granted() {
+fn a_foreign_pod_with_a_workers_name_is_not_in_the_role() {
     let (ns, _controller) = start("mpi-pod");
     let disguise = json!({
         "app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/controller": "mpijob", "rollcall.dev/job": "j",
@@ -237,7 +237,7 @@ fn a_launcher_keeps_its_own_account_and_gets_its_files() {
 }
 
 #[test]
-fn the_validator_names_each_fault_in_its_template() {
+fn the_validator_reports_each_error_with_its_field_path() {
     let webhook = &ControlPlane::shared().webhook;
     let validate = |spec: Value| webhook.validate(&with_spec(mpijob("j", 1), spec));
     webhook.validate(&mpijob(&"n".repeat(45), 4096)).accepts();
@@ -269,7 +269,7 @@ fn the_validator_names_each_fault_in_its_template() {
 }
 
 #[test]
-fn a_launcher_is_held_back_without_its_workers_and_survives_losing_its_labels() {
+fn a_launcher_waits_for_missing_workers_and_survives_losing_its_labels() {
     let (ns, _controller) = start("mpi-held");
     ns.start_job(&mpijob("j", 2));
     let awaited = env(&ns.launcher_pod("j")["spec"]["initContainers"][0], "ROLLCALL_AWAIT_UID").unwrap().to_owned();
@@ -285,7 +285,7 @@ fn a_launcher_is_held_back_without_its_workers_and_survives_losing_its_labels() 
 }
 
 #[test]
-fn a_grant_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
+fn a_role_binding_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
     let (ns, controller) = start("mpi-orphan");
     ns.start_job(&mpijob("j", 1));
     ns.patch("RoleBinding", "j-launcher", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
@@ -300,7 +300,7 @@ fn a_grant_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
 }
 
 #[test]
-fn a_grant_that_was_orphaned_unobserved_is_withdrawn() {
+fn rbac_objects_that_were_orphaned_while_rollcall_was_down_are_deleted() {
     let (ns, controller) = start("mpi-unseen");
     for job in ["gone", "replaced"] {
         ns.create(&mpijob(job, 1));
@@ -315,7 +315,7 @@ fn a_grant_that_was_orphaned_unobserved_is_withdrawn() {
 }
 
 #[test]
-fn a_job_with_kueues_label_is_told_that_it_will_not_be_queued() {
+fn a_job_with_kueues_label_gets_a_warning_that_it_will_not_be_queued() {
     let queued = merged(mpijob("j", 1), json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "team"}}}));
     ControlPlane::shared().webhook.validate(&queued).warns(&["queue-name", "will not be queued", "JobSet"]);
 }

@@ -86,7 +86,7 @@ fn the_main_container_stays_the_users_and_a_namespaces_proxy_gets_an_event() {
 }
 
 #[test]
-fn a_proxy_that_came_before_rollcall_is_not_the_main_container() {
+fn a_proxy_injected_before_rollcall_is_not_the_main_container() {
     let pod = with_proxy(&pod(0, 2, json!({"rollcall.dev/frameworks": "mpi"})), "linkerd-proxy");
     let pod = ControlPlane::shared().webhook.mutate(&pod).accepts();
     assert_eq!(pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"], "main");
@@ -143,22 +143,25 @@ fn status_gives_kueues_reason_to_a_caller_who_may_read_it() {
     ns.bind("workloads", "Role", "view");
     wait_status(&viewer, &["job/j"], 1, &["suspended", "Kueue holds Workload job-j-1: it waits its turn"]);
 
-    let said =
+    let condition =
         |r#type: &str, status: &str, message: &str| json!({"type": r#type, "status": status, "message": message});
     let checks = json!([{"name": "nodes", "state": "Pending", "message": "Provisioning"}]);
-    let says = |conditions: Value| {
+    let status_with = |conditions: Value| {
         ns.patch("Workload", "job-j-1", json!({"status": {"conditions": conditions, "admissionChecks": checks}}));
         status(&viewer, &["job/j"]).stdout
     };
-    let no_quota = said("QuotaReserved", "False", "no quota");
-    assert_has(&says(json!([no_quota, said("Evicted", "True", "Preempted")])), &["Preempted; no quota"]);
-    assert_has(&says(json!([said("QuotaReserved", "True", "")])), &["check nodes is Pending. Provisioning"]);
-    assert_eq!(says(json!([said("Admitted", "True", "")])), bare);
+    let no_quota = condition("QuotaReserved", "False", "no quota");
+    assert_has(&status_with(json!([no_quota, condition("Evicted", "True", "Preempted")])), &["Preempted; no quota"]);
+    assert_has(
+        &status_with(json!([condition("QuotaReserved", "True", "")])),
+        &["check nodes is Pending. Provisioning"],
+    );
+    assert_eq!(status_with(json!([condition("Admitted", "True", "")])), bare);
 }
 
 #[test]
-fn a_proxy_on_the_port_of_a_group_that_restarts_is_warned_of() {
-    let judge = |env: Value, bypassed: &str| {
+fn a_proxy_that_intercepts_the_group_restart_port_causes_a_warning() {
+    let admit = |env: Value, bypassed: &str| {
         let mut pod = template(json!({
             "rollcall.dev/restart": "group", "sidecar.istio.io/inject": "true",
             "traffic.sidecar.istio.io/excludeInboundPorts": bypassed,
@@ -167,7 +170,7 @@ fn a_proxy_on_the_port_of_a_group_that_restarts_is_warned_of() {
         json_patch::merge(&mut pod["spec"]["containers"][0], &json!({"command": ["train"], "env": env}));
         ControlPlane::shared().webhook.admit(&job("j", 2, pod))
     };
-    judge(json!([]), "").warns(&["Istio's proxy defeats rollcall.dev/restart: list 29499 in"]);
-    judge(json!([]), "29499").accepts();
-    judge(json!([{"name": "ROLLCALL_PORT", "value": "7000"}]), "29499").warns(&["list 7000 in"]);
+    admit(json!([]), "").warns(&["Istio's proxy defeats rollcall.dev/restart: list 29499 in"]);
+    admit(json!([]), "29499").accepts();
+    admit(json!([{"name": "ROLLCALL_PORT", "value": "7000"}]), "29499").warns(&["list 7000 in"]);
 }

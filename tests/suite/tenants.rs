@@ -47,7 +47,7 @@ fn large_and_forged_objects_cost_no_more_than_their_text() {
 }
 
 #[test]
-fn jobs_that_are_decoded_together_count_as_they_are_then() {
+fn jobs_that_are_decoded_together_count_with_their_decoded_size() {
     let ns = ControlPlane::shared().api.namespace("large-siblings");
     let owner = ns.create(&json!({"kind": "ConfigMap", "metadata": {"name": "owner"}}));
     let reference =
@@ -61,7 +61,7 @@ fn jobs_that_are_decoded_together_count_as_they_are_then() {
 }
 
 #[test]
-fn a_long_option_or_a_long_mistake_in_a_template_is_not_repeated() {
+fn a_long_option_or_template_error_is_not_quoted_in_full() {
     for key in ["frameworks", "files", "colocate-topology"] {
         let job = job("j", 2, template(json!({format!("rollcall.dev/{key}"): "x,".repeat(100_000)})));
         let output = preview(&["-"], job.to_string());
@@ -73,7 +73,7 @@ fn a_long_option_or_a_long_mistake_in_a_template_is_not_repeated() {
 }
 
 #[test]
-fn a_job_with_an_object_that_is_too_large_is_told_and_loses_only_its_grant() {
+fn a_job_with_an_oversized_object_reports_it_and_loses_only_its_permissions() {
     let ns = ControlPlane::shared().api.namespace("too-large");
     let _controller = ns.controller("mpijob");
     ns.start_job(&mpijob("j", 1));
@@ -107,7 +107,7 @@ fn a_job_with_an_object_that_is_too_large_is_told_and_loses_only_its_grant() {
 
 /// One process watches the whole cluster here, as it does by default.
 #[test]
-fn a_namespace_has_its_budget_and_its_turn_and_no_more() {
+fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles() {
     let plane = ControlPlane::start();
     let api = &plane.api;
     ["mpijob", "group"].iter().for_each(|controller| api.authorize_everywhere(controller));
@@ -115,8 +115,8 @@ fn a_namespace_has_its_budget_and_its_turn_and_no_more() {
     let serve = || serve_with(&kubeconfig, &["--controllers=mpijob,group", "--namespace-budget=2"]);
     let [greedy, other] = ["greedy", "other"].map(|name| api.namespace(name));
 
-    past_the_budget_only_grants_go(&greedy, &other, serve);
-    a_backlog_holds_up_neither_another_namespace_nor_a_grant(&greedy, &other, serve);
+    exceeding_the_budget_deletes_only_rbac_objects(&greedy, &other, serve);
+    a_backlog_delays_neither_another_namespace_nor_an_rbac_update(&greedy, &other, serve);
 }
 
 /// Waits until a new job in `ns` has the ConfigMap of its start barrier.
@@ -125,7 +125,7 @@ fn assert_is_served(ns: &Namespace, job: &str) {
     ns.wait("ConfigMap", &format!("{job}-wait"));
 }
 
-fn past_the_budget_only_grants_go(greedy: &Namespace, other: &Namespace, serve: impl Fn() -> Rollcall) {
+fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Namespace, serve: impl Fn() -> Rollcall) {
     let server = serve();
     let is_over = |server: &Rollcall| server.metric(&["rollcall_namespace_over_budget", "\"greedy\""]) > 0.0;
     greedy.start_job(&mpijob("j", 1));
@@ -172,7 +172,7 @@ fn past_the_budget_only_grants_go(greedy: &Namespace, other: &Namespace, serve: 
     other.wait_grant("j-launcher", &["j-worker-0"]);
 }
 
-fn a_backlog_holds_up_neither_another_namespace_nor_a_grant(
+fn a_backlog_delays_neither_another_namespace_nor_an_rbac_update(
     greedy: &Namespace,
     other: &Namespace,
     serve: impl Fn() -> Rollcall,

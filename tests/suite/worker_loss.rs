@@ -46,7 +46,7 @@ fn wait_complete(ns: &Namespace) {
 }
 
 #[track_caller]
-fn wait_lost_for_good(ns: &Namespace, worker: &str) {
+fn wait_failed_with_lost_worker(ns: &Namespace, worker: &str) {
     let job = ns.wait_for("MPIJob", "j", |job| job["status"]["completionTime"].is_string());
     assert!(condition(&job, "Succeeded").is_null(), "{job}");
     assert_eq!(condition(&job, "Failed")["reason"], "WorkerLost");
@@ -55,7 +55,7 @@ fn wait_lost_for_good(ns: &Namespace, worker: &str) {
 }
 
 #[test]
-fn an_attempt_that_lost_a_worker_is_made_again_once_all_are_back() {
+fn an_attempt_that_lost_a_worker_is_retried_once_all_workers_are_ready() {
     let (ns, _controller) = start("loss-retry", json!({"backoffLimit": 1}));
     let first = ns.get("Job", "j-launcher");
     ns.delete("Pod", "j-worker-1");
@@ -83,7 +83,7 @@ fn losses_use_up_the_backoff_limit_and_the_last_launcher_keeps_its_log() {
 
     replace(&ns, "j-worker-1");
     ns.end_launcher("j", "Succeeded");
-    wait_lost_for_good(&ns, "j-worker-1");
+    wait_failed_with_lost_worker(&ns, "j-worker-1");
     ns.wait_gone("StatefulSet", "j-worker");
     assert_eq!(uid(&ns.get("Job", "j-launcher")), uid(&second));
 }
@@ -101,22 +101,22 @@ fn a_loss_while_rollcall_was_down_is_found() {
         ns.end_launcher("j", "Succeeded");
         wait_complete(&ns);
         let _controller = ns.controller("mpijob");
-        wait_lost_for_good(&ns, "j-worker-1");
+        wait_failed_with_lost_worker(&ns, "j-worker-1");
         until("the incident", || ns.file("j-incidents", "incidents.json"), |record| record.contains("j-worker-1"));
     }
 }
 
 #[test]
-fn a_worker_that_was_added_under_the_launcher_can_be_lost_too() {
+fn a_worker_that_was_added_while_the_launcher_ran_can_be_lost_too() {
     let (ns, _controller) = start("loss-added", json!({"backoffLimit": 0}));
     ns.kubectl(&["scale", "mpijob", "j", "--replicas=3"], "").success();
     ns.run_workers("j", 3);
-    let roll =
+    let marks =
         || text(&ns.get("Job", "j-launcher")["metadata"]["annotations"]["rollcall.dev/workers"]).split(',').count();
-    until_eq(roll, 3);
+    until_eq(marks, 3);
     replace(&ns, "j-worker-2");
     ns.end_launcher("j", "Succeeded");
-    wait_lost_for_good(&ns, "j-worker-2");
+    wait_failed_with_lost_worker(&ns, "j-worker-2");
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn a_worker_replaced_before_the_launcher_starts_costs_no_attempt() {
 }
 
 #[test]
-fn an_outage_a_sidecars_restart_and_scaling_down_are_no_loss() {
+fn an_outage_a_sidecar_restart_and_scaling_down_are_not_losses() {
     let containers = ["main", "sidecar"].map(|name| json!({"name": name, "image": objects::IMAGE}));
     let (ns, controller) =
         start("loss-none", json!({"backoffLimit": 0, "workerTemplate": {"spec": {"containers": containers}}}));

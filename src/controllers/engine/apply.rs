@@ -1,9 +1,8 @@
 //! Makes the cluster match a plan's objects, without ever changing an object that the root does not own.
 
 use super::{
-    drift,
-    grants::{self, Situation},
-    orphans,
+    drift, orphans,
+    rbac::{self, Situation},
     writer::Writer,
 };
 use crate::{
@@ -51,13 +50,13 @@ impl Applier<'_> {
         mut render: impl AsyncFnMut(&str, FilesRequest) -> Action,
     ) -> Result<(), Problem> {
         let keys = objects.iter().map(|wanted| self.key_of(wanted)).collect::<Result<Vec<_>, _>>()?;
-        self.revoke_grants(Situation::Planned(&keys)).await?;
+        self.revoke_rbac(Situation::Planned(&keys)).await?;
         self.prune(&keys).await?;
 
         // Every name is checked before any is used, so that no RoleBinding refers to someone else's ServiceAccount.
         let claimed = self.claim_all(objects, &keys).await;
         if let Err(problem) = &claimed {
-            self.revoke_grants(Situation::NameUnavailable(problem)).await?;
+            self.revoke_rbac(Situation::NameUnavailable(problem)).await?;
         }
 
         let mut is_root_confirmed = false;
@@ -75,7 +74,7 @@ impl Applier<'_> {
             }
             if let Err(problem) = self.write(&object).await {
                 let existing = object.existing.as_deref();
-                self.revoke_grants(Situation::WriteFailed { existing, problem: &problem }).await?;
+                self.revoke_rbac(Situation::WriteFailed { existing, problem: &problem }).await?;
                 return Err(problem);
             }
         }
@@ -83,8 +82,8 @@ impl Applier<'_> {
     }
 
     /// Deletes the root's Roles and RoleBindings that must not exist in this `situation`.
-    pub async fn revoke_grants(&self, situation: Situation<'_>) -> Result<(), Problem> {
-        let revoked = grants::to_revoke(&self.writer.context.cache.borrow(), self.root, situation);
+    pub async fn revoke_rbac(&self, situation: Situation<'_>) -> Result<(), Problem> {
+        let revoked = rbac::to_revoke(&self.writer.context.cache.borrow(), self.root, situation);
         self.delete_all(&revoked).await
     }
 
@@ -105,7 +104,7 @@ impl Applier<'_> {
             let is_ours = |key: &Key| cache.watch_of(key).is_some_and(|watch| context.watches[watch].is_owned());
             let children = cache.children(self.root).filter(|child| !child.is_deleting && is_ours(&child.key));
             let mut unwanted: Vec<_> = children
-                .filter(|child| !grants::is_grant(child.key.kind) && !wanted.contains(&child.key))
+                .filter(|child| !rbac::is_rbac(child.key.kind) && !wanted.contains(&child.key))
                 .cloned()
                 .collect();
             unwanted.sort_by_key(|object| Reverse(cache.watch_of(&object.key)));

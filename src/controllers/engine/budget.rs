@@ -5,7 +5,7 @@
 //! cache.
 
 use crate::{
-    controllers::metrics::{Counted, Metrics},
+    controllers::metrics::{GaugeGuard, Metrics},
     live::cache::{Key, Kind},
 };
 use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
@@ -13,16 +13,16 @@ use tokio::time::Instant;
 
 const MIB: usize = 1 << 20;
 /// A namespace is named in the log when it reaches this many MiB, and whenever it has doubled.
-const LOGGED_FROM: usize = 4;
+const LOG_THRESHOLD_MIB: usize = 4;
 /// The minimum delay before a namespace that is over its budget is listed again.
-const PAUSE: Duration = Duration::from_secs(5);
+const MIN_RELIST_DELAY: Duration = Duration::from_secs(5);
 /// The delay is this multiple of the last list's duration, if that is longer.
-const PAUSE_PER_LIST: u32 = 4;
+const RELIST_DELAY_FACTOR: u32 = 4;
 
 /// The memory that each namespace uses in the caches of all engines together.
 pub struct Budgets {
     /// The budget of one namespace, in bytes.
-    most: usize,
+    limit: usize,
     totals: RefCell<HashMap<String, Total>>,
     metrics: Metrics,
 }
@@ -36,9 +36,9 @@ struct Total {
 impl Budgets {
     /// Gives each namespace a budget of this many MiB.
     pub fn new(mib: u32, metrics: Metrics) -> Self {
-        let most = MIB.saturating_mul(mib as usize);
-        metrics.set_budget(most);
-        Self { most, totals: RefCell::default(), metrics }
+        let limit = MIB.saturating_mul(mib as usize);
+        metrics.set_budget(limit);
+        Self { limit, totals: RefCell::default(), metrics }
     }
 
     fn total(&self, namespace: &str) -> usize {
@@ -55,7 +55,7 @@ impl Budgets {
             self.metrics.set_cached(namespace, mib * MIB);
         }
         // Log the growth too, because the log survives an OOM kill and the metric does not.
-        if mib >= LOGGED_FROM.max(2 * total.logged_mib) {
+        if mib >= LOG_THRESHOLD_MIB.max(2 * total.logged_mib) {
             tracing::info!(namespace, mib, "a namespace has grown in the cache");
             total.logged_mib = mib;
         }
@@ -70,18 +70,18 @@ pub struct Share {
     budgets: Rc<Budgets>,
     controller: &'static str,
     bytes: HashMap<String, usize>,
-    over: HashMap<String, Over>,
+    over: HashMap<String, Evicted>,
 }
 
 /// A namespace that this engine has evicted from its cache.
-struct Over {
+struct Evicted {
     /// When the namespace may be listed again.
     due: Instant,
     /// Whether anything in the namespace has changed since the last list started.
     has_changed: bool,
     /// How many bytes the other engines cached for the namespace when it was evicted.
-    with_others: usize,
-    _in_metric: Counted,
+    used_by_others: usize,
+    _in_metric: GaugeGuard,
 }
 
 impl Share {
@@ -101,13 +101,13 @@ impl Share {
 
     /// Whether all engines together cache more of `namespace` than its budget allows.
     pub fn is_exceeded(&self, namespace: &str) -> bool {
-        self.budgets.total(namespace) > self.budgets.most
+        self.budgets.total(namespace) > self.budgets.limit
     }
 
     /// Whether this engine could cache `cost` more bytes if it were the only engine. RBAC objects are never evicted
     /// because of other engines' usage.
     pub fn has_room_alone(&self, namespace: &str, cost: usize) -> bool {
-        self.own(namespace) + cost <= self.budgets.most
+        self.own(namespace) + cost <= self.budgets.limit
     }
 
     /// Whether this engine has evicted `namespace`.
@@ -117,11 +117,11 @@ impl Share {
 
     /// Marks `namespace` as evicted, after a list of it that `took` this long.
     pub fn set_over(&mut self, namespace: &str, took: Duration) {
-        let due = Instant::now() + PAUSE.max(took * PAUSE_PER_LIST);
-        let with_others = self.with_others(namespace);
+        let due = Instant::now() + MIN_RELIST_DELAY.max(took * RELIST_DELAY_FACTOR);
+        let used_by_others = self.used_by_others(namespace);
         let has_changed = self.over.get(namespace).is_some_and(|over| over.has_changed);
         let _in_metric = self.budgets.metrics.count_over_budget(self.controller, namespace);
-        self.over.insert(namespace.to_owned(), Over { due, has_changed, with_others, _in_metric });
+        self.over.insert(namespace.to_owned(), Evicted { due, has_changed, used_by_others, _in_metric });
     }
 
     /// Marks `namespace` as within its budget again.
@@ -138,8 +138,8 @@ impl Share {
 
     /// Of the evicted namespaces that may now fit their budget, the one that has waited longest.
     pub fn take_due(&mut self) -> Option<String> {
-        let is_due = |(namespace, over): &(&String, &Over)| {
-            over.due <= Instant::now() && (over.has_changed || self.with_others(namespace) < over.with_others)
+        let is_due = |(namespace, over): &(&String, &Evicted)| {
+            over.due <= Instant::now() && (over.has_changed || self.used_by_others(namespace) < over.used_by_others)
         };
         let namespace = self.over.iter().filter(is_due).min_by_key(|(_, over)| over.due)?.0.clone();
         self.over.get_mut(&namespace)?.has_changed = false;
@@ -156,7 +156,7 @@ impl Share {
         format!(
             "this namespace takes more than its {} MiB of Rollcall's memory, so the {} controller has stopped here and \
              withdraws its grants: delete finished jobs and large objects, or have --namespace-budget raised",
-            self.budgets.most / MIB,
+            self.budgets.limit / MIB,
             self.controller
         )
     }
@@ -165,7 +165,7 @@ impl Share {
         self.bytes.get(namespace).copied().unwrap_or(0)
     }
 
-    fn with_others(&self, namespace: &str) -> usize {
+    fn used_by_others(&self, namespace: &str) -> usize {
         self.budgets.total(namespace).saturating_sub(self.own(namespace))
     }
 }
@@ -189,7 +189,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_engines_share_one_budget_and_room_that_one_makes_is_seen_by_the_other() {
+    fn engines_share_one_budget_and_can_use_memory_that_another_frees() {
         let metrics = Metrics::register(&mut Default::default());
         let budgets = Rc::new(Budgets::new(3, metrics));
         let [mut first, mut second] = ["first", "second"].map(|name| Share::new(budgets.clone(), name));

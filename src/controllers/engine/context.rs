@@ -3,8 +3,9 @@
 use super::{
     budget::{Budgets, Share},
     followers::Followers,
-    grants, orphans,
+    orphans,
     queue::Queue,
+    rbac,
 };
 use crate::{
     base::settings::Settings,
@@ -23,7 +24,7 @@ use std::{cell::RefCell, collections::HashMap, rc::Rc};
 use tokio::sync::watch;
 
 /// The maximum size of the response to one query, in bytes.
-const MOST_LISTED: usize = 4 << 20;
+const MAX_LIST_BYTES: usize = 4 << 20;
 
 /// One controller, its cache, and the API server client.
 pub struct Context<'a> {
@@ -86,7 +87,7 @@ impl<'a> Context<'a> {
 
     /// Whether `object`, which is in the `cache`, must be deleted because it no longer has a root.
     pub fn is_abandoned(&self, cache: &Cache, object: &Object) -> bool {
-        grants::is_abandoned(cache, object, self.controller) || orphans::is_stale(object, self.controller)
+        rbac::is_abandoned(cache, object, self.controller) || orphans::is_stale(object, self.controller)
     }
 
     /// The key of the controller's one root, if it is a singleton.
@@ -132,8 +133,8 @@ impl<'a> Context<'a> {
         let mut cost = 0;
         while let Some(object) = list.next().await.map_err(|error| problem(&all, error))? {
             cost += object.cost();
-            if cost > MOST_LISTED {
-                let (kind, mib) = (all.kind.name, MOST_LISTED >> 20);
+            if cost > MAX_LIST_BYTES {
+                let (kind, mib) = (all.kind.name, MAX_LIST_BYTES >> 20);
                 return Err(Problem::Invalid(format!("its {kind}s take more than {mib} MiB to read: delete some")));
             }
             found.push(Rc::new(object));

@@ -22,19 +22,19 @@ pub fn is_as_wanted(existing: &Object, wanted: &Value) -> bool {
 /// A wrong `false` costs one apply that changes nothing, while a wrong `true` would leave drift. So the result is
 /// `false` in case of doubt.
 pub fn covers(live: &Value, wanted: &Value) -> bool {
-    value_covers(live, wanted, Place::default())
+    value_covers(live, wanted, FieldContext::default())
 }
 
 /// The position of a value in its object, as far as that affects how the API server stores the value.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct FieldContext {
     /// In a pod template, which users write, and from which the API server drops most zero values.
     in_template: bool,
     /// In a quantity, which the API server normalizes: `0.5` becomes `500m`.
     in_quantity: bool,
 }
 
-impl Place {
+impl FieldContext {
     fn of_field(self, name: &str, value: &Value) -> Self {
         Self {
             in_template: self.in_template || (name == "template" && value.is_object()),
@@ -45,30 +45,30 @@ impl Place {
     }
 }
 
-fn value_covers(live: &Value, wanted: &Value, place: Place) -> bool {
+fn value_covers(live: &Value, wanted: &Value, context: FieldContext) -> bool {
     match (live, wanted) {
         (_, Value::Null) => true,
         (_, Value::Object(fields)) => {
-            fields.iter().all(|(name, wanted)| field_covers(name, &live[name], wanted, place))
+            fields.iter().all(|(name, wanted)| field_covers(name, &live[name], wanted, context))
         }
         (Value::Array(live), Value::Array(wanted)) => {
             live.len() == wanted.len()
-                && live.iter().zip(wanted).all(|(live, wanted)| value_covers(live, wanted, place))
+                && live.iter().zip(wanted).all(|(live, wanted)| value_covers(live, wanted, context))
         }
         (Value::Null, Value::Array(wanted)) => wanted.is_empty(),
-        (Value::Null, _) => place.in_template && (*wanted == false || *wanted == 0 || *wanted == ""),
-        _ => live == wanted || (place.in_quantity && is_same_quantity(live, wanted)),
+        (Value::Null, _) => context.in_template && (*wanted == false || *wanted == 0 || *wanted == ""),
+        _ => live == wanted || (context.in_quantity && is_same_quantity(live, wanted)),
     }
 }
 
-fn field_covers(name: &str, live: &Value, wanted: &Value, place: Place) -> bool {
+fn field_covers(name: &str, live: &Value, wanted: &Value, context: FieldContext) -> bool {
     let key_count = |map: &Value| map.as_object().map_or(0, Map::len);
     match (name, live.as_array(), wanted.get(0)) {
         // Other controllers may add owners, and an apply would not remove them.
         ("ownerReferences", Some(owners), Some(ours)) => owners.iter().any(|owner| covers(owner, ours)),
         // Selectors are replaced atomically, and an additional key changes what they select.
         ("selector" | "nodeSelector", ..) if key_count(live) > key_count(wanted) => false,
-        _ => value_covers(live, wanted, place.of_field(name, wanted)),
+        _ => value_covers(live, wanted, context.of_field(name, wanted)),
     }
 }
 
@@ -85,7 +85,7 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn defaults_and_other_spellings_are_no_drift() {
+    fn defaults_and_normalized_quantities_are_not_drift() {
         let wanted = json!({
             "rules": [], "template": {"hostNetwork": false, "resources": {"limits": {"cpu": 0.5, "memory": "1024Mi"}}},
         });
@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wider_grant_or_a_changed_text_is() {
+    fn a_broader_role_or_changed_data_is_drift() {
         assert!(!covers(&json!({"rules": [{}]}), &json!({"rules": []})));
         assert!(!covers(&json!({"rules": [{}]}), &json!({"rules": [{"resourceNames": ["a"]}]})));
         assert!(!covers(&json!({"resourceNames": ["a", "b"]}), &json!({"resourceNames": ["a"]})));

@@ -18,10 +18,10 @@ use std::{
 /// The API server's limit for an event's message. Status messages are shortened to the same length.
 pub const MESSAGE_LENGTH: usize = 1024;
 /// The API server deletes an event after an hour, so a warning that still applies is repeated before then.
-const REMIND: Duration = Duration::from_secs(30 * 60);
+const REPEAT_INTERVAL: Duration = Duration::from_secs(30 * 60);
 
 /// The minimum interval between two events that report progress.
-const PROGRESS: Duration = Duration::from_secs(30);
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(30);
 
 /// The type, reason and message of one event.
 #[derive(Clone)]
@@ -77,13 +77,13 @@ impl Notice {
 
 /// The messages of the warnings that have been emitted as events, and when each was emitted.
 #[derive(Default)]
-pub struct Announced(HashMap<String, Instant>);
+pub struct EmittedWarnings(HashMap<String, Instant>);
 
-impl Announced {
+impl EmittedWarnings {
     /// Forgets the warnings that are not among the current `warnings`, and returns the current ones that need an event.
     pub fn due(&mut self, mut warnings: Vec<Notice>, now: Instant) -> Vec<Notice> {
-        let still_holds = |message: &String| warnings.iter().any(|warning| warning.message == *message);
-        self.0.retain(|message, announced| still_holds(message) && now - *announced < REMIND);
+        let still_applies = |message: &String| warnings.iter().any(|warning| warning.message == *message);
+        self.0.retain(|message, emitted| still_applies(message) && now - *emitted < REPEAT_INTERVAL);
         warnings.retain(|warning| !self.0.contains_key(&warning.message));
         self.0.extend(warnings.iter().map(|warning| (warning.message.clone(), now)));
         warnings
@@ -91,7 +91,7 @@ impl Announced {
 
     /// The time until the next warning must be repeated.
     pub fn next_reminder(&self, now: Instant) -> Option<Duration> {
-        self.0.values().map(|announced| REMIND.saturating_sub(now - *announced)).min()
+        self.0.values().map(|emitted| REPEAT_INTERVAL.saturating_sub(now - *emitted)).min()
     }
 }
 
@@ -105,7 +105,9 @@ impl Throttle {
     pub fn pass(&mut self, latest: &str, now: Instant) -> (String, Option<Duration>) {
         match &self.0 {
             Some((earlier, _)) if earlier == latest => (earlier.clone(), None),
-            Some((earlier, since)) if now - *since < PROGRESS => (earlier.clone(), Some(PROGRESS - (now - *since))),
+            Some((earlier, since)) if now - *since < PROGRESS_INTERVAL => {
+                (earlier.clone(), Some(PROGRESS_INTERVAL - (now - *since)))
+            }
             _ => (self.0.insert((latest.to_owned(), now)).0.clone(), None),
         }
     }
@@ -128,12 +130,12 @@ mod tests {
 
     #[test]
     fn a_warning_is_repeated_before_its_event_expires_and_when_it_returns() {
-        let mut announced = Announced::default();
+        let mut emitted = EmittedWarnings::default();
         let start = Instant::now();
         let mut at = |minute: u64, message: &str| {
             let now = start + Duration::from_secs(60 * minute);
-            let events = announced.due(vec![Notice::warning("Reason", message)], now).len();
-            (events, announced.next_reminder(now).unwrap().as_secs() / 60)
+            let events = emitted.due(vec![Notice::warning("Reason", message)], now).len();
+            (events, emitted.next_reminder(now).unwrap().as_secs() / 60)
         };
         assert_eq!(
             [at(0, "a"), at(10, "a"), at(30, "a"), at(31, "b"), at(32, "a")],

@@ -41,7 +41,7 @@ mod tests {
     use crate::live::cache::Kind;
 
     #[test]
-    fn only_the_last_plan_counts_and_nothing_is_left_after_it() {
+    fn a_new_plan_replaces_the_followed_objects_and_leaks_no_entries() {
         let [root, old, new] = ["root", "old", "new"].map(|name| Key::new(Kind::CONFIG_MAP, "ml", name));
         let [old, new] = [old, new].map(Followed::Object);
         let mut followers = Followers::default();

@@ -10,10 +10,10 @@ mod drift;
 mod events;
 mod fair_queue;
 mod followers;
-mod grants;
 mod orphans;
 mod pace;
 mod queue;
+mod rbac;
 mod reconcile;
 mod recorder;
 mod refresh;
@@ -36,20 +36,20 @@ use crate::{
 use context::Context;
 use futures::{StreamExt, future::abortable, stream::FuturesUnordered};
 use queue::Queue;
-use reconcile::{Memory, Reconciled};
+use reconcile::{Reconciled, RootState};
 use std::{collections::HashMap, pin::pin, rc::Rc, time::Duration};
 use tokio::time::{Instant, interval_at};
-use wake::Woken;
+use wake::Trigger;
 use watches::{Update, Watches};
 use work_queue::{Class, WorkQueue};
 
 /// A root that takes more than this many bytes in the cache is in [`Class::Large`].
-const LARGE: usize = 32 << 10;
+const LARGE_ROOT_BYTES: usize = 32 << 10;
 /// A reconcile starts this long after a change, so that it also sees related changes.
-const BATCH: Duration = Duration::from_millis(50);
+const MIN_BATCH: Duration = Duration::from_millis(50);
 /// Every root is reconciled at this interval, in case a change triggered no reconcile. An up-to-date root costs no
 /// request.
-const RESYNC: Duration = Duration::from_secs(10 * 60);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 /// Runs the engine, and never returns. An empty `namespace` means all namespaces.
 pub async fn run(
@@ -69,48 +69,48 @@ pub async fn run(
     let mut due_keys = pin!(due_keys);
     let context = Context::new(controller, cluster, settings, metrics, nodes.clone(), budgets, queue.clone());
     let mut watches = Watches::start(&context, namespace);
-    let mut resync = interval_at(Instant::now() + RESYNC, RESYNC);
+    let mut resync = interval_at(Instant::now() + RESYNC_INTERVAL, RESYNC_INTERVAL);
 
     let mut work = WorkQueue::new();
     let mut running = FuturesUnordered::new();
     let mut aborts = HashMap::new();
-    let mut memories = HashMap::<Key, Memory>::new();
+    let mut states = HashMap::<Key, RootState>::new();
     loop {
         while watches.are_synced()
             && let Some(key) = work.start()
         {
             let (reconcile, abort) =
-                abortable(reconcile::run(&context, key.clone(), memories.remove(&key).unwrap_or_default()));
+                abortable(reconcile::run(&context, key.clone(), states.remove(&key).unwrap_or_default()));
             aborts.insert(key.clone(), abort);
-            running.push(async { reconcile.await.unwrap_or(Reconciled { key, memory: None, again: None }) });
+            running.push(async { reconcile.await.unwrap_or(Reconciled { key, state: None, again: None }) });
         }
         tokio::select! {
-            Update { woken, dropped } = watches.next() => {
+            Update { triggers, evicted } = watches.next() => {
                 // A running reconcile in that namespace would see an empty cache and conclude that its objects are
                 // gone.
-                if let Some(namespace) = dropped {
+                if let Some(namespace) = evicted {
                     aborts.iter().filter(|(key, _)| key.namespace == namespace).for_each(|(_, abort)| abort.abort());
                 }
-                for Woken { key, can_wait } in woken {
-                    let batch = memories.get(&key).map_or(BATCH, |memory| memory.batch_time().max(BATCH));
-                    queue.schedule(key, batch.max(can_wait));
+                for Trigger { key, max_delay } in triggers {
+                    let batch = states.get(&key).map_or(MIN_BATCH, |state| state.batch_time().max(MIN_BATCH));
+                    queue.schedule(key, batch.max(max_delay));
                 }
             }
             Ok(()) = nodes.changed() => for key in wake::after_change_of_nodes(&context) {
-                queue.schedule(key, BATCH);
+                queue.schedule(key, MIN_BATCH);
             },
             _ = resync.tick() => for key in wake::everything(&context) {
-                queue.schedule(key, BATCH);
+                queue.schedule(key, MIN_BATCH);
             },
             Some(key) = due_keys.next() => {
                 let class = class_of(&context, &key);
                 work.push(key, class);
             }
-            Some(Reconciled { key, memory, again }) = running.next() => {
+            Some(Reconciled { key, state, again }) = running.next() => {
                 work.finish(&key);
                 aborts.remove(&key);
-                if let Some(memory) = memory {
-                    memories.insert(key.clone(), memory);
+                if let Some(state) = state {
+                    states.insert(key.clone(), state);
                 }
                 if let Some(wait) = again {
                     queue.schedule(key, wait);
@@ -122,9 +122,9 @@ pub async fn run(
 
 fn class_of(context: &Context<'_>, key: &Key) -> Class {
     match context.cached(key) {
-        _ if grants::is_grant(key.kind) => Class::Grants,
-        Some(root) if root.cost() > LARGE => Class::Large,
-        Some(root) if grants::has_any(&context.cache.borrow(), &root) => Class::Grants,
+        _ if rbac::is_rbac(key.kind) => Class::Rbac,
+        Some(root) if root.cost() > LARGE_ROOT_BYTES => Class::Large,
+        Some(root) if rbac::has_any(&context.cache.borrow(), &root) => Class::Rbac,
         _ => Class::Ordinary,
     }
 }

@@ -8,14 +8,14 @@ use crate::controllers::plan::{Milestone, progress_delay};
 use std::time::{Duration, Instant};
 
 /// A burst of changes has ended after this long without a change.
-const QUIET: Duration = Duration::from_millis(500);
+const QUIET_PERIOD: Duration = Duration::from_millis(500);
 /// A milestone waits no longer than this for a burst to end.
-pub const URGENT: Duration = Duration::from_millis(1500);
+pub const MAX_MILESTONE_DELAY: Duration = Duration::from_millis(1500);
 /// After this long without a change, deferred changes are published and the patch budget is reset.
-const SETTLED: Duration = Duration::from_secs(30);
+const SETTLE_PERIOD: Duration = Duration::from_secs(30);
 /// How many patches changes other than milestones may cost. The last refresh may exceed the budget, so that a group of
 /// any size gets at least one.
-const ALLOWANCE: usize = 64;
+const PATCH_BUDGET: usize = 64;
 
 /// The history of one job's refreshes.
 #[derive(Default)]
@@ -23,11 +23,11 @@ pub struct Pace {
     /// The latest hash of the files, and when it was first seen.
     latest: Option<(String, Instant)>,
     /// The hash that is being published. A pod that is created later gets this hash without delay.
-    released_hash: String,
+    published_hash: String,
     /// Whether some pods still lack the published hash, because there were too many to patch in one reconcile.
     is_unfinished: bool,
     /// The milestone that was last published.
-    released_milestone: Option<Milestone>,
+    published_milestone: Option<Milestone>,
     /// When an unpublished milestone was first seen.
     milestone_since: Option<Instant>,
     /// The patches that changes other than milestones have cost.
@@ -39,25 +39,25 @@ impl Pace {
     /// zero, the hash counts as published.
     pub fn wait(&mut self, hash: &str, milestone: &Milestone, stale: usize, now: Instant) -> Duration {
         let unchanged_for = self.observe(hash, now);
-        let is_milestone = self.released_milestone.get_or_insert_with(|| milestone.clone()) != milestone;
-        let is_released = self.released_hash == hash;
+        let is_milestone = self.published_milestone.get_or_insert_with(|| milestone.clone()) != milestone;
+        let is_published = self.published_hash == hash;
 
-        let wait = if stale == 0 || is_released {
+        let wait = if stale == 0 || is_published {
             Duration::ZERO
         } else if is_milestone {
             let waited = now - *self.milestone_since.get_or_insert(now);
-            QUIET.saturating_sub(unchanged_for).min(URGENT.saturating_sub(waited))
-        } else if self.spent < ALLOWANCE {
-            QUIET.max(progress_delay(stale)).saturating_sub(unchanged_for)
+            QUIET_PERIOD.saturating_sub(unchanged_for).min(MAX_MILESTONE_DELAY.saturating_sub(waited))
+        } else if self.spent < PATCH_BUDGET {
+            QUIET_PERIOD.max(progress_delay(stale)).saturating_sub(unchanged_for)
         } else {
-            SETTLED.max(progress_delay(stale)).saturating_sub(unchanged_for)
+            SETTLE_PERIOD.max(progress_delay(stale)).saturating_sub(unchanged_for)
         };
 
         if wait.is_zero() {
-            if !is_milestone && !is_released {
+            if !is_milestone && !is_published {
                 self.spent = self.spent.saturating_add(stale);
             }
-            self.release(hash, milestone);
+            self.publish(hash, milestone);
         }
         wait
     }
@@ -69,14 +69,14 @@ impl Pace {
 
     /// The published hash, if some pods still lack it.
     pub fn take_unfinished(&mut self) -> Option<String> {
-        std::mem::take(&mut self.is_unfinished).then(|| self.released_hash.clone())
+        std::mem::take(&mut self.is_unfinished).then(|| self.published_hash.clone())
     }
 
     /// Records the files' current hash, and returns how long the hash has been unchanged.
     fn observe(&mut self, hash: &str, now: Instant) -> Duration {
         if let Some((latest, since)) = &self.latest {
             let unchanged_for = now - *since;
-            if unchanged_for >= SETTLED {
+            if unchanged_for >= SETTLE_PERIOD {
                 self.spent = 0;
             }
             if latest == hash {
@@ -87,9 +87,9 @@ impl Pace {
         Duration::ZERO
     }
 
-    fn release(&mut self, hash: &str, milestone: &Milestone) {
-        hash.clone_into(&mut self.released_hash);
-        self.released_milestone = Some(milestone.clone());
+    fn publish(&mut self, hash: &str, milestone: &Milestone) {
+        hash.clone_into(&mut self.published_hash);
+        self.published_milestone = Some(milestone.clone());
         self.milestone_since = None;
     }
 }
@@ -102,18 +102,18 @@ mod tests {
     fn refreshes(size: usize, changes: &[(u64, &str)]) -> usize {
         let mut pace = Pace::default();
         let start = Instant::now();
-        let mut passed_on = Vec::new();
+        let mut published = Vec::new();
         for now in (0..changes.last().unwrap().0 + 3000).step_by(50) {
             let current = changes.iter().rposition(|(at, _)| *at <= now).unwrap();
-            let stale = if passed_on.last() == Some(&current) { 0 } else { size };
+            let stale = if published.last() == Some(&current) { 0 } else { size };
             let milestone = Milestone { pods: Some(changes[current].1.to_owned()), ..Milestone::default() };
             let wait = pace.wait(&current.to_string(), &milestone, stale, start + Duration::from_millis(now));
             if wait.is_zero() && stale > 0 {
-                passed_on.push(current);
+                published.push(current);
             }
         }
-        assert_eq!(passed_on.last(), Some(&(changes.len() - 1)), "the last change arrives within 3 s");
-        passed_on.len()
+        assert_eq!(published.last(), Some(&(changes.len() - 1)), "the last change arrives within 3 s");
+        published.len()
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::{
 use tokio::time::Instant;
 
 /// The scheduler's timers have a limited range. A reconcile that runs too early schedules itself again.
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
+const MAX_WAIT: Duration = Duration::from_secs(3600);
 
 /// Accepts requests for reconciles. If one key has several requests, the earliest applies.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ impl Queue {
 
     /// Schedules a reconcile of `key` after `wait`.
     pub fn schedule(&self, key: Key, wait: Duration) {
-        let run_at = Instant::now() + wait.min(LONGEST_WAIT);
+        let run_at = Instant::now() + wait.min(MAX_WAIT);
         // Sending fails only once the engine has stopped.
         let _ = self.0.unbounded_send(ScheduleRequest { message: key, run_at });
     }

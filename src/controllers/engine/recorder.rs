@@ -26,37 +26,37 @@ const LONG_RETRY: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Recorder {
     /// A hash of the failures that are known to be in the record.
-    taken: String,
+    recorded_hash: String,
     /// No request is made before this time.
-    resting_until: Option<Timestamp>,
+    retry_at: Option<Timestamp>,
     /// Why the record cannot be written.
     problem: Option<String>,
 }
 
 impl Recorder {
     /// Adds these `failures` to the record. Returns the delay before the next attempt, if one is needed.
-    pub async fn record(&mut self, writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Option<Duration> {
-        let known = breaks.found.iter().map(|found| {
+    pub async fn record(&mut self, writer: &Writer<'_>, failures: &GroupFailures, now: Timestamp) -> Option<Duration> {
+        let known = failures.found.iter().map(|found| {
             let GroupFailure { id, same_from, incident, .. } = found;
             format!("{id} {same_from} {} {}", incident.exit_code.is_some(), incident.output.is_some())
         });
         let hash = digest(&[&String::from_iter(known)]);
-        if self.taken == hash {
+        if self.recorded_hash == hash {
             return None;
         }
-        if self.resting_until.is_none_or(|until| until <= now) {
-            let outcome = update(writer, breaks, now).await;
+        if self.retry_at.is_none_or(|until| until <= now) {
+            let outcome = update(writer, failures, now).await;
             self.problem = outcome.as_ref().err().filter(|problem| problem.state().is_some()).map(Problem::to_string);
-            self.resting_until = match outcome {
+            self.retry_at = match outcome {
                 Ok(deferred_until) => deferred_until,
                 Err(Problem::Transient(_)) => now.checked_add(RETRY).ok(),
                 Err(_) => now.checked_add(LONG_RETRY).ok(),
             };
         }
-        if self.resting_until.is_none() {
-            self.taken = hash;
+        if self.retry_at.is_none() {
+            self.recorded_hash = hash;
         }
-        self.resting_until.map(|until| until.duration_since(now).unsigned_abs())
+        self.retry_at.map(|until| until.duration_since(now).unsigned_abs())
     }
 
     /// The warning event to emit if the record cannot be written.
@@ -66,12 +66,12 @@ impl Recorder {
 }
 
 /// Returns the time at which the record can accept a failure that had to be deferred, if there is one.
-async fn update(writer: &Writer<'_>, breaks: &GroupFailures, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
-    let GroupFailures { kind, parent, uid, found, announced } = breaks;
+async fn update(writer: &Writer<'_>, failures: &GroupFailures, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
+    let GroupFailures { kind, parent, uid, found, announced } = failures;
     let key = parent.sibling(Kind::CONFIG_MAP, &IncidentRecord::name(&parent.name));
     let stored = writer.context.cluster.get_whole(&key).await.map_err(|error| problem(&key, error))?;
     let mut record = match &stored {
-        Some(stored) => own_record(stored, &key, breaks)?,
+        Some(stored) => own_record(stored, &key, failures)?,
         None => IncidentRecord::default(),
     };
     let recorded = record.add(found, now);

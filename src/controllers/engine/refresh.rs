@@ -4,7 +4,7 @@
 //! with a hash of the files.
 
 use super::{
-    pace::{Pace, URGENT},
+    pace::{MAX_MILESTONE_DELAY, Pace},
     writer::Writer,
 };
 use crate::{
@@ -24,7 +24,7 @@ use std::{
 const PATCHES_PER_RECONCILE: usize = 256;
 /// A job without a Role is refreshed in at most this many reconciles. Each reconcile visits every member, so the cost
 /// would be quadratic in the job's size if the number of reconciles grew with it.
-const MOST_BATCHES: usize = 3;
+const MAX_BATCHES: usize = 3;
 const CONCURRENT_PATCHES: usize = 8;
 
 /// The pods that are to get a new hash in this reconcile.
@@ -42,10 +42,10 @@ pub fn due(
     refresh: Refresh,
     config_maps: &[Rc<Object>],
     rendering_for: Option<Duration>,
-    has_grant: bool,
+    has_rbac: bool,
     pace: &mut Pace,
 ) -> Due {
-    let batch = PATCHES_PER_RECONCILE.max(if has_grant { 0 } else { refresh.pods.len().div_ceil(MOST_BATCHES) });
+    let batch = PATCHES_PER_RECONCILE.max(if has_rbac { 0 } else { refresh.pods.len().div_ceil(MAX_BATCHES) });
     let stale_for = |hash: &str| -> Vec<Rc<Object>> {
         refresh.pods.iter().filter(|pod| is_stale(pod, config_maps, hash)).cloned().collect()
     };
@@ -57,7 +57,9 @@ pub fn due(
 
     // Wait briefly for files that are about to change, but do not let them block the other ConfigMaps.
     let milestone = match rendering_for {
-        Some(waited) if waited < URGENT => return Due { again: Some(URGENT - waited), ..Due::default() },
+        Some(waited) if waited < MAX_MILESTONE_DELAY => {
+            return Due { again: Some(MAX_MILESTONE_DELAY - waited), ..Due::default() };
+        }
         Some(_) => Milestone { has_old_files: true, ..refresh.milestone.clone() },
         None => refresh.milestone.clone(),
     };
@@ -113,15 +115,15 @@ async fn patch_all<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{controllers::scene::*, live::cache::Kind};
+    use crate::{controllers::testing::*, live::cache::Kind};
 
     #[test]
     fn a_refresh_that_takes_several_reconciles_is_finished_although_the_files_change() {
         let files = |text: &str| [object(Kind::CONFIG_MAP, "files").with(json!({"data": {"a": text}})).cached()];
         // The first `patched` of 300 pods have the hash.
-        let refresh = |told: usize, hash: &str| {
+        let refresh = |patched: usize, hash: &str| {
             let member = |index: usize| {
-                let annotations = json!({CONFIG_HASH: if index < told { hash } else { "old" }});
+                let annotations = json!({CONFIG_HASH: if index < patched { hash } else { "old" }});
                 let spec = json!({"volumes": [{"configMap": {"name": "files"}}]});
                 pod(&format!("p-{index}"))
                     .with(json!({"metadata": {"annotations": annotations}, "spec": spec}))
@@ -138,6 +140,6 @@ mod tests {
         let second = due(refresh(256, &hash), &files("one has started"), None, true, &mut pace);
         assert_eq!((second.pods.len(), &second.hash), (44, &hash));
         let third = due(refresh(300, &hash), &files("one has started"), None, true, &mut pace);
-        assert!(third.pods.is_empty() && third.again.is_some_and(|again| again > URGENT));
+        assert!(third.pods.is_empty() && third.again.is_some_and(|again| again > MAX_MILESTONE_DELAY));
     }
 }

@@ -21,7 +21,7 @@ pub struct Relist {
     objects: LocalBoxStream<'static, Listed>,
     /// The keys that each watch has delivered since the list started. The list may have a stale or deleted version of
     /// these.
-    overtaken: HashSet<(usize, Key)>,
+    superseded: HashSet<(usize, Key)>,
 }
 
 impl Relist {
@@ -34,13 +34,13 @@ impl Relist {
             })
         });
         let objects = stream::iter(Vec::from_iter(lists)).flatten().boxed_local();
-        Self { namespace, began: Instant::now(), objects, overtaken: HashSet::new() }
+        Self { namespace, began: Instant::now(), objects, superseded: HashSet::new() }
     }
 
     /// Records that a watch has delivered the object at `key`, or its deletion.
-    pub fn overtake(&mut self, watch: usize, key: &Key) {
+    pub fn supersede(&mut self, watch: usize, key: &Key) {
         if key.namespace == self.namespace {
-            self.overtaken.insert((watch, key.clone()));
+            self.superseded.insert((watch, key.clone()));
         }
     }
 
@@ -48,7 +48,7 @@ impl Relist {
     pub async fn next(&mut self) -> Option<Listed> {
         loop {
             match self.objects.next().await? {
-                Ok((watch, object)) if self.overtaken.contains(&(watch, object.key.clone())) => {}
+                Ok((watch, object)) if self.superseded.contains(&(watch, object.key.clone())) => {}
                 listed => return Some(listed),
             }
         }

@@ -6,7 +6,7 @@
 use super::{
     context::Context,
     fair_queue::{FairSemaphore, Permit},
-    grants,
+    rbac,
 };
 use crate::{
     base::{
@@ -40,10 +40,10 @@ static SLOTS: FairSemaphore = FairSemaphore::new(usize::MAX, |_| 2);
 /// How many jobs' files may be in memory at a time, between the renderer and the API server.
 static MEMORY: Semaphore = Semaphore::const_new(3);
 /// How long a reconcile waits for the renderer before it continues with the existing files.
-const WAIT: Duration = Duration::from_millis(200);
+const RENDER_WAIT: Duration = Duration::from_millis(200);
 /// A large job waits this long per member instead, because a second reconcile would cost more. A job with a Role does
 /// not, because the Role may need an update in the meantime.
-const WAIT_PER_MEMBER: Duration = Duration::from_micros(500);
+const RENDER_WAIT_PER_MEMBER: Duration = Duration::from_micros(500);
 
 /// The rendering state of one job. Dropping the state cancels any rendering in progress.
 #[derive(Default)]
@@ -74,7 +74,7 @@ struct Task {
     began: Instant,
     /// Whether the task triggers a reconcile when it ends.
     wakes: bool,
-    handle: AbortOnDropHandle<Result<(Rendered, MemoryPermit), Failure>>,
+    handle: AbortOnDropHandle<Result<(Rendered, MemoryPermit), RenderError>>,
 }
 
 /// The permits to hold one job's files in memory.
@@ -82,7 +82,7 @@ pub type MemoryPermit = (SemaphorePermit<'static>, Permit);
 
 /// Why a rendering produced no files.
 #[derive(thiserror::Error, Debug)]
-enum Failure {
+enum RenderError {
     #[error("{0}")]
     Template(String),
     #[error("cannot start the renderer: {0}")]
@@ -105,8 +105,8 @@ impl Rendering {
     ) -> (Action, Option<MemoryPermit>) {
         let stored = context.cache.borrow().child(root, Kind::CONFIG_MAP, name).cloned();
         let hash = digest(&[&serde_json::to_string(&request).unwrap_or_default()]);
-        let members = if grants::has_any(&context.cache.borrow(), root) { 0 } else { request.roster.size };
-        let wait = WAIT.max(WAIT_PER_MEMBER.saturating_mul(members.try_into().unwrap_or(u32::MAX)));
+        let members = if rbac::has_any(&context.cache.borrow(), root) { 0 } else { request.roster.size };
+        let wait = RENDER_WAIT.max(RENDER_WAIT_PER_MEMBER.saturating_mul(members.try_into().unwrap_or(u32::MAX)));
         let is_stored = self.data_hash.is_none()
             || self.data_hash.as_ref() == stored.as_ref().and_then(|map| map.data_hash.as_ref());
 
@@ -170,7 +170,7 @@ impl Rendering {
     }
 
     /// How long newer files have been pending.
-    pub fn under_way_for(&self) -> Option<Duration> {
+    pub fn pending_for(&self) -> Option<Duration> {
         let began =
             self.task.as_ref().map(|task| task.began).or(self.slot_request.as_ref().map(|request| request.began));
         began.map(|began| began.elapsed())
@@ -207,18 +207,18 @@ impl Rendering {
         let ended = timeout(wait, &mut self.task.as_mut()?.handle).await.ok()?;
         self.settled_for = self.task.take().map(|task| task.request);
         self.data_hash = None;
-        match ended.unwrap_or_else(|panic| Err(Failure::Renderer(panic.into()))) {
+        match ended.unwrap_or_else(|panic| Err(RenderError::Renderer(panic.into()))) {
             Ok((Rendered { files, warnings }, permit)) => {
                 self.data_hash = Some(hash_of_data(&serde_json::json!(files)));
                 self.problem = None;
                 self.warnings = warnings;
                 return Some((files, permit));
             }
-            Err(Failure::Template(problem)) => self.problem = Some(problem),
+            Err(RenderError::Template(problem)) => self.problem = Some(problem),
             // The other errors are not caused by the template, and are retried. A transient API error is not reported
             // to users.
             Err(failure) => {
-                if !matches!(&failure, Failure::Cluster(error) if error.is_transient()) {
+                if !matches!(&failure, RenderError::Cluster(error) if error.is_transient()) {
                     self.problem = Some(failure.to_string());
                 }
                 self.settled_for = None;
@@ -252,18 +252,18 @@ async fn render(
     source: Key,
     request: FilesRequest,
     slot: Permit,
-) -> Result<(Rendered, MemoryPermit), Failure> {
-    let _turn = RENDERER.acquire(&source.namespace).await.map_err(io::Error::other)?;
+) -> Result<(Rendered, MemoryPermit), RenderError> {
+    let _renderer_permit = RENDERER.acquire(&source.namespace).await.map_err(io::Error::other)?;
     let permit = MEMORY.acquire().await.map_err(io::Error::other)?;
     let config_map = match cluster.get_whole(&source).await {
-        Err(cluster::Error::TooLarge(problem)) => return Err(Failure::Template(problem)),
+        Err(cluster::Error::TooLarge(problem)) => return Err(RenderError::Template(problem)),
         found => found?,
     };
-    let templates = files::templates(&source.name, config_map.as_ref()).map_err(Failure::Template)?;
+    let templates = files::templates(&source.name, config_map.as_ref()).map_err(RenderError::Template)?;
     drop(config_map);
 
     let (_renderer, pipes) = Renderer::start()?;
     let rendering = tokio::task::spawn_blocking(move || pipes.render(&source.name, &templates, &request.roster));
-    let rendered = rendering.await.map_err(io::Error::from)??.map_err(Failure::Template)?;
+    let rendered = rendering.await.map_err(io::Error::from)??.map_err(RenderError::Template)?;
     Ok((rendered, (permit, slot)))
 }

@@ -14,21 +14,21 @@ pub struct Change {
 }
 
 /// A key that must be reconciled.
-pub struct Woken {
+pub struct Trigger {
     pub key: Key,
     /// How long the reconcile may be delayed.
-    pub can_wait: Duration,
+    pub max_delay: Duration,
 }
 
 /// The keys to reconcile after this `change` of the cache.
-pub fn after(context: &Context<'_>, Change { old, new }: &Change) -> Vec<Woken> {
-    let keys: BTreeSet<Key> = old.iter().chain(new).flat_map(|object| concerned_by(context, object)).collect();
+pub fn after(context: &Context<'_>, Change { old, new }: &Change) -> Vec<Trigger> {
+    let keys: BTreeSet<Key> = old.iter().chain(new).flat_map(|object| affected_by(context, object)).collect();
     let mut countdowns = context.countdowns.borrow_mut();
-    let woken = |key: Key| {
-        let can_wait = countdowns.get_mut(&key).map(|countdown| countdown.count(old.as_deref(), new.as_deref()));
-        Woken { key, can_wait: can_wait.unwrap_or_default() }
+    let to_trigger = |key: Key| {
+        let max_delay = countdowns.get_mut(&key).map(|countdown| countdown.count(old.as_deref(), new.as_deref()));
+        Trigger { key, max_delay: max_delay.unwrap_or_default() }
     };
-    keys.into_iter().map(woken).collect()
+    keys.into_iter().map(to_trigger).collect()
 }
 
 /// The roots of the pods whose node has become unreachable or has recovered.
@@ -40,7 +40,7 @@ pub fn after_change_of_nodes(context: &Context<'_>) -> BTreeSet<Key> {
     let pods = cache
         .objects()
         .filter(|object| object.pod().is_some_and(|pod| is_lost(pod) != pod.labels.has(NODE_LOST_LABEL)));
-    pods.flat_map(|pod| concerned_by(context, pod)).collect()
+    pods.flat_map(|pod| affected_by(context, pod)).collect()
 }
 
 /// The keys of all roots and all abandoned objects.
@@ -54,12 +54,12 @@ pub fn everything(context: &Context<'_>) -> Vec<Key> {
 pub fn too_large_for(context: &Context<'_>, root: &Rc<Object>) -> Option<Rc<Object>> {
     let cache = context.cache.borrow();
     let is_above = |object: &Object| cache.chain(root).any(|link| link.uid == object.uid);
-    let matters = |object: &&Rc<Object>| is_above(object) || concerned_by(context, object).contains(&root.key);
+    let matters = |object: &&Rc<Object>| is_above(object) || affected_by(context, object).contains(&root.key);
     cache.too_large_in(&root.key.namespace).filter(matters).min_by_key(|object| &object.key).cloned()
 }
 
 /// The keys that are affected when this version of an object enters or leaves the cache.
-fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
+fn affected_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
     let cache = context.cache.borrow();
     let mut keys = Vec::new();
     for link in cache.chain(object) {
@@ -73,10 +73,10 @@ fn concerned_by(context: &Context<'_>, object: &Rc<Object>) -> Vec<Key> {
     }
     keys.extend(waiting_successor(context, &cache, object));
 
-    let has_gone = cache.get(&object.key).is_none_or(|current| current.uid != object.uid);
-    let suspects: Vec<_> = if has_gone { cache.children(object).collect() } else { vec![object] };
-    let abandoned = suspects.into_iter().filter(|suspect| context.is_abandoned(&cache, suspect));
-    keys.extend(abandoned.map(|grant| grant.key.clone()));
+    let is_deleted = cache.get(&object.key).is_none_or(|current| current.uid != object.uid);
+    let candidates: Vec<_> = if is_deleted { cache.children(object).collect() } else { vec![object] };
+    let abandoned = candidates.into_iter().filter(|candidate| context.is_abandoned(&cache, candidate));
+    keys.extend(abandoned.map(|object| object.key.clone()));
     keys
 }
 

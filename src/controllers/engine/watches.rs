@@ -3,10 +3,10 @@
 use super::{
     budget::notice_key,
     context::Context,
-    grants,
+    rbac,
     relist::{Listed, Relist},
     status,
-    wake::{self, Change, Woken},
+    wake::{self, Change, Trigger},
 };
 use crate::{
     controllers::plan::Watch,
@@ -27,7 +27,7 @@ use std::{collections::HashSet, rc::Rc, time::Duration};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
 /// How often to check the namespaces that are over their budget, and to expire the records of deleted pods.
-const LOOK: Duration = Duration::from_secs(1);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// All watches of one engine. A watch is identified by its index in the controller's list.
 pub struct Watches<'a> {
@@ -36,7 +36,7 @@ pub struct Watches<'a> {
     selections: Vec<Selection>,
     events: SelectAll<LocalBoxStream<'static, (usize, WatchEvent)>>,
     states: Vec<WatchState>,
-    look: Interval,
+    maintenance: Interval,
     relist: Option<Relist>,
     /// The changes since the last [`Update`].
     changes: Vec<Change>,
@@ -56,9 +56,9 @@ struct WatchState {
 /// What one event means for the engine.
 #[derive(Default)]
 pub struct Update {
-    pub woken: Vec<Woken>,
+    pub triggers: Vec<Trigger>,
     /// A namespace that was evicted from the cache because it is over its budget.
-    pub dropped: Option<String>,
+    pub evicted: Option<String>,
 }
 
 fn selection(context: &Context<'_>, watch: Watch, only: Option<Key>, namespace: &str) -> Selection {
@@ -82,15 +82,15 @@ impl<'a> Watches<'a> {
         let streams = selections.iter().cloned().enumerate().map(|(position, selection)| {
             context.cluster.watch(selection).map(move |event| (position, event)).boxed_local()
         });
-        let mut look = interval(LOOK);
-        look.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut maintenance = interval(MAINTENANCE_INTERVAL);
+        maintenance.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             context,
             namespace,
             events: streams.collect(),
             states: selections.iter().map(|_| WatchState::default()).collect(),
             selections,
-            look,
+            maintenance,
             relist: None,
             changes: Vec::new(),
             update: Update::default(),
@@ -110,7 +110,7 @@ impl<'a> Watches<'a> {
         tokio::select! {
             Some((watch, event)) = self.events.next() => self.take_event(watch, event),
             Some(listed) = OptionFuture::from(self.relist.as_mut().map(Relist::next)) => self.take_listed(listed),
-            _ = self.look.tick(), if may_relist => {
+            _ = self.maintenance.tick(), if may_relist => {
                 self.expire_departures();
                 let due = self.context.share.borrow_mut().take_due();
                 self.relist = due.map(|namespace| Relist::start(self.context.cluster, &self.selections, namespace));
@@ -119,7 +119,7 @@ impl<'a> Watches<'a> {
 
         let changes = std::mem::take(&mut self.changes);
         if was_synced {
-            self.update.woken.extend(changes.iter().flat_map(|change| wake::after(self.context, change)));
+            self.update.triggers.extend(changes.iter().flat_map(|change| wake::after(self.context, change)));
         } else if self.are_synced() {
             tracing::info!(controller = self.context.name(), namespace = self.namespace, "watching");
             self.wake(wake::everything(self.context));
@@ -130,7 +130,7 @@ impl<'a> Watches<'a> {
     fn take_event(&mut self, watch: usize, event: WatchEvent) {
         if let Ok(Event::Apply(object) | Event::InitApply(object) | Event::Delete(object)) = &event {
             self.context.share.borrow_mut().note_change(&object.key.namespace);
-            self.relist.iter_mut().for_each(|relist| relist.overtake(watch, &object.key));
+            self.relist.iter_mut().for_each(|relist| relist.supersede(watch, &object.key));
         }
         match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
@@ -140,7 +140,7 @@ impl<'a> Watches<'a> {
             Ok(Event::Delete(last)) => self.forget(watch, &last.key.clone(), Some(last.into())),
             Ok(Event::Init) => {
                 // The watch has missed changes, so it can no longer tell which objects of a running relist are stale.
-                self.give_up_relist();
+                self.cancel_relist();
                 // A missed change may have brought a namespace back within its budget.
                 let over = self.context.share.borrow().notice_keys();
                 over.iter().for_each(|key| self.context.share.borrow_mut().note_change(&key.namespace));
@@ -163,20 +163,20 @@ impl<'a> Watches<'a> {
     fn take_listed(&mut self, listed: Option<Listed>) {
         match listed {
             Some(Ok((watch, object))) => self.store(watch, Rc::new(object)),
-            Some(Err(_)) => self.give_up_relist(),
+            Some(Err(_)) => self.cancel_relist(),
             None => {
                 let Some(Relist { namespace, .. }) = self.relist.take() else { return };
                 tracing::info!(controller = self.context.name(), namespace, "a namespace is within its budget again");
                 self.context.share.borrow_mut().set_within(&namespace);
-                let there = wake::everything(self.context).into_iter().filter(|key| key.namespace == namespace);
-                self.wake(there.chain([notice_key(&namespace)]));
+                let in_namespace = wake::everything(self.context).into_iter().filter(|key| key.namespace == namespace);
+                self.wake(in_namespace.chain([notice_key(&namespace)]));
             }
         }
     }
 
-    fn give_up_relist(&mut self) {
+    fn cancel_relist(&mut self) {
         if let Some(namespace) = self.relist.as_ref().map(|relist| relist.namespace.clone()) {
-            self.drop_namespace(&namespace);
+            self.evict_namespace(&namespace);
             self.context.share.borrow_mut().note_change(&namespace);
         }
     }
@@ -185,9 +185,8 @@ impl<'a> Watches<'a> {
         let context = self.context;
         let namespace = &new.key.namespace;
         let is_relisted = self.relist.as_ref().is_some_and(|relist| relist.namespace == *namespace);
-        let is_dropped = context.share.borrow().is_over(namespace) && !is_relisted;
-        if is_dropped
-            && !(grants::is_grant(new.key.kind) && context.share.borrow().has_room_alone(namespace, new.cost()))
+        let is_evicted = context.share.borrow().is_over(namespace) && !is_relisted;
+        if is_evicted && !(rbac::is_rbac(new.key.kind) && context.share.borrow().has_room_alone(namespace, new.cost()))
         {
             return self.forget(watch, &new.key, None);
         }
@@ -203,8 +202,8 @@ impl<'a> Watches<'a> {
         context.share.borrow_mut().replace(namespace, old_cost, new_cost);
         // A singleton watches a few objects by name, and its root is in no namespace.
         let has_budget = context.controller.singleton().is_none();
-        if has_budget && !is_dropped && !self.make_room(namespace) && new_cost > old_cost {
-            self.drop_namespace(namespace);
+        if has_budget && !is_evicted && !self.make_room(namespace) && new_cost > old_cost {
+            self.evict_namespace(namespace);
         }
 
         let has_our_status = context.controller.writes_status && context.is_root(&new.key);
@@ -218,8 +217,8 @@ impl<'a> Watches<'a> {
     /// Removes an object from the cache. `last` is the object's final version, if the watch delivered it.
     fn forget(&mut self, watch: usize, key: &Key, last: Option<Rc<Object>>) {
         // A change of labels can move an object from one watch to another.
-        let is_its_own = self.context.cache.borrow().watch_of(key) == Some(watch);
-        let Some(old) = self.context.cached(key).filter(|_| is_its_own) else { return };
+        let is_from_this_watch = self.context.cache.borrow().watch_of(key) == Some(watch);
+        let Some(old) = self.context.cached(key).filter(|_| is_from_this_watch) else { return };
         self.depart(&old, last.filter(|last| last.uid == old.uid).unwrap_or_else(|| old.clone()));
         self.remove(key);
         self.make_room(&key.namespace);
@@ -276,7 +275,7 @@ impl<'a> Watches<'a> {
     }
 
     /// Evicts everything in `namespace` except its Roles and RoleBindings, until a relist fits the budget.
-    fn drop_namespace(&mut self, namespace: &str) {
+    fn evict_namespace(&mut self, namespace: &str) {
         let context = self.context;
         if !context.share.borrow().is_over(namespace) {
             tracing::warn!(controller = context.name(), namespace, "a namespace is over its budget, and is not served");
@@ -285,19 +284,19 @@ impl<'a> Watches<'a> {
         context.share.borrow_mut().set_over(namespace, relist.map(|relist| relist.began.elapsed()).unwrap_or_default());
 
         let cache = context.cache.borrow();
-        let there = cache.objects().map(|object| &object.key).filter(|key| key.namespace == namespace);
-        let (grants, others): (Vec<Key>, Vec<Key>) = there.cloned().partition(|key| grants::is_grant(key.kind));
+        let in_namespace = cache.objects().map(|object| &object.key).filter(|key| key.namespace == namespace);
+        let (rbac_keys, others): (Vec<Key>, Vec<Key>) = in_namespace.cloned().partition(|key| rbac::is_rbac(key.kind));
         let uids: HashSet<String> = others.iter().filter_map(|key| Some(cache.get(key)?.uid.clone())).collect();
         drop(cache);
         others.iter().for_each(|key| self.remove(key));
         context.cache.send_modify(|cache| cache.departures.forget_leaving(|uid| uids.contains(uid)));
         while self.forget_a_departure(namespace) {}
-        self.wake(grants.into_iter().chain([notice_key(namespace)]));
-        self.update.dropped = Some(namespace.to_owned());
+        self.wake(rbac_keys.into_iter().chain([notice_key(namespace)]));
+        self.update.evicted = Some(namespace.to_owned());
     }
 
     fn wake(&mut self, keys: impl IntoIterator<Item = Key>) {
-        self.update.woken.extend(keys.into_iter().map(|key| Woken { key, can_wait: Duration::ZERO }));
+        self.update.triggers.extend(keys.into_iter().map(|key| Trigger { key, max_delay: Duration::ZERO }));
     }
 
     fn log_failure(&mut self, watch: usize, error: &Error) {

@@ -14,7 +14,7 @@ const CONCURRENCY: usize = 12;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
     /// Roles and RoleBindings, and the roots that own one.
-    Grants,
+    Rbac,
     /// Roots whose plan needs a lot of memory.
     Large,
     Ordinary,
@@ -95,7 +95,7 @@ mod tests {
         let work = &mut WorkQueue::new();
         assert_eq!(started(work, Class::Ordinary, "a1 a2 a3 a4 a5 b1 b2"), "b1 a1 b2 a2 a3");
         assert_eq!(started(work, Class::Large, "a6 a7"), "a6");
-        assert_eq!(started(work, Class::Grants, "a8 a9 aa ab"), "a8 a9 aa");
+        assert_eq!(started(work, Class::Rbac, "a8 a9 aa ab"), "a8 a9 aa");
         assert_eq!(started(work, Class::Ordinary, "c1 d1 e1 f1"), "f1 e1 d1");
         work.finish(&key("a1"));
         assert_eq!(started(work, Class::Ordinary, ""), "c1");
@@ -107,7 +107,7 @@ mod tests {
     fn a_key_that_becomes_due_while_running_runs_once_more_afterwards() {
         let work = &mut WorkQueue::new();
         assert_eq!(started(work, Class::Ordinary, "a1 a1"), "a1");
-        assert_eq!(started(work, Class::Grants, "a1 a1"), "");
+        assert_eq!(started(work, Class::Rbac, "a1 a1"), "");
         work.finish(&key("a1"));
         assert_eq!(started(work, Class::Ordinary, ""), "a1");
         work.finish(&key("a1"));

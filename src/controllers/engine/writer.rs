@@ -16,7 +16,7 @@ use std::{
 };
 
 /// How long a reconcile waits for the watches to deliver its own writes.
-const CATCH_UP: Duration = Duration::from_secs(5);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// All of the engine's writes to the cluster go through this type.
 pub struct Writer<'a> {
@@ -71,7 +71,7 @@ impl<'a> Writer<'a> {
             unseen.retain(|write| !write.shows_in(cache));
             unseen.is_empty()
         });
-        match tokio::time::timeout(CATCH_UP, all_seen).await {
+        match tokio::time::timeout(CATCH_UP_TIMEOUT, all_seen).await {
             Ok(_) => Ok(()),
             Err(_) => Err(Problem::Transient("the watches are behind".to_owned())),
         }

@@ -10,7 +10,7 @@ use crate::{
         account::{DEFAULT_ACCOUNTS, launcher_account},
         incidents,
         job_objects::{JobObjects, TEMPLATES},
-        job_view::{self, Viewed},
+        job_view::{self, JobViewResult},
         lost_nodes,
         plan::{Controller, NoPlan, Objects, Observed, Plan, Planner, Problem, StatusUpdate, Wanted, Warning, Watch},
     },
@@ -27,7 +27,7 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Group,
     watches,
     writes_status: false,
-    names_grant: super::grant_names::of_launchers,
+    names_grant: super::rbac_names::is_launcher_name,
     plan: Planner::Each(plan),
 };
 
@@ -62,31 +62,31 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     }
     let service = service_selector.filter(|_| !is_idle).map(|pods| Wanted::new(objects::headless_service(&name, pods)));
     let Some(outline) = outline else { return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service)))) };
-    let Viewed { mut job, recheck } = job_view::of(observed, outline)?;
+    let JobViewResult { mut job, recheck } = job_view::of(observed, outline)?;
     let Some(group) = job.groups.first() else { return Ok(Plan::default()) };
     let mut relabel = lost_nodes::marks(observed, group);
-    relabel.extend(lost_nodes::withdrawals(observed, group)?);
+    relabel.extend(lost_nodes::service_removals(observed, group)?);
     let mut plan = Plan { relabel, recheck, job: job_view::summary(&job), ..Plan::default() };
     incidents::report(observed, &job, None, &mut plan);
     if is_idle {
         return Ok(plan);
     }
-    let of_group = JobObjects { observed, group };
+    let job_objects = JobObjects { observed, group };
 
     let mut objects = Vec::new();
     if let Some(launcher) = group.launcher() {
         if let Some(problem) = account_problem(observed, &account)? {
             return Ok(Plan { objects: Objects::Halted(problem), ..plan });
         }
-        objects.extend(launcher_objects(&of_group, launcher, &account));
+        objects.extend(launcher_objects(&job_objects, launcher, &account));
     }
     objects.extend(service);
 
-    let files = of_group.files_request();
+    let files = job_objects.files_request();
     let has_mounts = group.launcher().is_some() || mounts.files || mounts.barrier;
-    let mut refresh = has_mounts.then(|| of_group.refresh(files.as_ref()));
+    let mut refresh = has_mounts.then(|| job_objects.refresh(files.as_ref()));
     if let Some(request) = files {
-        objects.push(of_group.files(request));
+        objects.push(job_objects.files(request));
     } else if mounts.files {
         // The leader names the templates. If it names none the workers get no files, but they still need the ConfigMap
         // to start.
@@ -99,10 +99,10 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
         barrier::add_to_milestone(group, &mut refresh.milestone);
     }
 
-    plan = Plan { objects: Objects::Exactly(objects), refresh, countdown: of_group.countdown(), ..plan };
-    let of_service = stall::report(observed, &job, &mut plan)?;
+    plan = Plan { objects: Objects::Exactly(objects), refresh, countdown: job_objects.countdown(), ..plan };
+    let service_problem = stall::report(observed, &job, &mut plan)?;
     plan.report = plan.report.or_else(|| proxy_warning(group));
-    job.add_causes(of_service);
+    job.add_causes(service_problem);
     Ok(Plan { job: job_view::summary(&job), ..plan })
 }
 
@@ -115,19 +115,19 @@ fn proxy_warning(group: &LiveGroup) -> Option<StatusUpdate> {
 
 /// The ServiceAccount must exist before the launcher's pod can be created. The Role and RoleBinding exist only as long
 /// as that pod.
-fn launcher_objects(of_group: &JobObjects<'_>, launcher: &LiveMember, account: &Account) -> Vec<Wanted> {
+fn launcher_objects(job_objects: &JobObjects<'_>, launcher: &LiveMember, account: &Account) -> Vec<Wanted> {
     let pod = launcher.object();
-    let own_name = launcher::name(&of_group.group.name);
-    let mut objects = Vec::from_iter(pod.map(|_| of_group.role()));
+    let own_name = launcher::name(&job_objects.group.name);
+    let mut objects = Vec::from_iter(pod.map(|_| job_objects.role()));
     let name = match account {
         Account::Users(name) | Account::Shared { name, .. } => name,
         Account::Own => {
-            objects.push(launcher_account(of_group.observed, &own_name));
+            objects.push(launcher_account(job_objects.observed, &own_name));
             &own_name
         }
     };
-    objects.extend(pod.map(|_| of_group.binding(name)));
-    objects.push(of_group.host_files(pod.map(|pod| pod.uid.as_str()), false));
+    objects.extend(pod.map(|_| job_objects.binding(name)));
+    objects.push(job_objects.host_files(pod.map(|pod| pod.uid.as_str()), false));
     objects
 }
 
@@ -148,16 +148,16 @@ fn account_problem(observed: &Observed<'_>, account: &Account) -> Result<Option<
     }
 
     // An account that Rollcall created for an owner with the right name is about to be cached or replaced.
-    let is_strangers = observed.get_live_if_possible(key.clone())?.is_some_and(|account| {
+    let is_foreign = observed.get_live_if_possible(key.clone())?.is_some_and(|account| {
         !account.is_managed || !account.owner.as_ref().is_some_and(|owner| owner.has_key(owner_key))
     });
-    Ok(Some(if is_strangers { Problem::NameTaken(key) } else { Problem::Transient(format!("waiting for {key}")) }))
+    Ok(Some(if is_foreign { Problem::NameTaken(key) } else { Problem::Transient(format!("waiting for {key}")) }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::{CONTROLLER, Kind, Objects, Problem};
-    use crate::controllers::scene::*;
+    use crate::controllers::testing::*;
     use serde_json::{Value, json};
 
     fn leaders() -> Draft {
@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn the_leader_is_released_once_every_worker_runs() {
-        let host_files = |scene: &[Draft]| wanted(&plan(&CONTROLLER, scene), Kind::CONFIG_MAP)["data"].take();
+        let host_files = |fixture: &[Draft]| wanted(&plan(&CONTROLLER, fixture), Kind::CONFIG_MAP)["data"].take();
         let data = host_files(&[leader("own", "all"), workers(), worker(2)]);
         assert_eq!(data["hostfile"], "s-0 slots=1\ns-0-1 slots=1\ns-0-2 slots=1\n");
         assert_eq!(data["discover_hosts.sh"], "#!/bin/sh\necho s-0-2:1\n");
@@ -197,15 +197,15 @@ mod tests {
     }
 
     #[test]
-    fn a_predecessors_workers_are_not_granted() {
+    fn the_role_excludes_the_workers_of_a_previous_leader() {
         let predecessor = pod("s-0").with(json!({"metadata": {"uid": "earlier"}}));
-        let scene = [leader("own", "all"), workers().owned_by(&predecessor), worker(1)];
-        assert_eq!(wanted(&plan(&CONTROLLER, &scene), Kind::ROLE)["rules"], json!([]));
+        let fixture = [leader("own", "all"), workers().owned_by(&predecessor), worker(1)];
+        assert_eq!(wanted(&plan(&CONTROLLER, &fixture), Kind::ROLE)["rules"], json!([]));
     }
 
     #[test]
-    fn neither_the_default_account_nor_a_strangers_is_granted() {
-        let objects = |scene: &[Draft]| plan(&CONTROLLER, scene).objects;
+    fn neither_the_default_account_nor_a_foreign_account_is_bound() {
+        let objects = |fixture: &[Draft]| plan(&CONTROLLER, fixture).objects;
         assert!(matches!(objects(&[leader("default", "all")]), Objects::Halted(Problem::Invalid(_))));
 
         let leader = leader("s-launcher", "all");

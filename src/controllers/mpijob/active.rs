@@ -19,7 +19,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use std::time::Duration;
 
 /// How often to check for a foreign pod with a worker's name, which no watch selects.
-const STRANGER_RECHECK: Duration = Duration::from_secs(10);
+const FOREIGN_POD_RECHECK: Duration = Duration::from_secs(10);
 /// How often to check for the previous launcher's pod. The pod of a deleted Job has no root, so its end triggers no
 /// reconcile.
 const PREDECESSOR_RECHECK: Duration = Duration::from_secs(1);
@@ -28,25 +28,25 @@ const PREDECESSOR_RECHECK: Duration = Duration::from_secs(1);
 /// workers are ready.
 pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Result<Plan, NoPlan> {
     let ObservedMpiJob { observed, job, group, .. } = state;
-    let of_job = state.job_objects();
+    let job_objects = state.job_objects();
     observed.check(*job)?;
     let Some(agent_image) = &observed.settings.agent_image else {
         return Err(NoPlan::Invalid("the launcher needs the agent: start Rollcall with --agent-image".to_owned()));
     };
-    let files = of_job.files_request();
-    let mut refresh = of_job.refresh(files.as_ref());
+    let files = job_objects.files_request();
+    let mut refresh = job_objects.refresh(files.as_ref());
     refresh.milestone.is_elastic = job.is_elastic();
     let mut rechecks = Vec::from_iter(state.until_deadline().into_iter().chain(state.recheck));
 
-    let mut objects = grant(state);
+    let mut objects = rbac_objects(state);
     if let Some(launcher) = launcher {
         // A worker's mark is added before the host files let the launcher use it, and removed before the worker is
         // deleted.
         let annotations = marks(state, &launcher.marks).annotations();
         objects.push(Wanted::named(Kind::JOB, &launcher.object.key.name, Action::Annotate(annotations)));
     }
-    objects.extend([of_job.host_files(Some(&observed.root.uid), job.is_elastic()), objects::service(job)]);
-    objects.extend(files.map(|request| of_job.files(request)));
+    objects.extend([job_objects.host_files(Some(&observed.root.uid), job.is_elastic()), objects::service(job)]);
+    objects.extend(files.map(|request| job_objects.files(request)));
     let stored = observed.cache.get(&observed.root.key.sibling(Kind::STATEFUL_SET, &job.workers_name()));
     objects.push(objects::workers(job, stored.map(AsRef::as_ref))?);
 
@@ -71,26 +71,26 @@ pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Resu
         }
     };
 
-    let stranger = look_for_stranger(state)?;
+    let foreign = check_for_foreign_pod(state)?;
     Ok(Plan {
         refresh: Some(refresh),
-        problem: stranger.problem,
+        problem: foreign.problem,
         report: Some(report),
-        recheck: rechecks.into_iter().chain(stranger.recheck).min(),
-        countdown: of_job.countdown(),
+        recheck: rechecks.into_iter().chain(foreign.recheck).min(),
+        countdown: job_objects.countdown(),
         ..Plan::of(Objects::Exactly(objects))
     })
 }
 
 /// The Role, the launcher's account unless it names one of its own, and the binding of the two.
-fn grant(state: &ObservedMpiJob<'_>) -> Vec<Wanted> {
-    let of_job = state.job_objects();
+fn rbac_objects(state: &ObservedMpiJob<'_>) -> Vec<Wanted> {
+    let job_objects = state.job_objects();
     let template = state.job.view(Role::Launcher);
     if let Some(own) = template.spec.as_ref().and_then(Spec::own_account) {
-        return vec![of_job.role(), of_job.binding(own)];
+        return vec![job_objects.role(), job_objects.binding(own)];
     }
     let account = launcher::name(state.name());
-    vec![of_job.role(), launcher_account(state.observed, &account), of_job.binding(&account)]
+    vec![job_objects.role(), launcher_account(state.observed, &account), job_objects.binding(&account)]
 }
 
 /// The `recorded` marks, resized to the job's current size. An elastic job has no marks.
@@ -111,22 +111,22 @@ fn has_predecessor(state: &ObservedMpiJob<'_>) -> bool {
 }
 
 /// The result of checking for a foreign pod, and when to check again.
-struct Stranger {
+struct ForeignPodCheck {
     problem: Option<Problem>,
     recheck: Option<Duration>,
 }
 
 /// Checks whether a worker is missing because someone else's pod has its name.
-fn look_for_stranger(state: &ObservedMpiJob<'_>) -> Result<Stranger, NoPlan> {
+fn check_for_foreign_pod(state: &ObservedMpiJob<'_>) -> Result<ForeignPodCheck, NoPlan> {
     let workers = &state.group.members;
     let Some(missing) = workers.iter().find(|worker| worker.pod().is_none()) else {
-        return Ok(Stranger { problem: None, recheck: None });
+        return Ok(ForeignPodCheck { problem: None, recheck: None });
     };
     let creations = workers.iter().filter_map(|worker| worker.object()?.created).map(Time);
     let last_progress = state.run.start_time.clone().and_then(|start| creations.chain([start]).max());
     let grace = state.time_left(last_progress.as_ref(), creation_grace(workers.len()).as_secs());
     if !grace.is_zero() {
-        return Ok(Stranger { problem: None, recheck: Some(grace) });
+        return Ok(ForeignPodCheck { problem: None, recheck: Some(grace) });
     }
 
     let root = &state.observed.root.key;
@@ -137,7 +137,7 @@ fn look_for_stranger(state: &ObservedMpiJob<'_>) -> Result<Stranger, NoPlan> {
         .observed
         .get_live_if_possible(key.clone())?
         .is_some_and(|pod| !pod.is_deleting && !pod.owner.as_ref().is_some_and(|owner| owner.has_key(&stateful_set)));
-    Ok(Stranger { problem: is_taken.then_some(Problem::NameTaken(key)), recheck: Some(STRANGER_RECHECK) })
+    Ok(ForeignPodCheck { problem: is_taken.then_some(Problem::NameTaken(key)), recheck: Some(FOREIGN_POD_RECHECK) })
 }
 
 /// The status fields of a job that has started, with or without a launcher.
@@ -155,22 +155,22 @@ fn run(state: &ObservedMpiJob<'_>, has_launcher: bool) -> RunStatus {
 fn launcher_report(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, member: &LiveMember) -> StatusUpdate {
     let run = run(state, true);
     let cause = first_cause(state.group.members.iter().chain([member])).filter(Cause::is_obstacle);
-    let of_worker = cause.as_ref().filter(|cause| cause.member.as_ref() != Some(&member.entry.name));
-    let report = |now_in: State, reason: &str, message: String| {
-        let message = of_worker.map_or(message.clone(), |cause| format!("{}; {message}", cause.message));
-        report::in_state(now_in, reason, &message, &run)
+    let worker_cause = cause.as_ref().filter(|cause| cause.member.as_ref() != Some(&member.entry.name));
+    let report = |new_state: State, reason: &str, message: String| {
+        let message = worker_cause.map_or(message.clone(), |cause| format!("{}; {message}", cause.message));
+        report::in_state(new_state, reason, &message, &run)
     };
-    if let Some(loss) = state.standing_loss() {
+    if let Some(loss) = state.current_loss() {
         let message = format!("{}; waiting for the launcher to end", report::loss_message(loss));
         return report(State::Running, WORKER_LOST, message);
     }
 
-    let waiting = |now_in: State, message: String| report(now_in, "WaitingForLauncher", message);
+    let waiting = |new_state: State, message: String| report(new_state, "WaitingForLauncher", message);
     match (member.object(), member.state) {
         (Some(pod), _) if member.is_running() => {
             report(State::Running, "LauncherRunning", format!("{} is running", pod.key.name))
         }
-        (Some(_), _) if of_worker.is_some() => {
+        (Some(_), _) if worker_cause.is_some() => {
             report(State::Waiting, "WaitingForWorkers", "the launcher cannot go on without it".to_owned())
         }
         (Some(pod), _) => {

@@ -4,7 +4,7 @@ use super::{
     clock::time_left,
     loss::{Attempt, WorkerMarks},
     objects::pod_selector,
-    report::Ending,
+    report::Outcome,
 };
 use crate::{
     controllers::plan::{NoPlan, Observed},
@@ -34,12 +34,12 @@ pub struct Launcher<'a> {
 /// The state of a launcher.
 pub enum LauncherState {
     /// The launcher has not finished, and has all its workers.
-    Going,
+    Active,
     /// The launcher has finished, but a lost worker could still be reported for this much longer.
     Settling(Duration),
     /// The launcher has lost the worker with this name, whether or not it has finished.
     Lost(String),
-    Ended(Ending),
+    Ended(Outcome),
 }
 
 impl<'a> Launcher<'a> {
@@ -66,7 +66,7 @@ impl<'a> Launcher<'a> {
 
     /// Determines the launcher's state from its Job and, unless `job` is elastic, from its workers.
     pub fn state(&self, observed: &Observed<'a>, job: &MPIJob) -> Result<LauncherState, NoPlan> {
-        let by_job_alone = || self.ending().map_or(LauncherState::Going, LauncherState::Ended);
+        let by_job_alone = || self.outcome().map_or(LauncherState::Active, LauncherState::Ended);
         if job.is_elastic() || self.marks.is_empty() {
             return Ok(by_job_alone());
         }
@@ -76,7 +76,7 @@ impl<'a> Launcher<'a> {
             return Ok(LauncherState::Lost(worker));
         }
         let Some(end) = &self.finish else {
-            return Ok(LauncherState::Going);
+            return Ok(LauncherState::Active);
         };
 
         // An outcome is final, so it must not depend on a kubelet reporting promptly or on the cache being up to date.
@@ -92,10 +92,10 @@ impl<'a> Launcher<'a> {
     }
 
     /// The Job's outcome, if it has finished.
-    pub fn ending(&self) -> Option<Ending> {
+    pub fn outcome(&self) -> Option<Outcome> {
         let Finish { has_succeeded, reason, message, .. } = self.finish.as_ref()?;
-        let failure = || Ending::failure(reason, &format!("{message}; see kubectl logs job/{}", self.object.key.name));
-        Some(if *has_succeeded { Ending::success() } else { failure() })
+        let failure = || Outcome::failure(reason, &format!("{message}; see kubectl logs job/{}", self.object.key.name));
+        Some(if *has_succeeded { Outcome::success() } else { failure() })
     }
 
     /// How many times the launcher's container has been started, or a pod has failed before it could start.

@@ -21,9 +21,9 @@ const ANNOTATION: &str = "rollcall.dev/workers";
 const MARK_LENGTH: usize = 8;
 /// Timestamps come from several clocks, in whole seconds. One counts as earlier than another only by more than this
 /// margin.
-const CLOCK_SLACK: SignedDuration = SignedDuration::from_secs(1);
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(1);
 /// A killed container's exit is recorded up to this much later, after its ranks have released their memory.
-const TEARDOWN: SignedDuration = SignedDuration::from_secs(5);
+const EXIT_REPORT_DELAY: SignedDuration = SignedDuration::from_secs(5);
 
 /// A mark for each worker, in the order of their indices. Marks are missing for workers that have not started yet, and
 /// for a launcher that was created without marks.
@@ -102,18 +102,18 @@ fn has_lasted(worker: &Object, recorded_mark: &str, attempt: Attempt) -> bool {
     }
     pod.runs.iter().any(|run| {
         let began_in_time = mark(worker, run) == recorded_mark || is_before(run.started, attempt.started);
-        let went_on_long_enough = run.exit.is_none_or(|exit| came_after(exit, attempt));
-        began_in_time && went_on_long_enough
+        let ran_long_enough = run.exit.is_none_or(|exit| came_after(exit, attempt));
+        began_in_time && ran_long_enough
     })
 }
 
 /// Whether a worker's container has clearly outlived the attempt.
 fn came_after(exit: Exit, attempt: Attempt) -> bool {
-    let teardown = if exit.is_success { SignedDuration::ZERO } else { TEARDOWN };
-    is_before(attempt.ended, exit.time.and_then(|time| time.checked_sub(teardown).ok()))
+    let report_delay = if exit.is_success { SignedDuration::ZERO } else { EXIT_REPORT_DELAY };
+    is_before(attempt.ended, exit.time.and_then(|time| time.checked_sub(report_delay).ok()))
 }
 
 /// Whether both times are known, and the first is clearly the earlier.
 fn is_before(first: Option<Timestamp>, second: Option<Timestamp>) -> bool {
-    first.zip(second).is_some_and(|(first, second)| second.duration_since(first) > CLOCK_SLACK)
+    first.zip(second).is_some_and(|(first, second)| second.duration_since(first) > CLOCK_SKEW)
 }

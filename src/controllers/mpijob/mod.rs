@@ -3,7 +3,7 @@
 mod active;
 mod clock;
 mod launcher;
-mod life;
+mod lifecycle;
 mod loss;
 mod objects;
 mod report;
@@ -23,8 +23,8 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Mpijob,
     watches,
     writes_status: true,
-    names_grant: super::grant_names::of_launchers,
-    plan: Planner::Each(life::plan),
+    names_grant: super::rbac_names::is_launcher_name,
+    plan: Planner::Each(lifecycle::plan),
 };
 
 fn watches() -> Vec<Watch> {

@@ -7,13 +7,13 @@ use crate::{
 };
 
 /// The outcome of a finished job.
-pub struct Ending {
+pub struct Outcome {
     pub has_succeeded: bool,
     pub reason: String,
     pub message: String,
 }
 
-impl Ending {
+impl Outcome {
     /// The outcome of a job whose launcher succeeded.
     pub fn success() -> Self {
         Self {
@@ -47,8 +47,8 @@ pub fn loss_message(loss: &WorkerLoss) -> String {
 }
 
 /// The status of a job that has ended.
-pub fn finished(ending: &Ending, run: &RunStatus) -> StatusUpdate {
-    let Ending { has_succeeded, reason, message } = ending;
+pub fn finished(outcome: &Outcome, run: &RunStatus) -> StatusUpdate {
+    let Outcome { has_succeeded, reason, message } = outcome;
     let (state, condition) = if *has_succeeded {
         (State::Succeeded, ConditionType::Succeeded)
     } else {

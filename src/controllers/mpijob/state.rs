@@ -76,10 +76,10 @@ impl<'a> ObservedMpiJob<'a> {
     }
 
     /// The recorded worker loss, if it belongs to the current launcher.
-    pub fn standing_loss(&self) -> Option<&WorkerLoss> {
+    pub fn current_loss(&self) -> Option<&WorkerLoss> {
         let loss = self.run.worker_loss.as_ref()?;
-        let is_standing = loss.launcher_uid == self.launcher.as_ref()?.object.uid && !self.job.is_elastic();
-        is_standing.then_some(loss)
+        let is_current = loss.launcher_uid == self.launcher.as_ref()?.object.uid && !self.job.is_elastic();
+        is_current.then_some(loss)
     }
 
     /// The attempts of earlier launchers, which count towards `backoffLimit`.

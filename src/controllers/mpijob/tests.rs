@@ -4,7 +4,7 @@ use super::{CONTROLLER, KIND};
 use crate::{
     controllers::{
         plan::{Objects, Plan},
-        scene::*,
+        testing::*,
     },
     live::cache::Kind,
     model::custom_resource::State,
@@ -32,20 +32,20 @@ fn final_reason(plan: Plan) -> String {
 }
 
 #[test]
-fn only_live_pods_of_its_own_are_granted() {
+fn the_role_names_only_the_jobs_own_live_pods() {
     let granted = |pods: &[Draft]| {
         wanted(&plan(&CONTROLLER, &[&[job(json!({})), workers()], pods].concat()), Kind::ROLE)["rules"].take()
     };
     assert_eq!(granted(&[]), json!([]));
-    let strangers = worker(0).owned_by(&object(Kind::STATEFUL_SET, "stranger"));
-    assert_eq!(granted(&[worker(1), worker(2), strangers])[1]["resourceNames"], json!(["j-worker-1"]));
+    let foreign = worker(0).owned_by(&object(Kind::STATEFUL_SET, "stranger"));
+    assert_eq!(granted(&[worker(1), worker(2), foreign])[1]["resourceNames"], json!(["j-worker-1"]));
     assert_eq!(granted(&[worker(0).with(json!({"metadata": {"deletionTimestamp": NOW}}))]), json!([]));
 }
 
 #[test]
-fn the_grant_is_narrowed_although_a_missing_worker_cannot_be_looked_into() {
-    let scene = [job(json!({"status": {"startTime": at(0, 0)}})), workers(), worker(1)];
-    let role = wanted(&plan_with_live(&CONTROLLER, &scene, None), Kind::ROLE);
+fn a_missing_worker_is_removed_from_the_role_even_if_live_reads_fail() {
+    let fixture = [job(json!({"status": {"startTime": at(0, 0)}})), workers(), worker(1)];
+    let role = wanted(&plan_with_live(&CONTROLLER, &fixture, None), Kind::ROLE);
     assert_eq!(role["rules"][1]["resourceNames"], json!(["j-worker-1"]));
 }
 
@@ -86,7 +86,7 @@ fn a_launcher_that_vanished_is_not_started_again() {
 }
 
 #[test]
-fn a_suspension_that_nobody_saw_still_ends_the_old_run_after_recording_that() {
+fn an_unobserved_suspension_is_recorded_and_then_ends_the_old_run() {
     let first = plan(&CONTROLLER, &[job(json!({"status": {"revision": "earlier", "launchTime": NOW}})), workers()]);
     assert!(matches!(first.objects, Objects::Untouched));
     assert_eq!(first.report.unwrap().details.get("launchTime"), Some(&Value::Null));
@@ -159,13 +159,13 @@ fn after_launch(spec: Value, completed: &str) -> Vec<Draft> {
 }
 
 /// `Succeeded`, or else the worker whose loss the plan records.
-fn verdict(plan: Plan) -> String {
+fn outcome(plan: Plan) -> String {
     let report = plan.report.unwrap();
     report.details["workerLoss"]["worker"].as_str().map_or_else(|| report.state.to_string(), str::to_owned)
 }
 
-fn verdict_with(second_worker: &[Draft]) -> String {
-    verdict(plan(&CONTROLLER, &[&after_launch(json!({}), &at(20, 2)), second_worker].concat()))
+fn outcome_with(second_worker: &[Draft]) -> String {
+    outcome(plan(&CONTROLLER, &[&after_launch(json!({}), &at(20, 2)), second_worker].concat()))
 }
 
 #[test]
@@ -187,13 +187,13 @@ fn a_worker_that_did_not_last_through_the_attempt_is_lost() {
         ("found dead after a reboot", with_container(&worker(1), 1, running(at(30, 0)), killed(at(30, 0), "Unknown"))),
     ];
     for (case, worker) in cases {
-        assert_eq!(verdict_with(&[worker]), "j-worker-1", "{case}");
+        assert_eq!(outcome_with(&[worker]), "j-worker-1", "{case}");
     }
-    assert_eq!(verdict_with(&[]), "j-worker-1");
+    assert_eq!(outcome_with(&[]), "j-worker-1");
 }
 
 #[test]
-fn what_happened_before_or_after_the_attempt_is_no_loss() {
+fn a_disruption_before_or_after_the_attempt_is_not_a_loss() {
     let unready = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "False"}]);
     let cases = [
         ("undisturbed", original()),
@@ -205,22 +205,22 @@ fn what_happened_before_or_after_the_attempt_is_no_loss() {
         ("deleted after", deleted(at(21, 10))),
     ];
     for (case, worker) in cases {
-        assert_eq!(verdict_with(&[worker]), "Succeeded", "{case}");
+        assert_eq!(outcome_with(&[worker]), "Succeeded", "{case}");
     }
-    assert_eq!(verdict(plan(&CONTROLLER, &after_launch(json!({"elastic": true}), NOW))), "Succeeded");
-    let scaled_down_before_the_roll_shows_it = after_launch(json!({"numWorkers": 1}), &at(20, 2));
-    assert_eq!(verdict(plan(&CONTROLLER, &scaled_down_before_the_roll_shows_it)), "Succeeded");
+    assert_eq!(outcome(plan(&CONTROLLER, &after_launch(json!({"elastic": true}), NOW))), "Succeeded");
+    let scaled_down_before_the_marks_are_updated = after_launch(json!({"numWorkers": 1}), &at(20, 2));
+    assert_eq!(outcome(plan(&CONTROLLER, &scaled_down_before_the_marks_are_updated)), "Succeeded");
 }
 
 #[test]
 fn success_waits_for_the_kubelets_and_is_confirmed_by_the_api_server() {
     let just_now = plan(&CONTROLLER, &[after_launch(json!({}), NOW), vec![original()]].concat());
     assert_eq!(just_now.recheck, Some(Duration::from_secs(3)));
-    assert_eq!(verdict(just_now), "Running");
+    assert_eq!(outcome(just_now), "Running");
 
-    let scene = |worker: Draft| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
+    let fixture = |worker: Draft| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
     assert_eq!(
-        verdict(plan_with_live(&CONTROLLER, &scene(original()), Some(&scene(restarted(at(15, 0)))))),
+        outcome(plan_with_live(&CONTROLLER, &fixture(original()), Some(&fixture(restarted(at(15, 0)))))),
         "j-worker-1"
     );
 }

@@ -13,7 +13,7 @@ use crate::live::{
 use std::{collections::HashSet, time::Duration};
 
 /// In a job of up to this many members, no change is delayed.
-const SMALL: usize = 64;
+const SMALL_JOB_SIZE: usize = 64;
 const DELAY_PER_MEMBER: Duration = Duration::from_millis(10);
 /// The leader and the head are among the first members. Their changes are never delayed, because other pods wait for
 /// them individually.
@@ -24,7 +24,7 @@ const PRESENT: usize = 2;
 
 /// How long progress may go unreconciled in a job with this many members.
 pub fn progress_delay(members: usize) -> Duration {
-    if members <= SMALL {
+    if members <= SMALL_JOB_SIZE {
         Duration::ZERO
     } else {
         DELAY_PER_MEMBER.saturating_mul(members.try_into().unwrap_or(u32::MAX))
@@ -48,7 +48,7 @@ fn stages(pod: Option<&Object>) -> [bool; STAGES] {
 pub struct Countdown {
     delay: Duration,
     /// For each stage, how many members have not reached it, not counting the key members.
-    late: [usize; STAGES],
+    remaining: [usize; STAGES],
     root_uid: String,
     /// The UIDs of the objects that create those members' pods.
     owners: HashSet<String>,
@@ -60,18 +60,18 @@ impl Countdown {
     pub fn of(root: &Object, members: &[LiveMember]) -> Option<Self> {
         let delay = Some(progress_delay(members.len())).filter(|delay| !delay.is_zero())?;
         let (key_members, others) = members.split_at_checked(KEY_MEMBERS)?;
-        let mut late = [0; STAGES];
+        let mut remaining = [0; STAGES];
         for member in others {
             let mut reached = stages(member.found.as_deref());
             // A member that has finished counts as present even if its pod has been deleted.
             reached[PRESENT] |= member.is_present();
-            for (late, is_reached) in late.iter_mut().zip(reached) {
-                *late += usize::from(!is_reached);
+            for (remaining, is_reached) in remaining.iter_mut().zip(reached) {
+                *remaining += usize::from(!is_reached);
             }
         }
-        (late != [0; STAGES]).then(|| Self {
+        (remaining != [0; STAGES]).then(|| Self {
             delay,
-            late,
+            remaining,
             root_uid: root.uid.clone(),
             owners: others.iter().filter_map(|member| Some(member.owner.as_ref()?.uid.clone())).collect(),
             key_hosts: key_members.iter().map(|member| member.entry.name.clone()).collect(),
@@ -102,18 +102,18 @@ impl Countdown {
 
     /// Returns whether the pod is the last to reach a stage, or the first to fall back from one.
     fn count_pod(&mut self, old: Option<&Object>, new: &Object) -> bool {
-        let before = self.late.map(|late| late == 0);
-        for ((late, had), has) in self.late.iter_mut().zip(stages(old)).zip(stages(Some(new))) {
-            *late = (*late + usize::from(had)).saturating_sub(usize::from(has));
+        let before = self.remaining.map(|remaining| remaining == 0);
+        for ((remaining, had), has) in self.remaining.iter_mut().zip(stages(old)).zip(stages(Some(new))) {
+            *remaining = (*remaining + usize::from(had)).saturating_sub(usize::from(has));
         }
-        self.late.map(|late| late == 0) != before
+        self.remaining.map(|remaining| remaining == 0) != before
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{controllers::scene::*, inject::files::RosterEntry, live::job::*};
+    use crate::{controllers::testing::*, inject::files::RosterEntry, live::job::*};
     use serde_json::json;
 
     fn root() -> Draft {
@@ -150,20 +150,20 @@ mod tests {
     }
 
     #[test]
-    fn nothing_waits_in_a_small_job_or_a_whole_one() {
+    fn no_change_is_delayed_in_a_small_or_fully_ready_job() {
         assert!(countdown(64, 0).is_none() && countdown(100, 100).is_none());
         assert_eq!(countdown(1000, 999).unwrap().delay, Duration::from_secs(10));
     }
 
     #[test]
-    fn of_a_start_only_the_leader_the_head_and_the_last_pod_cannot_wait() {
+    fn during_a_start_only_the_leader_the_head_and_the_last_pod_are_not_delayed() {
         let mut countdown = countdown(100, 0).unwrap();
         let urgent = (0..100).filter(|index| !waits(&mut countdown, &pending(*index), &ready(*index)));
         assert_eq!(Vec::from_iter(urgent), [0, 1, 99]);
     }
 
     #[test]
-    fn a_pod_that_falls_back_has_to_arrive_again() {
+    fn a_pod_that_falls_back_from_a_stage_is_counted_again() {
         let mut countdown = countdown(100, 99).unwrap();
         assert!(waits(&mut countdown, &ready(5), &pending(5)));
         assert!(waits(&mut countdown, &pending(99), &ready(99)));
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_deletion_a_new_owner_a_new_spec_and_anything_unknown_cannot_wait() {
+    fn a_deletion_a_new_owner_a_new_spec_and_an_unknown_object_are_not_delayed() {
         let mut countdown = countdown(100, 50).unwrap();
         assert!(countdown.count(Some(&ready(5).cached()), None).is_zero());
         let mut change = |old: Draft, patch| waits(&mut countdown, &old, &old.with(patch));

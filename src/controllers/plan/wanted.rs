@@ -34,7 +34,7 @@ pub struct Plan {
     /// The job that the root represents, if any.
     pub job: Option<JobSummary>,
     /// The failures that belong in the job's incident record.
-    pub breaks: Option<GroupFailures>,
+    pub failures: Option<GroupFailures>,
 }
 
 /// The failures of one group.

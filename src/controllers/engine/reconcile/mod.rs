@@ -6,9 +6,9 @@ use super::{
     apply::Applier,
     budget::notice_key,
     context::Context,
-    events::{Announced, Notice, Throttle},
-    grants::{self, Situation},
+    events::{EmittedWarnings, Notice, Throttle},
     pace::Pace,
+    rbac::{self, Situation},
     recorder::Recorder,
     refresh,
     rendering::Rendering,
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     controllers::{
-        metrics::Counted,
+        metrics::GaugeGuard,
         plan::{
             Action, Answers, GroupFailures, LostNodes, Milestone, NoPlan, Objects, Observed, Plan, Planner, Problem,
             Query, Refresh, Wanted,
@@ -37,34 +37,34 @@ use std::{
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LONGEST_RETRY: Duration = Duration::from_secs(16);
-const LONGEST_BATCH: Duration = Duration::from_millis(500);
+const MAX_RETRY: Duration = Duration::from_secs(16);
+const MAX_BATCH: Duration = Duration::from_millis(500);
 /// How many queries a controller may send to the API server in one reconcile.
-const MOST_QUERIES: usize = 6;
+const MAX_QUERIES: usize = 6;
 
 /// The state that is kept for a root between reconciles. Losing it costs time, but never correctness.
 #[derive(Default)]
-pub struct Memory {
+pub struct RootState {
     uid: String,
     /// How many reconciles in a row have failed.
     failures: u32,
     last_took: Duration,
-    announced: Announced,
+    emitted: EmittedWarnings,
     /// Whether the last event about the root's objects reported a problem. `None` until this process has found out.
-    has_complained: Option<bool>,
+    has_reported_problem: Option<bool>,
     throttle: Throttle,
     rendering: Rendering,
     pace: Pace,
     recorder: Recorder,
     /// The root's contribution to the jobs metric.
-    counted: Option<Counted>,
+    counted: Option<GaugeGuard>,
 }
 
 /// The result of a reconcile.
 pub struct Reconciled {
     pub key: Key,
     /// `None` when there is no state to keep.
-    pub memory: Option<Memory>,
+    pub state: Option<RootState>,
     /// When to reconcile again, even if nothing changes.
     pub again: Option<Duration>,
 }
@@ -73,7 +73,7 @@ pub struct Reconciled {
 #[tracing::instrument(
     name = "reconcile", skip_all, fields(controller = context.name(), namespace = key.namespace, object = %key)
 )]
-pub async fn run(context: &Context<'_>, key: Key, mut memory: Memory) -> Reconciled {
+pub async fn run(context: &Context<'_>, key: Key, mut state: RootState) -> Reconciled {
     // A reconcile may finish without any I/O. Without this yield, a backlog would starve the watches and the Lease
     // renewal.
     tokio::task::yield_now().await;
@@ -82,48 +82,48 @@ pub async fn run(context: &Context<'_>, key: Key, mut memory: Memory) -> Reconci
     let mut again = None;
     let result = match context.to_reconcile(&key) {
         Some(root) if context.is_root(&key) => {
-            if memory.uid != root.uid {
-                memory = Memory { uid: root.uid.clone(), ..Memory::default() };
+            if state.uid != root.uid {
+                state = RootState { uid: root.uid.clone(), ..RootState::default() };
             }
             let now = Timestamp::now();
-            let mut reconcile = Reconcile { writer: &writer, root: &root, memory: &mut memory, now, again: &mut again };
+            let mut reconcile = Reconcile { writer: &writer, root: &root, state: &mut state, now, again: &mut again };
             reconcile.run().await
         }
         Some(other) => delete_if_abandoned(&writer, &other).await,
         None if context.singleton().as_ref() == Some(&key) => singleton::create(&writer, &key).await,
-        None if key == notice_key(&key.namespace) => return tell_of_budget(&writer, key, memory).await,
+        None if key == notice_key(&key.namespace) => return report_budget(&writer, key, state).await,
         None => {
             context.set_followed(&key, Vec::new());
             context.set_countdown(&key, None);
-            return Reconciled { key, memory: None, again: None };
+            return Reconciled { key, state: None, again: None };
         }
     };
 
-    memory.last_took = began.elapsed();
+    state.last_took = began.elapsed();
     let outcome = result.as_ref().map_or_else(Problem::reason, |()| "Done".to_owned());
-    context.metrics.reconciled(context.name(), outcome, memory.last_took);
+    context.metrics.reconciled(context.name(), outcome, state.last_took);
     match &result {
-        Ok(()) => memory.failures = 0,
+        Ok(()) => state.failures = 0,
         Err(problem) => {
-            log_failure(context, &key, problem, memory.failures);
-            again = earliest(again, Some(memory.back_off()));
+            log_failure(context, &key, problem, state.failures);
+            again = earliest(again, Some(state.back_off()));
         }
     }
-    let is_worth_remembering = context.is_root(&key) || result.is_err();
-    Reconciled { key, memory: is_worth_remembering.then_some(memory), again }
+    let keeps_state = context.is_root(&key) || result.is_err();
+    Reconciled { key, state: keeps_state.then_some(state), again }
 }
 
-impl Memory {
+impl RootState {
     /// How long to batch changes before the next reconcile. The delay grows with the duration of the last reconcile.
     pub fn batch_time(&self) -> Duration {
-        self.last_took.min(LONGEST_BATCH)
+        self.last_took.min(MAX_BATCH)
     }
 
     /// Counts a failure, and returns the delay before the next attempt.
     fn back_off(&mut self) -> Duration {
-        let pause = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
+        let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(MAX_RETRY);
         self.failures = self.failures.saturating_add(1);
-        pause
+        delay
     }
 }
 
@@ -153,21 +153,21 @@ async fn delete_if_abandoned(writer: &Writer<'_>, object: &Object) -> Result<(),
 }
 
 /// Emits a warning event while a namespace is over its budget, and a normal event once it is within the budget again.
-async fn tell_of_budget(writer: &Writer<'_>, key: Key, mut memory: Memory) -> Reconciled {
+async fn report_budget(writer: &Writer<'_>, key: Key, mut state: RootState) -> Reconciled {
     let context = writer.context;
     if !context.share.borrow().is_over(&key.namespace) {
         let message = format!("the {} controller serves this namespace again", context.name());
         let notice = Notice { is_warning: false, reason: "WithinBudget".to_owned(), message };
-        if memory.announced.next_reminder(Instant::now()).is_some() {
+        if state.emitted.next_reminder(Instant::now()).is_some() {
             notice.record_about(writer, &key, None, Timestamp::now()).await;
         }
-        return Reconciled { key, memory: None, again: None };
+        return Reconciled { key, state: None, again: None };
     }
     let warning = Notice::warning("OverBudget", context.share.borrow().explanation());
-    for warning in memory.announced.due(vec![warning], Instant::now()) {
+    for warning in state.emitted.due(vec![warning], Instant::now()) {
         warning.record_about(writer, &key, None, Timestamp::now()).await;
     }
-    Reconciled { key, again: memory.announced.next_reminder(Instant::now()), memory: Some(memory) }
+    Reconciled { key, again: state.emitted.next_reminder(Instant::now()), state: Some(state) }
 }
 
 fn earliest(first: Option<Duration>, second: Option<Duration>) -> Option<Duration> {
@@ -178,14 +178,14 @@ fn earliest(first: Option<Duration>, second: Option<Duration>) -> Option<Duratio
 struct Reconcile<'a> {
     writer: &'a Writer<'a>,
     root: &'a Rc<Object>,
-    memory: &'a mut Memory,
+    state: &'a mut RootState,
     now: Timestamp,
     again: &'a mut Option<Duration>,
 }
 
 impl Reconcile<'_> {
     async fn run(&mut self) -> Result<(), Problem> {
-        let result = if self.root.is_deleting { self.reconcile_deletion().await } else { self.follow_plan().await };
+        let result = if self.root.is_deleting { self.reconcile_deletion().await } else { self.reconcile_plan().await };
         let caught_up = self.writer.catch_up().await;
         result.and(caught_up)
     }
@@ -193,12 +193,12 @@ impl Reconcile<'_> {
     /// Reconciles a terminating root. If its pods are stuck terminating they block its replacement, so the job is then
     /// still counted as blocked.
     async fn reconcile_deletion(&mut self) -> Result<(), Problem> {
-        self.memory.rendering.stop();
-        self.applier().revoke_grants(Situation::Deleting).await?;
+        self.state.rendering.stop();
+        self.applier().revoke_rbac(Situation::Deleting).await?;
         let plan = self.plan_after_relabelling().await;
         self.again_in(plan.recheck);
         self.count(plan.job.filter(|job| job.state == JobState::Blocked), None);
-        self.record(plan.breaks).await;
+        self.record(plan.failures).await;
         Ok(())
     }
 
@@ -215,25 +215,25 @@ impl Reconcile<'_> {
             let caught_up = self.writer.catch_up().await;
             plan = self.plan().await.unwrap_or_else(failed);
             if !plan.relabel.is_empty() {
-                self.again_in(Some(if relabelled.and(caught_up).is_ok() { FIRST_RETRY } else { LONGEST_RETRY }));
+                self.again_in(Some(if relabelled.and(caught_up).is_ok() { FIRST_RETRY } else { MAX_RETRY }));
             }
         }
         plan
     }
 
-    async fn follow_plan(&mut self) -> Result<(), Problem> {
+    async fn reconcile_plan(&mut self) -> Result<(), Problem> {
         let mut plan = self.plan_after_relabelling().await;
         self.again_in(plan.recheck);
         if !matches!(plan.objects, Objects::Exactly(_)) {
-            self.memory.rendering.stop();
+            self.state.rendering.stop();
         }
         if matches!(plan.objects, Objects::DeleteRoot) {
             return self.writer.delete(self.root, Precondition::SameVersion).await;
         }
         let report = plan.report.take();
-        let (job, breaks) = (plan.job, plan.breaks.take());
-        let outcome = self.carry_out(plan).await;
-        self.record(breaks).await;
+        let (job, failures) = (plan.job, plan.failures.take());
+        let outcome = self.execute(plan).await;
+        self.record(failures).await;
         self.count(job, outcome.as_ref().err());
         let reported = self.report(report, outcome.as_ref().err()).await;
         outcome.and(reported)
@@ -242,7 +242,7 @@ impl Reconcile<'_> {
     /// Asks the controller for a plan, and the API server for whatever the controller needs to know first.
     async fn plan(&self) -> Result<Plan, Problem> {
         let mut answers = Answers::new();
-        while answers.len() <= MOST_QUERIES {
+        while answers.len() <= MAX_QUERIES {
             match self.ask_controller(&answers) {
                 Ok(plan) => return Ok(plan),
                 Err(NoPlan::Invalid(reason)) => return Ok(Plan::of(Objects::Halted(Problem::Invalid(reason)))),
@@ -307,11 +307,11 @@ impl Reconcile<'_> {
         }
     }
 
-    async fn carry_out(&mut self, plan: Plan) -> Result<(), Problem> {
+    async fn execute(&mut self, plan: Plan) -> Result<(), Problem> {
         match plan.objects {
             Objects::Untouched | Objects::DeleteRoot => {}
             Objects::Halted(problem) => {
-                self.applier().revoke_grants(Situation::Halted).await?;
+                self.applier().revoke_rbac(Situation::Halted).await?;
                 return Err(problem);
             }
             Objects::Exactly(objects) => {
@@ -331,10 +331,10 @@ impl Reconcile<'_> {
     /// Applies the objects. A request for rendered files, of which a plan has at most one, becomes their ConfigMap.
     async fn converge(&mut self, objects: Vec<Wanted>, milestone: &Milestone) -> Result<(), Problem> {
         if !objects.iter().any(|wanted| matches!(wanted.action, Action::Render(_))) {
-            self.memory.rendering = Rendering::default();
+            self.state.rendering = Rendering::default();
         }
         let applier = Applier { writer: self.writer, root: self.root };
-        let rendering = &mut self.memory.rendering;
+        let rendering = &mut self.state.rendering;
         // Set once the files have been handled. Holds the permit for new files, which is kept until they are written.
         let mut rendered = None;
         let render = async |name: &str, request| {
@@ -345,9 +345,9 @@ impl Reconcile<'_> {
         };
         let result = applier.converge(objects, render).await;
         match rendered {
-            Some(_permit) => self.again_in(self.memory.rendering.again()),
+            Some(_permit) => self.again_in(self.state.rendering.again()),
             // The rendered files would not be used, and the namespace's other jobs need the slot.
-            None => self.memory.rendering.stop(),
+            None => self.state.rendering.stop(),
         }
         result
     }
@@ -356,16 +356,16 @@ impl Reconcile<'_> {
     async fn refresh(&mut self, refresh: Refresh, config_maps: &[Key]) -> Result<(), Problem> {
         self.writer.catch_up().await?;
         let stored: Vec<Rc<Object>> = config_maps.iter().filter_map(|key| self.writer.context.cached(key)).collect();
-        let has_grant = grants::has_any(&self.writer.context.cache.borrow(), self.root);
-        let Memory { rendering, pace, .. } = self.memory;
-        let due = refresh::due(refresh, &stored, rendering.under_way_for(), has_grant, pace);
+        let has_rbac = rbac::has_any(&self.writer.context.cache.borrow(), self.root);
+        let RootState { rendering, pace, .. } = self.state;
+        let due = refresh::due(refresh, &stored, rendering.pending_for(), has_rbac, pace);
         self.again_in(due.again);
         due.annotate(self.writer).await
     }
 
-    async fn record(&mut self, breaks: Option<GroupFailures>) {
-        if let Some(breaks) = breaks {
-            let again = self.memory.recorder.record(self.writer, &breaks, self.now).await;
+    async fn record(&mut self, failures: Option<GroupFailures>) {
+        if let Some(failures) = failures {
+            let again = self.state.recorder.record(self.writer, &failures, self.now).await;
             self.again_in(again);
         }
     }

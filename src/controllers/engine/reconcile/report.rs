@@ -20,11 +20,11 @@ impl Reconcile<'_> {
         }
         let is_refused = problem.is_some_and(|problem| problem.state().is_some());
         if let Some(JobSummary { state: state @ (JobState::Whole | JobState::Starting), .. }) = &mut job
-            && (is_refused || self.memory.rendering.problem().is_some())
+            && (is_refused || self.state.rendering.problem().is_some())
         {
             *state = JobState::Blocked;
         }
-        self.memory.counted = job.map(|job| self.writer.context.metrics.count(job));
+        self.state.counted = job.map(|job| self.writer.context.metrics.count(job));
     }
 
     /// Reports the result of the reconcile in events and in the root's status.
@@ -33,22 +33,22 @@ impl Reconcile<'_> {
         report: Option<StatusUpdate>,
         problem: Option<&Problem>,
     ) -> Result<(), Problem> {
-        let rendering = &self.memory.rendering;
+        let rendering = &self.state.rendering;
         let mut warnings =
             Vec::from_iter(rendering.problem().map(|found| Notice::warning(status::TEMPLATE_FAILED, found)));
         warnings.extend(rendering.warnings().iter().map(|found| Notice::warning("TemplateWarning", found)));
-        warnings.extend(self.memory.recorder.warning());
+        warnings.extend(self.state.recorder.warning());
         let planned = report.as_ref().and_then(|report| report.warning.as_ref());
         warnings.extend(planned.map(|warning| self.notice(warning)));
-        self.inherit_complaint().await;
+        self.load_reported_problem().await;
         match problem {
             Some(Problem::Transient(_)) => return Ok(()),
             // Waiting for a deletion is shown in the status, but needs no warning event.
             Some(Problem::Terminating(_)) | None => {}
             Some(problem) => warnings.push(Notice::warning(problem.reason(), problem)),
         }
-        self.take_back_complaint(problem.is_some_and(|problem| !matches!(problem, Problem::Terminating(_)))).await;
-        for warning in self.memory.announced.due(warnings, Instant::now()) {
+        self.report_recovery(problem.is_some_and(|problem| !matches!(problem, Problem::Terminating(_)))).await;
+        for warning in self.state.emitted.due(warnings, Instant::now()) {
             if let Some(Warning { reason, also_about: Some(other), .. }) = planned
                 && *reason == warning.reason
                 && other.uid != self.root.uid
@@ -57,11 +57,11 @@ impl Reconcile<'_> {
             }
             warning.record(self.writer, self.root, self.now).await;
         }
-        self.again_in(self.memory.announced.next_reminder(Instant::now()));
+        self.again_in(self.state.emitted.next_reminder(Instant::now()));
 
         // A status that is too large to read must not be replaced, because it may hold a terminal condition.
         if self.writer.context.controller.writes_status && !self.root.is_too_large() {
-            let template_problem = self.memory.rendering.problem();
+            let template_problem = self.state.rendering.problem();
             status::write(self.writer, self.root, report.unwrap_or_default(), problem, template_problem, self.now)
                 .await?;
         }
@@ -70,21 +70,22 @@ impl Reconcile<'_> {
 
     /// Finds out whether an earlier process reported a problem with the root's objects. A problem can be outstanding
     /// only if this process had something left to write.
-    async fn inherit_complaint(&mut self) {
+    async fn load_reported_problem(&mut self) {
         let context = self.writer.context;
-        let is_inherited = self.memory.has_complained.is_none() && self.root.created <= Some(context.started);
+        let is_inherited = self.state.has_reported_problem.is_none() && self.root.created <= Some(context.started);
         if is_inherited && self.writer.has_written() && !context.controller.writes_status {
             let found = self.ask_api_server(&Query::events_of(self.root)).await.ok();
             let events = found.map(|found| Events::of(found.iter().map(Rc::as_ref), &context.cache.borrow()));
-            self.memory.has_complained = Some(events.is_none_or(|events| events.objects_problem(self.root).is_some()));
+            self.state.has_reported_problem =
+                Some(events.is_none_or(|events| events.objects_problem(self.root).is_some()));
         }
     }
 
     /// Emits an event when a problem is fixed. For a root without a status, a problem's event applies until this one
     /// follows it.
-    async fn take_back_complaint(&mut self, has_problem: bool) {
-        let had_complained = self.memory.has_complained.replace(has_problem) == Some(true);
-        if had_complained && !has_problem && !self.writer.context.controller.writes_status {
+    async fn report_recovery(&mut self, has_problem: bool) {
+        let had_reported_problem = self.state.has_reported_problem.replace(has_problem) == Some(true);
+        if had_reported_problem && !has_problem && !self.writer.context.controller.writes_status {
             let message = "its objects are as they should be".to_owned();
             Notice { is_warning: false, reason: MENDED.to_owned(), message }
                 .record(self.writer, self.root, self.now)
@@ -96,7 +97,7 @@ impl Reconcile<'_> {
         if !warning.ongoing {
             return Notice::warning(warning.reason, &warning.message);
         }
-        let (message, due) = self.memory.throttle.pass(&warning.message, Instant::now());
+        let (message, due) = self.state.throttle.pass(&warning.message, Instant::now());
         self.again_in(due);
         Notice::warning(warning.reason, message)
     }

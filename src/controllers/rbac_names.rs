@@ -6,8 +6,8 @@ use crate::{
 };
 
 /// Whether `name` is the name of a launcher's Role and RoleBinding, and belongs to `root` if a root is given.
-pub fn of_launchers(grant: &str, root: Option<&Owner>) -> bool {
-    launcher::job_of(grant).is_some_and(|job| root.is_none_or(|root| root.name == job || leads(root, job)))
+pub fn is_launcher_name(name: &str, root: Option<&Owner>) -> bool {
+    launcher::job_of(name).is_some_and(|job| root.is_none_or(|root| root.name == job || leads(root, job)))
 }
 
 /// Whether `root` leads `job`, for the two kinds of root whose name differs from their job's name.
@@ -18,7 +18,7 @@ fn leads(root: &Owner, job: &str) -> bool {
         after(job).is_some_and(|rest| rest.ends_with("-0"))
     } else {
         // With `groupIdentity: Hash` the group is `<lws>-<key>`, and its leader is `<lws>-<revision>-<suffix>`.
-        let rest = job.rsplit_once('-').and_then(|(set, _key)| after(set));
+        let rest = job.rsplit_once('-').and_then(|(lws, _key)| after(lws));
         root.has_kind(Kind::POD) && rest.is_some_and(|rest| rest.split('-').count() == 2)
     }
 }
@@ -26,15 +26,15 @@ fn leads(root: &Owner, job: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{controllers::scene::*, kinds::mpijob};
+    use crate::{controllers::testing::*, kinds::mpijob};
 
     fn is_named_for(job: &str, kind: Kind, root: &str) -> bool {
-        let grant = object(Kind::ROLE, &launcher::name(job)).owned_by(&object(kind, root)).cached();
-        of_launchers(&grant.key.name, grant.owner.as_ref())
+        let role = object(Kind::ROLE, &launcher::name(job)).owned_by(&object(kind, root)).cached();
+        is_launcher_name(&role.key.name, role.owner.as_ref())
     }
 
     #[test]
-    fn each_kind_of_root_is_matched_and_a_name_that_only_begins_alike_is_not() {
+    fn each_kind_of_root_matches_and_a_shared_prefix_does_not() {
         assert!(is_named_for("team-a", mpijob::KIND, "team-a"));
         assert!(is_named_for("team-a", Kind::JOB, "team-a-workers-0"));
         assert!(is_named_for("team-chat-0", Kind::POD, "team-chat-0"));
@@ -44,6 +44,6 @@ mod tests {
         assert!(!is_named_for("team-a", mpijob::KIND, "team-a-workers-0"));
         assert!(!is_named_for("team-a", Kind::JOB, "team-b-workers-0"));
         assert!(!is_named_for("team-chat-0", Kind::POD, "team-chat-1"));
-        assert!(of_launchers("j-launcher", None) && !of_launchers("a-copy", None));
+        assert!(is_launcher_name("j-launcher", None) && !is_launcher_name("a-copy", None));
     }
 }

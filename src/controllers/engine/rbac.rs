@@ -25,23 +25,23 @@ pub enum Situation<'a> {
 }
 
 /// Whether this kind is Role or RoleBinding.
-pub fn is_grant(kind: Kind) -> bool {
+pub fn is_rbac(kind: Kind) -> bool {
     kind == Kind::ROLE || kind == Kind::ROLE_BINDING
 }
 
 /// Whether `root` owns a Role or a RoleBinding.
 pub fn has_any(cache: &Cache, root: &Object) -> bool {
-    cache.children(root).any(|child| is_grant(child.key.kind))
+    cache.children(root).any(|child| is_rbac(child.key.kind))
 }
 
 /// The RBAC objects of `root` that must be deleted now.
 pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<Rc<Object>> {
-    let must_go = |grant: &Object| match situation {
+    let must_delete = |rbac_object: &Object| match situation {
         // The garbage collector would delete the object, but only after the root is gone.
         Situation::Deleting => true,
         // Nothing keeps the object up to date any more.
         Situation::Halted => true,
-        Situation::Planned(wanted) => !wanted.contains(&grant.key),
+        Situation::Planned(wanted) => !wanted.contains(&rbac_object.key),
         // The name may be the ServiceAccount's, and a RoleBinding must never refer to an account that Rollcall does not
         // own.
         Situation::NameUnavailable(problem) => {
@@ -49,11 +49,11 @@ pub fn to_revoke(cache: &Cache, root: &Object, situation: Situation<'_>) -> Vec<
         }
         // An RBAC object whose update is rejected may allow too much. A server error, however, may be temporary.
         Situation::WriteFailed { existing, problem } => {
-            existing.is_some_and(|object| is_grant(object.key.kind))
+            existing.is_some_and(|object| is_rbac(object.key.kind))
                 && matches!(problem, Problem::Refused { code: ..500, .. })
         }
     };
-    cache.children(root).filter(|child| is_in_force(child) && must_go(child)).cloned().collect()
+    cache.children(root).filter(|child| is_in_force(child) && must_delete(child)).cloned().collect()
 }
 
 /// Whether `object` is an RBAC object that must be deleted because no root manages it any more. The garbage collector
@@ -69,7 +69,7 @@ pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> 
 }
 
 fn is_in_force(object: &Object) -> bool {
-    is_grant(object.key.kind) && !object.is_deleting
+    is_rbac(object.key.kind) && !object.is_deleting
 }
 
 #[cfg(test)]
@@ -79,7 +79,7 @@ mod tests {
         base::settings::ControllerName,
         controllers::{
             plan::{Plan, Planner, Watch},
-            scene::*,
+            testing::*,
         },
     };
     use serde_json::json;
@@ -102,7 +102,10 @@ mod tests {
         let mut objects =
             [Kind::ROLE, Kind::ROLE_BINDING, Kind::CONFIG_MAP].map(|kind| object(kind, "g").owned_by(&root)).to_vec();
         objects.push(object(Kind::ROLE, "other").owned_by(&pod("other")));
-        to_revoke(&cache(&objects), &root.cached(), situation).iter().map(|grant| grant.key.to_string()).collect()
+        to_revoke(&cache(&objects), &root.cached(), situation)
+            .iter()
+            .map(|rbac_object| rbac_object.key.to_string())
+            .collect()
     }
 
     fn after_failed_write(existing: Option<Kind>, problem: Problem) -> Vec<String> {
@@ -111,7 +114,7 @@ mod tests {
     }
 
     /// Calls `is_abandoned` for a controller whose roots are pods, and whose RBAC objects are named `<root>-grant`.
-    fn abandoned(grant: &Draft, others: &[Draft]) -> bool {
+    fn abandoned(rbac_object: &Draft, others: &[Draft]) -> bool {
         let controller = Controller {
             name: ControllerName::Group,
             watches: || vec![Watch::Roots(Kind::POD, "")],
@@ -121,24 +124,24 @@ mod tests {
             },
             plan: Planner::Each(|_| Ok(Plan::default())),
         };
-        is_abandoned(&cache(others), &grant.cached(), &controller)
+        is_abandoned(&cache(others), &rbac_object.cached(), &controller)
     }
 
     #[test]
-    fn a_root_that_is_deleted_or_halted_loses_its_own_grants_and_nothing_else() {
+    fn a_terminating_or_halted_root_loses_only_its_own_rbac_objects() {
         assert_eq!(revoked(Situation::Deleting), BOTH);
         assert_eq!(revoked(Situation::Halted), BOTH);
     }
 
     #[test]
-    fn a_grant_that_is_not_planned_goes() {
+    fn an_rbac_object_that_is_not_in_the_plan_is_deleted() {
         assert_eq!(revoked(Situation::Planned(&[key(Kind::ROLE), key(Kind::ROLE_BINDING)])), NONE);
         assert_eq!(revoked(Situation::Planned(&[key(Kind::ROLE)])), ["RoleBinding g"]);
         assert_eq!(revoked(Situation::Planned(&[])), BOTH);
     }
 
     #[test]
-    fn a_name_in_other_hands_ends_the_grants_and_an_outage_does_not() {
+    fn a_name_conflict_deletes_the_rbac_objects_and_an_outage_does_not() {
         let account = || key(Kind::SERVICE_ACCOUNT);
         assert_eq!(revoked(Situation::NameUnavailable(&Problem::NameTaken(account()))), BOTH);
         assert_eq!(revoked(Situation::NameUnavailable(&Problem::Terminating(account()))), BOTH);
@@ -146,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn a_grant_that_may_not_be_narrowed_goes() {
+    fn rbac_objects_are_deleted_when_their_update_is_rejected() {
         assert_eq!(after_failed_write(Some(Kind::ROLE), refused(403)), BOTH);
         assert_eq!(after_failed_write(Some(Kind::ROLE_BINDING), refused(422)), BOTH);
         assert_eq!(after_failed_write(Some(Kind::ROLE), refused(500)), NONE);
@@ -156,23 +159,23 @@ mod tests {
     }
 
     #[test]
-    fn a_grant_is_abandoned_once_its_very_root_is_not_watched() {
-        let grant = object(Kind::ROLE, "root-grant").owned_by(&pod("root"));
+    fn an_rbac_object_is_abandoned_once_its_owners_uid_is_not_in_the_cache() {
+        let rbac_object = object(Kind::ROLE, "root-grant").owned_by(&pod("root"));
         let successor = pod("root").with(json!({"metadata": {"uid": "new"}}));
-        assert!(!abandoned(&grant, &[pod("root")]));
-        assert!(abandoned(&grant, &[successor]));
-        assert!(abandoned(&grant, &[]));
+        assert!(!abandoned(&rbac_object, &[pod("root")]));
+        assert!(abandoned(&rbac_object, &[successor]));
+        assert!(abandoned(&rbac_object, &[]));
     }
 
     #[test]
-    fn an_orphan_goes_and_is_deleted_only_once() {
+    fn an_orphan_is_deleted_exactly_once() {
         let orphan = object(Kind::ROLE_BINDING, "root-grant");
         assert!(abandoned(&orphan, &[pod("root")]));
         assert!(!abandoned(&orphan.with(json!({"metadata": {"deletionTimestamp": NOW}})), &[]));
     }
 
     #[test]
-    fn what_only_looks_like_an_abandoned_grant_stays() {
+    fn an_object_that_only_resembles_an_abandoned_rbac_object_is_kept() {
         let lookalike = pod("root").with(json!({"apiVersion": "example.com/v1"}));
         assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&lookalike), &[]));
         assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("other")), &[]));

@@ -6,7 +6,7 @@
 use super::{
     active,
     launcher::{Launcher, LauncherState},
-    report::{self, Ending},
+    report::{self, Outcome},
     state::ObservedMpiJob,
 };
 use crate::{
@@ -39,19 +39,19 @@ pub fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
 fn next_step(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     let job: MPIJob = observed.read()?;
     let status = job.status.clone().unwrap_or_default();
-    let ending = Ending::recorded_in(&status.progress);
-    let launcher = Launcher::find(observed, ending.is_none() && status.run.launch_time.is_some())?;
+    let outcome = Outcome::recorded_in(&status.progress);
+    let launcher = Launcher::find(observed, outcome.is_none() && status.run.launch_time.is_some())?;
     let view = job_view::of(observed, job.outline(observed.root, observed.cache))?;
     let Some(group) = view.job.groups.first() else { return Ok(Plan::of(Objects::Untouched)) };
     let state = ObservedMpiJob::new(observed, &job, status.run, group, view.recheck, launcher);
-    let mut plan = match ending {
-        Some(ending) => clean_up(&state, &ending),
+    let mut plan = match outcome {
+        Some(outcome) => clean_up(&state, &outcome),
         None => advance(&state)?,
     };
     incidents::report(observed, &view.job, fresh_loss(&state), &mut plan);
     // The cache may still have records of the pods that a suspension deleted.
     let is_of_this_run = |found: &GroupFailure| Some(&found.incident.time) >= state.run.start_time.as_ref();
-    plan.breaks.iter_mut().for_each(|breaks| breaks.found.retain(is_of_this_run));
+    plan.failures.iter_mut().for_each(|failures| failures.found.retain(is_of_this_run));
     Ok(Plan { job: job_view::summary(&view.job), relabel: lost_nodes::marks(observed, group), ..plan })
 }
 
@@ -65,7 +65,7 @@ fn fresh_loss<'a>(state: &'a ObservedMpiJob<'_>) -> Option<ProvenLoss<'a>> {
 
 /// The next step of a job that has not finished.
 fn advance(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
-    if let Some(plan) = judge_launcher(state)? {
+    if let Some(plan) = check_launcher(state)? {
         return Ok(plan);
     }
     if state.is_stopped() {
@@ -73,17 +73,17 @@ fn advance(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     }
     if state.until_deadline().is_some_and(|left| left.is_zero()) {
         let message = "it was still not finished after activeDeadlineSeconds";
-        return Ok(finish(state, &Ending::failure("DeadlineExceeded", message)));
+        return Ok(finish(state, &Outcome::failure("DeadlineExceeded", message)));
     }
     let Some(launcher) = &state.launcher else {
         if state.expects_launcher() {
             // It may have finished before it went, and a finished job never runs again.
             let message = "the launcher's Job was deleted before its result was seen";
-            return Ok(finish(state, &Ending::failure("LauncherDeleted", message)));
+            return Ok(finish(state, &Outcome::failure("LauncherDeleted", message)));
         }
         return await_workers(state);
     };
-    match state.standing_loss() {
+    match state.current_loss() {
         Some(loss) => after_loss(state, launcher, loss),
         None => active::plan(state, Some(launcher)),
     }
@@ -98,7 +98,7 @@ fn await_workers(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     let since = state.run.worker_loss.as_ref().map(|loss| &loss.time).or(state.run.start_time.as_ref());
     let left = state.time_left(since, timeout.as_secs());
     if left.is_zero() {
-        return Ok(finish(state, &Ending::failure("WaitTimeout", &format!("gave up after {timeout:#}, {waiting}"))));
+        return Ok(finish(state, &Outcome::failure("WaitTimeout", &format!("gave up after {timeout:#}, {waiting}"))));
     }
     let mut plan = active::plan(state, None)?;
     plan.recheck_in(left);
@@ -106,24 +106,24 @@ fn await_workers(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
 }
 
 /// The plan for a launcher that has just finished or lost a worker, or `None` if neither has happened.
-fn judge_launcher(state: &ObservedMpiJob<'_>) -> Result<Option<Plan>, NoPlan> {
+fn check_launcher(state: &ObservedMpiJob<'_>) -> Result<Option<Plan>, NoPlan> {
     let Some(launcher) = &state.launcher else { return Ok(None) };
-    if state.standing_loss().is_some() {
+    if state.current_loss().is_some() {
         return Ok(None);
     }
     Ok(match launcher.state(state.observed, state.job)? {
-        LauncherState::Ended(ending) => Some(finish(state, &ending)),
+        LauncherState::Ended(outcome) => Some(finish(state, &outcome)),
         LauncherState::Settling(wait) => Some(Plan { recheck: Some(wait), ..settle(state) }),
         // Suspending a job deletes its workers, which does not count as a loss.
         LauncherState::Lost(worker) if !state.is_stopped() => Some(record_loss(state, launcher, worker)),
-        LauncherState::Lost(_) | LauncherState::Going => None,
+        LauncherState::Lost(_) | LauncherState::Active => None,
     })
 }
 
 /// Records the outcome. The next plan does the clean-up.
-fn finish(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
+fn finish(state: &ObservedMpiJob<'_>, outcome: &Outcome) -> Plan {
     let run = RunStatus { completion_time: Some(state.now()), ..state.run.clone() };
-    Plan::status_only(report::finished(ending, &run))
+    Plan::status_only(report::finished(outcome, &run))
 }
 
 /// Changes nothing while the workers' kubelets may still report a terminated container.
@@ -142,8 +142,8 @@ fn record_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, worker: Stri
     };
     let message = report::loss_message(&loss);
     let run = RunStatus { worker_loss: Some(loss), ..launched(state) };
-    let now_in = if launcher.attempts() > 0 { State::Running } else { State::Waiting };
-    let report = report::in_state(now_in, WORKER_LOST, &message, &run);
+    let new_state = if launcher.attempts() > 0 { State::Running } else { State::Waiting };
+    let report = report::in_state(new_state, WORKER_LOST, &message, &run);
     let warning = Warning { reason: WORKER_LOST, message, ongoing: false, also_about: None };
     Plan::status_only(StatusUpdate { warning: Some(warning), ..report })
 }
@@ -157,7 +157,7 @@ fn after_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, loss: &Worker
     }
 
     // After the last attempt, wait for the Job itself to finish, because only a finished Job is kept for its logs.
-    let has_ended = launcher.ending().is_some() || (may_retry && !launcher.is_running_since(&loss.time));
+    let has_ended = launcher.outcome().is_some() || (may_retry && !launcher.is_running_since(&loss.time));
     let grace = state.time_left(Some(&loss.time), LOSS_GRACE_SECONDS);
     if !has_ended && !grace.is_zero() {
         let mut plan = active::plan(state, Some(launcher))?;
@@ -168,7 +168,7 @@ fn after_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, loss: &Worker
     let message = report::loss_message(loss);
     if !may_retry {
         let message = format!("{message}, and backoffLimit allows no further attempt");
-        return Ok(finish(state, &Ending::failure(WORKER_LOST, &message)));
+        return Ok(finish(state, &Outcome::failure(WORKER_LOST, &message)));
     }
     let run = RunStatus { launch_time: None, ..state.run.clone() };
     Ok(Plan::status_only(report::in_state(State::Waiting, WORKER_LOST, &format!("{message}; starting again"), &run)))
@@ -198,7 +198,7 @@ fn suspend(state: &ObservedMpiJob<'_>) -> Plan {
 }
 
 /// The plan for a job whose outcome has been recorded.
-fn clean_up(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
+fn clean_up(state: &ObservedMpiJob<'_>, outcome: &Outcome) -> Plan {
     let spec = &state.job.spec;
     let completed = state.run.completion_time.as_ref();
     let until_expiry = spec.ttl_seconds_after_finished.map(|ttl| state.time_left(completed, ttl.into()));
@@ -213,7 +213,7 @@ fn clean_up(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
         Wanted::kept(Kind::CONFIG_MAP, &files::config_name(name)),
     ];
     // A finished launcher is kept for its logs. An unfinished launcher is deleted.
-    if state.launcher.as_ref().is_some_and(|launcher| launcher.ending().is_some()) {
+    if state.launcher.as_ref().is_some_and(|launcher| launcher.outcome().is_some()) {
         kept.push(Wanted::kept(Kind::JOB, &launcher::name(name)));
     }
     if spec.clean_pod_policy == CleanPodPolicy::None {
@@ -221,7 +221,7 @@ fn clean_up(state: &ObservedMpiJob<'_>, ending: &Ending) -> Plan {
         kept.push(Wanted::kept(Kind::STATEFUL_SET, &state.job.workers_name()));
     }
     Plan {
-        report: Some(report::finished(ending, &state.run)),
+        report: Some(report::finished(outcome, &state.run)),
         recheck: until_expiry,
         ..Plan::of(Objects::Exactly(kept))
     }
