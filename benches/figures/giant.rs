@@ -24,7 +24,7 @@ struct Start {
 /// Starts one job of each kind and size, each on a new control plane.
 pub fn one_job() {
     println!(
-        "| job | members | CPU s | requests | sent MiB | received MiB | peak MiB | cached MiB | released after s | all told after s |\n\
+        "| job | members | CPU s | requests | sent MiB | received MiB | peak MiB | cached MiB | released after s | all refreshed after s |\n\
          |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     let kinds = [("Job", start_indexed_job as fn(&Bench, &Namespace, usize) -> Start), ("MPIJob", start_mpi_job)];

@@ -101,7 +101,9 @@ impl Candidate {
                 Ok(Holder::Another) => {}
                 // A conflict means that another candidate wrote first.
                 Err(error) if error.code() == Some(409) => {}
-                Err(error) => tracing::warn!(%error, "cannot read or take the Lease, so the controllers are waiting"),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read or acquire the Lease, so the controllers are waiting")
+                }
             }
             sleep(RETRY).await;
         }
@@ -192,7 +194,10 @@ impl Candidate {
             && observed.unchanged_since.elapsed() < CRASH_LOOP_BACKOFF;
         if backs_off && !std::mem::replace(&mut observed.is_backing_off, true) {
             let last = observed.spec.holder_identity.as_deref();
-            tracing::warn!(last, "leaders keep dying, so this replica only serves admission; see the last one's log");
+            tracing::warn!(
+                last,
+                "leaders keep dying, so this replica only serves admission; see the last leader's log"
+            );
         }
         backs_off
     }

@@ -50,18 +50,22 @@ impl Metrics {
         };
         registry.register("reconciles", "Reconciles of one object", metrics.reconciles.clone());
         registry.register("reconcile_duration_seconds", "How long a reconcile took", metrics.duration.clone());
-        registry.register("api_writes", "Requests that asked the API server for a change", metrics.writes.clone());
+        registry.register("api_writes", "Write requests sent to the API server", metrics.writes.clone());
         registry.register("watch_errors", "Failures to list or watch", metrics.watch_errors.clone());
         registry.register("leader", "1 while this replica runs the controllers", metrics.leader.clone());
-        registry.register("jobs", "The jobs that this replica's controllers serve", metrics.jobs.clone());
+        registry.register("jobs", "Jobs that this replica's controllers manage", metrics.jobs.clone());
         registry.register("incidents", "Failures of a running group", metrics.incidents.clone());
-        registry.register("namespace_budget_bytes", "What a namespace may take in the cache", metrics.budget.clone());
+        registry.register("namespace_budget_bytes", "Cache memory that one namespace may use", metrics.budget.clone());
         registry.register(
             "namespace_cache_bytes",
-            "What a namespace takes there, in whole MiB",
+            "Cache memory that a namespace uses, rounded down to whole MiB",
             metrics.cached.clone(),
         );
-        registry.register("namespace_over_budget", "1 while a namespace is not served", metrics.over_budget.clone());
+        registry.register(
+            "namespace_over_budget",
+            "1 while a namespace is over its memory budget and is not reconciled",
+            metrics.over_budget.clone(),
+        );
         metrics
     }
 

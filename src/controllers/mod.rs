@@ -135,7 +135,7 @@ impl Controllers {
             );
             let _ = AssertUnwindSafe(engine).catch_unwind().await;
             let controller = controller.name.as_str();
-            tracing::error!(controller, "the controller failed, which is a bug; restarting it");
+            tracing::error!(controller, "the controller panicked, which is a bug; restarting it");
             tokio::time::sleep(RETRY).await;
         }
     }

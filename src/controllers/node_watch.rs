@@ -66,7 +66,7 @@ pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Opt
             Err(error) => {
                 metrics.watch_failed("nodes", Kind::NODE.name);
                 if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!(%error, "cannot follow the Nodes, so a pod that waits on a lost one counts as present");
+                    tracing::warn!(%error, "cannot watch Nodes, so a waiting pod on an unreachable node counts as present");
                 }
             }
         }

@@ -18,7 +18,7 @@ pub fn plan(controller: &Controller, objects: &[Draft]) -> Plan {
 /// The plan for the first of the `cached` objects. The API server has the `live` objects, or is unavailable if that is
 /// `None`.
 pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[Draft]>) -> Plan {
-    let Planner::Each(plan) = controller.plan else { panic!("a singleton needs more") };
+    let Planner::Each(plan) = controller.plan else { panic!("a singleton's plan needs more input") };
     let mut answers = Answers::new();
     loop {
         let observed = Observed {
@@ -40,7 +40,7 @@ pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[
             Query::List(kind, _) => object.key.kind == *kind,
         };
         let found = live.map(|live| live.iter().map(Draft::cached).filter(matches).collect());
-        let earlier = answers.insert(query, found.ok_or(Problem::Transient("away".to_owned())));
+        let earlier = answers.insert(query, found.ok_or(Problem::Transient("unavailable".to_owned())));
         assert!(earlier.is_none(), "the controller makes no plan without an answer");
     }
 }

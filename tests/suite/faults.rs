@@ -20,15 +20,15 @@ fn scenario(ns: &Namespace, mut disturb: impl FnMut(usize)) {
         (1, &|| create("grows", 1)),
         (2, &|| create("shrinks", 3)),
         (3, &|| create("ends", 1)),
-        (4, &|| create("goes", 2)),
-        (5, &|| create("rests", 1)),
+        (4, &|| create("deleted", 2)),
+        (5, &|| create("suspended", 1)),
         (6, &|| ns.run_workers("ends", 1)),
-        (7, &|| ns.run_workers("rests", 1)),
+        (7, &|| ns.run_workers("suspended", 1)),
         (8, &|| change("grows", json!({"numWorkers": 2}))),
         (9, &|| ns.end_launcher("ends", "Succeeded")),
         (10, &|| change("shrinks", json!({"numWorkers": 1}))),
-        (11, &|| ns.delete("MPIJob", "goes")),
-        (12, &|| change("rests", json!({"suspend": true}))),
+        (11, &|| ns.delete("MPIJob", "deleted")),
+        (12, &|| change("suspended", json!({"suspend": true}))),
         (13, &|| change("ends", json!({"numWorkers": 2}))),
     ];
     for (number, step) in steps {
@@ -40,7 +40,9 @@ fn scenario(ns: &Namespace, mut disturb: impl FnMut(usize)) {
 /// Waits for the states, objects and permissions with which [`scenario`] ends when nothing disturbs it.
 #[track_caller]
 fn assert_undisturbed_end(ns: &Namespace) {
-    for (job, state) in [("grows", "Waiting"), ("shrinks", "Waiting"), ("ends", "Succeeded"), ("rests", "Suspended")] {
+    for (job, state) in
+        [("grows", "Waiting"), ("shrinks", "Waiting"), ("ends", "Succeeded"), ("suspended", "Suspended")]
+    {
         ns.wait_state("MPIJob", job, state);
     }
     let mut expected = BTreeSet::from(
@@ -63,7 +65,7 @@ fn assert_undisturbed_end(ns: &Namespace) {
 
     ns.wait_grant("grows-launcher", &["grows-worker-0", "grows-worker-1"]);
     ns.wait_grant("shrinks-launcher", &["shrinks-worker-0"]);
-    for job in ["ends", "goes", "rests"] {
+    for job in ["ends", "deleted", "suspended"] {
         ns.wait_grant(&format!("{job}-launcher"), &[]);
     }
     until_eq(|| ns.file("grows-config", "hostfile"), "grows-worker-0 slots=1\ngrows-worker-1 slots=1\n");
@@ -170,7 +172,7 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
             9 => relay.cut(),
             12 => {
                 plane.stop_api_server();
-                controller.process.logs("the API server is away");
+                controller.process.logs("the API server is unavailable");
                 assert!(controller.mutate(&pod(1, 2, json!({}))).patched);
                 plane.start_api_server();
                 relay.mend();
@@ -211,7 +213,7 @@ fn nothing_is_recreated_for_a_deleted_job_that_is_still_in_a_stale_cache() {
     until_eq(|| ns.allows("rollcall", "watch", "mpijobs.rollcall.dev", ""), false);
     relay.cut();
     relay.mend();
-    controller.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
+    controller.process.logs("cannot watch MPIJob: Rollcall lacks the RBAC permission");
     let creations = || {
         let is_creation = |request: &&Value| request["verb"] == "patch" && request["responseStatus"]["code"] == 201;
         own_requests(&ns).iter().filter(is_creation).count()
@@ -270,7 +272,7 @@ fn a_rejection_whose_message_changes_each_time_is_retried_with_back_off() {
     ns.create(&mpijob("j", 1));
     ns.wait_event("j", &["Warning Refused", "attempt"]);
     let reconciles = || controller.metric(&["rollcall_reconciles_total"]);
-    until_steady("the pauses to grow", Duration::from_secs(3), reconciles);
+    until_steady("the back-off to grow", Duration::from_secs(3), reconciles);
     ns.kubectl(&["delete", "--filename", "-"], &binding.to_string()).success();
     ns.wait_state("MPIJob", "j", "Waiting");
 }

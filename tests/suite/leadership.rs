@@ -45,7 +45,7 @@ fn when_leaders_crash_loop_a_running_replica_leaves_the_lease_to_a_new_one() {
         };
         ns.api.requests().iter().filter(is_read).count()
     };
-    until("two looks at the Lease", reads, |reads| *reads >= 2);
+    until("two reads of the Lease", reads, |reads| *reads >= 2);
 
     witness.process.logs("leaders keep dying");
     let restarted = replica();
@@ -84,7 +84,7 @@ fn one_replica_reconciles_and_another_takes_over_after_a_partition_or_a_kill() {
     // A network partition separates the leader from the API server.
     relay.cut();
     second.process.logs("leading");
-    assert!(!leads(&first), "it must stop before the other starts");
+    assert!(!leads(&first), "the old leader must stop before the new one starts");
     assert_admits(&first);
     relay.mend();
     let before = reconciles(&first);
@@ -112,7 +112,7 @@ fn admission_serves_while_the_controllers_cannot_and_the_log_says_why() {
     ns.authorize("group");
     let server =
         serve_with(&ns.kubeconfig(&ns.api.url), &["--controllers=mpijob,group", "--watch-namespace=forbidden,default"]);
-    server.process.logs("cannot watch MPIJob: Rollcall lacks the permission");
+    server.process.logs("cannot watch MPIJob: Rollcall lacks the RBAC permission");
     assert_admits(&server);
     // This engine is blocked neither by the other controller nor by the other namespace.
     ns.create_leaders("s", 1, 1, template(json!({"rollcall.dev/frameworks": "mpi"})));

@@ -28,7 +28,9 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
     ns.create(&with_spec(mpijob("j", 2), json!({"workerTemplate": gpus})));
     ns.run_workers("j", 1);
     let shown = || ns.kubectl(&["get", "mpijob"], "").success();
-    until("kubectl to tell", shown, |shown| shown.contains("waiting for 1 of 2 workers to be ready; j-worker-1"));
+    until("kubectl to show the message", shown, |shown| {
+        shown.contains("waiting for 1 of 2 workers to be ready; j-worker-1")
+    });
     assert!(ns.get("Job", "j-launcher").is_null());
     ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
     assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=2\nj-worker-1 slots=2\n");

@@ -136,7 +136,7 @@ fn status_gives_kueues_reason_to_a_caller_who_may_read_it() {
         "metadata": {"name": "job-j-1", "labels": {"kueue.x-k8s.io/job-uid": uid(&held)}},
     });
     eventually("the CRD", || ns.try_create(&workload));
-    assert_eq!(status(&viewer, &["job/j"]).stdout, bare, "with no right");
+    assert_eq!(status(&viewer, &["job/j"]).stdout, bare, "without permission");
 
     let rule = json!({"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"], "verbs": ["list"]});
     ns.create(&json!({"kind": "Role", "metadata": {"name": "workloads"}, "rules": [rule]}));

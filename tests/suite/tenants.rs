@@ -148,7 +148,9 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
     greedy.wait_event("greedy", &["Warning OverBudget", "2 MiB", "mpijob"]);
     greedy.wait_grant("j-launcher", &[]);
     assert!(is_over(&server));
-    server.process.logs(r#"over its budget, and is not served","controller":"mpijob","namespace":"greedy""#);
+    server
+        .process
+        .logs(r#"over its memory budget, so its jobs are not reconciled","controller":"mpijob","namespace":"greedy""#);
     greedy.create(&mpijob("late", 1));
     other.create(&mpijob("late", 1));
     other.wait_state("MPIJob", "late", "Waiting");
@@ -199,6 +201,6 @@ fn a_backlog_delays_neither_another_namespace_nor_an_rbac_update(
     assert_is_served(other, "prompt");
     greedy.wait_gone("RoleBinding", "mpi-launcher");
     let begun = greedy.names("Service", "").len();
-    assert!(begun < BACKLOG, "all {begun} have gone first");
+    assert!(begun < BACKLOG, "all {begun} jobs of the backlog were reconciled first");
     drop(server);
 }

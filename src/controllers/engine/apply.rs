@@ -164,7 +164,7 @@ impl Applier<'_> {
         let root = self.root;
         match self.writer.context.get_live(&root.key).await? {
             Some(live) if live.uid == root.uid && live.generation == root.generation && !live.is_deleting => Ok(()),
-            _ => Err(Problem::Transient(format!("{} has changed or gone, and the cache is behind", root.key))),
+            _ => Err(Problem::Transient(format!("{} was changed or deleted, and the cache is stale", root.key))),
         }
     }
 

@@ -56,7 +56,7 @@ impl Budgets {
         }
         // Log the growth too, because the log survives an OOM kill and the metric does not.
         if mib >= LOG_THRESHOLD_MIB.max(2 * total.logged_mib) {
-            tracing::info!(namespace, mib, "a namespace has grown in the cache");
+            tracing::info!(namespace, mib, "a namespace's cache memory usage has grown");
             total.logged_mib = mib;
         }
         if total.bytes == 0 {
@@ -154,8 +154,9 @@ impl Share {
     /// The message of the event for a namespace that is over its budget.
     pub fn explanation(&self) -> String {
         format!(
-            "this namespace takes more than its {} MiB of Rollcall's memory, so the {} controller has stopped here and \
-             withdraws its grants: delete finished jobs and large objects, or have --namespace-budget raised",
+            "this namespace uses more than its budget of {} MiB of Rollcall's memory, so the {} controller has stopped \
+             reconciling it and deletes the Roles and RoleBindings of its launchers. Delete finished jobs and large \
+             objects, or ask an administrator to raise --namespace-budget",
             self.budgets.limit / MIB,
             self.controller
         )

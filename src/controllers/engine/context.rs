@@ -135,7 +135,9 @@ impl<'a> Context<'a> {
             cost += object.cost();
             if cost > MAX_LIST_BYTES {
                 let (kind, mib) = (all.kind.name, MAX_LIST_BYTES >> 20);
-                return Err(Problem::Invalid(format!("its {kind}s take more than {mib} MiB to read: delete some")));
+                return Err(Problem::Invalid(format!(
+                    "listing the job's {kind}s takes more than {mib} MiB: delete those that are no longer needed"
+                )));
             }
             found.push(Rc::new(object));
         }

@@ -114,6 +114,10 @@ fn own_record(
     } else if metadata["ownerReferences"][0]["uid"] != *uid {
         Ok(IncidentRecord::default())
     } else {
-        IncidentRecord::read(stored).ok_or_else(|| Problem::Invalid(format!("{key} is from a later Rollcall")))
+        IncidentRecord::read(stored).ok_or_else(|| {
+            Problem::Invalid(format!(
+                "{key} is in a format that this version of Rollcall cannot read; a newer version may have written it"
+            ))
+        })
     }
 }

@@ -18,7 +18,8 @@ pub async fn create(writer: &Writer<'_>, key: &Key) -> Result<(), Problem> {
 /// Asks the singleton for a plan. `user` is the user name with which Rollcall authenticates to the API server.
 pub fn plan(singleton: &Singleton, observed: &Observed<'_>, user: &str) -> Result<Plan, NoPlan> {
     let mut random = [0; 24];
-    aws_lc_rs::rand::fill(&mut random).map_err(|_| NoPlan::Invalid("the system gave no random bytes".to_owned()))?;
+    aws_lc_rs::rand::fill(&mut random)
+        .map_err(|_| NoPlan::Invalid("cannot read random bytes from the operating system".to_owned()))?;
     (singleton.plan)(observed, &Given { user, random })
 }
 

@@ -166,7 +166,11 @@ impl<'a> Watches<'a> {
             Some(Err(_)) => self.cancel_relist(),
             None => {
                 let Some(Relist { namespace, .. }) = self.relist.take() else { return };
-                tracing::info!(controller = self.context.name(), namespace, "a namespace is within its budget again");
+                tracing::info!(
+                    controller = self.context.name(),
+                    namespace,
+                    "a namespace is within its memory budget again"
+                );
                 self.context.share.borrow_mut().set_within(&namespace);
                 let in_namespace = wake::everything(self.context).into_iter().filter(|key| key.namespace == namespace);
                 self.wake(in_namespace.chain([notice_key(&namespace)]));
@@ -278,7 +282,11 @@ impl<'a> Watches<'a> {
     fn evict_namespace(&mut self, namespace: &str) {
         let context = self.context;
         if !context.share.borrow().is_over(namespace) {
-            tracing::warn!(controller = context.name(), namespace, "a namespace is over its budget, and is not served");
+            tracing::warn!(
+                controller = context.name(),
+                namespace,
+                "a namespace is over its memory budget, so its jobs are not reconciled"
+            );
         }
         let relist = self.relist.take_if(|relist| relist.namespace == namespace);
         context.share.borrow_mut().set_over(namespace, relist.map(|relist| relist.began.elapsed()).unwrap_or_default());
@@ -306,8 +314,8 @@ impl<'a> Watches<'a> {
             // The watch's resource version is too old. A new list follows.
             Some(410) => return tracing::info!(controller, kind, "a watch expired; listing again"),
             Some(404) => "its CRD is not installed",
-            Some(403) => "Rollcall lacks the permission",
-            _ => "the API server is away",
+            Some(403) => "Rollcall lacks the RBAC permission",
+            _ => "the API server is unavailable",
         };
         self.context.metrics.watch_failed(controller, kind);
         if self.states[watch].last_cause != cause {

@@ -73,7 +73,9 @@ impl<'a> Writer<'a> {
         });
         match tokio::time::timeout(CATCH_UP_TIMEOUT, all_seen).await {
             Ok(_) => Ok(()),
-            Err(_) => Err(Problem::Transient("the watches are behind".to_owned())),
+            Err(_) => {
+                Err(Problem::Transient("timed out waiting for the cache to reflect this reconcile's writes".to_owned()))
+            }
         }
     }
 

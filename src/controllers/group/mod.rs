@@ -134,8 +134,8 @@ fn launcher_objects(job_objects: &JobObjects<'_>, launcher: &LiveMember, account
 /// Why the leader's ServiceAccount must not be bound to the launcher's Role, if there is a reason.
 fn account_problem(observed: &Observed<'_>, account: &Account) -> Result<Option<Problem>, NoPlan> {
     if matches!(account, Account::Users(name) if name == "default") {
-        let reason = "this leader was not admitted as a launcher, and the default ServiceAccount is granted nothing: \
-            delete the pod";
+        let reason = "this leader was not admitted as an MPI launcher, and Rollcall never gives permissions to the \
+            default ServiceAccount: delete the pod so that it is recreated";
         return Ok(Some(Problem::Invalid(reason.to_owned())));
     }
     // Admission chose the shared account's name without reading the cluster, so the account may belong to someone else.

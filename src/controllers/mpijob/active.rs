@@ -62,7 +62,8 @@ pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Resu
             rechecks.push(PREDECESSOR_RECHECK);
             let obstacle =
                 first_cause(group.launcher()).filter(Cause::is_obstacle).map(|cause| format!("; {}", cause.message));
-            let message = format!("waiting for the launcher that lost a worker to go{}", obstacle.unwrap_or_default());
+            let message =
+                format!("waiting for the launcher that lost a worker to be deleted{}", obstacle.unwrap_or_default());
             waiting("WaitingForLauncher", &message)
         } else {
             let retries = job.backoff_limit().saturating_sub(state.earlier_attempts()).max(0);
@@ -171,7 +172,7 @@ fn launcher_report(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, member: 
             report(State::Running, "LauncherRunning", format!("{} is running", pod.key.name))
         }
         (Some(_), _) if worker_cause.is_some() => {
-            report(State::Waiting, "WaitingForWorkers", "the launcher cannot go on without it".to_owned())
+            report(State::Waiting, "WaitingForWorkers", "the launcher cannot start without this worker".to_owned())
         }
         (Some(pod), _) => {
             let obstacle = member.pod().and_then(|pod| pod.obstacle.as_ref());
@@ -185,7 +186,7 @@ fn launcher_report(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, member: 
         // The job stays in the state Running between the end of the launcher's pod and the Job's terminal condition.
         (None, _) => {
             let job = &launcher.object.key.name;
-            waiting(State::Running, format!("the launcher has ended; waiting for Job {job} to finish or try again"))
+            waiting(State::Running, format!("the launcher has ended; waiting for Job {job} to finish or retry"))
         }
     }
 }

@@ -72,13 +72,13 @@ fn advance(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
         return Ok(suspend(state));
     }
     if state.until_deadline().is_some_and(|left| left.is_zero()) {
-        let message = "it was still not finished after activeDeadlineSeconds";
+        let message = "the job did not finish within activeDeadlineSeconds";
         return Ok(finish(state, &Outcome::failure("DeadlineExceeded", message)));
     }
     let Some(launcher) = &state.launcher else {
         if state.expects_launcher() {
             // It may have finished before it went, and a finished job never runs again.
-            let message = "the launcher's Job was deleted before its result was seen";
+            let message = "the launcher's Job was deleted before Rollcall could read its result";
             return Ok(finish(state, &Outcome::failure("LauncherDeleted", message)));
         }
         return await_workers(state);
@@ -128,7 +128,7 @@ fn finish(state: &ObservedMpiJob<'_>, outcome: &Outcome) -> Plan {
 
 /// Changes nothing while the workers' kubelets may still report a terminated container.
 fn settle(state: &ObservedMpiJob<'_>) -> Plan {
-    let message = "the launcher has ended; making sure that no worker was lost";
+    let message = "the launcher has ended; verifying that no worker was lost";
     Plan::status_only(report::in_state(State::Running, "WaitingForLauncher", message, &launched(state)))
 }
 
@@ -171,7 +171,12 @@ fn after_loss(state: &ObservedMpiJob<'_>, launcher: &Launcher<'_>, loss: &Worker
         return Ok(finish(state, &Outcome::failure(WORKER_LOST, &message)));
     }
     let run = RunStatus { launch_time: None, ..state.run.clone() };
-    Ok(Plan::status_only(report::in_state(State::Waiting, WORKER_LOST, &format!("{message}; starting again"), &run)))
+    Ok(Plan::status_only(report::in_state(
+        State::Waiting,
+        WORKER_LOST,
+        &format!("{message}; retrying with a new launcher"),
+        &run,
+    )))
 }
 
 /// The job's status with a launch time, in case the process was killed before it could record one.
@@ -181,8 +186,14 @@ fn launched(state: &ObservedMpiJob<'_>) -> RunStatus {
 }
 
 fn suspend(state: &ObservedMpiJob<'_>) -> Plan {
-    let report =
-        |run: RunStatus| report::in_state(State::Suspended, "Suspended", "its pods and its grant are removed", &run);
+    let report = |run: RunStatus| {
+        report::in_state(
+            State::Suspended,
+            "Suspended",
+            "the job is suspended, so its pods and the launcher's Role and RoleBinding are deleted",
+            &run,
+        )
+    };
     let stored = state.run.clone();
     if stored.start_time.is_some() || stored.launch_time.is_some() {
         // Clear the times first. Otherwise a job that is resumed during the deletion would keep its old deadline, and

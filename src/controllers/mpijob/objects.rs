@@ -73,5 +73,5 @@ pub fn launcher(job: &MPIJob, agent_image: &str, retries: i32, marks: &WorkerMar
 
 fn template(job: &MPIJob, role: Role, agent_image: &str) -> Result<Value, NoPlan> {
     job.wired_template(role, agent_image)
-        .map_err(|error| NoPlan::Invalid(format!("Rollcall's own patch does not apply: {error}")))
+        .map_err(|error| NoPlan::Invalid(format!("cannot apply Rollcall's patch to the pod template: {error}")))
 }

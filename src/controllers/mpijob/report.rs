@@ -43,7 +43,7 @@ impl Outcome {
 
 /// The start of a message about a lost worker.
 pub fn loss_message(loss: &WorkerLoss) -> String {
-    format!("worker {} was deleted, evicted, restarted or cut off", loss.worker)
+    format!("worker {} was deleted, evicted or restarted, or its node became unreachable", loss.worker)
 }
 
 /// The status of a job that has ended.

@@ -173,7 +173,7 @@ fn a_worker_that_did_not_last_through_the_attempt_is_lost() {
     let conditions = json!([{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]);
     let cases = [
         ("replaced", replacement(at(15, 0))),
-        ("replaced only after the end, as when a quota kept it away", replacement(at(50, 0))),
+        ("replaced only after the end, as when a quota blocked its pod", replacement(at(50, 0))),
         ("replaced too close to the start to tell", replacement(at(9, 59))),
         ("restarted", restarted(at(15, 0))),
         ("restarted too close to the end to tell", restarted(at(20, 1))),
@@ -183,7 +183,7 @@ fn a_worker_that_did_not_last_through_the_attempt_is_lost() {
         ("crashed", with_container(&worker(1), 0, json!({"waiting": {}}), ended(at(0, 0), at(15, 0)))),
         ("still terminating", deleted(at(20, 30))),
         ("evicted", worker(1).with(json!({"status": {"phase": "Failed"}}))),
-        ("on a silent node", original().with(json!({"status": {"conditions": conditions}}))),
+        ("on an unreachable node", original().with(json!({"status": {"conditions": conditions}}))),
         ("found dead after a reboot", with_container(&worker(1), 1, running(at(30, 0)), killed(at(30, 0), "Unknown"))),
     ];
     for (case, worker) in cases {

@@ -156,7 +156,10 @@ async fn delete_if_abandoned(writer: &Writer<'_>, object: &Object) -> Result<(),
 async fn report_budget(writer: &Writer<'_>, key: Key, mut state: RootState) -> Reconciled {
     let context = writer.context;
     if !context.share.borrow().is_over(&key.namespace) {
-        let message = format!("the {} controller serves this namespace again", context.name());
+        let message = format!(
+            "this namespace is within its memory budget again, and the {} controller has resumed reconciling it",
+            context.name()
+        );
         let notice = Notice { is_warning: false, reason: "WithinBudget".to_owned(), message };
         if state.emitted.next_reminder(Instant::now()).is_some() {
             notice.record_about(writer, &key, None, Timestamp::now()).await;
@@ -255,7 +258,7 @@ impl Reconcile<'_> {
                 }
             }
         }
-        Err(Problem::Transient("the cluster kept changing while a plan was made".to_owned()))
+        Err(Problem::Transient("the cluster kept changing while the reconcile was being planned".to_owned()))
     }
 
     /// This function is synchronous, so the cache cannot change between reading an object and following it.
