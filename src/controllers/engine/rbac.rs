@@ -113,14 +113,14 @@ mod tests {
         revoked(Situation::WriteFailed { existing: existing.as_deref(), problem: &problem })
     }
 
-    /// Calls `is_abandoned` for a controller whose roots are pods, and whose RBAC objects are named `<root>-grant`.
+    /// Calls `is_abandoned` for a controller whose roots are pods, and whose RBAC objects are named `<root>-rbac`.
     fn abandoned(rbac_object: &Draft, others: &[Draft]) -> bool {
         let controller = Controller {
             name: ControllerName::Group,
             watches: || vec![Watch::Roots(Kind::POD, "")],
             writes_status: false,
             names_grant: |name, root| {
-                name.strip_suffix("-grant").is_some_and(|job| root.is_none_or(|root| root.name == job))
+                name.strip_suffix("-rbac").is_some_and(|job| root.is_none_or(|root| root.name == job))
             },
             plan: Planner::Each(|_| Ok(Plan::default())),
         };
@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn an_rbac_object_is_abandoned_once_its_owners_uid_is_not_in_the_cache() {
-        let rbac_object = object(Kind::ROLE, "root-grant").owned_by(&pod("root"));
+        let rbac_object = object(Kind::ROLE, "root-rbac").owned_by(&pod("root"));
         let successor = pod("root").with(json!({"metadata": {"uid": "new"}}));
         assert!(!abandoned(&rbac_object, &[pod("root")]));
         assert!(abandoned(&rbac_object, &[successor]));
@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn an_orphan_is_deleted_exactly_once() {
-        let orphan = object(Kind::ROLE_BINDING, "root-grant");
+        let orphan = object(Kind::ROLE_BINDING, "root-rbac");
         assert!(abandoned(&orphan, &[pod("root")]));
         assert!(!abandoned(&orphan.with(json!({"metadata": {"deletionTimestamp": NOW}})), &[]));
     }
@@ -177,11 +177,11 @@ mod tests {
     #[test]
     fn an_object_that_only_resembles_an_abandoned_rbac_object_is_kept() {
         let lookalike = pod("root").with(json!({"apiVersion": "example.com/v1"}));
-        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&lookalike), &[]));
-        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("other")), &[]));
-        assert!(!abandoned(&object(Kind::ROLE, "root-grant").owned_by(&pod("roots")), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "root-rbac").owned_by(&lookalike), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "root-rbac").owned_by(&pod("other")), &[]));
+        assert!(!abandoned(&object(Kind::ROLE, "root-rbac").owned_by(&pod("roots")), &[]));
         assert!(!abandoned(&object(Kind::ROLE, "a-copy"), &[]));
-        assert!(!abandoned(&object(Kind::CONFIG_MAP, "root-grant"), &[]));
+        assert!(!abandoned(&object(Kind::CONFIG_MAP, "root-rbac"), &[]));
     }
 
     #[test]

@@ -77,7 +77,7 @@ fn advance(state: &ObservedMpiJob<'_>) -> Result<Plan, NoPlan> {
     }
     let Some(launcher) = &state.launcher else {
         if state.expects_launcher() {
-            // It may have finished before it went, and a finished job never runs again.
+            // The launcher may have finished before it was deleted, and a finished job never runs again.
             let message = "the launcher's Job was deleted before Rollcall could read its result";
             return Ok(finish(state, &Outcome::failure("LauncherDeleted", message)));
         }

@@ -37,7 +37,7 @@ fn the_role_names_only_the_jobs_own_live_pods() {
         wanted(&plan(&CONTROLLER, &[&[job(json!({})), workers()], pods].concat()), Kind::ROLE)["rules"].take()
     };
     assert_eq!(granted(&[]), json!([]));
-    let foreign = worker(0).owned_by(&object(Kind::STATEFUL_SET, "stranger"));
+    let foreign = worker(0).owned_by(&object(Kind::STATEFUL_SET, "foreign"));
     assert_eq!(granted(&[worker(1), worker(2), foreign])[1]["resourceNames"], json!(["j-worker-1"]));
     assert_eq!(granted(&[worker(0).with(json!({"metadata": {"deletionTimestamp": NOW}}))]), json!([]));
 }
