@@ -105,6 +105,21 @@ fn a_job_with_an_oversized_object_reports_it_and_loses_only_its_permissions() {
     ns.api.cluster().delete("Namespace", &ns.name);
 }
 
+/// Most of these jobs have to wait for one of the namespace's two slots in the renderer's queue.
+#[test]
+fn every_job_gets_its_files_when_many_in_one_namespace_need_the_renderer() {
+    let ns = ControlPlane::shared().api.namespace("render-queue");
+    ns.create(&template_map("t", json!({"text": "rendered"})));
+    let names: Vec<_> = (0..20).map(|number| format!("j{number}")).collect();
+    for name in &names {
+        ns.create(&job_without_pods(name, 2, json!({"rollcall.dev/files": "t"})));
+    }
+    let _controller = ns.controller("group");
+    for name in &names {
+        until_eq(|| ns.file(&format!("{name}-files"), "text"), "rendered");
+    }
+}
+
 /// One process watches the whole cluster here, as it does by default.
 #[test]
 fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles() {
