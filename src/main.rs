@@ -7,6 +7,7 @@ mod addons;
 mod agent;
 mod base;
 mod cli;
+mod contract;
 mod controllers;
 mod inject;
 mod kinds;

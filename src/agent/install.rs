@@ -1,6 +1,9 @@
-//! Delivering the static binary to the containers of the user's images.
+//! Copying the static binary into a volume, for the containers that run the user's image.
 
-use crate::inject::{barrier::AGENT_DIR, launcher::PRTERUN};
+use crate::contract::{
+    mpi::PRTERUN,
+    pod::{AGENT_DIR, agent_binary},
+};
 use std::{
     fs, io,
     os::unix::fs::{PermissionsExt, symlink},
@@ -13,11 +16,15 @@ pub fn run() -> io::Result<()> {
 }
 
 fn copy_binary() -> io::Result<()> {
-    let draft = Path::new(AGENT_DIR).join("rollcall.part");
-    fs::copy(std::env::current_exe()?, &draft)?;
-    fs::set_permissions(&draft, PermissionsExt::from_mode(0o755))?;
-    fs::rename(draft, Path::new(AGENT_DIR).join("rollcall"))?;
-    // The link may be there from an earlier init container.
+    let (source, target) = (std::env::current_exe()?, agent_binary());
+    if source == Path::new(&target) {
+        return Ok(());
+    }
+    let partial = format!("{target}.part");
+    fs::copy(source, &partial)?;
+    fs::set_permissions(&partial, PermissionsExt::from_mode(0o755))?;
+    fs::rename(partial, target)?;
+    // The link exists already if this container has been restarted.
     match symlink("rollcall", PRTERUN) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         result => result,

@@ -5,8 +5,17 @@ use super::{
     register,
 };
 use crate::{
-    agent::{self, child, install, launch, patience::Patience, supervise, token, wait},
-    inject::{files, launcher, supervisor::UID_VARIABLE},
+    agent::{
+        self,
+        barrier::{Conditions, LocalPod, Pending, Wait},
+        child, install, launch, supervise, token,
+    },
+    contract::{
+        barrier::MountedBarrier,
+        mpi,
+        pod::{AWAITED_UID_VARIABLE, UID_VARIABLE},
+    },
+    inject::files,
     live::cluster::Cluster,
 };
 use k8s_openapi::jiff::SignedDuration;
@@ -19,17 +28,17 @@ use std::{
 };
 use tokio::signal::unix::{SignalKind, signal};
 
-/// What ssh exits with when the failure is its own, and not the command's.
+/// The exit code of ssh when it has failed itself, as opposed to the remote command.
 const SHELL_FAILED: u8 = 255;
-/// What a shell exits with when it cannot find a program.
+/// The exit code of a shell that cannot find a program.
 const NOT_RUN: u8 = 127;
 
-/// What the agent is asked to do. Launchers outlive an upgrade, so `install` and `shell` keep their arguments.
+/// The agent's subcommands. Launchers outlive an upgrade, so the arguments of `install` and `shell` must not change.
 #[derive(clap::Subcommand)]
 pub enum Task {
     /// Copy this binary into the pod's volume
     Copy,
-    /// Wait for what rollcall.dev/wait-for names
+    /// Wait at the start barrier
     Wait {
         /// Copy the binary first
         #[arg(long)]
@@ -37,18 +46,18 @@ pub enum Task {
         #[command(flatten)]
         waiter: Waiter,
     },
-    /// For a launcher: do both, and then wait until the host files let it start
+    /// In an MPI launcher: copy the binary, wait at the start barrier, and wait until every worker runs
     Install(Waiter),
     /// Run a program once for each attempt of its group
     Supervise(supervise::Config),
-    /// Return once that has started the program
+    /// Return once the supervisor has started the program
     Started {
         #[arg(long, env = UID_VARIABLE)]
         uid: String,
     },
     /// Run a command in a worker, with ssh's arguments
     Shell { local_host: String, args: Vec<OsString> },
-    /// Stand in for Open MPI 5's prterun, with its name and its arguments
+    /// Wrap Open MPI 5's prterun, given its name and its arguments
     Launch { name: PathBuf, args: Vec<OsString> },
     /// Become a program that is killed when its parent ends
     Exec {
@@ -78,17 +87,19 @@ pub struct Registration {
     timeout: u32,
 }
 
-/// A pod that waits.
+/// An init container that waits.
 #[derive(clap::Args)]
 pub struct Waiter {
-    /// The UID that a barrier must let through
-    #[arg(long, env = "ROLLCALL_AWAIT_UID")]
+    /// The UID that the barrier must list
+    #[arg(long, env = AWAITED_UID_VARIABLE)]
     await_uid: String,
     /// Fail after this long, such as 20m
     #[arg(long)]
     timeout: Option<SignedDuration>,
     #[command(flatten)]
-    peers: wait::Peers,
+    pod: LocalPod,
+    #[command(flatten)]
+    conditions: Conditions,
 }
 
 impl Task {
@@ -96,8 +107,8 @@ impl Task {
     pub fn run(self) -> Result<ExitCode, Failure> {
         match self {
             Self::Copy => Ok(install::run().map(|()| ExitCode::SUCCESS)?),
-            Self::Wait { copy, waiter } => block_on(until_terminated(waiter.hold(copy))),
-            Self::Install(waiter) => block_on(until_terminated(waiter.hold_launcher())),
+            Self::Wait { copy, waiter } => block_on(until_terminated(waiter.wait(copy))),
+            Self::Install(waiter) => block_on(until_terminated(waiter.wait_in_launcher())),
             Self::Supervise(config) => block_on(async { Ok(supervise::run(&config).await?) }),
             Self::Started { uid } => Ok(supervise::started::wait(&uid).map(|()| ExitCode::SUCCESS)?),
             Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
@@ -127,20 +138,31 @@ impl Registration {
 }
 
 impl Waiter {
-    async fn hold(&self, copies: bool) -> Result<(), Failure> {
-        if copies {
+    async fn wait(&self, copies_binary: bool) -> Result<(), Failure> {
+        if copies_binary {
             install::run()?;
         }
-        Ok(self.peers.wait(&self.await_uid, &Patience::new(self.timeout)).await?)
+        self.wait_for_group(&mut Wait::new(self.timeout)).await
     }
 
-    async fn hold_launcher(&self) -> Result<(), Failure> {
-        let patience = Patience::new(self.timeout);
+    async fn wait_in_launcher(&self) -> Result<(), Failure> {
+        let mut wait = Wait::new(self.timeout);
         install::run()?;
-        self.peers.wait(&self.await_uid, &patience).await?;
-        wait::at_barrier(Path::new(launcher::CONFIG_DIR), &self.await_uid, &patience).await?;
+        self.wait_for_group(&mut wait).await?;
+        let host_files = MountedBarrier::new(Path::new(mpi::CONFIG_DIR));
+        wait.until(async || host_files.check(&self.await_uid).map_err(Pending::Barrier)).await?;
         eprintln!("every worker is running");
         Ok(token::check().await?)
+    }
+
+    /// Returns at once in a pod that has no `wait-for`, and therefore no name to check.
+    async fn wait_for_group(&self, wait: &mut Wait) -> Result<(), Failure> {
+        let Conditions { head_address, head_port, own_address } = &self.conditions;
+        if head_address.is_some() || own_address.is_some() {
+            wait.until(async || self.pod.check(&self.await_uid, &self.conditions).await).await?;
+            eprintln!("{}", if head_port.is_some() { "the head is listening" } else { "every member is present" });
+        }
+        Ok(())
     }
 }
 

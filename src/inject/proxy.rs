@@ -1,9 +1,12 @@
 //! Warns of a service mesh proxy that would intercept the agent's connection to the head.
 
 use super::supervisor;
-use crate::model::{
-    group::{Options, Restart, WaitFor, keys},
-    pod::{Pod, mesh::Mesh},
+use crate::{
+    contract::pod::DEFAULT_PORT,
+    model::{
+        group::{Options, Restart, WaitFor, keys},
+        pod::{Pod, mesh::Mesh},
+    },
 };
 
 /// The warning for a pod that has such a proxy, or for a template that requests one.
@@ -11,9 +14,7 @@ pub fn warning(pod: &Pod<'_>) -> Option<String> {
     let mesh = Mesh::of(pod.labels(), pod.annotations())?;
     let options = Options::of(pod.annotations());
     let (feature, port) = match (options.restart, options.wait_for()) {
-        (Restart::Group, _) => {
-            (keys::RESTART, supervisor::port(pod.default_container()?).unwrap_or(supervisor::DEFAULT_PORT))
-        }
+        (Restart::Group, _) => (keys::RESTART, supervisor::port(pod.default_container()?).unwrap_or(DEFAULT_PORT)),
         (_, WaitFor::Head(port)) => (keys::WAIT_FOR, port),
         _ => return None,
     };

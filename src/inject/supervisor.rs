@@ -1,8 +1,11 @@
 //! Admission's half of `restart: group`: putting the agent in front of the main container's command.
 
-use super::barrier::{AGENT_DIR, OWN_IPS_VARIABLE};
 use crate::{
     base::{findings::Findings, objects},
+    contract::{
+        pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE, agent_binary},
+        supervisor::{self, DEFAULT_TERMINATION_LOG, SupervisorFlags},
+    },
     model::{
         group::{Member, keys},
         pod::{ContainerPath, ContainerRef, PatchBuilder, Spec},
@@ -11,38 +14,22 @@ use crate::{
 use k8s_openapi::api::core::v1::{ExecAction, Probe};
 use std::num::NonZeroU16;
 
-/// Counts the attempts from 0, for the program.
-pub const ATTEMPT_VARIABLE: &str = "ROLLCALL_ATTEMPT";
-/// The user's choice of the head's port.
-pub const PORT_VARIABLE: &str = "ROLLCALL_PORT";
-pub const DEFAULT_PORT: NonZeroU16 = NonZeroU16::new(29499).unwrap();
-/// The pod's UID, for the agent alone.
-pub const UID_VARIABLE: &str = "ROLLCALL_POD_UID";
-pub const DEFAULT_TERMINATION_LOG: &str = "/dev/termination-log";
-
-/// What the termination message of the head begins with, when the silence timeout has failed an attempt.
-pub const SILENT: &str = "rollcall: no member has written any output for the silence timeout";
-/// What that of a member begins with that was cut off from its group, and has come back.
-pub const CUT_OFF: &str = "rollcall: this member was cut off from its group";
-/// What that of a member begins with whose wait has timed out.
-pub const GAVE_UP: &str = "rollcall: gave up";
-
 /// Kubernetes' own default, in seconds.
 const DEFAULT_GRACE: i64 = 30;
 
 /// Whether `container` runs its command under the agent.
 pub fn is_supervised(container: ContainerRef<'_>) -> bool {
-    matches!(container.command(), [program, agent, task, ..] if *program == &*binary() && *agent == "agent" && *task == "supervise")
+    supervisor::is_supervisor(container.command())
 }
 
 /// Whether that agent waits for news in the barrier: each does until its container `has_started`, and the head's for ever.
 pub fn reads_barrier(container: ContainerRef<'_>, has_started: bool) -> bool {
-    is_supervised(container) && (!has_started || container.command().get(3).is_some_and(|flag| *flag == "--head"))
+    is_supervised(container) && (!has_started || supervisor::is_head(container.command()))
 }
 
 /// Whether `container` counts as started only once that agent has started its program.
 pub fn is_probed(container: ContainerRef<'_>) -> bool {
-    container.startup_command().is_some_and(|command| command.first() == Some(&binary()))
+    container.startup_command().is_some_and(|command| supervisor::agent_arguments(command).is_some())
 }
 
 /// Whether that agent can do the waiting for the whole pod, which starts sooner than with an init container that
@@ -77,7 +64,7 @@ pub fn attach(
         return;
     }
     let command = main.path.pointer("command");
-    for (position, word) in command_line(member, main, spec).into_iter().enumerate() {
+    for (position, word) in flags(member, main, spec).command_line().into_iter().enumerate() {
         patch.add(command.with_trailing_token(position), word);
     }
     for (name, field) in [(UID_VARIABLE, "metadata.uid"), (OWN_IPS_VARIABLE, "status.podIPs")] {
@@ -112,46 +99,32 @@ fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
     }
 }
 
-/// What comes before the user's command.
-fn command_line(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Vec<String> {
+fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> SupervisorFlags {
     let size = member.group.layout.size.get();
     // With `ranks: workers`, a group of one has no other head.
     let head = member.ranks().start.min(size - 1);
-    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).clamp(0, u32::MAX.into());
-    let options = &member.options;
-    let flags = [
-        (member.index == head).then(|| "--head".to_owned()),
-        Some(format!("--index={}", member.index)),
-        Some(format!("--size={size}")),
-        Some(format!("--head-address={}", member.group.hosts.address(head))),
-        Some(format!("--own-address={}", member.group.hosts.address(member.index))),
-        Some(format!("--grace={grace}")),
-        spec.always_restarts().then(|| "--serves".to_owned()),
-        options.silence_timeout.map(|timeout| format!("--silence-timeout={}s", timeout.as_secs())),
-        options.wait_timeout.map(|timeout| format!("--wait-timeout={}s", timeout.as_secs())),
-        // The kubelet would expand a `$(NAME)`.
-        main.termination_log()
-            .filter(|path| *path != DEFAULT_TERMINATION_LOG)
-            .map(|path| format!("--termination-log={}", path.replace('$', "$$"))),
-    ];
-    [binary(), "agent".to_owned(), "supervise".to_owned()]
-        .into_iter()
-        .chain(flags.into_iter().flatten())
-        .chain(["--".to_owned()])
-        .collect()
+    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE);
+    SupervisorFlags {
+        head: member.index == head,
+        index: member.index as usize,
+        size: size as usize,
+        head_address: member.group.hosts.address(head),
+        own_address: member.group.hosts.address(member.index),
+        grace: grace.max(0).try_into().unwrap_or(u32::MAX),
+        serves: spec.always_restarts(),
+        silence_timeout: member.options.silence_timeout,
+        wait_timeout: member.options.wait_timeout,
+        termination_log: main.termination_log().unwrap_or(DEFAULT_TERMINATION_LOG).to_owned(),
+    }
 }
 
 /// It holds the pod's readiness and its other probes back until the program has started, however long that takes.
 fn startup_probe() -> Probe {
     Probe {
-        exec: Some(ExecAction { command: Some(objects::strings(&[&binary(), "agent", "started"])) }),
+        exec: Some(ExecAction { command: Some(objects::strings(&[&agent_binary(), "agent", "started"])) }),
         period_seconds: Some(1),
         timeout_seconds: Some(600),
         failure_threshold: Some(i32::MAX),
         ..Probe::default()
     }
-}
-
-fn binary() -> String {
-    format!("{AGENT_DIR}/rollcall")
 }

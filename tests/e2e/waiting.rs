@@ -44,7 +44,7 @@ fn no_member_starts_while_one_is_unschedulable_and_all_do_when_it_arrives() {
     assert_held(&ns, &pods);
 
     API.cluster().patch("Node", CONTROL_NODE, json!({"metadata": {"labels": {"example.com/late": "yes"}}}));
-    ns.wait_for("Pod", "s-0", |leader| has_started(leader, "initContainerStatuses", 2));
+    ns.wait_for("Pod", "s-0", |leader| has_started(leader, "initContainerStatuses", 1));
     let arrival = Instant::now();
     for pod in pods {
         ns.wait_for("Pod", pod, |pod| has_started(pod, "containerStatuses", 0));

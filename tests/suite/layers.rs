@@ -4,8 +4,8 @@ use crate::support::project;
 use std::{collections::BTreeSet, fs, path::Path};
 
 /// From the bottom up. Each may use only those before it.
-const LAYERS: [&str; 10] =
-    ["base", "model", "inject", "live", "kinds", "agent", "controllers", "addons", "webhook", "cli"];
+const LAYERS: [&str; 11] =
+    ["base", "contract", "model", "inject", "live", "kinds", "agent", "controllers", "addons", "webhook", "cli"];
 
 /// The first names of the paths after each `crate::` in `code`.
 fn layers_named(code: &str) -> BTreeSet<String> {
@@ -61,5 +61,19 @@ fn a_layer_uses_only_those_below_it() {
 fn what_a_pod_gets_depends_on_no_client() {
     for (file, code) in sources(&project("src/inject")) {
         assert!(!code.contains("kube::"), "{file}");
+    }
+}
+
+/// The agent shares only the contract with admission and the controllers. An MPI launcher also calls the API server.
+#[test]
+fn the_agent_depends_only_on_the_contract() {
+    for (file, code) in sources(&project("src/agent")) {
+        let uses_api_server = file.ends_with("token.rs") || file.ends_with("shell/worker.rs");
+        let is_allowed = |layer: &String| match layer.as_str() {
+            "agent" | "base" | "contract" => true,
+            "model" | "live" => uses_api_server,
+            _ => false,
+        };
+        assert!(layers_named(&code).iter().all(is_allowed), "{file}");
     }
 }

@@ -131,10 +131,10 @@ fn the_error_output_has_the_exception_unless_the_program_has_left_its_own() {
     let traceback = "printf 'Traceback (most recent call last):\\n  File \"t.py\"\\nValueError: boom\\n' >&2";
     group.start(0, &[], &format!("{traceback}; seq 3000 >&2; exit 1")).exit();
     let message = group.message(0);
-    assert!(message.starts_with("ValueError: boom\n") && message.ends_with("3000\n") && message.len() <= 4096);
+    assert!(message.lines().nth(1) == Some("ValueError: boom") && message.ends_with("3000\n") && message.len() <= 4096);
 
     group.start(0, &[], "echo noise; echo mine >message-0; exit 1").exit();
-    assert_eq!(group.message(0), "mine\n");
+    assert_eq!(Vec::from_iter(group.message(0).lines().skip(1)), ["mine"]);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn silence_fails_an_attempt_only_once_every_member_is_silent() {
         while [ $(date +%s) -lt $end ]; do echo talking; done; echo done talking; sleep 900 & wait";
     let worker = group.start(1, &flags, talker);
     assert_eq!(head.exit().code(), Some(143));
-    assert!(group.message(0).starts_with("rollcall: no member has written any output"));
+    assert_has(&group.message(0), &[r#""reason":"Silent""#]);
     assert_has(&worker.logs("stopped"), &["done talking"]);
 }
 
@@ -231,7 +231,7 @@ fn a_new_container_waits_at_the_barrier_and_for_its_own_name_and_a_survivor_for_
     let mut renamed = group.command(1, 0, &["--wait-timeout=1s"]);
     renamed.env("ROLLCALL_OWN_IPS", "127.0.0.1").args(["sh", "-c", STAND_IN]);
     assert_eq!(Process::start(&mut renamed).exit().code(), Some(1));
-    assert_has(&group.message(1), &["rollcall: gave up after 1s, waiting for 1 of 2 members to be present"]);
+    assert_has(&group.message(1), &["gave up after 1s, waiting for 1 of 2 members to be present"]);
     assert!(members.iter().all(|member| !member.log().contains("started")));
 
     group.list(&[0, 0]);

@@ -44,7 +44,7 @@ fn a_pod_waits_after_its_own_init_containers_and_pulls_its_main_image_first() {
     });
     let pod = webhook().mutate(&merged(pod(2, 3, annotations), json!({"spec": spec}))).accepts();
     assert!(!webhook().mutate(&pod).patched);
-    assert_eq!(init_containers(&pod), ["own", "rollcall-copy", "rollcall-pull", "rollcall-agent"]);
+    assert_eq!(init_containers(&pod), ["own", "rollcall-copy", "rollcall-agent"]);
 
     let pull = &pod["spec"]["initContainers"][2];
     assert_eq!([&pull["image"], &pull["imagePullPolicy"]], ["big", "Always"]);
@@ -71,7 +71,7 @@ fn a_launcher_waits_at_both_barriers_in_one_container() {
     let launcher = pod(0, 3, merged(wait_for("group"), json!({"rollcall.dev/frameworks": "mpi"})));
     let launcher = webhook().mutate(&launcher).accepts();
     assert!(!webhook().mutate(&launcher).patched);
-    assert_eq!(init_containers(&launcher), ["rollcall-copy", "rollcall-pull", "rollcall-agent"]);
+    assert_eq!(init_containers(&launcher), ["rollcall-copy", "rollcall-agent"]);
     let agent = launcher["spec"]["initContainers"][2].to_string();
     assert_has(&agent, &["install", "--head-address", "\"/etc/mpi\"", "/etc/rollcall-wait"]);
     assert_eq!(list(&launcher["spec"]["volumes"]).len(), 4);

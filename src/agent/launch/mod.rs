@@ -1,4 +1,4 @@
-//! Standing around a launch of Open MPI 5, so that it fails if it loses a daemon.
+//! Wrapping a launch of Open MPI 5, so that it fails if it loses a daemon.
 //!
 //! Its `mpirun` only executes the program that `OMPI_PRTERUN` names, or else `prterun`. When `prterun` loses a daemon,
 //! it says which, kills every remote shell and exits with 0. So in a launcher that variable names the agent, which runs
@@ -8,16 +8,16 @@ pub mod ledger;
 mod mpirun;
 
 use super::child;
-use crate::inject::launcher::{self, CONFIG_DIR, ELASTIC_KEY, OWN_PRTERUN, PRTERUN_VARIABLE};
+use crate::contract::mpi::{CONFIG_DIR, ELASTIC_KEY, OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE};
 use ledger::Ledger;
 use std::{env, ffi::OsString, io, path::Path};
 
-/// Why a launch has failed, where `mpirun` would not say so.
+/// A failure of the launch that `mpirun` does not report.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the launch lost its daemon in a worker, so it has failed although Open MPI ended with 0")]
     DaemonLost,
-    #[error("only Open MPI 5's mpirun can run {}", launcher::PRTERUN)]
+    #[error("only Open MPI 5's mpirun can run {PRTERUN}")]
     NotFromMpirun,
     #[error("cannot watch the launch: {0}")]
     Io(#[from] io::Error),
@@ -43,10 +43,10 @@ pub async fn run(name: &Path, args: &[OsString]) -> Result<u8, Error> {
 /// Whether a launch that has no ledger got past [`run`] because its script has replaced the variable, and could
 /// therefore pass a loss for success.
 pub fn is_bypassed() -> bool {
-    env::var_os(PRTERUN_VARIABLE).is_some_and(|program| program != launcher::PRTERUN) && !is_elastic()
+    env::var_os(PRTERUN_VARIABLE).is_some_and(|program| program != PRTERUN) && !is_elastic()
 }
 
-/// It can change while the launch runs.
+/// Whether the job may lose workers. This can change while the launch runs.
 fn is_elastic() -> bool {
     Path::new(CONFIG_DIR).join(ELASTIC_KEY).exists()
 }

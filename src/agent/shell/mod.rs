@@ -1,7 +1,7 @@
 //! The remote shell: what `mpirun` calls in place of `ssh`.
 //!
 //! An ordinary command is tied to one exec stream, as it would be to one SSH connection. The *daemon* that `mpirun`
-//! starts in each worker, and that starts the ranks there, must outlast any stream. So it is run in another way.
+//! starts in each worker, and that starts the ranks there, must outlive any stream, so it is detached from it.
 
 mod arguments;
 mod command;
@@ -16,7 +16,7 @@ mod worker;
 
 pub use error::Error;
 
-use crate::inject::launcher::{CONFIG_DIR, PODS_KEY};
+use crate::contract::mpi::{CONFIG_DIR, PODS_KEY};
 use arguments::Arguments;
 use implementation::Implementation;
 use std::{
@@ -31,7 +31,7 @@ use worker::Worker;
 /// Runs the command in `args`, which are as for ssh, and returns its exit status. `local` is this pod's host name.
 pub async fn run(local: &str, args: &[OsString]) -> Result<u8, Error> {
     let Arguments { host, words } = Arguments::parse(args).ok_or(Error::Usage)?;
-    // A leader with a rank is among its own hosts, and needs no grant to reach itself.
+    // A leader with a rank is among its own hosts, and needs no RBAC permission to reach itself.
     if host == local {
         let error = Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script::join(&words))).exec();
         return Err(Error::Local(error));

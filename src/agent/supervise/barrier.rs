@@ -1,7 +1,7 @@
 //! What the supervisor remembers of its barrier.
 
 use super::group::Event;
-use crate::agent::barrier::{HeadEntry, MountedBarrier};
+use crate::contract::barrier::{HeadState, MountedBarrier};
 use std::{mem, net::IpAddr, time::SystemTime};
 
 /// The current pod of each index.
@@ -19,18 +19,18 @@ impl Members {
 
     /// The UID of the member `index`. A barrier that has been deleted leaves the last list in force.
     pub fn uid(&mut self, index: usize) -> Option<&str> {
-        let written = self.barrier.members_written();
+        let written = self.barrier.members_modified();
         if written != self.written
-            && let Some(text) = self.barrier.members()
+            && let Some(uids) = self.barrier.members()
         {
-            (self.written, self.uids) = (written, text.lines().map(str::to_owned).collect());
+            (self.written, self.uids) = (written, uids);
         }
         self.uids.get(index).map(String::as_str).filter(|uid| !uid.is_empty())
     }
 
     /// Whether the barrier is open to this pod: it is current, and Kubernetes takes every member to be there.
     pub fn is_present(&self, uid: &str) -> bool {
-        self.barrier.pass(uid).is_ok()
+        self.barrier.check(uid).is_ok()
     }
 }
 
@@ -43,8 +43,8 @@ pub struct HeadWatch {
 
 impl HeadWatch {
     /// What the barrier's `entry` now means for a member that has `joined` the head with this IP.
-    pub fn news(&mut self, entry: HeadEntry, joined: Option<IpAddr>) -> Option<Event> {
-        let HeadEntry::At(listed) = entry else { return Some(Event::GroupFinished) };
+    pub fn news(&mut self, entry: HeadState, joined: Option<IpAddr>) -> Option<Event> {
+        let HeadState::At(listed) = entry else { return Some(Event::GroupFinished) };
         if listed.is_empty() {
             return None;
         }
@@ -61,7 +61,7 @@ mod tests {
     fn a_head_is_replaced_only_once_the_barrier_has_moved_on_from_it() {
         let mut watch = HeadWatch::default();
         let is_replaced = ["10.0.0.1", "", "10.0.0.2", "", "10.0.0.3", "10.0.0.3"].map(|listed| {
-            watch.news(HeadEntry::At(Vec::from_iter(listed.parse().ok())), "10.0.0.2".parse().ok()).is_some()
+            watch.news(HeadState::At(Vec::from_iter(listed.parse().ok())), "10.0.0.2".parse().ok()).is_some()
         });
         assert_eq!(is_replaced, [false, false, false, false, true, false]);
     }

@@ -7,9 +7,6 @@ use std::{
 };
 use tokio::time::{self, Interval, MissedTickBehavior};
 
-/// A shorter wait is not worth a line in the program's log.
-const BRIEF: Duration = Duration::from_secs(5);
-
 /// Returns at `time`, or with none never.
 pub async fn sleep_until(time: Option<Instant>) {
     match time {
@@ -47,33 +44,5 @@ impl Silence {
     /// The first period is not a whole one.
     fn is_quiet(&self) -> bool {
         self.so_far > self.timeout
-    }
-}
-
-/// A wait for the next attempt.
-pub struct Wait {
-    began: Instant,
-    pub reason: String,
-    logged: String,
-}
-
-impl Wait {
-    /// From now on.
-    pub fn new() -> Self {
-        Self { began: Instant::now(), reason: "waiting for the next attempt".to_owned(), logged: String::new() }
-    }
-
-    /// How long it has lasted.
-    pub fn elapsed(&self) -> Duration {
-        self.began.elapsed()
-    }
-
-    /// The reason, if it is new and the wait is not brief.
-    pub fn news(&mut self) -> Option<&str> {
-        let is_news = self.reason != self.logged && self.elapsed() >= BRIEF;
-        is_news.then(|| {
-            self.logged.clone_from(&self.reason);
-            self.logged.as_str()
-        })
     }
 }

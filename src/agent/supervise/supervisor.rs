@@ -2,7 +2,7 @@
 
 use super::{
     barrier::{HeadWatch, Members},
-    clock::{self, Silence, Wait},
+    clock::{self, Silence},
     config::Config,
     group::{Action, Ending, Event, Head, Loss, Member, Order, Report},
     net::{self, Joined, Server},
@@ -11,10 +11,13 @@ use super::{
     words::{self, log},
 };
 use crate::{
-    agent::{child, patience::GaveUp},
-    inject::{
-        barrier::OWN_IPS_VARIABLE,
-        supervisor::{ATTEMPT_VARIABLE, UID_VARIABLE},
+    agent::{
+        barrier::{Conditions, Pending, TimedOut, Wait},
+        child,
+    },
+    contract::{
+        pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, UID_VARIABLE},
+        termination::{ExitReason, TerminationRecord},
     },
 };
 use futures::{StreamExt, future::LocalBoxFuture};
@@ -29,9 +32,9 @@ use tokio::{task, time};
 
 /// How often it looks at its barrier, its program's output and its wait.
 const TICK: Duration = Duration::from_secs(1);
-/// The pause between tries to join is a twentieth of the wait so far, within these. A large group adds to it.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A shorter wait is not worth a line in the program's log.
+const BRIEF_WAIT: Duration = Duration::from_secs(5);
+/// The members of a large group try to join less often.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
 
 /// Supervises until the container is to end, and returns its exit status.
@@ -39,7 +42,10 @@ pub async fn run(config: &Config) -> io::Result<u8> {
     let mut supervisor = Supervisor::new(config);
     let outcome = supervisor.run().await;
     if let Err(error) = &outcome {
-        words::leave_message(&config.termination_log, Some(&format!("rollcall: {error}")), None);
+        let has_timed_out = error.get_ref().is_some_and(|error| error.is::<TimedOut>());
+        let reason = if has_timed_out { ExitReason::WaitTimeout } else { ExitReason::Error };
+        let record = TerminationRecord::new(reason, Some(error.to_string()));
+        words::leave_message(&config.flags.termination_log, &record, None);
     }
     outcome
 }
@@ -51,7 +57,7 @@ struct Supervisor<'a> {
     life: u64,
     /// The limit on open files that the container was given. The head needs more.
     open_files: Rlimit,
-    joining: Option<LocalBoxFuture<'a, Result<Joined, String>>>,
+    joining: Option<LocalBoxFuture<'a, Result<Joined, Pending>>>,
     joined: Option<Joined>,
     /// Whether this container has ever been let in, and so has the wait of `wait-for` behind it.
     has_arrived: bool,
@@ -69,7 +75,7 @@ impl<'a> Supervisor<'a> {
     fn new(config: &'a Config) -> Self {
         Self {
             config,
-            member: Member::new(config.grace(), config.serves),
+            member: Member::new(config.flags.grace(), config.flags.serves),
             events: VecDeque::new(),
             life: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
             open_files: process::getrlimit(Resource::Nofile),
@@ -81,7 +87,7 @@ impl<'a> Supervisor<'a> {
             program: None,
             output: None,
             silence: None,
-            wait: Wait::new(),
+            wait: Wait::new(config.flags.wait_timeout),
             started: None,
         }
     }
@@ -89,7 +95,7 @@ impl<'a> Supervisor<'a> {
     async fn run(&mut self) -> io::Result<u8> {
         let mut signals = child::signals()?;
         let mut ticks = clock::ticks(TICK);
-        if self.config.head {
+        if self.config.flags.head {
             self.lead()?;
         }
         loop {
@@ -106,7 +112,7 @@ impl<'a> Supervisor<'a> {
             }
             while let Some(event) = self.events.pop_front() {
                 if !self.member.is_waiting() {
-                    self.wait = Wait::new();
+                    self.wait = Wait::new(self.config.flags.wait_timeout);
                 }
                 for action in self.member.on(event, Instant::now()) {
                     if let Some(status) = self.carry_out(action).await? {
@@ -118,10 +124,10 @@ impl<'a> Supervisor<'a> {
     }
 
     fn lead(&self) -> io::Result<()> {
-        let Config { index, size, own_ips, port, .. } = self.config;
+        let Config { flags, pod, port, .. } = self.config;
         process::setrlimit(Resource::Nofile, Rlimit { current: self.open_files.maximum, ..self.open_files })?;
-        let head = Head::new(*index, (*size).into(), self.config.grace());
-        task::spawn(Server::listen(head, Members::new(self.config.barrier()), own_ips, port.get())?);
+        let head = Head::new(flags.index, flags.size, self.config.flags.grace());
+        task::spawn(Server::listen(head, Members::new(pod.barrier()), &pod.own_ips, port.get())?);
         Ok(())
     }
 
@@ -130,23 +136,24 @@ impl<'a> Supervisor<'a> {
         self.joining = Some(Box::pin(async move {
             time::sleep(after).await;
             if !has_arrived {
-                net::arrive(config).await?;
+                let own_name =
+                    Conditions { own_address: Some(config.flags.own_address.clone()), ..Conditions::default() };
+                config.pod.check(&config.uid, &own_name).await?;
             }
             net::join(config, life).await
         }));
     }
 
-    fn on_joining(&mut self, outcome: Result<Joined, String>) {
+    fn on_joining(&mut self, outcome: Result<Joined, Pending>) {
         match outcome {
             Ok(joined) => {
                 (self.joining, self.joined, self.has_arrived) = (None, Some(joined), true);
                 self.wait.reason = "waiting for the head to start the next attempt".to_owned();
                 self.events.push_back(Event::Joined);
             }
-            Err(reason) => {
-                self.wait.reason = reason;
-                let pause = (self.wait.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-                self.seek_head(pause + PAUSE_PER_MEMBER * self.config.size.into());
+            Err(pending) => {
+                let pause = self.wait.back_off(pending);
+                self.seek_head(pause + PAUSE_PER_MEMBER * self.config.flags.size.try_into().unwrap_or_default());
             }
         }
     }
@@ -171,11 +178,11 @@ impl<'a> Supervisor<'a> {
 
     fn on_order(&mut self, order: Result<Order, Loss>) {
         match order {
-            Ok(Order::Stop { culprit, failure }) if culprit != self.config.index => {
+            Ok(Order::Stop { culprit, failure }) if culprit != self.config.flags.index => {
                 log(&format!("rollcall: the attempt is over, since {}", words::why_stopping(culprit, failure)));
             }
             Ok(Order::Waiting { count, first }) => {
-                let size = self.config.size;
+                let size = self.config.flags.size;
                 self.wait.reason = format!("waiting for {count} of {size} members to be ready; member {first} is not");
             }
             Ok(Order::Start { .. } | Order::Stop { .. } | Order::Hurry | Order::Dismiss { .. } | Order::Finish) => {}
@@ -200,7 +207,7 @@ impl<'a> Supervisor<'a> {
             self.report(Report::Output { is_quiet }).await;
         }
         if let Some(event) =
-            self.head_watch.news(self.config.barrier().head(), self.joined.as_ref().map(|joined| joined.head))
+            self.head_watch.news(self.config.pod.barrier().head(), self.joined.as_ref().map(|joined| joined.head))
         {
             self.events.push_back(event);
             return Ok(());
@@ -208,8 +215,10 @@ impl<'a> Supervisor<'a> {
         if !self.member.is_waiting() {
             return Ok(());
         }
-        self.wait.news().inspect(|reason| log(&format!("rollcall: {reason}")));
-        GaveUp::check(self.config.wait_timeout, self.wait.elapsed(), &self.wait.reason).map_err(io::Error::other)
+        if self.wait.elapsed() >= BRIEF_WAIT {
+            self.wait.reason_to_log().inspect(|reason| log(&format!("rollcall: {reason}")));
+        }
+        self.wait.check_timeout().map_err(io::Error::other)
     }
 
     /// Returns the container's exit status, if the `action` ends it.
@@ -240,16 +249,16 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, attempt: u32) -> io::Result<()> {
-        let Config { command: argv, termination_log, silence_timeout, uid, .. } = self.config;
+        let Config { command: argv, flags, uid, .. } = self.config;
         if attempt > 0 {
             log(&format!("rollcall: attempt {attempt} begins"));
         }
-        words::clear_message(termination_log);
+        words::clear_message(&flags.termination_log);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = child::command(program.as_ref(), argv, self.open_files.current)?;
         command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
         (self.program, self.output) = Some(Program::start(command)?).unzip();
-        self.silence = silence_timeout.map(Silence::new);
+        self.silence = flags.silence_timeout.map(Silence::new);
         if self.started.is_none() {
             self.started = Some(started::announce(uid)?);
         }
@@ -258,9 +267,9 @@ impl<'a> Supervisor<'a> {
 
     fn write_termination_message(&self, ending: Ending) {
         self.output.as_ref().inspect(|output| output.drain());
-        let reason = words::why_ending(ending).inspect(|reason| log(reason));
-        if ending != Ending::Finished {
-            words::leave_message(&self.config.termination_log, reason, self.output.as_ref());
+        if let Some(record) = words::record(ending) {
+            record.message.as_ref().inspect(|message| log(&format!("rollcall: {message}")));
+            words::leave_message(&self.config.flags.termination_log, &record, self.output.as_ref());
         }
     }
 }

@@ -4,18 +4,14 @@ use super::{
     group::{Ending, Failure},
     program::Output,
 };
-use crate::inject::supervisor::{CUT_OFF, SILENT};
+use crate::contract::termination::{ExitReason, MESSAGE_LIMIT, TerminationRecord};
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
     sync::mpsc,
     thread,
     time::Duration,
 };
-
-/// The kubelet reads no more of a termination message.
-const ROOM: usize = 4096;
 
 /// The log takes nothing while the container runtime is down, and the group must not wait for that.
 const LOG_PATIENCE: Duration = Duration::from_secs(1);
@@ -37,25 +33,35 @@ pub fn why_stopping(culprit: usize, failure: Failure) -> String {
     }
 }
 
-/// Why the container ends, where its program's output would not say.
-pub fn why_ending(ending: Ending) -> Option<&'static str> {
-    match ending {
-        Ending::Dismissed(Failure::Silent) => Some(SILENT),
-        Ending::Dismissed(Failure::Disconnected) => Some(CUT_OFF),
-        Ending::Dismissed(Failure::Unreachable) => {
-            Some("rollcall: a member has not answered for minutes, although its node does: see to the pods' network")
+/// Why the container ends, unless it has succeeded.
+pub fn record(ending: Ending) -> Option<TerminationRecord> {
+    let (reason, message) = match ending {
+        Ending::Dismissed(Failure::Silent) => {
+            (ExitReason::Silent, Some("no member has written any output for the silence timeout"))
         }
-        Ending::Dismissed(Failure::Replaced) => Some("rollcall: a newer pod has taken this one's place"),
-        Ending::Unkillable => Some("rollcall: a process of the program cannot be killed"),
-        Ending::Dismissed(Failure::Exited | Failure::Left) | Ending::Terminated | Ending::Finished => None,
-    }
+        Ending::Dismissed(Failure::Disconnected) => {
+            (ExitReason::Partitioned, Some("this member was cut off from its group"))
+        }
+        Ending::Dismissed(Failure::Unreachable) => (
+            ExitReason::PeerUnreachable,
+            Some("a member has been unreachable for minutes, although its node is healthy: check the pod network"),
+        ),
+        Ending::Dismissed(Failure::Replaced) => (ExitReason::Replaced, Some("a newer pod has replaced this one")),
+        Ending::Unkillable => (ExitReason::Unkillable, Some("a process of the program cannot be killed")),
+        Ending::Dismissed(Failure::Exited | Failure::Left) => (ExitReason::ProgramFailed, None),
+        Ending::Terminated => (ExitReason::Terminated, None),
+        Ending::Finished => return None,
+    };
+    Some(TerminationRecord::new(reason, message.map(str::to_owned)))
 }
 
 /// Leaves the `reason` in the termination `file`, and then the program's own message there, or else its last words.
-pub fn leave_message(file: &Path, reason: Option<&str>, output: Option<&Output>) {
-    let mut message = reason.map(|reason| format!("{reason}\n")).unwrap_or_default();
+pub fn leave_message(file: &str, record: &TerminationRecord, output: Option<&Output>) {
+    let mut message = record.to_line();
     match (fs::read(file).unwrap_or_default(), output) {
-        (own, Some(output)) if own.is_empty() => message += &output.error_output(ROOM.saturating_sub(message.len())),
+        (own, Some(output)) if own.is_empty() => {
+            message += &output.error_output(MESSAGE_LIMIT.saturating_sub(message.len()))
+        }
         (own, _) => message += &String::from_utf8_lossy(&own),
     }
     // The container's status matters more than its message.
@@ -63,6 +69,6 @@ pub fn leave_message(file: &Path, reason: Option<&str>, output: Option<&Output>)
 }
 
 /// Empties the termination `file`, as a new container would find it.
-pub fn clear_message(file: &Path) {
+pub fn clear_message(file: &str) {
     let _ = fs::File::options().write(true).truncate(true).open(file);
 }

@@ -2,8 +2,8 @@
 
 use crate::{
     base::objects,
+    contract::barrier::{self, Barrier, HeadState},
     controllers::plan::{Milestone, Wanted},
-    inject::barrier::{self, Barrier},
     live::job::{LiveGroup, LiveMember, MemberState},
     model::group::WaitFor,
 };
@@ -22,7 +22,7 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
         has_finished = group.members.iter().filter(is_current).any(has_succeeded);
     }
     barrier.head =
-        if has_finished { vec![barrier::HEAD_FINISHED] } else { group.head_ips().iter().map(String::as_str).collect() };
+        if has_finished { HeadState::Finished } else { HeadState::at(group.head_ips().iter().map(String::as_str)) };
     // Finding that out can take a look at every member.
     let mut closed_to = HashMap::new();
     for member in group.members.iter().filter(|member| member.wait_for != WaitFor::None) {

@@ -1,9 +1,13 @@
 //! The RBAC objects that let the launcher exec into its workers, and the host files that list the workers.
 
-use super::{ELASTIC_KEY, PODS_KEY, config_name, name};
+use super::{config_name, name};
 use crate::{
     base::objects::{self, RoleKind},
-    inject::barrier::{AGENT_DIR, Barrier},
+    contract::{
+        barrier::Barrier,
+        mpi::{ELASTIC_KEY, PODS_KEY},
+        pod::AGENT_DIR,
+    },
 };
 use k8s_openapi::api::{
     core::v1::ConfigMap,

@@ -1,17 +1,13 @@
 //! The variables that point each MPI implementation at the host files and the remote shell.
 
-use crate::model::pod::{
-    ContainerRef, PatchBuilder,
-    env::{Value, Var},
+use crate::{
+    contract::mpi::{OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE},
+    model::pod::{
+        ContainerRef, PatchBuilder,
+        env::{Value, Var},
+    },
 };
 use std::borrow::Cow;
-
-/// The variable that names the program to which Open MPI 5's `mpirun` delegates the launch.
-pub const PRTERUN_VARIABLE: &str = "OMPI_PRTERUN";
-/// The path under which the agent binary acts as `prterun`.
-pub const PRTERUN: &str = "/opt/rollcall/prterun";
-/// The variable that replaces [`PRTERUN_VARIABLE`] for a user who has their own `prterun`.
-pub const OWN_PRTERUN: &str = "ROLLCALL_PRTERUN";
 
 const HOSTFILE: &str = "/etc/mpi/hostfile";
 const HYDRA_HOSTFILE: &str = "/etc/mpi/hostfile.hydra";

@@ -1,8 +1,9 @@
 //! The changes that make a pod, or a pod template, a launcher.
 
-use super::{CONFIG_DIR, config_name};
+use super::config_name;
 use crate::{
     base::{findings::Findings, tags::Tags},
+    contract::mpi::CONFIG_DIR,
     inject::barrier::Agent,
     model::pod::{Mount, PatchBuilder, Spec},
 };

@@ -3,7 +3,8 @@
 use super::job::{Job, Template};
 use crate::{
     base::{findings::Findings, tags, text::Text},
-    inject::supervisor::{self, PORT_VARIABLE},
+    contract::pod::PORT_VARIABLE,
+    inject::supervisor,
     model::{
         group::{Options, Restart, keys},
         pod::{ContainerPath, ContainerRef, Spec},

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::findings::Findings,
-    inject::supervisor::ATTEMPT_VARIABLE,
+    contract::pod::ATTEMPT_VARIABLE,
     model::group::{Options, Restart},
 };
 use std::collections::BTreeSet;

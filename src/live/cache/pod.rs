@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     base::tags::Tags,
+    contract::pod::AGENT_CONTAINER,
     inject::{barrier, proxy, supervisor},
     model::pod::Pod,
 };
@@ -294,7 +295,7 @@ impl Status {
     }
 
     fn agent_run(&self) -> Option<Run> {
-        let status = self.init_container_statuses.iter().find(|found| found.name == barrier::AGENT_CONTAINER)?;
+        let status = self.init_container_statuses.iter().find(|found| found.name == AGENT_CONTAINER)?;
         status.runs().into_iter().next()
     }
 

@@ -1,6 +1,9 @@
 //! When a container has run, from the status that the kubelet reports for it.
 
-use crate::inject::{barrier::AGENT_CONTAINER, supervisor::GAVE_UP};
+use crate::contract::{
+    pod::AGENT_CONTAINER,
+    termination::{ExitReason, TerminationRecord},
+};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
 
@@ -31,7 +34,9 @@ pub struct Termination {
     pub is_out_of_memory: bool,
     /// When the end was noticed, which can be well after it.
     pub time: Option<Timestamp>,
-    /// The container's last words, of which a kubelet keeps 4 KiB.
+    /// The supervisor's record, if the container has one.
+    pub record: Option<TerminationRecord>,
+    /// The rest of the termination message, of which the kubelet keeps 4 KiB.
     pub message: String,
 }
 
@@ -75,12 +80,14 @@ impl ContainerStatus {
         let of_state = |(run, state): (i32, &State)| {
             let Details { reason, message, finished_at, exit_code, .. } = state.terminated.as_ref()?;
             let is_out_of_memory = reason == "OOMKilled";
+            let (record, message) = TerminationRecord::split(message);
             Some(Termination {
                 run,
                 code: *exit_code,
                 is_out_of_memory,
                 time: known(finished_at),
-                message: message.clone(),
+                record,
+                message: message.to_owned(),
             })
         };
         self.states().filter_map(of_state).collect()
@@ -108,16 +115,17 @@ impl ContainerStatus {
     /// Says how it has last ended.
     pub fn describe_exit(&self) -> String {
         let name = &self.name;
-        match self.state.terminated.as_ref().or(self.last_state.terminated.as_ref()) {
-            // The agent's last line says why it has given up.
-            Some(Details { message, .. })
-                if (name == AGENT_CONTAINER || message.starts_with(GAVE_UP))
-                    && let Some(why) = message.lines().next_back() =>
-            {
-                format!("container {name} exited: {}", why.trim_start_matches("rollcall: "))
-            }
-            Some(Details { exit_code, reason, .. }) => format!("container {name} exited with {exit_code} ({reason})"),
-            None => format!("container {name} keeps exiting"),
+        let Some(Details { message, exit_code, reason, .. }) =
+            self.state.terminated.as_ref().or(self.last_state.terminated.as_ref())
+        else {
+            return format!("container {name} keeps exiting");
+        };
+        let timeout = TerminationRecord::split(message).0.filter(|record| record.reason == ExitReason::WaitTimeout);
+        // The init container's termination message is the end of its own log, whose last line is the error.
+        let of_init_container = message.lines().next_back().filter(|_| name == AGENT_CONTAINER);
+        match timeout.as_ref().and_then(|record| record.message.as_deref()).or(of_init_container) {
+            Some(why) => format!("container {name} exited: {}", why.trim_start_matches("rollcall: ")),
+            None => format!("container {name} exited with {exit_code} ({reason})"),
         }
     }
 }

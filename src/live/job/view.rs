@@ -10,7 +10,7 @@ use super::{
     phase::{Finish, Phase, WORKER_LOST},
     root_cause::first_cause,
 };
-use crate::{base::text::count, inject::barrier::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
+use crate::{base::text::count, contract::pod::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::fmt;

@@ -1,7 +1,7 @@
 //! Which members a waiting pod is waiting for, and whether its start barrier is open.
 
 use super::{group::LiveGroup, member::LiveMember, root_cause::first_cause};
-use crate::{inject::barrier::AGENT_CONTAINER, model::group::WaitFor};
+use crate::{contract::pod::AGENT_CONTAINER, model::group::WaitFor};
 
 /// The condition that a wait requires of the group.
 #[derive(Clone, Copy)]

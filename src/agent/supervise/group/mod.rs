@@ -4,13 +4,12 @@
 
 mod head;
 mod member;
-mod messages;
 #[cfg(test)]
 mod simulation;
 
+pub use crate::contract::protocol::{Failure, Order, Report};
 pub use head::{Absent, Head, Identity};
 pub use member::{Action, Ending, Event, Member};
-pub use messages::{Failure, Order, Report};
 
 use std::time::Duration;
 

@@ -7,7 +7,7 @@ use crate::{
         clock::{self, sleep_until},
         group::{Absent, Head, Identity, Loss, Order, Report},
     },
-    inject::supervisor::PORT_VARIABLE,
+    contract::pod::PORT_VARIABLE,
 };
 use futures::{StreamExt, stream};
 use std::{

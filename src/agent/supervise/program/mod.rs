@@ -1,7 +1,6 @@
 //! One run of the user's program: its processes, and its output.
 
 mod descendants;
-mod error_output;
 mod output;
 
 pub use output::Output;

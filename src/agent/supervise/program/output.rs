@@ -1,6 +1,6 @@
 //! Passing a program's output on unchanged, and keeping its end.
 
-use super::error_output;
+use crate::contract::error_output;
 use std::{
     collections::VecDeque,
     fs::File,
@@ -66,7 +66,7 @@ impl Output {
 
     /// The end of it, in at most `room` bytes.
     pub fn error_output(&self, room: usize) -> String {
-        error_output::of(&String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()), room)
+        error_output::excerpt(&String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()), room)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{dismissal::Dismisses, incident::IncidentReason};
 use crate::{
-    inject::supervisor::{CUT_OFF, GAVE_UP, SILENT},
+    contract::termination::ExitReason,
     live::cache::{Kind, Leaving, Object, PodSummary, Run, Termination},
     model::group::{Options, Restart},
 };
@@ -71,14 +71,12 @@ pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<ContainerRun<'_>> 
 }
 
 fn by_itself(termination: &Termination, time: Option<Timestamp>, runs_once: bool) -> End {
-    let reason = match termination {
-        Termination { code: 0, .. } if runs_once => return End::Finished(time.unwrap_or(Timestamp::MAX)),
-        Termination { message, .. } if message.starts_with(GAVE_UP) => {
-            return End::Dismissed(time.unwrap_or(Timestamp::MIN));
-        }
-        Termination { is_out_of_memory: true, .. } => IncidentReason::OOMKilled,
-        Termination { message, .. } if message.starts_with(SILENT) => IncidentReason::Silent,
-        Termination { message, .. } if message.starts_with(CUT_OFF) => IncidentReason::NodeLost,
+    let reason = match termination.record.as_ref().map(|record| record.reason) {
+        _ if termination.code == 0 && runs_once => return End::Finished(time.unwrap_or(Timestamp::MAX)),
+        Some(ExitReason::WaitTimeout) => return End::Dismissed(time.unwrap_or(Timestamp::MIN)),
+        _ if termination.is_out_of_memory => IncidentReason::OOMKilled,
+        Some(ExitReason::Silent) => IncidentReason::Silent,
+        Some(ExitReason::Partitioned) => IncidentReason::NodeLost,
         _ => IncidentReason::Exited,
     };
     End::Failed(reason, time)

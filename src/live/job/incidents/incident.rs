@@ -1,6 +1,9 @@
 //! One incident, as it is stored and shown.
 
-use crate::base::{findings::shorten, text::plain};
+use crate::{
+    base::{findings::shorten, text::plain},
+    contract::error_output,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
@@ -62,12 +65,9 @@ impl Incident {
         }
     }
 
-    /// The line of the output that says most: that of its first Python exception, or else its last.
-    pub fn headline(&self) -> Option<&str> {
-        let lines = || self.output.iter().flat_map(|output| output.lines()).map(without_rank);
-        let mut with_previous = lines().zip([""].into_iter().chain(lines()));
-        let exception = with_previous.find(|(line, previous)| is_exception(line, previous)).map(|(line, _)| line);
-        exception.or_else(|| lines().rfind(|line| line.contains(char::is_alphanumeric))).map(str::trim)
+    /// The line of the output that says most about the failure.
+    pub fn headline(&self) -> Option<String> {
+        error_output::headline(self.output.as_ref()?)
     }
 
     /// The same within its limits, and with nothing that would steer a terminal. Users write both logs and ConfigMaps.
@@ -80,21 +80,4 @@ impl Incident {
         let (node, output_of) = (self.node.map(name), self.output_of.map(name));
         Self { group: name(self.group), member: name(self.member), node, output, output_of, ..self }
     }
-}
-
-/// PyTorch puts `[rank1]: ` before each line of a traceback.
-fn without_rank(line: &str) -> &str {
-    line.strip_prefix("[rank").and_then(|rest| rest.split_once("]: ")).map_or(line, |(_, rest)| rest)
-}
-
-/// An exception's line begins with its type, and follows the indented lines of its traceback, unless those were cut.
-fn is_exception(line: &str, previous: &str) -> bool {
-    let r#type = line.split(": ").next().unwrap_or_default().trim_end_matches(':');
-    let name = r#type.rsplit('.').next().unwrap_or_default();
-    r#type.chars().all(|letter| letter.is_alphanumeric() || "._".contains(letter))
-        && (name.ends_with("Error")
-            || name.ends_with("Exception")
-            || (name.starts_with(char::is_uppercase) && previous.starts_with("    ")))
-        // torchrun's own only say that a worker has failed, or that it was told to stop.
-        && !r#type.starts_with("torch.distributed.elastic.multiprocessing.")
 }

@@ -2,10 +2,8 @@
 
 use super::{failures::GroupFailure, *};
 use crate::{
-    inject::{
-        files::RosterEntry,
-        supervisor::{CUT_OFF, GAVE_UP, SILENT},
-    },
+    contract::termination::{ExitReason, TerminationRecord},
+    inject::files::RosterEntry,
     live::{
         cache::{
             Kind,
@@ -96,9 +94,9 @@ fn a_deletion_an_eviction_a_lost_node_and_a_lack_of_memory_come_before_the_exits
     let mut killed = exited(0, 12, 137);
     killed["terminated"]["reason"] = "OOMKilled".into();
     assert_eq!(after(ran(&[killed])), ["j-0 OOMKilled"]);
-    for (message, incident) in [(SILENT, "j-0 Silent"), (CUT_OFF, "j-0 NodeLost")] {
+    for (reason, incident) in [(ExitReason::Silent, "j-0 Silent"), (ExitReason::Partitioned, "j-0 NodeLost")] {
         let mut dismissed = exited(0, 10, 1);
-        dismissed["terminated"]["message"] = message.into();
+        dismissed["terminated"]["message"] = TerminationRecord::new(reason, None).to_line().into();
         assert_eq!(after(ran(&[dismissed])), [incident]);
     }
     assert_eq!(after(deleted(ran(&[running(0)]), 11)), ["j-1 Exited"]);
@@ -166,7 +164,7 @@ fn a_supervised_group_that_has_never_gathered_has_no_incident() {
     }));
     assert_eq!(recorded(&[deleted(ran(&[running(1)]), 10), without_image]), [""; 0]);
     let mut gave_up = exited(0, 10, 1);
-    gave_up["terminated"]["message"] = format!("{GAVE_UP} after 10s").into();
+    gave_up["terminated"]["message"] = TerminationRecord::new(ExitReason::WaitTimeout, None).to_line().into();
     assert_eq!(recorded(&[ran(&[gave_up]), ran(&[running(0)])]), [""; 0]);
 }
 
@@ -279,17 +277,17 @@ fn a_stored_record_is_read_with_what_a_later_release_adds_and_a_later_version_is
 
 #[test]
 fn the_headline_is_the_programs_exception_and_not_its_launchers() {
-    let headline = |output: &str| break_of_group(1, output).incident.headline().map(str::to_owned);
+    let headline = |output: &str| break_of_group(1, output).incident.headline();
     let torchrun = "Traceback (most recent call last):\n    raise ChildFailedError(\n\
         torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n====\n  traceback : Signal 9\n====\n";
     let own = format!(
-        "step 3\n[rank1]:     raise Boom(x)\n[rank1]: \u{1b}[1;35mBoom\u{1b}[0m: no data\nRuntimeError: b\n{torchrun}"
+        "step 3\n[rank1]:   File \"t.py\", line 3\n[rank1]:     raise Boom(x)\n[rank1]: \u{1b}[1;35mBoom\u{1b}[0m: no data\nRuntimeError: b\n{torchrun}"
     );
     assert_eq!(headline(&own).as_deref(), Some("Boom: no data"));
     assert_eq!(
         headline(&format!("torch.OutOfMemoryError: a\n{torchrun}")).as_deref(),
         Some("torch.OutOfMemoryError: a")
     );
-    assert_eq!(headline(torchrun).as_deref(), Some("traceback : Signal 9"));
+    assert_eq!(headline(torchrun).as_deref(), None);
     assert_eq!(headline(""), None);
 }

@@ -1,16 +1,18 @@
-//! The init containers that hold a pod back. They come after the user's own.
+//! The init containers that hold a pod at the start barrier. They come after the user's own init containers.
 //!
-//! `rollcall-agent` does the waiting. With `wait-for` it has two before it: `rollcall-copy` puts the static binary in a
-//! volume, and `rollcall-pull` runs that in the main container's image. So a pod whose agent runs has pulled that
-//! image. The waiting itself stays in Rollcall's image, where no foreign C library has a say in how names resolve.
-//! A supervised pod needs neither, since its group waits in the main containers. Its `rollcall-agent` copies the binary.
+//! `rollcall-agent` does the waiting. With `wait-for` it runs in the main container's image, so a pod that is waiting
+//! has pulled that image, and `rollcall-copy` first copies the static binary into a volume. Otherwise `rollcall-agent`
+//! runs in Rollcall's image and copies the binary itself: a supervised group also waits in its main containers.
 //!
-//! Each takes its resources, its user and its seccomp profile from the main container. So whatever LimitRange or
-//! policy admits that one admits these, and since they run before it, the pod needs no more of its node.
+//! Both take their resources, user and seccomp profile from the main container. Any LimitRange or policy that admits
+//! the main container therefore admits them, and because they run before it, they add nothing to the pod's requests.
 
-use super::{AGENT_DIR, MOUNT, OWN_IPS_VARIABLE, config_name};
 use crate::{
     base::{findings::Findings, objects, tags::Tags},
+    contract::{
+        barrier::config_name,
+        pod::{AGENT_CONTAINER, AGENT_DIR, AWAITED_UID_VARIABLE, BARRIER_DIR, OWN_IPS_VARIABLE, agent_binary},
+    },
     model::pod::{ContainerPath, ContainerRef, Mount, PatchBuilder, Spec, env::Var},
 };
 use json_patch::jsonptr::Pointer;
@@ -20,40 +22,40 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::jiff::SignedDuration;
 use std::num::NonZeroU16;
 
-/// The init container that waits, and whose log says what for.
-pub const AGENT_CONTAINER: &str = "rollcall-agent";
-const COPY_CONTAINER: &str = "rollcall-copy";
-const PULL_CONTAINER: &str = "rollcall-pull";
+pub use crate::contract::barrier::Barrier;
 
+const COPY_CONTAINER: &str = "rollcall-copy";
+
+pub const MOUNT: Mount = Mount { name: "rollcall-wait", path: BARRIER_DIR };
 const BINARY: Mount = Mount { name: "rollcall-agent", path: AGENT_DIR };
 const INIT_CONTAINERS: &Pointer = Pointer::from_static("/spec/initContainers");
 
-/// Whether this is one of those containers, as it can be when a pod is admitted again.
+/// Whether Rollcall has added this container, in an earlier review of the same pod.
 pub fn is_own(container: ContainerRef<'_>) -> bool {
-    [AGENT_CONTAINER, COPY_CONTAINER, PULL_CONTAINER].contains(&container.name())
+    [AGENT_CONTAINER, COPY_CONTAINER].contains(&container.name())
 }
 
-/// The agent of one pod.
+/// The init containers of one pod.
 pub struct Agent<'a> {
     pub image: &'a str,
-    /// The variables that admission gives every container, and so these too.
+    /// The environment variables that admission gives to every container.
     pub identity: &'a [Var<'a>],
-    /// The UID that a barrier must let through. `None` is the pod's own.
+    /// The UID that the barrier must list. `None` stands for the pod's own UID.
     pub awaited_uid: Option<&'a str>,
     pub peers: Option<Peers<'a>>,
-    /// After how long it gives up.
+    /// How long the pod may wait.
     pub timeout: Option<SignedDuration>,
 }
 
-/// What `wait-for` has the agent check from inside the pod, once the barrier of the `job` has let it through. With
-/// no address to check, it does not wait at all.
+/// What the agent checks from inside the pod once the start barrier of the `job` has released the pod. If there is no
+/// address to check, the init container does not wait.
 pub struct Peers<'a> {
     pub job: &'a str,
-    /// It must resolve to the head's current pod.
+    /// The name that must resolve to the head's current pod.
     pub head_address: Option<String>,
-    /// The head must accept a connection there.
+    /// The port on which the head must accept a connection.
     pub head_port: Option<NonZeroU16>,
-    /// It must resolve to this pod.
+    /// The name that must resolve to this pod.
     pub own_address: Option<String>,
     /// Whether the main container runs under the agent, and so needs the binary and the barrier too.
     pub is_supervised: bool,
@@ -79,7 +81,7 @@ impl Agent<'_> {
         if let Some(peers) = &self.peers {
             MOUNT.attach(peers.volume(), spec, supervised, patch, findings);
             if !peers.is_supervised {
-                containers.extend([self.copy_container(main), self.pull_container(main)]);
+                containers.push(self.copy_container(main));
             }
         }
         containers.push(self.agent_container(host_files, main));
@@ -100,43 +102,36 @@ impl Agent<'_> {
         }
     }
 
-    fn pull_container(&self, main: ContainerRef<'_>) -> Container {
-        Container {
-            image: Some(main.image().to_owned()),
-            image_pull_policy: main.image_pull_policy().map(str::to_owned),
-            command: Some(vec![format!("{AGENT_DIR}/rollcall"), "--version".to_owned()]),
-            working_dir: Some("/".to_owned()),
-            volume_mounts: Some(vec![BINARY.read_only()]),
-            ..self.beside(main, PULL_CONTAINER)
-        }
-    }
-
     fn agent_container(&self, host_files: Option<&Mount>, main: ContainerRef<'_>) -> Container {
         let mut container = self.beside(main, AGENT_CONTAINER);
+        let runs_in_main_image = self.peers.as_ref().is_some_and(|peers| !peers.is_supervised);
+        if runs_in_main_image {
+            container.image = Some(main.image().to_owned());
+            container.image_pull_policy = main.image_pull_policy().map(str::to_owned);
+            container.command = Some(vec![agent_binary()]);
+            container.working_dir = Some("/".to_owned());
+        }
         let args = container.args.insert(objects::strings(&["agent", host_files.map_or("wait", |_| "install")]));
         let env = container.env.get_or_insert_default();
         let mounts = container.volume_mounts.get_or_insert_default();
 
         env.push(self.awaited_uid_variable());
-        if let Some(host_files) = host_files {
-            mounts.extend([BINARY.writable(), host_files.read_only()]);
-        }
+        mounts.push(if runs_in_main_image { BINARY.read_only() } else { BINARY.writable() });
+        mounts.extend(host_files.map(Mount::read_only));
         if let Some(peers) = &self.peers {
             args.extend(peers.flags());
             env.push(objects::field_variable(OWN_IPS_VARIABLE, "status.podIPs"));
             mounts.push(MOUNT.read_only());
-            mounts.extend(peers.is_supervised.then(|| BINARY.writable()));
         }
         args.extend(self.timeout.map(|timeout| format!("--timeout={}s", timeout.as_secs())));
-        // So that the pod's status says why, if it gives up.
+        // If the wait times out, the pod's status says why. This container's log has only Rollcall's own messages.
         Container { termination_message_policy: Some("FallbackToLogsOnError".to_owned()), ..container }
     }
 
     fn awaited_uid_variable(&self) -> EnvVar {
-        const NAME: &str = "ROLLCALL_AWAIT_UID";
         match self.awaited_uid {
-            Some(uid) => objects::variable(NAME, uid),
-            None => objects::field_variable(NAME, "metadata.uid"),
+            Some(uid) => objects::variable(AWAITED_UID_VARIABLE, uid),
+            None => objects::field_variable(AWAITED_UID_VARIABLE, "metadata.uid"),
         }
     }
 
@@ -155,7 +150,7 @@ impl Agent<'_> {
 }
 
 impl Peers<'_> {
-    /// Optional, so that the user's init containers need not wait for the controller.
+    /// The ConfigMap is optional, so that the user's init containers need not wait for the controller.
     fn volume(&self) -> Volume {
         let source = ConfigMapVolumeSource { name: config_name(self.job), optional: Some(true), ..Default::default() };
         Volume { config_map: Some(source), ..Volume::default() }
@@ -172,7 +167,7 @@ impl Peers<'_> {
     }
 }
 
-/// No privileges. What `main` leaves to the pod is left to the pod here too.
+/// A security context with no privileges. Settings that `main` inherits from the pod are inherited here too.
 fn confined_like(main: ContainerRef<'_>) -> SecurityContext {
     let own = main.security_context();
     SecurityContext {

@@ -1,0 +1,19 @@
+//! Everything that crosses between a pod's agent and the rest of Rollcall.
+//!
+//! | Direction | Carried by | Module |
+//! |---|---|---|
+//! | Admission to agent | The container's command line, environment and mounts | [`pod`], [`supervisor`], [`mpi`] |
+//! | Controller to agent | The start barrier's ConfigMap | [`barrier`] |
+//! | Agent to agent | A TCP connection to the head | [`protocol`] |
+//! | Agent to controller | The first line of the container's termination message | [`termination`] |
+//!
+//! Pods outlive an upgrade, so these formats only grow: a reader skips the fields and messages that it does not know.
+//! Whatever comes from a pod is tenant input.
+
+pub mod barrier;
+pub mod error_output;
+pub mod mpi;
+pub mod pod;
+pub mod protocol;
+pub mod supervisor;
+pub mod termination;
