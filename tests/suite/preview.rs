@@ -163,7 +163,7 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
     let cases = [
         (
             torchrun.replace("size: 4", "size: four"),
-            "standard input:8: spec.leaderWorkerTemplate.size: must be a whole number, and is the text \"four\"",
+            "standard input:8: spec.leaderWorkerTemplate.size: must be a whole number, but is the text \"four\"",
         ),
         (
             format!("---\n---\n{torchrun}---\n{}", torchrun.replace("frameworks: torch", "slots: 8")),
@@ -187,8 +187,8 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
         (torchrun.replace("size: 4", "size: 4: 2"), "standard input:8: this is not valid YAML: check the indentation"),
         (torchrun.replace("size: 4", "{{- size }}"), "render it first"),
         (torchrun.replace("size: 4", "size: 99999999999"), "size: must be nearer to zero"),
-        (torchrun.replace("frameworks: torch", "slots: 8"), "slots: must be text, and is 8: put it in quotes"),
-        (torchrun.replace("- name: ", "  name: "), "containers: must be a list, and is a map"),
+        (torchrun.replace("frameworks: torch", "slots: 8"), "slots: must be text, but is 8: put it in quotes"),
+        (torchrun.replace("- name: ", "  name: "), "containers: must be a list, but is a map"),
         (example("mpijob.yaml").replace("numWorkers", "workers"), "spec: numWorkers is missing"),
         (example("mpijob.yaml").replace("numWorkers", "cleanPodPolicy: Running\n  numWorkers"), "must be All or None"),
         ("{\"kind\": \"A\"}\n{\"kind\": \"B\"}\n{\"kind\" 1}".to_owned(), "standard input:3: this is not valid JSON"),

@@ -23,7 +23,7 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: The API server refuses objects because its calls to Rollcall fail.
+            summary: The API server rejects objects because its calls to Rollcall fail.
         - alert: RollcallCertificateExpiring
           expr: min(rollcall_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
           for: 10m
@@ -46,7 +46,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: One pod in a hundred waits over half a second for Rollcall.
+            summary: The 99th percentile of Rollcall's admission latency is over 500 ms.
     - name: rollcall-controllers
       rules:
         - alert: RollcallNoLeader
@@ -66,17 +66,17 @@ spec:
           for: 2m
           labels: {severity: warning}
           annotations:
-            summary: Namespace {{ $labels.watched_namespace }} is over its budget. Its jobs get no files, gates or grants.
+            summary: Namespace {{ $labels.watched_namespace }} is over its budget. Rollcall does not update its jobs' files, start barriers or RBAC objects.
         - alert: RollcallNamespaceNearBudget
           expr: |
             max by (watched_namespace) (rollcall_namespace_cache_bytes) > 0.8 * scalar(max(rollcall_namespace_budget_bytes))
           for: 15m
           labels: {severity: info}
           annotations:
-            summary: Namespace {{ $labels.watched_namespace }} takes over four fifths of its budget. Past that, Rollcall stops serving its jobs.
+            summary: Namespace {{ $labels.watched_namespace }} uses over 80% of its budget. Once the budget is exceeded, Rollcall stops serving its jobs.
         - alert: RollcallJobsBlocked
           expr: sum by (kind) (rollcall_jobs{state="blocked"}) > 0
           for: 30m
           labels: {severity: info}
           annotations:
-            summary: Some {{ $labels.kind }} has been blocked for half an hour. `rollcall status` says who is missing.
+            summary: Some {{ $labels.kind }} has been blocked for half an hour. `rollcall status` shows which members are missing.

@@ -82,7 +82,7 @@ struct SpooledLog {
 
 impl SpooledLog {
     fn push(&mut self, line: Line, spool: &Spool) -> io::Result<()> {
-        self.text.extend([itoa::Buffer::new().format(line.time.as_nanosecond()), " ", &line.text, "\n"]);
+        self.text.extend([line.time.as_nanosecond().to_string().as_str(), " ", &line.text, "\n"]);
         if self.text.len() < BLOCK_BYTES { Ok(()) } else { self.flush(spool) }
     }
 

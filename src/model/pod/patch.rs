@@ -1,7 +1,7 @@
 //! Builds a JSON Patch (RFC 6902) step by step, within a size limit.
 
 use json_patch::jsonptr::{Pointer, PointerBuf};
-use serde::{Serialize, Serializer, de::Error};
+use serde::{Serialize, de::Error};
 use serde_json::{Map, Value};
 
 /// The largest patch that Rollcall sends, in bytes of JSON.
@@ -35,9 +35,9 @@ impl Patch {
         self.0.is_empty()
     }
 
-    /// The length of the patch's JSON.
-    pub fn len(&self) -> usize {
-        self.0.len()
+    /// The patch as JSON text.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     /// Changes `object` as the API server would.
@@ -47,13 +47,6 @@ impl Patch {
         }
         let operations: json_patch::Patch = serde_json::from_slice(&self.0)?;
         json_patch::patch(object, &operations).map_err(Error::custom)
-    }
-}
-
-/// A review holds a patch as the bytes of its JSON.
-impl Serialize for Patch {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.0)
     }
 }
 

@@ -7,15 +7,15 @@ pub fn plainly(error: impl ToString) -> String {
     if let Some((found, expected)) = parts("invalid type: ") {
         let is_bare_scalar = found.ends_with('`');
         let advice = if is_bare_scalar && describe_expected(expected) == "text" { ": put it in quotes" } else { "" };
-        format!("must be {}, and is {}{advice}", describe_expected(expected), describe_found(found))
+        format!("must be {}, but is {}{advice}", describe_expected(expected), describe_found(found))
     } else if let Some((found, expected)) = parts("invalid value: ") {
         let is_too_large = found.starts_with("integer") && describe_expected(expected) == WHOLE_NUMBER;
         let wanted = if is_too_large { "nearer to zero" } else { describe_expected(expected) };
-        format!("must be {wanted}, and is {}", describe_found(found))
+        format!("must be {wanted}, but is {}", describe_found(found))
     } else if let Some((found, expected)) = parts("unknown variant ") {
-        format!("must be {expected}, and is {found}").replace('`', "")
+        format!("must be {expected}, but is {found}").replace('`', "")
     } else if let Some((_, expected)) = parts("invalid length ") {
-        format!("must be {}, and is a list", describe_expected(expected.split(" with ").next().unwrap_or(expected)))
+        format!("must be {}, but is a list", describe_expected(expected.split(" with ").next().unwrap_or(expected)))
     } else if let Some(field) = message.strip_prefix("missing field ") {
         format!("{} is missing", field.replace('`', ""))
     } else {

@@ -4,13 +4,8 @@
 //! the `uid` of a request that they cannot decode.
 
 use crate::{base::text::Text, model::pod::Patch};
-use base64::{Engine, engine::general_purpose};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
-use serde_json::ser::{Formatter, Serializer};
-use std::io;
-
-/// What a reply holds beside its patch mostly fits this many bytes.
-const USUAL_REPLY: usize = 256;
 
 /// An AdmissionReview, with as much of its request as `R` reads.
 #[derive(Deserialize)]
@@ -74,8 +69,9 @@ struct Response<'a> {
     warnings: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
+    /// The JSON Patch, in Base64.
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<&'a Patch>,
+    patch: Option<String>,
 }
 
 /// Why a request is denied.
@@ -88,7 +84,7 @@ pub struct Status {
 impl Envelope<'_, Text<'_>> {
     /// Serializes the response to this review. The request is admitted if `status` is `None`.
     pub fn reply(&self, patch: &Patch, status: Option<Status>, warnings: &[String]) -> Vec<u8> {
-        let unless_empty = Some(patch).filter(|patch| !patch.is_empty());
+        let patch = (!patch.is_empty()).then(|| BASE64_STANDARD.encode(patch.as_bytes()));
         let reply = Reply {
             api_version: self.api_version.as_deref().unwrap_or("admission.k8s.io/v1"),
             kind: self.kind.as_deref().unwrap_or("AdmissionReview"),
@@ -97,29 +93,11 @@ impl Envelope<'_, Text<'_>> {
                 allowed: status.is_none(),
                 status,
                 warnings,
-                patch_type: unless_empty.and(Some("JSONPatch")),
-                patch: unless_empty,
+                patch_type: patch.is_some().then_some("JSONPatch"),
+                patch,
             },
         };
-        let mut json = Vec::with_capacity(USUAL_REPLY + patch.len().div_ceil(3) * 4);
-        // Writing to memory fails only on a map whose keys are not strings, and no reply holds one.
-        let _ = reply.serialize(&mut Serializer::with_formatter(&mut json, BytesInBase64));
-        json
-    }
-}
-
-/// Writes bytes as Go does, in Base64. As a string, serde would look at each character of that for one to escape.
-struct BytesInBase64;
-
-impl Formatter for BytesInBase64 {
-    fn write_byte_array<W: ?Sized + io::Write>(&mut self, writer: &mut W, bytes: &[u8]) -> io::Result<()> {
-        write!(writer, "\"{}\"", base64().encode(bytes))
-    }
-}
-
-fn base64() -> impl Engine {
-    cfg_select! {
-        any(target_arch = "x86_64", target_arch = "aarch64") => { base64::engine::Simd::standard(general_purpose::PAD) }
-        _ => { general_purpose::STANDARD }
+        // Serializing to memory fails only on a map whose keys are not strings, and no reply contains one.
+        serde_json::to_vec(&reply).unwrap_or_default()
     }
 }
