@@ -73,7 +73,7 @@ fn peak_of_status(ns: &Namespace) -> f64 {
 }
 
 /// How long a new job waits for the ConfigMap of its start barrier, while another namespace has a backlog.
-pub fn turns() {
+pub fn fairness() {
     let bench = Bench::start();
     let api = &bench.plane.api;
     let quiet = api.namespace("quiet");

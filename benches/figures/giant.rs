@@ -89,7 +89,7 @@ fn start_indexed_job(bench: &Bench, ns: &Namespace, size: usize) -> Start {
     ns.create(&job("j", size as u32, template));
     ns.wait_for("Job", "j", |job| job["status"]["active"] == size);
     let pods = ns.names("Pod", "");
-    in_parallel(size, |index| ns.hold_pod(&pods[index], &ip(index), Duration::ZERO));
+    in_parallel(size, |index| ns.hold_at_barrier(&pods[index], &ip(index), Duration::ZERO));
     let arrived = Timestamp::now();
 
     until_eq(|| ns.file("j-wait", "ready").lines().count(), size);

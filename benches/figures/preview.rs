@@ -10,7 +10,8 @@ use std::{
 /// Prints every pod of one TPU slice, each of which lists all the others.
 pub fn large_output() {
     let tpu = with_limits(template(json!({})), json!({"google.com/tpu": "4"}));
-    let lws = merged(set("slice", 2560), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": tpu}}}));
+    let lws =
+        merged(leader_worker_set("slice", 2560), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": tpu}}}));
     for format in ["json", "yaml"] {
         let mut command = rollcall();
         command.args(["preview", "-o", format, "-"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());

@@ -150,7 +150,7 @@ struct Totals {
 fn measure_jobs(jobs: usize) -> Totals {
     let bench = Bench::start();
     let Bench { server, plane, .. } = &bench;
-    plane.step_back();
+    plane.lower_priority();
     // A second Rollcall with no controllers shows how much of the latency is caused by the machine's load.
     let bystander = Rollcall::start(&[]);
     let watch_for_a_while = || std::thread::sleep(Duration::from_secs(21));
@@ -187,7 +187,7 @@ fn measure_jobs(jobs: usize) -> Totals {
 }
 
 /// Whether unrelated pods and ConfigMaps cost the controllers anything.
-pub fn strangers() {
+pub fn unrelated() {
     let bench = Bench::start();
     bench.run_jobs(100);
     let Bench { server, plane, .. } = &bench;

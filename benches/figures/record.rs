@@ -172,7 +172,7 @@ fn with_barrier(annotations: Value) -> Value {
 /// Brings these members to the start barrier, at 10.0.0.1 and up.
 fn hold_at_barrier(ns: &Namespace, hosts: &[&str]) {
     for (index, host) in hosts.iter().enumerate() {
-        ns.hold_pod(name(&ns.pod_at(host)), &format!("10.0.0.{}", index + 1), Duration::ZERO);
+        ns.hold_at_barrier(name(&ns.pod_at(host)), &format!("10.0.0.{}", index + 1), Duration::ZERO);
     }
 }
 
@@ -252,7 +252,7 @@ fn supervised_job(api: &Api, namespace: &str) {
 fn supervised_leader_worker_set(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     let group = json!({"restartPolicy": "None", "workerTemplate": supervised()});
-    let lws = ns.create(&merged(set("serve", 3), json!({"spec": {"leaderWorkerTemplate": group}})));
+    let lws = ns.create(&merged(leader_worker_set("serve", 3), json!({"spec": {"leaderWorkerTemplate": group}})));
     let pod = &lws["spec"]["leaderWorkerTemplate"]["workerTemplate"];
     ns.create_service("serve");
     ns.create_leaders("serve", 1, 3, pod.clone());
@@ -305,7 +305,7 @@ fn head_port(api: &Api, namespace: &str) {
     let ns = api.namespace(namespace);
     ns.create(&job("ray", 3, unscheduled(json!({"rollcall.dev/wait-for": "head:6379"}))));
     ns.run_host("ray-0", "10.0.0.1");
-    ns.hold_pod(name(&ns.pod_at("ray-2")), "10.0.0.3", Duration::ZERO);
+    ns.hold_at_barrier(name(&ns.pod_at("ray-2")), "10.0.0.3", Duration::ZERO);
     wait_released(&ns, "ray", &["ray-1", "ray-2"]);
     ns.run_host("ray-1", "10.0.0.2");
 }

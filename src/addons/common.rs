@@ -40,7 +40,7 @@ pub fn run_as(user: i64) -> PodSecurityContext {
 /// An environment variable set from `key` of a Secret.
 pub fn from_secret(variable: &str, secret: &str, key: &str) -> EnvVar {
     let selector = SecretKeySelector { name: secret.to_owned(), key: key.to_owned(), optional: None };
-    objects::variable_from(variable, EnvVarSource { secret_key_ref: Some(selector), ..EnvVarSource::default() })
+    objects::env_var_from(variable, EnvVarSource { secret_key_ref: Some(selector), ..EnvVarSource::default() })
 }
 
 /// A named TCP port of a container.

@@ -7,9 +7,9 @@ use std::fmt::Display;
 /// The maximum length of a usable StatefulSet name. A pod's `controller-revision-hash` label is that name, a dash and
 /// ten characters, and a label value is limited to 63 characters. The API server accepts a StatefulSet with a longer
 /// name, but its pods can never be created.
-pub const STATEFUL_SET_LENGTH: usize = 52;
+pub const MAX_STATEFUL_SET_NAME_LENGTH: usize = 52;
 /// The longest DNS label, and the longest value of a Kubernetes label.
-pub const LABEL_LENGTH: usize = 63;
+pub const MAX_LABEL_LENGTH: usize = 63;
 const SUBDOMAIN_LENGTH: usize = 253;
 
 /// Whether `text` starts and ends with a letter or digit, and has only those and `punctuation` in between.
@@ -27,7 +27,7 @@ fn has_dns_label_syntax(text: &str) -> bool {
 
 /// Whether `text` is a DNS label, as a host name must be.
 pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= LABEL_LENGTH && has_dns_label_syntax(text)
+    text.len() <= MAX_LABEL_LENGTH && has_dns_label_syntax(text)
 }
 
 /// Whether `text` can name a container's port.
@@ -43,7 +43,7 @@ pub fn is_dns_subdomain(text: &str) -> bool {
 
 /// Whether `key` is a label's key: a name, with or without a DNS subdomain and a slash before it.
 fn is_label_key(key: &str) -> bool {
-    let is_name = |name: &str| name.len() <= LABEL_LENGTH && is_word(name, u8::is_ascii_alphanumeric, b"-_.");
+    let is_name = |name: &str| name.len() <= MAX_LABEL_LENGTH && is_word(name, u8::is_ascii_alphanumeric, b"-_.");
     match key.split_once('/') {
         Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
         None => is_name(key),

@@ -77,19 +77,19 @@ pub fn config_map_volume(config_map: &str) -> Volume {
 }
 
 /// An environment variable with a literal value.
-pub fn variable(name: &str, value: &str) -> EnvVar {
+pub fn env_var(name: &str, value: &str) -> EnvVar {
     EnvVar { name: name.to_owned(), value: Some(value.to_owned()), value_from: None }
 }
 
 /// An environment variable whose value the kubelet resolves from `source`.
-pub fn variable_from(name: &str, source: EnvVarSource) -> EnvVar {
+pub fn env_var_from(name: &str, source: EnvVarSource) -> EnvVar {
     EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
 }
 
 /// An environment variable set from the pod's field at `path`, through the downward API.
-pub fn field_variable(name: &str, path: &str) -> EnvVar {
+pub fn field_env_var(name: &str, path: &str) -> EnvVar {
     let field = ObjectFieldSelector { field_path: path.to_owned(), api_version: None };
-    variable_from(name, EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() })
+    env_var_from(name, EnvVarSource { field_ref: Some(field), ..EnvVarSource::default() })
 }
 
 /// The container security context that the `restricted` Pod Security Standard requires.
@@ -107,7 +107,7 @@ pub fn default_seccomp() -> SeccompProfile {
 }
 
 /// A RoleBinding called `name` that binds `role` to `subject`.
-pub fn binding(name: &str, kind: RoleKind, role: &str, subject: Subject) -> RoleBinding {
+pub fn role_binding(name: &str, kind: RoleKind, role: &str, subject: Subject) -> RoleBinding {
     let kind = match kind {
         RoleKind::Role => "Role",
         RoleKind::ClusterRole => "ClusterRole",

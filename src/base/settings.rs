@@ -8,7 +8,7 @@ pub struct Settings {
     pub agent_image: Option<String>,
     /// Whether MPI launchers are denied, because Rollcall lacks the `pods/exec` permission that it would have to grant
     /// them.
-    pub refuses_mpi: bool,
+    pub mpi_disabled: bool,
     /// The enabled controllers.
     pub controllers: Vec<ControllerName>,
     /// The namespaces that the controllers watch. Empty means all namespaces.
@@ -45,7 +45,7 @@ impl ControllerName {
 impl Settings {
     /// The reason why `controller` will not reconcile an object in `namespace`, if there is one. `namespace` is empty
     /// for a cluster-scoped object.
-    pub fn why_unserved(&self, controller: ControllerName, namespace: &str) -> Option<String> {
+    pub fn unreconciled_reason(&self, controller: ControllerName, namespace: &str) -> Option<String> {
         let name = controller.as_str();
         if !self.controllers.contains(&controller) {
             Some(format!("Rollcall's {name} controller is off: add it to --controllers"))

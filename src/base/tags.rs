@@ -56,7 +56,7 @@ pub fn annotation(key: &str) -> impl Display {
 }
 
 /// Whether `domain` is `rollcall.dev` or a likely misspelling of it.
-pub fn is_like_rollcalls(domain: &str) -> bool {
+pub fn resembles_rollcall_domain(domain: &str) -> bool {
     ["rollcal", "rolcall", "roll-call"].iter().any(|start| domain.starts_with(start))
 }
 
@@ -66,7 +66,7 @@ fn is_relevant(key: &str) -> bool {
         // Unprefixed and `app.kubernetes.io` keys only describe an application, and its author chooses their values.
         None | Some(("app.kubernetes.io", _)) => false,
         Some((domain, _)) => {
-            is_like_rollcalls(domain)
+            resembles_rollcall_domain(domain)
                 || ["k8s.io", "kubernetes.io", "istio.io", "linkerd.io"].iter().any(|end| domain.ends_with(end))
         }
     }

@@ -45,7 +45,7 @@ pub fn count(number: impl Into<i64>, noun: &str) -> String {
 
 /// Removes terminal escape sequences and control characters from a program's `output`. A lone carriage return becomes a
 /// newline.
-pub fn plain(output: &str) -> String {
+pub fn strip_control_sequences(output: &str) -> String {
     let mut text = String::with_capacity(output.len());
     let mut characters = output.chars().peekable();
     while let Some(character) = characters.next() {

@@ -1,7 +1,7 @@
 //! `rollcall agent`. Only Rollcall itself writes these command lines.
 
 use super::{
-    process::{Failure, block_on},
+    process::{CommandError, block_on},
     register,
 };
 use crate::{
@@ -104,7 +104,7 @@ pub struct Waiter {
 
 impl Task {
     /// Does the task, and returns the process's exit status.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         match self {
             Self::Copy => Ok(install::run().map(|()| ExitCode::SUCCESS)?),
             Self::Wait { copy, waiter } => block_on(until_terminated(waiter.wait(copy))),
@@ -114,7 +114,7 @@ impl Task {
             Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
             Self::Launch { name, args } => block_on(async { Ok(launch::run(&name, &args).await?) }),
             Self::Exec { open_files, program, name, args } => {
-                Err(Failure::with_status(NOT_RUN, child::exec(&program, &name, &args, open_files)))
+                Err(CommandError::with_status(NOT_RUN, child::exec(&program, &name, &args, open_files)))
             }
             Self::Render => Ok(files::serve_request().map(|()| ExitCode::SUCCESS)?),
             Self::Register(registration) => block_on(registration.run()),
@@ -123,7 +123,7 @@ impl Task {
 }
 
 impl Registration {
-    async fn run(&self) -> Result<u8, Failure> {
+    async fn run(&self) -> Result<u8, CommandError> {
         let read = |path: &Path| {
             fs::read_to_string(path)
                 .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
@@ -138,14 +138,14 @@ impl Registration {
 }
 
 impl Waiter {
-    async fn wait(&self, copies_binary: bool) -> Result<(), Failure> {
+    async fn wait(&self, copies_binary: bool) -> Result<(), CommandError> {
         if copies_binary {
             install::run()?;
         }
         self.wait_for_group(&mut Wait::new(self.timeout)).await
     }
 
-    async fn wait_in_launcher(&self) -> Result<(), Failure> {
+    async fn wait_in_launcher(&self) -> Result<(), CommandError> {
         let mut wait = Wait::new(self.timeout);
         install::run()?;
         self.wait_for_group(&mut wait).await?;
@@ -156,7 +156,7 @@ impl Waiter {
     }
 
     /// Returns at once in a pod that has no `wait-for`, and therefore no name to check.
-    async fn wait_for_group(&self, wait: &mut Wait) -> Result<(), Failure> {
+    async fn wait_for_group(&self, wait: &mut Wait) -> Result<(), CommandError> {
         let Conditions { head_address, head_port, own_address } = &self.conditions;
         if head_address.is_some() || own_address.is_some() {
             wait.until(async || self.pod.check(&self.await_uid, &self.conditions).await).await?;
@@ -166,7 +166,7 @@ impl Waiter {
     }
 }
 
-async fn until_terminated(task: impl Future<Output = Result<(), Failure>>) -> Result<u8, Failure> {
+async fn until_terminated(task: impl Future<Output = Result<(), CommandError>>) -> Result<u8, CommandError> {
     // As a container's first process, this would otherwise ignore the signal.
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
@@ -175,6 +175,6 @@ async fn until_terminated(task: impl Future<Output = Result<(), Failure>>) -> Re
     }
 }
 
-async fn shell(local_host: &str, args: &[OsString]) -> Result<u8, Failure> {
-    agent::shell::run(local_host, args).await.map_err(|error| Failure::with_status(SHELL_FAILED, error))
+async fn shell(local_host: &str, args: &[OsString]) -> Result<u8, CommandError> {
+    agent::shell::run(local_host, args).await.map_err(|error| CommandError::with_status(SHELL_FAILED, error))
 }

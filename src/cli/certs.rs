@@ -1,6 +1,6 @@
 //! `rollcall certs`.
 
-use super::process::{Failure, print};
+use super::process::{CommandError, print};
 use crate::base::names;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -51,7 +51,7 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
 
 impl Args {
     /// Writes a new serving certificate, signed by the CA in the directory. Creates that CA if there is none.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         let Self { dir, hosts } = self;
         fs::create_dir_all(&dir).map_err(|source| Error::File { action: "create", path: dir.clone(), source })?;
         let existing_ca = read_ca(&dir)?;

@@ -1,11 +1,11 @@
 //! `rollcall completions`.
 
-use super::process::{Failure, print};
+use super::process::{CommandError, print};
 use clap_complete::Shell;
 use std::process::ExitCode;
 
 /// Prints the shell completion script for `program`, without its internal `agent` subcommand.
-pub fn run(shell: Shell, program: &clap::Command) -> Result<ExitCode, Failure> {
+pub fn run(shell: Shell, program: &clap::Command) -> Result<ExitCode, CommandError> {
     // The generators include hidden subcommands and clap cannot remove one, so build a new command without it.
     let for_users = program.get_subcommands().filter(|subcommand| subcommand.get_name() != "agent");
     let mut offered = clap::Command::new("rollcall").version(env!("CARGO_PKG_VERSION")).subcommands(for_users);

@@ -1,6 +1,6 @@
 //! `rollcall crds`.
 
-use super::process::{Failure, print, print_with};
+use super::process::{CommandError, print, print_with};
 use crate::{
     addons::{jenkins::types::ClusterPipeline, spark::types::SparkHistoryServer},
     base::yaml,
@@ -20,7 +20,7 @@ pub fn all() -> [CustomResourceDefinition; 3] {
 }
 
 /// Prints the CustomResourceDefinitions as one YAML stream.
-pub fn run() -> Result<ExitCode, Failure> {
+pub fn run() -> Result<ExitCode, CommandError> {
     for crd in all() {
         print("---\n")?;
         print_with(|out| yaml::write(out, &crd))?;

@@ -12,7 +12,7 @@ mod serve;
 mod status;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use process::Failure;
+use process::CommandError;
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
 /// Tells each pod of a multi-host Kubernetes job who it is, who its peers are and where it may run.
@@ -58,7 +58,7 @@ impl Command {
     }
 
     /// Runs the subcommand, and returns the status with which the process should exit.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         match self {
             Self::Serve(args) => args.run(),
             Self::Certs(args) => args.run(),

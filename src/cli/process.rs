@@ -7,18 +7,18 @@ use std::{
 };
 
 /// An error that ends a command: a one-line message for the user, and an exit status.
-pub struct Failure {
+pub struct CommandError {
     pub error: Box<dyn Error>,
     pub status: ExitCode,
 }
 
-impl Failure {
+impl CommandError {
     pub fn with_status(status: u8, error: impl Error + 'static) -> Self {
         Self { error: error.into(), status: status.into() }
     }
 }
 
-impl<E: Error + 'static> From<E> for Failure {
+impl<E: Error + 'static> From<E> for CommandError {
     fn from(error: E) -> Self {
         Self::with_status(1, error)
     }
@@ -39,7 +39,7 @@ pub fn print_with(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::R
 }
 
 /// Runs a task that returns the exit status.
-pub fn block_on(task: impl Future<Output = Result<u8, Failure>>) -> Result<ExitCode, Failure> {
+pub fn block_on(task: impl Future<Output = Result<u8, CommandError>>) -> Result<ExitCode, CommandError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let status = runtime.block_on(task);
     // Do not wait for blocking threads: one may be blocked on standard input indefinitely.

@@ -87,7 +87,7 @@ pub async fn run(cluster: &Cluster, manifests: &str, ca: &[u8], timeout: Duratio
 
 /// The configuration's current webhooks, without any probe that an interrupted attempt left behind.
 async fn registered(cluster: &Cluster, key: &Key) -> Result<Vec<Value>, Error> {
-    let found = cluster.get_whole(key).await?.unwrap_or_default();
+    let found = cluster.get_json(key).await?.unwrap_or_default();
     let webhooks = found["webhooks"].as_array().into_iter().flatten();
     Ok(webhooks.filter(|webhook| webhook["name"] != PROBE).cloned().collect())
 }

@@ -1,6 +1,6 @@
 //! `rollcall serve`.
 
-use super::process::Failure;
+use super::process::CommandError;
 use crate::{
     addons::{jenkins, spark},
     base::{
@@ -100,7 +100,7 @@ fn controller(name: ControllerName) -> &'static Controller {
 
 impl Args {
     /// Serves admission and runs the controllers, until SIGTERM or SIGINT.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         start_logging(self.log_format)?;
         // One thread is enough: it can answer tens of thousands of reviews a second, and avoids cross-thread wakeups.
         // Each of the webhook's two review queues gets one blocking thread for its slow reviews.
@@ -109,13 +109,13 @@ impl Args {
         Ok(ExitCode::SUCCESS)
     }
 
-    async fn serve(self) -> Result<(), Failure> {
+    async fn serve(self) -> Result<(), CommandError> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let settings = Settings {
             scheduler_provider: self.scheduler_provider,
             agent_image: self.agent_image.filter(|image| !image.is_empty()),
-            refuses_mpi: self.no_mpi,
+            mpi_disabled: self.no_mpi,
             controllers: distinct(self.controllers),
             namespaces: distinct(self.watch_namespace),
         };
@@ -147,7 +147,7 @@ impl Args {
     }
 }
 
-fn start_logging(format: LogFormat) -> Result<(), Failure> {
+fn start_logging(format: LogFormat) -> Result<(), CommandError> {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // kube's own logging is off, because its client logs the body of any response that it cannot decode.
     // Rollcall logs kube's errors where it receives them.

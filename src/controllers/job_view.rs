@@ -48,7 +48,7 @@ fn event_sources<'a>(observed: &Observed<'_>, group: &'a GroupOutline) -> Vec<(&
         (owner.as_ref(), last_progress.and_then(|time| time.checked_add(creation_grace(group.members.len())).ok()))
     };
     let lists = [&group.members, &group.others];
-    let owners = lists.into_iter().filter_map(|all| all.iter().find_map(MemberOutline::owner_at_work));
+    let owners = lists.into_iter().filter_map(|all| all.iter().find_map(MemberOutline::owner_creating_pod));
     let in_setup = lists.into_iter().flatten().filter_map(MemberOutline::in_setup).min_by_key(|(_, due)| *due);
     owners.map(with_due_time).chain(in_setup.map(|(pod, due)| (pod.as_ref(), Some(due)))).collect()
 }

@@ -11,7 +11,7 @@
 
 use crate::{
     base::objects,
-    live::cluster::{Cluster, Error, RETRY, within},
+    live::cluster::{Cluster, Error, RETRY_DELAY, within},
 };
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
@@ -105,7 +105,7 @@ impl Candidate {
                     tracing::warn!(%error, "cannot read or acquire the Lease, so the controllers are waiting")
                 }
             }
-            sleep(RETRY).await;
+            sleep(RETRY_DELAY).await;
         }
     }
 
@@ -115,7 +115,7 @@ impl Candidate {
         let mut work = pin!(work);
         loop {
             let renewal = async {
-                sleep(RETRY).await;
+                sleep(RETRY_DELAY).await;
                 self.attempt().await
             };
             // The deadline is polled first: after a pause of the whole process, `work` must not run once more.

@@ -21,7 +21,7 @@ pub fn marks(observed: &Observed<'_>, group: &LiveGroup) -> Vec<Relabel> {
         (is_lost != pod.labels.has(NODE_LOST_LABEL)).then(|| Relabel { pod: object.clone(), labels: labels() })
     };
     let pods =
-        group.everyone().flat_map(|member| member.found.iter().chain(member.predecessors.iter().map(|old| &old.pod)));
+        group.all_pods().flat_map(|member| member.found.iter().chain(member.predecessors.iter().map(|old| &old.pod)));
     pods.filter_map(mark).collect()
 }
 

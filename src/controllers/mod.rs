@@ -21,7 +21,7 @@ mod testing;
 
 use crate::{
     base::settings::Settings,
-    live::cluster::{Cluster, RETRY},
+    live::cluster::{Cluster, RETRY_DELAY},
 };
 use engine::Budgets;
 use futures::{FutureExt, future::join_all};
@@ -136,7 +136,7 @@ impl Controllers {
             let _ = AssertUnwindSafe(engine).catch_unwind().await;
             let controller = controller.name.as_str();
             tracing::error!(controller, "the controller panicked, which is a bug; restarting it");
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Helpers for unit tests, which get a controller's plan for a few objects.
 
-pub use crate::live::cache::drafts::*;
+pub use crate::live::cache::test_objects::*;
 
 use super::plan::{Answers, Controller, NoPlan, Objects, Observed, Plan, Planner, Problem, Query};
 use crate::{
@@ -11,13 +11,13 @@ use serde_json::Value;
 use std::rc::Rc;
 
 /// The plan for the first of `objects`, in a cluster that has exactly the cached objects.
-pub fn plan(controller: &Controller, objects: &[Draft]) -> Plan {
+pub fn plan(controller: &Controller, objects: &[TestObject]) -> Plan {
     plan_with_live(controller, objects, Some(objects))
 }
 
 /// The plan for the first of the `cached` objects. The API server has the `live` objects, or is unavailable if that is
 /// `None`.
-pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[Draft]>) -> Plan {
+pub fn plan_with_live(controller: &Controller, cached: &[TestObject], live: Option<&[TestObject]>) -> Plan {
     let Planner::Each(plan) = controller.plan else { panic!("a singleton's plan needs more input") };
     let mut answers = Answers::new();
     loop {
@@ -39,7 +39,7 @@ pub fn plan_with_live(controller: &Controller, cached: &[Draft], live: Option<&[
             Query::Get(key) => object.key == *key,
             Query::List(kind, _) => object.key.kind == *kind,
         };
-        let found = live.map(|live| live.iter().map(Draft::cached).filter(matches).collect());
+        let found = live.map(|live| live.iter().map(TestObject::cached).filter(matches).collect());
         let earlier = answers.insert(query, found.ok_or(Problem::Transient("unavailable".to_owned())));
         assert!(earlier.is_none(), "the controller makes no plan without an answer");
     }

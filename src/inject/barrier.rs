@@ -120,7 +120,7 @@ impl Agent<'_> {
         mounts.extend(host_files.map(Mount::read_only));
         if let Some(peers) = &self.peers {
             args.extend(peers.flags());
-            env.push(objects::field_variable(OWN_IPS_VARIABLE, "status.podIPs"));
+            env.push(objects::field_env_var(OWN_IPS_VARIABLE, "status.podIPs"));
             mounts.push(MOUNT.read_only());
         }
         args.extend(self.timeout.map(|timeout| format!("--timeout={}s", timeout.as_secs())));
@@ -130,8 +130,8 @@ impl Agent<'_> {
 
     fn awaited_uid_variable(&self) -> EnvVar {
         match self.awaited_uid {
-            Some(uid) => objects::variable(AWAITED_UID_VARIABLE, uid),
-            None => objects::field_variable(AWAITED_UID_VARIABLE, "metadata.uid"),
+            Some(uid) => objects::env_var(AWAITED_UID_VARIABLE, uid),
+            None => objects::field_env_var(AWAITED_UID_VARIABLE, "metadata.uid"),
         }
     }
 

@@ -68,7 +68,7 @@ pub fn attach(
         patch.add(command.with_trailing_token(position), word);
     }
     for (name, field) in [(UID_VARIABLE, "metadata.uid"), (OWN_IPS_VARIABLE, "status.podIPs")] {
-        patch.append(&main.path.pointer("env"), !main.variables().is_empty(), objects::field_variable(name, field));
+        patch.append(&main.path.pointer("env"), !main.variables().is_empty(), objects::field_env_var(name, field));
     }
     if main.startup_command().is_none() {
         patch.add(main.path.pointer("startupProbe"), startup_probe());
@@ -82,12 +82,12 @@ fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
             "is missing, and {} has to run it: admission cannot see an image's entry point, so write that here",
             keys::RESTART
         );
-        findings.fault(format_args!("{path}.command"), problem);
+        findings.error(format_args!("{path}.command"), problem);
     }
     if matches!(path, ContainerPath::Init(_)) {
         let problem =
             format_args!("is a sidecar, so {} cannot run it: make a regular container the main one", keys::RESTART);
-        findings.fault(path, problem);
+        findings.error(path, problem);
     }
     if main.has_terminal() && member.options.silence_timeout.is_some() {
         let problem = format_args!("hides the program's output from {}: remove one of them", keys::SILENCE_TIMEOUT);

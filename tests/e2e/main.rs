@@ -100,7 +100,7 @@ fn apply_example(ns: &Namespace, example: &str, image: &str) {
 }
 
 /// Installs the JobSet and LeaderWorkerSet CRDs. The cluster does not run their controllers.
-fn install_upstream_crds() {
+fn install_jobset_and_lws_crds() {
     static CRDS: Once = Once::new();
     CRDS.call_once(|| {
         API.kubectl(&["apply", "--filename", "tests/fixtures/upstream-crds.yaml"], "").success();

@@ -82,7 +82,7 @@ fn a_group_that_lacks_a_member_starts_no_program_and_its_timeout_says_who_was_mi
 
 #[test]
 fn a_job_set_restarts_in_place_across_its_jobs_and_ends_together() {
-    install_upstream_crds();
+    install_jobset_and_lws_crds();
     let ns = Sandbox::restricted("restart-job-set");
     ns.start_job_set(&job_set("js", &[replicated("a", 2, 1, supervised(STAND_IN, "OnFailure"))]));
     let pods = ns.crash_first(["js-a-1-0", "js-a-0-0"]);

@@ -28,10 +28,10 @@ fn a_launcher_has_the_default_accounts_pull_secrets_and_keeps_those_of_others() 
     set_pull_secrets(&ns, "j-launcher", &["first", "added-by-openshift"]);
     set_pull_secrets(&ns, "default", &["second"]);
     until_eq(of_launcher, ["added-by-openshift", "second"]);
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
     set_pull_secrets(&ns, "default", &[]);
     until_eq(of_launcher, ["added-by-openshift"]);
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
 }
 
 #[test]
@@ -68,13 +68,13 @@ fn every_leaderworkerset_group_loses_its_permissions_when_the_account_is_taken_o
         ns.patch("ServiceAccount", name, json!({"metadata": {"ownerReferences": [owner]}}));
     };
     for (round, take_over) in [replace_account, change_owner].into_iter().enumerate() {
-        ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
+        ns.wait_exec_allowed("s-launcher", &["s-0-1", "s-1-1"]);
         for leader in ["s-0", "s-1"] {
             until("the barrier to open", || ns.file(&format!("{leader}-config"), "ready"), |uid| !uid.is_empty());
-            controller.assert_at_rest(&ns, "StatefulSet", leader);
+            controller.assert_no_more_writes(&ns, "StatefulSet", leader);
         }
         take_over(&ns, "s-launcher");
-        ns.wait_grant("s-launcher", &[]);
+        ns.wait_exec_allowed("s-launcher", &[]);
         if round == 0 {
             ns.wait_event("s-0", &["Warning NameTaken", "ServiceAccount s-launcher"]);
             ns.wait_event("s-1", &["Warning NameTaken", "ServiceAccount s-launcher"]);
@@ -88,10 +88,10 @@ fn an_idle_mpijob_loses_its_permissions_when_its_account_is_replaced() {
     let ns = ControlPlane::shared().api.namespace("replaced-job");
     let controller = ns.controller("mpijob");
     ns.start_job(&mpijob("j", 1));
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
     replace_account(&ns, "j-launcher");
     ns.wait_state("MPIJob", "j", "NameTaken");
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn each_role_group_gets_its_own_objects_which_are_deleted_with_it() {
         ns.run_pod(pod, "10.0.0.1");
     }
     ns.wait_state(SPARK, "history", "Ready");
-    controller.assert_at_rest(&ns, SPARK, "history");
+    controller.assert_no_more_writes(&ns, SPARK, "history");
 
     // Remove one role group, and move the logs to S3.
     let before = template_of("cleaner");
@@ -67,7 +67,7 @@ fn each_role_group_gets_its_own_objects_which_are_deleted_with_it() {
         "the controller must not be able to read the credentials"
     );
     until_eq(
-        || ns.made(),
+        || ns.managed_objects(),
         [
             "ConfigMap history-cleaner",
             "RoleBinding history",
@@ -128,7 +128,7 @@ fn the_pipeline_lifecycle() {
     let password = ns.get("Secret", "jenkins")["data"]["password"].take();
     assert!(text(&password).len() >= 40);
     assert_eq!(ns.get("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"], "10Gi");
-    controller.assert_at_rest(&cluster, PIPELINE, "cluster");
+    controller.assert_no_more_writes(&cluster, PIPELINE, "cluster");
     assert_starts_locked(&ns, &jenkins_container(&ns));
     assert_permissions_are_limited_to_the_namespace(&ns);
 
@@ -194,7 +194,7 @@ fn an_unowned_namespace_is_neither_used_nor_deleted(api: &Api) {
     let ns = api.namespace(PIPELINE_NAMESPACE);
     change_pipeline(api, load("examples/pipeline.yaml")[0]["spec"].clone());
     cluster.wait_state(PIPELINE, "cluster", "NameTaken");
-    assert_eq!(ns.made(), [""; 0]);
+    assert_eq!(ns.managed_objects(), [""; 0]);
     change_pipeline(api, json!({"deploy": false}));
     cluster.wait_state(PIPELINE, "cluster", "Off");
     assert_eq!(cluster.get("Namespace", &ns.name)["status"]["phase"], "Active");

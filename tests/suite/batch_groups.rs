@@ -30,8 +30,8 @@ fn a_job_has_a_service_for_as_long_as_it_has_pods() {
     let selector = service["spec"]["selector"].as_object().unwrap();
     let selector: Vec<_> = selector.iter().map(|(key, value)| format!("{key}%3D{}", text(value))).collect();
     assert_eq!(ns.names("Pod", &selector.join(",")), pods);
-    controller.assert_at_rest(&ns, "Job", "j");
-    assert_eq!(ns.made(), ["Service j"]);
+    controller.assert_no_more_writes(&ns, "Job", "j");
+    assert_eq!(ns.managed_objects(), ["Service j"]);
 
     for pod in pods {
         ns.end_pod(&pod, "Succeeded");
@@ -60,7 +60,7 @@ fn mpi_and_files_work_in_a_job_without_the_job_set_crd() {
     ns.create(&job("j", 2, template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/files": "t"}))));
     let leader = ns.run_host("j-0", "10.0.0.1");
     let worker = ns.run_host("j-1", "10.0.0.2");
-    ns.wait_grant("j-launcher", &[&worker]);
+    ns.wait_exec_allowed("j-launcher", &[&worker]);
     until_eq(|| ns.file("j-config", "ready"), uid(&ns.get("Pod", &leader)));
     assert_eq!(ns.file("j-config", "hostfile"), "j-0 slots=1\nj-1 slots=1\n");
     assert_has(&ns.file("j-config", "kubexec.sh"), &["shell j-0 "]);
@@ -69,9 +69,9 @@ fn mpi_and_files_work_in_a_job_without_the_job_set_crd() {
 
     // The launcher's RBAC permissions end when it finishes. The other objects are deleted with the last pod.
     ns.end_pod(&leader, "Succeeded");
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
     ns.patch("Job", "j", json!({"spec": {"suspend": true}}));
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
 }
 
 #[test]
@@ -87,24 +87,24 @@ fn launcher_role_and_pod_list_track_a_job_sets_live_pods() {
         |reason| reason.contains("1 of 2 workers to be running; s-w-1-0"),
     );
     let old = ns.run_host("s-w-1-0", "10.0.0.2");
-    ns.wait_grant("s-launcher", &[&first, &old]);
+    ns.wait_exec_allowed("s-launcher", &[&first, &old]);
     until_eq(|| ns.file("s-config", "ready"), uid(&launcher));
     assert_eq!(ns.file("s-config", "hostfile"), "s-w-0-0 slots=2\ns-w-1-0 slots=2\n");
-    controller.assert_at_rest(&ns, "Job", "s-l-0");
+    controller.assert_no_more_writes(&ns, "Job", "s-l-0");
 
     // Suspending deletes the pod without the backoff delay that follows a failure.
     ns.patch("Job", "s-w-1", json!({"spec": {"suspend": true}}));
-    ns.wait_grant("s-launcher", &[&first]);
+    ns.wait_exec_allowed("s-launcher", &[&first]);
     until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0\n"));
     assert_eq!(ns.file("s-config", "hostfile"), "s-w-0-0 slots=2\ns-w-1-0 slots=2\n");
     ns.patch("Job", "s-w-1", json!({"spec": {"suspend": false}}));
     let new = ns.run_host("s-w-1-0", "10.0.0.3");
-    ns.wait_grant("s-launcher", &[&first, &new]);
+    ns.wait_exec_allowed("s-launcher", &[&first, &new]);
     until_eq(|| ns.file("s-config", "pods"), format!("s-w-0-0 {first}\ns-w-1-0 {new}\n"));
 
     // No watch selects the launcher's Job any more, so its Role could not be kept up to date and must be revoked.
     ns.patch("Job", "s-l-0", json!({"metadata": {"labels": {"rollcall.dev/kind": null}}}));
-    ns.wait_grant("s-launcher", &[]);
+    ns.wait_exec_allowed("s-launcher", &[]);
 }
 
 #[test]
@@ -123,13 +123,13 @@ fn jobs_of_another_restart_attempt_or_owner_are_not_members() {
     ns.create(&jobs_of(&parent, 1)[0]);
     ns.wait("RoleBinding", "s-launcher");
     until("the reason", || ns.file("s-config", "waiting"), |reason| reason.contains("2 of 2 workers"));
-    ns.wait_grant("s-launcher", &[]);
+    ns.wait_exec_allowed("s-launcher", &[]);
 
     ns.delete("Job", "s-w-0");
     until_eq(|| ns.names("Pod", "job-name%3Ds-w-0").len(), 0);
     ns.create(&jobs_of(&parent, 1)[1]);
     let current = ns.run_host("s-w-0-0", "10.0.0.1");
-    ns.wait_grant("s-launcher", &[&current]);
+    ns.wait_exec_allowed("s-launcher", &[&current]);
 }
 
 #[test]

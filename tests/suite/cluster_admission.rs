@@ -94,8 +94,10 @@ fn kubectl_apply_shows_defaults_denials_and_warnings() {
     let ns = ControlPlane::shared().api.namespace("apply");
     let apply = |object: &Value| ns.kubectl(&["apply", "-f", "-"], &object.to_string());
 
-    let denied =
-        apply(&merged(set(&"n".repeat(51), 2), json!({"spec": {"leaderWorkerTemplate": {"subGroupPolicy": {}}}})));
+    let denied = apply(&merged(
+        leader_worker_set(&"n".repeat(51), 2),
+        json!({"spec": {"leaderWorkerTemplate": {"subGroupPolicy": {}}}}),
+    ));
     assert_eq!(denied.code, Some(1));
     assert_has(
         &denied.stderr,
@@ -103,12 +105,15 @@ fn kubectl_apply_shows_defaults_denials_and_warnings() {
     );
 
     let typo = template(json!({"rollcall.dev/framework": "torch"}));
-    let warned = apply(&merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": typo}}})));
+    let warned = apply(&merged(
+        leader_worker_set("chat", 2),
+        json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": typo}}}),
+    ));
     assert_has(&warned.stderr, &["Warning: workerTemplate: metadata.annotations[rollcall.dev/framework] is unknown"]);
     assert_eq!(ns.get("LeaderWorkerSet", "chat")["spec"]["networkConfig"]["subdomainPolicy"], "Shared");
 
     let roles = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet",
         "metadata": {"name": "n".repeat(35)},
-        "spec": {"roles": [{"name": "prefill", "spec": set("", 2)["spec"]}]}});
+        "spec": {"roles": [{"name": "prefill", "spec": leader_worker_set("", 2)["spec"]}]}});
     assert_has(&apply(&roles).stderr, &["spec.roles[0].name", "too long"]);
 }

@@ -21,7 +21,7 @@ fn fails_with_one_line(command: &mut Command, fragments: &[&str]) {
 /// Kills the program after a timeout, in case a server starts that should have failed.
 fn output_with_timeout(command: &mut Command) -> Output {
     let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let deadline = Instant::now() + patience() / 2;
+    let deadline = Instant::now() + wait_timeout() / 2;
     until("the program to end", || child.try_wait().unwrap(), |status| status.is_some() || Instant::now() > deadline);
     child.kill().unwrap();
     child.wait_with_output().unwrap().into()

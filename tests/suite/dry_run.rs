@@ -19,7 +19,7 @@ fn start(namespace: &str) -> (Namespace, std::path::PathBuf) {
 fn mpi_jobs(patch: Value) -> [Value; 3] {
     let mpi = merged(template(json!({"rollcall.dev/frameworks": "mpi"})), patch.clone());
     [
-        merged(set("j", 3), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": mpi}}})),
+        merged(leader_worker_set("j", 3), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": mpi}}})),
         job("j", 3, mpi),
         merged(mpijob("j", 2), json!({"spec": {"workerTemplate": patch}})),
     ]
@@ -34,7 +34,7 @@ fn valid_jobs_pass_before_their_service_accounts_exist_and_nothing_is_stored() {
     assert_eq!(ns.names("Pod", ""), [""; 0]);
 
     ns.create(&merged(template(json!({})), json!({"kind": "Pod", "metadata": {"name": "j-0"}})));
-    dry_run(&kubeconfig, &set("j", 2)).success();
+    dry_run(&kubeconfig, &leader_worker_set("j", 2)).success();
 }
 
 #[test]
@@ -51,10 +51,14 @@ fn the_cluster_reports_errors_that_local_validation_misses() {
 
     let level = |level| json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": level}}});
     ns.api.cluster().patch("Namespace", &ns.name, level("restricted"));
-    until("Pod Security", || rejection(&set("j", 8)), |shown| shown.matches("violates PodSecurity").count() == 1);
+    until(
+        "Pod Security",
+        || rejection(&leader_worker_set("j", 8)),
+        |shown| shown.matches("violates PodSecurity").count() == 1,
+    );
     ns.api.cluster().patch("Namespace", &ns.name, level("privileged"));
     ns.limit_pods(0);
-    until("the quota", || rejection(&set("j", 8)), |shown| shown.contains("exceeded quota"));
+    until("the quota", || rejection(&leader_worker_set("j", 8)), |shown| shown.contains("exceeded quota"));
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn missing_permission_or_an_unreachable_cluster_exits_with_two() {
     let ns = ControlPlane::shared().api.namespace("dry-run-viewer");
     let unreachable = ns.api.kubeconfig("https://127.0.0.1:1", "token", "default");
     for (kubeconfig, message) in [(ns.user_with("view"), "cannot create resource"), (unreachable, "cannot reach")] {
-        let output = dry_run(&kubeconfig, &set("j", 2));
+        let output = dry_run(&kubeconfig, &leader_worker_set("j", 2));
         assert_eq!((output.code, output.stdout.as_str()), (Some(2), ""), "{output:?}");
         assert_has(&output.stderr, &[message]);
     }

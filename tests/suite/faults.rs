@@ -61,12 +61,12 @@ fn assert_undisturbed_end(ns: &Namespace) {
             format!("StatefulSet {job}-worker"),
         ]);
     }
-    until_eq(|| BTreeSet::from_iter(ns.made()), expected);
+    until_eq(|| BTreeSet::from_iter(ns.managed_objects()), expected);
 
-    ns.wait_grant("grows-launcher", &["grows-worker-0", "grows-worker-1"]);
-    ns.wait_grant("shrinks-launcher", &["shrinks-worker-0"]);
+    ns.wait_exec_allowed("grows-launcher", &["grows-worker-0", "grows-worker-1"]);
+    ns.wait_exec_allowed("shrinks-launcher", &["shrinks-worker-0"]);
     for job in ["ends", "deleted", "suspended"] {
-        ns.wait_grant(&format!("{job}-launcher"), &[]);
+        ns.wait_exec_allowed(&format!("{job}-launcher"), &[]);
     }
     until_eq(|| ns.file("grows-config", "hostfile"), "grows-worker-0 slots=1\ngrows-worker-1 slots=1\n");
 }
@@ -169,13 +169,13 @@ fn a_missing_crd_a_restarted_api_server_and_an_expired_watch() {
     scenario(&ns, |step| {
         match step {
             // The watches miss everything from here on, because a restarted API server has no watch history.
-            9 => relay.cut(),
+            9 => relay.partition(),
             12 => {
                 plane.stop_api_server();
                 controller.process.logs("the API server is unavailable");
                 assert!(controller.mutate(&pod(1, 2, json!({}))).patched);
                 plane.start_api_server();
-                relay.mend();
+                relay.heal();
             }
             _ => {}
         }
@@ -211,8 +211,8 @@ fn nothing_is_recreated_for_a_deleted_job_that_is_still_in_a_stale_cache() {
     rules[0]["verbs"] = json!(["get"]);
     ns.patch("Role", "own", json!({"rules": rules}));
     until_eq(|| ns.allows("rollcall", "watch", "mpijobs.rollcall.dev", ""), false);
-    relay.cut();
-    relay.mend();
+    relay.partition();
+    relay.heal();
     controller.process.logs("cannot watch MPIJob: Rollcall lacks the RBAC permission");
     let creations = || {
         let is_creation = |request: &&Value| request["verb"] == "patch" && request["responseStatus"]["code"] == 201;
@@ -220,7 +220,7 @@ fn nothing_is_recreated_for_a_deleted_job_that_is_still_in_a_stale_cache() {
     };
     let before = creations();
     ns.delete("MPIJob", "j");
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
     let reconciles = || controller.metric(&["rollcall_reconciles_total"]);
     let so_far = reconciles();
     until("another reconcile", reconciles, |now| *now > so_far);
@@ -240,7 +240,7 @@ fn a_job_recovers_after_a_quota_rejects_an_object() {
                 &["Service grows", "exceeded quota"],
             );
             ns.wait_event("grows", &["Warning Refused", "exceeded quota"]);
-            ns.wait_grant("grows-launcher", &[]);
+            ns.wait_exec_allowed("grows-launcher", &[]);
             ns.delete("ResourceQuota", "none");
         }
     });
@@ -296,7 +296,7 @@ fn a_terminating_namespace_is_neither_blocked_nor_repopulated() {
     scenario(&ns, |_| ());
     assert_undisturbed_end(&ns);
     api.cluster().wait_gone("Namespace", "doomed");
-    assert_eq!(doomed.made(), [""; 0]);
+    assert_eq!(doomed.managed_objects(), [""; 0]);
 }
 
 #[test]

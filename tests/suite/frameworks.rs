@@ -101,7 +101,7 @@ fn vllm_on_ray_needs_no_vllm_in_the_workers_template() {
     let set_with = |leader: &str, worker: &str| {
         let templates =
             json!({"leaderTemplate": template(frameworks(leader)), "workerTemplate": template(frameworks(worker))});
-        webhook().validate(&merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": templates}})))
+        webhook().validate(&merged(leader_worker_set("chat", 2), json!({"spec": {"leaderWorkerTemplate": templates}})))
     };
     set_with("ray,vllm", "ray").accepts();
     set_with("vllm", "").warns(&["disagree on rollcall.dev/frameworks"]);

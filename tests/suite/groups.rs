@@ -56,7 +56,9 @@ fn with_mpi_disabled_a_launcher_is_rejected_at_admission() {
     let fix = ["switched off", "mpi=true"];
     webhook.mutate(&pod(0, 2, mpi())).rejects(&fix);
     let templates = json!({"leaderTemplate": template(mpi())});
-    webhook.validate(&merged(set("s", 2), json!({"spec": {"leaderWorkerTemplate": templates}}))).rejects(&fix);
+    webhook
+        .validate(&merged(leader_worker_set("s", 2), json!({"spec": {"leaderWorkerTemplate": templates}})))
+        .rejects(&fix);
     webhook.admit(&batch::job("j", 2, template(mpi()))).rejects(&fix);
     webhook.mutate(&pod(0, 2, json!({"rollcall.dev/files": "t", "rollcall.dev/wait-for": "group"}))).accepts();
 }
@@ -72,7 +74,10 @@ fn a_pod_that_could_never_launch_is_rejected() {
     Rollcall::shared().mutate(&pod(0, 2, mpi())).rejects(&["--agent-image"]);
     Rollcall::shared().mutate(&pod(1, 2, json!({"rollcall.dev/files": "t"}))).warns(&["group controller is off"]);
 
-    let set = merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": template(mpi())}}}));
+    let set = merged(
+        leader_worker_set("chat", 2),
+        json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": template(mpi())}}}),
+    );
     webhook.validate(&set).accepts();
     webhook
         .validate(&merged(set, json!({"spec": {"startupPolicy": "LeaderReady"}})))
@@ -112,32 +117,32 @@ fn groups_are_recreated_resized_and_scaled_down_with_nothing_left_over() {
     until("a reason to wait", || ns.file("s-0-config", "waiting"), |reason| reason.contains("s-0-1 does not exist"));
     assert_eq!(bring_up("s-0", 1), "s-0 slots=1\ns-0-1 slots=4\n");
     assert_eq!(bring_up("s-1", 1), "s-1 slots=1\ns-1-1 slots=4\n");
-    ns.wait_grant("s-launcher", &["s-0-1", "s-1-1"]);
+    ns.wait_exec_allowed("s-launcher", &["s-0-1", "s-1-1"]);
     ns.wait_for("Pod", "s-0", |leader| !config_hash(leader).is_empty());
     ns.wait_for("Pod", "s-1", |leader| !config_hash(leader).is_empty());
-    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+    controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
 
     recreate("s-0");
-    ns.wait_grant("s-launcher", &["s-1-1"]);
+    ns.wait_exec_allowed("s-launcher", &["s-1-1"]);
     assert_eq!(bring_up("s-0", 1), "s-0 slots=1\ns-0-1 slots=4\n");
 
     resize("3");
     recreate("s-1");
     assert_eq!(bring_up("s-1", 2), "s-1 slots=1\ns-1-1 slots=4\ns-1-2 slots=4\n");
-    ns.wait_grant("s-launcher", &["s-0-1", "s-1-1", "s-1-2"]);
+    ns.wait_exec_allowed("s-launcher", &["s-0-1", "s-1-1", "s-1-2"]);
 
     resize("1");
     recreate("s-0");
     assert_eq!(bring_up("s-0", 0), "s-0 slots=1\n");
     ns.patch("StatefulSet", "s", json!({"spec": {"replicas": 1}}));
-    ns.wait_grant("s-launcher", &[]);
+    ns.wait_exec_allowed("s-launcher", &[]);
     until_eq(
-        || ns.made(),
+        || ns.managed_objects(),
         ["ConfigMap s-0-config", "Role s-0-launcher", "RoleBinding s-0-launcher", "ServiceAccount s-launcher"],
     );
     assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "NameTaken"));
     ns.delete("StatefulSet", "s");
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
 }
 
 #[test]
@@ -148,9 +153,9 @@ fn a_foreign_account_with_the_launchers_name_gets_no_permissions() {
     ns.create_workers("s-0", template(json!({})));
     ns.run_pod("s-0-1", "10.0.0.1");
     ns.wait_event("s-0", &["Warning NameTaken", "ServiceAccount s-launcher"]);
-    assert_eq!(ns.made(), [""; 0]);
+    assert_eq!(ns.managed_objects(), [""; 0]);
     ns.delete("ServiceAccount", "s-launcher");
-    ns.wait_grant("s-launcher", &["s-0-1"]);
+    ns.wait_exec_allowed("s-launcher", &["s-0-1"]);
 }
 
 #[test]
@@ -159,7 +164,7 @@ fn an_account_with_the_launchers_name_is_used_when_the_template_names_it() {
     let own = ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "s-launcher"}}));
     ns.create_leaders("s", 1, 2, merged(template(mpi()), json!({"spec": {"serviceAccountName": "s-launcher"}})));
     ns.create_workers("s-0", template(json!({})));
-    ns.wait_grant("s-launcher", &["s-0-1"]);
+    ns.wait_exec_allowed("s-launcher", &["s-0-1"]);
     assert_eq!(ns.get("ServiceAccount", "s-launcher"), own);
     assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "NameTaken"));
 }
@@ -206,7 +211,7 @@ fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
     // A new process has no memory of the good files, and must keep them too.
     drop(controller);
     let controller = ns.controller("group");
-    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+    controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
     assert_eq!(ns.get("ConfigMap", "s-0-files"), good);
 
     let before = ns.get("Pod", "s-0-1");
@@ -248,9 +253,9 @@ fn a_leader_that_left_its_leaderworkerset_while_rollcall_was_down_loses_its_perm
     let (ns, controller) = start("group-detached");
     ns.create_leaders("s", 1, 2, template(mpi()));
     ns.create_workers("s-0", template(json!({})));
-    ns.wait_grant("s-launcher", &["s-0-1"]);
+    ns.wait_exec_allowed("s-launcher", &["s-0-1"]);
     drop(controller);
     ns.patch("Pod", "s-0", json!({"metadata": {"labels": prefixed(json!({"name": null}))}}));
     let _controller = ns.controller("group");
-    ns.wait_grant("s-launcher", &[]);
+    ns.wait_exec_allowed("s-launcher", &[]);
 }

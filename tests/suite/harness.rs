@@ -4,14 +4,14 @@ use crate::support::{objects::*, *};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-/// Many tests rely on `wait_grant` to notice a Role that still names a deleted pod.
+/// Many tests rely on `wait_exec_allowed` to notice a Role that still names a deleted pod.
 #[test]
 fn the_rbac_check_sees_exec_permission_for_a_pod_that_does_not_exist() {
     let ns = ControlPlane::shared().api.namespace("probe");
     let rule = json!({"apiGroups": [""], "resources": ["pods/exec"], "verbs": ["get"], "resourceNames": ["gone"]});
     ns.create(&json!({"kind": "Role", "metadata": {"name": "stale"}, "rules": [rule]}));
     ns.bind("stale", "Role", "default");
-    ns.wait_grant("default", &["gone"]);
+    ns.wait_exec_allowed("default", &["gone"]);
 }
 
 /// A changed start time would look like a restarted container.

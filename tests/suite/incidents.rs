@@ -41,7 +41,7 @@ fn an_incident_and_its_error_output_survive_pod_deletion_and_a_controller_restar
 
     drop(server);
     let server = ns.controller("group");
-    server.assert_at_rest(&ns, "Job", "j");
+    server.assert_no_more_writes(&ns, "Job", "j");
     assert_eq!(server.metric(&["rollcall_incidents_total"]), 0.0);
     ns.delete("Pod", &pods[1]);
     wait_cause(&viewer, "job/j", "failed Failed j-1", &["7"]);

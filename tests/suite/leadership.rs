@@ -82,11 +82,11 @@ fn one_replica_reconciles_and_another_takes_over_after_a_partition_or_a_kill() {
     assert_eq!(reconciles(&second), 0.0);
 
     // A network partition separates the leader from the API server.
-    relay.cut();
+    relay.partition();
     second.process.logs("leading");
     assert!(!leads(&first), "the old leader must stop before the new one starts");
     assert_admits(&first);
-    relay.mend();
+    relay.heal();
     let before = reconciles(&first);
     assert_some_replica_reconciles("b");
     assert_eq!(reconciles(&first), before);

@@ -37,7 +37,7 @@ fn neither_unused_templates_nor_rendered_text_stay_in_memory() {
     }
     // A restarted controller lists all the ConfigMaps, and renders each job's files to check that they are up to date.
     let restarted = ns.controller("group");
-    restarted.assert_at_rest(&ns, "Job", "j0");
+    restarted.assert_no_more_writes(&ns, "Job", "j0");
     until_steady("the renderings", Duration::from_secs(3), || restarted.metric(&["rollcall_reconciles_total"]));
     assert_eq!(restarted.metric(&["rollcall_api_writes_total"]), 0.0);
 
@@ -66,7 +66,7 @@ fn files_that_are_edited_or_deleted_are_rendered_again() {
     ns.wait_event("j", &["TemplateFailed"]);
     ns.patch("ConfigMap", "j-files", json!({"metadata": {"labels": null}}));
     ns.wait_for("ConfigMap", "j-files", |files| files["metadata"]["labels"].is_object());
-    controller.assert_at_rest(&ns, "Job", "j");
+    controller.assert_no_more_writes(&ns, "Job", "j");
     assert_eq!(ns.file("j-files", "name"), "j");
 }
 
@@ -143,7 +143,7 @@ fn the_files_of_a_large_job_are_written_a_few_times_and_not_for_each_pod() {
     let began = std::time::Instant::now();
     let before = writes();
     for (number, pod) in pods.iter().enumerate() {
-        ns.hold_pod(name(pod), &ip(number), Duration::ZERO);
+        ns.hold_at_barrier(name(pod), &ip(number), Duration::ZERO);
     }
     until_eq(|| ns.file("j-wait", "ready").lines().count(), SIZE);
     // Progress is written once every 4 s. The other writes are for the leader, the head, the last pod and late

@@ -35,7 +35,7 @@ fn a_succeeded_member_blocks_nobody_after_its_pod_is_deleted() {
 
     ns.delete("Pod", &pods[2]);
     let replacement = ns.pod_at("j-2");
-    ns.hold_pod(name(&replacement), "10.0.0.4", Duration::ZERO);
+    ns.hold_at_barrier(name(&replacement), "10.0.0.4", Duration::ZERO);
     until("its release", || ns.file("j-wait", "ready"), |ready| ready.contains(uid(&replacement)));
     assert_eq!(ns.file("j-wait", "head"), "finished");
     ns.run_pod(name(&replacement), "10.0.0.4");
@@ -50,8 +50,8 @@ fn a_leader_learns_the_head_address_from_the_start_barrier() {
     ns.create_leaders("s", 1, 2, waiting());
     let ranked = json!({"rollcall.dev/frameworks": "torch", "rollcall.dev/ranks": "workers"});
     ns.create_workers("s-0", merged(waiting(), unscheduled(ranked)));
-    ns.hold_pod("s-0", "10.0.0.1", Duration::ZERO);
-    ns.hold_pod("s-0-1", "10.0.0.2", Duration::ZERO);
+    ns.hold_at_barrier("s-0", "10.0.0.1", Duration::ZERO);
+    ns.hold_at_barrier("s-0-1", "10.0.0.2", Duration::ZERO);
     until_eq(|| ns.file("s-0-wait", "ready").lines().count(), 2);
     assert_eq!(["head-address", "head"].map(|key| ns.file("s-0-wait", key)), ["s-0-1.s.view-two-heads", "10.0.0.2"]);
     wait_status(&viewer, &["lws/s"], 1, &["s-0 - - 10.0.0.1", "s-0-1 0 - 10.0.0.2"]);

@@ -41,7 +41,7 @@ fn waiting() -> Value {
 
 fn hold(ns: &Namespace, host: &str, ip: &str) -> String {
     let pod = name(&ns.pod_at(host)).to_owned();
-    ns.hold_pod(&pod, ip, Duration::ZERO);
+    ns.hold_at_barrier(&pod, ip, Duration::ZERO);
     pod
 }
 
@@ -123,7 +123,7 @@ fn a_replaced_pod_on_a_lost_node_leaves_the_service_and_is_shown_until_then() {
         ns.run_host(&format!("{prefix}-1"), "10.0.0.2");
         let head = name(&ns.pod_at(&format!("{prefix}-0"))).to_owned();
         bind(&ns, &head);
-        ns.hold_pod(&head, "10.0.0.1", Duration::ZERO);
+        ns.hold_at_barrier(&head, "10.0.0.1", Duration::ZERO);
         evict(&ns, &head);
         head
     });

@@ -102,7 +102,10 @@ fn each_mistake_fixture_is_reported_and_passes_once_fixed() {
 
 /// A LeaderWorkerSet of size two with these templates.
 pub fn set_of(leader: Value, worker: Value) -> Value {
-    merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader, "workerTemplate": worker}}}))
+    merged(
+        leader_worker_set("j", 2),
+        json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader, "workerTemplate": worker}}}),
+    )
 }
 
 /// A DisaggregatedSet whose roles are both like `set`.
@@ -186,7 +189,8 @@ fn fields_that_stateful_sets_forbid_are_rejected_except_in_jobs() {
         assert_quiet(&format!("{job}\n{job_set}"));
     }
     let claim = json!({"metadata": {"name": "w"}, "spec": {"accessModes": ["ReadWriteOnce"]}});
-    let sizeless = merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"volumeClaimTemplates": [claim]}}}));
+    let sizeless =
+        merged(leader_worker_set("j", 2), json!({"spec": {"leaderWorkerTemplate": {"volumeClaimTemplates": [claim]}}}));
     assert_found(&sizeless.to_string(), "error", &["resources.requests.storage"]);
 }
 
@@ -228,7 +232,7 @@ fn templates_are_validated_against_each_other_and_their_parent() {
     let claiming = |name: &str| {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
         let claims = json!({"volumeClaimTemplates": [{"metadata": {"name": name}, "spec": spec}]});
-        merged(set("j", 2), json!({"spec": {"leaderWorkerTemplate": claims}}))
+        merged(leader_worker_set("j", 2), json!({"spec": {"leaderWorkerTemplate": claims}}))
     };
     let mounting_host_files = |frameworks| {
         merged(with(frameworks), main_with(json!({"volumeMounts": [{"name": "rollcall-mpi", "mountPath": "/m"}]})))

@@ -32,7 +32,7 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
         shown.contains("waiting for 1 of 2 workers to be ready; j-worker-1")
     });
     assert!(ns.get("Job", "j-launcher").is_null());
-    ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0", "j-worker-1"]);
     assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=2\nj-worker-1 slots=2\n");
     assert_eq!(ns.file("j-config", "discover_hosts.sh"), "#!/bin/sh\necho j-worker-0:2\n");
 
@@ -42,17 +42,17 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
     ns.wait_for("Pod", name(&ns.launcher_pod("j")), |pod| {
         pod["metadata"]["annotations"]["rollcall.dev/config-hash"].is_string()
     });
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
 
     // A new process finds nothing to write either.
     drop(controller);
     let controller = ns.controller("mpijob");
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
     assert_eq!(controller.metric(&["rollcall_api_writes_total"]), 0.0);
 
     ns.end_launcher("j", "Succeeded");
     ns.kubectl(&["wait", "mpijob/j", "--for=condition=Succeeded", "--timeout=3m"], "").success();
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
     ns.wait_gone("Pod", "j-worker-0");
     ns.wait_event("j", &["Normal Succeeded"]);
     assert_has(&ns.kubectl(&["describe", "mpijob", "j"], "").success(), &["LauncherSucceeded", "waiting for"]);
@@ -61,9 +61,9 @@ fn a_job_waits_runs_finishes_and_leaves_nothing() {
     ns.delete("Job", "j-launcher");
     ns.patch("MPIJob", "j", json!({"spec": {"numWorkers": 3}}));
     ns.wait_state("MPIJob", "j", "Succeeded");
-    until_eq(|| ns.made(), ["ConfigMap j-config", "ServiceAccount j-launcher"]);
+    until_eq(|| ns.managed_objects(), ["ConfigMap j-config", "ServiceAccount j-launcher"]);
     ns.delete("MPIJob", "j");
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn the_role_follows_scaling_and_suspension() {
     // A pod that is stuck terminating must still be removed from the Role.
     ns.patch("Pod", "j-worker-2", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     ns.kubectl(&["scale", "mpijob", "j", "--replicas=1"], "").success();
-    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0"]);
     until_eq(|| ns.file("j-config", "hostfile.hydra"), "j-worker-0:1\n");
     assert_has(&ns.kubectl(&["scale", "mpijob", "j", "--replicas=4097"], "").stderr, &["4096"]);
     assert_has(
@@ -86,14 +86,14 @@ fn the_role_follows_scaling_and_suspension() {
     ns.wait_for("MPIJob", "j", |job| {
         condition(job, "Suspended")["status"] == "True" && job["status"]["startTime"].is_null()
     });
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
     until_eq(|| ns.names("Pod", ""), ["j-worker-2"]);
 
     ns.patch("MPIJob", "j", json!({"spec": {"suspend": false, "slotsPerWorker": 4}}));
     ns.run_workers("j", 1);
     assert_ne!(uid(&ns.wait("Job", "j-launcher")), uid(&first_run));
     assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=4\n");
-    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0"]);
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_job_fails_by_its_launcher_or_its_deadline_and_expires() {
     for (job, reason) in [("late", "DeadlineExceeded"), ("bad", "BackoffLimitExceeded")] {
         assert_eq!(condition(&ns.wait_state("MPIJob", job, "Failed"), "Failed")["reason"], reason);
         ns.wait_event(job, &["Warning Failed"]);
-        ns.wait_grant(&format!("{job}-launcher"), &[]);
+        ns.wait_exec_allowed(&format!("{job}-launcher"), &[]);
     }
     ns.wait_gone("StatefulSet", "late-worker");
     assert!(ns.get("Pod", "bad-worker-0").is_object());
@@ -113,7 +113,7 @@ fn a_job_fails_by_its_launcher_or_its_deadline_and_expires() {
     for job in ["late", "bad"] {
         ns.patch("MPIJob", job, json!({"spec": {"ttlSecondsAfterFinished": 2}}));
     }
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
     assert_eq!(ns.names("MPIJob", ""), [""; 0]);
 }
 
@@ -162,11 +162,11 @@ fn a_foreign_object_is_neither_modified_nor_used() {
         assert_eq!(condition(&stopped, "Created")["reason"], "NameTaken");
         ns.wait_event(job, &["Warning NameTaken", kind, name]);
         assert_eq!(ns.get(kind, name), foreign);
-        assert_eq!(ns.made(), [""; 0]);
+        assert_eq!(ns.managed_objects(), [""; 0]);
     }
     ns.delete("Role", "a-launcher");
-    ns.wait_grant("a-launcher", &["a-worker-0"]);
-    ns.wait_grant("b-launcher", &[]);
+    ns.wait_exec_allowed("a-launcher", &["a-worker-0"]);
+    ns.wait_exec_allowed("b-launcher", &[]);
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn an_account_replaced_by_a_foreign_one_loses_its_permissions() {
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "j-launcher"}}));
     let _controller = ns.controller("mpijob");
     ns.wait_state("MPIJob", "j", "NameTaken");
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
 }
 
 #[test]
@@ -192,11 +192,11 @@ fn a_foreign_pod_with_a_workers_name_is_not_in_the_role() {
     ns.create(&mpijob("j", 2));
     ns.run_workers("j", 2);
     ns.wait_event("j", &["NameTaken", "Pod j-worker-1"]);
-    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0"]);
     assert_eq!(ns.file("j-config", "hostfile"), "j-worker-0 slots=1\nj-worker-1 slots=1\n");
     assert_eq!(ns.get("Job", "j-launcher"), Value::Null);
     ns.delete("Pod", "j-worker-1");
-    ns.wait_grant("j-launcher", &["j-worker-0", "j-worker-1"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0", "j-worker-1"]);
 }
 
 /// The engine relies on this behaviour to create an object without adopting one that someone else has just created.
@@ -222,14 +222,14 @@ fn a_launcher_keeps_its_own_account_and_gets_its_files() {
     // The user may choose the same name that Rollcall would.
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "k-launcher"}}));
     ns.create(&with_spec(mpijob("k", 1), json!({"launcherTemplate": {"spec": {"serviceAccountName": "k-launcher"}}})));
-    ns.wait_grant("k-launcher", &["k-worker-0"]);
+    ns.wait_exec_allowed("k-launcher", &["k-worker-0"]);
 
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "mine"}}));
     ns.create(&template_map("t", json!({"peers": "{% for m in members %}{{ m.address }}={{ m.ip }} {% endfor %}"})));
     let launcher =
         merged(template(json!({"rollcall.dev/files": "t"})), json!({"spec": {"serviceAccountName": "mine"}}));
     ns.start_job(&with_spec(mpijob("j", 1), json!({"launcherTemplate": launcher})));
-    ns.wait_grant("mine", &["j-worker-0"]);
+    ns.wait_exec_allowed("mine", &["j-worker-0"]);
     assert!(ns.get("ServiceAccount", "j-launcher").is_null());
     until_eq(|| ns.file("j-files", "peers"), "j-worker-0.j.mpi-own=10.0.0.1 ");
     assert_has(
@@ -293,12 +293,12 @@ fn a_role_binding_neither_churns_behind_a_finalizer_nor_outlives_its_job() {
     ns.patch("RoleBinding", "j-launcher", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
     ns.delete("RoleBinding", "j-launcher");
     ns.wait_state("MPIJob", "j", "Terminating");
-    controller.assert_at_rest(&ns, "MPIJob", "j");
+    controller.assert_no_more_writes(&ns, "MPIJob", "j");
     ns.patch("RoleBinding", "j-launcher", json!({"metadata": {"finalizers": null}}));
-    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0"]);
 
     ns.kubectl(&["delete", "mpijob", "j", "--cascade=orphan"], "").success();
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
 }
 
 #[test]
@@ -306,14 +306,14 @@ fn rbac_objects_that_were_orphaned_while_rollcall_was_down_are_deleted() {
     let (ns, controller) = start("mpi-unseen");
     for job in ["gone", "replaced"] {
         ns.create(&mpijob(job, 1));
-        ns.wait_grant(&format!("{job}-launcher"), &[&format!("{job}-worker-0")]);
+        ns.wait_exec_allowed(&format!("{job}-launcher"), &[&format!("{job}-worker-0")]);
     }
     drop(controller);
     ns.kubectl(&["delete", "mpijob", "gone", "replaced", "--cascade=orphan"], "").success();
     ns.create(&mpijob("replaced", 1));
     let _controller = ns.controller("mpijob");
-    ns.wait_grant("gone-launcher", &[]);
-    ns.wait_grant("replaced-launcher", &[]);
+    ns.wait_exec_allowed("gone-launcher", &[]);
+    ns.wait_exec_allowed("replaced-launcher", &[]);
 }
 
 #[test]

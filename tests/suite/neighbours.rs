@@ -103,7 +103,7 @@ fn a_job_that_runs_elsewhere_gets_no_objects_and_status_says_who_manages_it() {
 
     let controller = ns.controller("group");
     controller.wait_counts(&["Job delegated 1", "Job starting 1"]);
-    until_eq(|| ns.made(), ["ConfigMap here-wait", "Service here"]);
+    until_eq(|| ns.managed_objects(), ["ConfigMap here-wait", "Service here"]);
     for target in ["job/away", "jobset/away"] {
         wait_status(
             &ns.api.admin_kubeconfig(),

@@ -110,8 +110,8 @@ fn manifests_are_read_in_common_encodings_and_formats() {
 
 #[test]
 fn each_role_of_a_disaggregated_set_gets_a_table() {
-    let roles =
-        [("prefill", 1), ("decode", 2)].map(|(name, size)| json!({"name": name, "spec": set("", size)["spec"]}));
+    let roles = [("prefill", 1), ("decode", 2)]
+        .map(|(name, size)| json!({"name": name, "spec": leader_worker_set("", size)["spec"]}));
     let parent = json!({
         "apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet", "metadata": {"name": "chat"},
         "spec": {"roles": roles},
@@ -125,7 +125,8 @@ fn each_role_of_a_disaggregated_set_gets_a_table() {
 #[test]
 fn the_launchers_ranks_option_applies_to_its_workers() {
     let leader = template(json!({"rollcall.dev/frameworks": "mpi", "rollcall.dev/ranks": "workers"}));
-    let parent = merged(set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
+    let parent =
+        merged(leader_worker_set("s", 3), json!({"spec": {"leaderWorkerTemplate": {"leaderTemplate": leader}}}));
     let shown = preview(&["-"], parent.to_string()).success();
     assert_has(&shown.split_whitespace().collect::<Vec<_>>().join(" "), &["s-0-1 1 - 0 1 - s-0-[1-2] s-0-2 2 - 1 1 -"]);
 }
@@ -194,7 +195,7 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
         ("{\"kind\": \"A\"}\n{\"kind\": \"B\"}\n{\"kind\" 1}".to_owned(), "standard input:3: this is not valid JSON"),
         ("\n\njust text".to_owned(), "standard input:3: this is not a Kubernetes object"),
         (
-            format!("{{\"kind\": \"A\"}}\n{:#}", merged(set("a", 1), json!({"spec": {"replicas": "2"}}))),
+            format!("{{\"kind\": \"A\"}}\n{:#}", merged(leader_worker_set("a", 1), json!({"spec": {"replicas": "2"}}))),
             "spec.replicas",
         ),
     ];
@@ -211,7 +212,7 @@ fn unreadable_input_exits_with_two_and_gives_file_and_line() {
 
 #[test]
 fn the_largest_group_is_summarized_but_cannot_be_listed_in_full() {
-    let largest = set("chat", i32::MAX as u32).to_string();
+    let largest = leader_worker_set("chat", i32::MAX as u32).to_string();
     assert_has(&preview(&["-"], &largest).success(), &["chat-0-2147483646"]);
     assert_has(&preview(&["--all", "-"], &largest).stderr, &["cannot be listed"]);
 }
@@ -267,7 +268,7 @@ fn a_stack_overflow_in_a_template_crashes_only_the_renderer() {
 
 #[test]
 fn a_table_fits_120_columns_whatever_the_names() {
-    let shown = preview(&["-"], set(&format!("{}-end", "a".repeat(44)), 2000).to_string()).success();
+    let shown = preview(&["-"], leader_worker_set(&format!("{}-end", "a".repeat(44)), 2000).to_string()).success();
     assert!(shown.lines().all(|line| line.len() <= 120), "{shown}");
     assert_has(&shown, &["-end-0-1999 ", "-end-0-[1-1999]\n"]);
 }
@@ -299,7 +300,8 @@ fn preview_in_150_mib(args: &str, manifest: &str) -> Output {
 #[test]
 fn pods_are_streamed_and_not_held_in_memory() {
     let bulky = template(json!({"example.com/bulk": "x".repeat(200_000)}));
-    let parent = merged(set("chat", 450), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": bulky}}}));
+    let parent =
+        merged(leader_worker_set("chat", 450), json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": bulky}}}));
     let printed = preview_in_150_mib("-o json", &parent.to_string()).success();
     assert!(printed.trim().parse::<usize>().unwrap() > 90_000_000, "{printed}");
 }

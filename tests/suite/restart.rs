@@ -87,7 +87,7 @@ fn templates_that_disagree_are_refused() {
     beside(port("29499")).accepts();
 
     let templates = json!({"leaderTemplate": template(json!({})), "workerTemplate": plain()});
-    let set = merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": templates}}));
+    let set = merged(leader_worker_set("chat", 2), json!({"spec": {"leaderWorkerTemplate": templates}}));
     webhook().validate(&set).rejects(&["leaderTemplate", RESTART]);
 }
 
@@ -130,7 +130,9 @@ fn what_would_defeat_it_is_warned_of() {
 
     let of_set = |policy: &str| {
         let group = json!({"leaderTemplate": null, "workerTemplate": plain(), "restartPolicy": policy});
-        webhook().validate(&merged(set("chat", 2), json!({"spec": {"leaderWorkerTemplate": group}}))).warnings
+        webhook()
+            .validate(&merged(leader_worker_set("chat", 2), json!({"spec": {"leaderWorkerTemplate": group}})))
+            .warnings
     };
     assert_has(&of_set("RecreateGroupOnPodRestart"), &["restartPolicy", "use None"]);
     assert_eq!(of_set("None"), "");

@@ -23,9 +23,9 @@ type Tls = StreamOwned<ClientConnection, TcpStream>;
 
 /// Connects with read and write timeouts, so that a stuck server fails the test instead of hanging it.
 fn try_connect_tcp(address: &str) -> std::io::Result<TcpStream> {
-    let socket = TcpStream::connect_timeout(&address.parse().unwrap(), patience())?;
-    socket.set_read_timeout(Some(patience()))?;
-    socket.set_write_timeout(Some(patience()))?;
+    let socket = TcpStream::connect_timeout(&address.parse().unwrap(), wait_timeout())?;
+    socket.set_read_timeout(Some(wait_timeout()))?;
+    socket.set_write_timeout(Some(wait_timeout()))?;
     Ok(socket)
 }
 

@@ -72,7 +72,7 @@ fn a_leader_worker_set_needs_no_controller_and_no_annotation() {
 #[test]
 fn groups_with_random_identities_are_found_too() {
     let (ns, viewer) = start("status-hash");
-    ns.add_upstreams_webhook();
+    ns.add_lws_webhook();
     ns.create_service("s");
     ns.create_hash_leaders("s", 1, 2, plain());
     let leader = eventually("a leader", || ns.list("Pod", "").pop().ok_or(()));
@@ -102,7 +102,7 @@ fn a_namespace_is_listed_without_its_ordinary_jobs() {
     ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));
     ns.create(&merged(job("queued", 2, plain()), json!({"spec": {"suspend": true}})));
     ns.create(&mpijob("unserved", 1));
-    ns.create(&set("unmade", 2));
+    ns.create(&leader_worker_set("unmade", 2));
     for (last, host) in ["parts-a-0-0", "parts-b-0-0", "parts-b-1-0"].iter().enumerate() {
         ns.run_host(host, &format!("10.0.0.{}", last + 1));
     }
@@ -184,7 +184,7 @@ fn the_kubectl_plugin_watches_a_job_until_it_finishes() {
         ns.create(&merged(job(job_name, 1, plain()), json!({"spec": {"backoffLimit": 0}})));
         let pod = ns.run_host(&format!("{job_name}-0"), "10.0.0.1");
         let mut command = Command::new("timeout");
-        command.arg(patience().as_secs().to_string()).arg(&plugin).args([&format!("job/{job_name}"), "--watch"]);
+        command.arg(wait_timeout().as_secs().to_string()).arg(&plugin).args([&format!("job/{job_name}"), "--watch"]);
         let mut watch = command.env("KUBECONFIG", &viewer).stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
         assert_has(&lines.next().unwrap(), &["whole, 1 of 1 present"]);
@@ -202,7 +202,7 @@ fn an_mpi_job_blames_its_crashing_worker_and_not_its_launcher() {
     for (job, elastic) in [("fixed", false), ("elastic", true)] {
         ns.create(&merged(mpijob(job, 2), json!({"spec": {"elastic": elastic}})));
         ns.run_workers(job, 2);
-        ns.hold_pod(name(&ns.launcher_pod(job)), "10.0.1.1", std::time::Duration::ZERO);
+        ns.hold_at_barrier(name(&ns.launcher_pod(job)), "10.0.1.1", std::time::Duration::ZERO);
         ns.crash_pod(&format!("{job}-worker-1"));
         let cause = format!("{job}-worker-1: CrashLoopBackOff: container main exited with 3");
         ns.wait_for("MPIJob", job, |job| {
@@ -258,5 +258,5 @@ fn a_leader_without_annotations_gets_an_event_about_its_stuck_worker() {
     ns.create_workers("s-0", plain());
     ns.crash_pod("s-0-1");
     ns.wait_event("s-0", &["Warning Blocked", "s-0-1: CrashLoopBackOff"]);
-    assert_eq!(ns.made(), [""; 0]);
+    assert_eq!(ns.managed_objects(), [""; 0]);
 }

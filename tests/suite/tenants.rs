@@ -22,7 +22,7 @@ fn large_and_forged_objects_cost_no_more_than_their_text() {
     let ns = ControlPlane::shared().api.namespace("large-objects");
     let running = ns.controller("group");
     ns.create(&job_without_pods("ordinary", 2, json!({"rollcall.dev/wait-for": "group"})));
-    running.assert_at_rest(&ns, "Job", "ordinary");
+    running.assert_no_more_writes(&ns, "Job", "ordinary");
     let idle = peak(&running);
 
     ns.create(&forged_account("account", 100_000));
@@ -33,7 +33,7 @@ fn large_and_forged_objects_cost_no_more_than_their_text() {
     // The large Job is served like any other.
     ns.wait("Service", "tolerant");
     for server in [&running, &restarted] {
-        server.assert_at_rest(&ns, "Job", "ordinary");
+        server.assert_no_more_writes(&ns, "Job", "ordinary");
         // Decoding either large object would take 70 MiB.
         assert!(peak(server) < idle + 25.0, "{} MiB, against {idle} before", peak(server));
     }
@@ -87,14 +87,14 @@ fn a_job_with_an_oversized_object_reports_it_and_loses_only_its_permissions() {
     let job = ns.wait_state("MPIJob", "j", "Invalid");
     assert_has(text(&job["status"]["message"]), &["StatefulSet j-worker is too large", "50000 fields and items"]);
     ns.wait_event("j", &["Warning", "StatefulSet j-worker is too large"]);
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
     let status = user::status(&ns.api.admin_kubeconfig(), &["-n", &ns.name, "mpijob/j"]);
     assert_eq!(status.code, Some(2));
     assert_has(&status.stderr, &["StatefulSet j-worker is too large"]);
 
     ns.patch("StatefulSet", "j-worker", annotations(Value::Null));
     let job = ns.wait_state("MPIJob", "j", "Running");
-    ns.wait_grant("j-launcher", &["j-worker-0"]);
+    ns.wait_exec_allowed("j-launcher", &["j-worker-0"]);
     assert_eq!(job["status"]["workerLoss"], Value::Null);
     assert_eq!(workloads(&ns), before);
 
@@ -156,12 +156,12 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
     };
     let make_room = || {
         pods().for_each(|name| greedy.delete("Pod", &name));
-        greedy.wait_grant("j-launcher", &["j-worker-0"]);
+        greedy.wait_exec_allowed("j-launcher", &["j-worker-0"]);
     };
 
     fill();
     greedy.wait_event("greedy", &["Warning OverBudget", "2 MiB", "mpijob"]);
-    greedy.wait_grant("j-launcher", &[]);
+    greedy.wait_exec_allowed("j-launcher", &[]);
     assert!(is_over(&server));
     server
         .process
@@ -180,13 +180,13 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
     drop(server);
     fill();
     let server = serve();
-    greedy.wait_grant("j-launcher", &[]);
+    greedy.wait_exec_allowed("j-launcher", &[]);
     assert_is_served(other, "meanwhile");
     assert!(is_over(&server));
     make_room();
     assert_eq!(greedy.get("MPIJob", "j")["status"]["state"], "Running");
     assert_eq!(workloads(greedy), before);
-    other.wait_grant("j-launcher", &["j-worker-0"]);
+    other.wait_exec_allowed("j-launcher", &["j-worker-0"]);
 }
 
 fn a_backlog_delays_neither_another_namespace_nor_an_rbac_update(
@@ -200,7 +200,7 @@ fn a_backlog_delays_neither_another_namespace_nor_an_rbac_update(
     greedy.create(&job("mpi", 2, unscheduled(annotations)));
     let server = serve();
     let worker = name(&greedy.pod_at("mpi-1")).to_owned();
-    greedy.wait_grant("mpi-launcher", &[&worker]);
+    greedy.wait_exec_allowed("mpi-launcher", &[&worker]);
     drop(server);
 
     for number in 0..BACKLOG {

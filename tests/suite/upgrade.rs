@@ -93,10 +93,10 @@ fn wait_until_reconciled(api: &Api, rollcall: &Rollcall, scene: &Scene) {
     let reconciles = || rollcall.metric(&["rollcall_reconciles_total", &format!("\"{controller}\"")]);
     until(&format!("the {controller} controller to reconcile"), reconciles, |count| *count > 0.0);
     if kind == "ClusterPipeline" {
-        rollcall.assert_at_rest(&api.cluster(), kind, root);
+        rollcall.assert_no_more_writes(&api.cluster(), kind, root);
         api.cluster().wait_state(kind, root, "Ready");
     } else {
-        rollcall.assert_at_rest(&api.within(scene.namespace), kind, root);
+        rollcall.assert_no_more_writes(&api.within(scene.namespace), kind, root);
     }
 }
 

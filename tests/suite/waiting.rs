@@ -87,7 +87,7 @@ fn a_wait_that_could_never_end_is_refused() {
     let set_with = |policy: &str, leader: Value, worker: Value| {
         let templates = json!({"leaderTemplate": template(leader), "workerTemplate": template(worker)});
         let spec = json!({"startupPolicy": policy, "leaderWorkerTemplate": templates});
-        webhook().validate(&merged(set("chat", 2), json!({"spec": spec})))
+        webhook().validate(&merged(leader_worker_set("chat", 2), json!({"spec": spec})))
     };
     let ray = json!({"rollcall.dev/frameworks": "ray"});
     let mpi = json!({"rollcall.dev/frameworks": "mpi"});
@@ -115,23 +115,23 @@ fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() 
         until(words, || ns.file("s-0-wait", "waiting"), |reason| reason.contains(words));
         assert_eq!(released(&ns, "s-0"), [""; 0]);
     };
-    ns.hold_pod("s-0-1", "10.0.0.2", Duration::ZERO);
+    ns.hold_at_barrier("s-0-1", "10.0.0.2", Duration::ZERO);
     until_reason("waiting for 2 of 3 members to be present; s-0 is starting");
     ns.run_pod("s-0", "10.0.0.1");
     until_reason("1 of 3 members to be present; s-0-2 is starting");
-    ns.hold_pod("s-0-2", "10.0.0.3", Duration::ZERO);
+    ns.hold_at_barrier("s-0-2", "10.0.0.3", Duration::ZERO);
     until_eq(|| released(&ns, "s-0"), uids(&ns, &["s-0-1", "s-0-2"]));
     assert_eq!(ns.file("s-0-wait", "head"), "10.0.0.1");
 
     ns.run_pod("s-0-1", "10.0.0.2");
     ns.run_pod("s-0-2", "10.0.0.3");
-    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+    controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
     let settled = ns.get("Pod", "s-0-1");
     ns.delete("Pod", "s-0-2");
     until_reason("s-0-2 is starting");
-    ns.hold_pod("s-0-2", "10.0.0.4", Duration::ZERO);
+    ns.hold_at_barrier("s-0-2", "10.0.0.4", Duration::ZERO);
     until_eq(|| released(&ns, "s-0"), uids(&ns, &["s-0-1", "s-0-2"]));
-    controller.assert_at_rest(&ns, "StatefulSet", "s-0");
+    controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
     assert_eq!(ns.get("Pod", "s-0-1"), settled, "a pod that has passed is told nothing more");
 }
 
@@ -142,7 +142,7 @@ fn a_member_that_has_succeeded_holds_nobody_up() {
     let head = ns.run_host("j-0", "10.0.0.1");
     ns.end_pod(&head, "Succeeded");
     let late = ns.pod_at("j-1");
-    ns.hold_pod(name(&late), "10.0.0.2", Duration::ZERO);
+    ns.hold_at_barrier(name(&late), "10.0.0.2", Duration::ZERO);
     until_eq(|| ns.file("j-wait", "head"), "finished");
     until_eq(|| released(&ns, "j"), [uid(&late)]);
 }
@@ -170,15 +170,15 @@ fn after_half_a_minute_the_leader_and_its_job_get_an_event() {
     };
     let missing = &leader_of("missing");
     let unresolved = &leader_of("unresolved");
-    ns.hold_pod(missing, "10.0.0.2", Duration::from_secs(28));
-    ns.hold_pod(name(&ns.pod_at("unresolved-1")), "10.0.0.3", Duration::ZERO);
+    ns.hold_at_barrier(missing, "10.0.0.2", Duration::from_secs(28));
+    ns.hold_at_barrier(name(&ns.pod_at("unresolved-1")), "10.0.0.3", Duration::ZERO);
     until("its arrival", || ns.file("unresolved-wait", "waiting"), |reason| reason.contains("1 of 2"));
-    ns.hold_pod(unresolved, "10.0.0.4", Duration::from_secs(60));
+    ns.hold_at_barrier(unresolved, "10.0.0.4", Duration::from_secs(60));
 
     ns.wait_event(unresolved, &["Warning Waiting", "every member is present", "unresolved-0", "to resolve"]);
 
     ns.create(&job("nameless", 1, merged(waiting("group"), json!({"spec": {"subdomain": "absent"}}))));
-    ns.hold_pod(name(&ns.pod_at("nameless-0")), "10.0.0.5", Duration::from_secs(60));
+    ns.hold_at_barrier(name(&ns.pod_at("nameless-0")), "10.0.0.5", Duration::from_secs(60));
     ns.wait_event("nameless", &["Warning Waiting", "Service absent is missing", "headless Service"]);
     for about in ["missing", missing] {
         ns.wait_event(about, &["Warning Waiting", &ns.file("missing-wait", "waiting"), "missing-1 is starting"]);
@@ -199,7 +199,7 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
         ns.create(&job("j", size, waiting("group")));
         let pods = until("every pod", || ns.list("Pod", ""), |pods| pods.len() == size as usize);
         for (number, pod) in pods.iter().enumerate() {
-            ns.hold_pod(name(pod), &format!("10.0.{}.{}", number / 250, number % 250 + 1), Duration::ZERO);
+            ns.hold_at_barrier(name(pod), &format!("10.0.{}.{}", number / 250, number % 250 + 1), Duration::ZERO);
             assert_eq!(pod["spec"]["initContainers"][2]["args"].to_string().matches("-address=").count(), 2);
         }
         until_eq(|| released(&ns, "j").len(), size as usize);
@@ -207,7 +207,7 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
             let hash = |pod: &Value| text(&pod["metadata"]["annotations"]["rollcall.dev/config-hash"]).to_owned();
             ns.list("Pod", "").iter().map(hash).collect::<std::collections::BTreeSet<_>>()
         };
-        controller.assert_at_rest(&ns, "Job", "j");
+        controller.assert_no_more_writes(&ns, "Job", "j");
         until("every pod to be told", hashes, |hashes| hashes.len() == 1 && !hashes.contains(""));
 
         let patches = ns.pod_patches() as f64 / f64::from(size);

@@ -51,7 +51,7 @@ fn wait_failed_with_lost_worker(ns: &Namespace, worker: &str) {
     assert!(condition(&job, "Succeeded").is_null(), "{job}");
     assert_eq!(condition(&job, "Failed")["reason"], "WorkerLost");
     assert_has(text(&condition(&job, "Failed")["message"]), &[worker, "backoffLimit"]);
-    ns.wait_grant("j-launcher", &[]);
+    ns.wait_exec_allowed("j-launcher", &[]);
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn resuming_forgets_the_attempts_that_were_lost() {
     ns.delete("Pod", "j-worker-1");
     ns.wait_event("j", &["Warning WorkerLost"]);
     ns.patch("MPIJob", "j", json!({"spec": {"suspend": true}}));
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
     ns.patch("MPIJob", "j", json!({"spec": {"suspend": false}}));
     ns.run_workers("j", 2);
     assert_eq!(run_next_launcher(&ns, &first)["spec"]["backoffLimit"], 1);

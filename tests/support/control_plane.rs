@@ -104,7 +104,7 @@ impl ControlPlane {
     }
 
     /// Lets anything else on this machine run first, as if the control plane had machines of its own.
-    pub fn step_back(&self) {
+    pub fn lower_priority(&self) {
         for process in self.others.iter().chain(&self.api_server) {
             let mut chrt = Command::new("chrt");
             chrt.args(["--all-tasks", "--idle", "--pid", "0", &process.id().to_string()]);
@@ -145,7 +145,7 @@ impl ControlPlane {
     fn wait_for_webhooks(&self) {
         let path = format!("{}?dryRun=All", self.api.within("default").path("LeaderWorkerSet", ""));
         let try_set = |set: &Value| self.api.request("POST", &path, "application/json", set);
-        let set = objects::set("probe", 1);
+        let set = objects::leader_worker_set("probe", 1);
         eventually("the mutator", || {
             try_set(&set).ok().filter(|set| set["spec"]["networkConfig"].is_object()).ok_or("not yet")
         });

@@ -197,7 +197,7 @@ impl Namespace {
 
     /// Waits until the account can exec in these pods, in no other, and not in pods at large.
     #[track_caller]
-    pub fn wait_grant(&self, account: &str, expected: &[&str]) {
+    pub fn wait_exec_allowed(&self, account: &str, expected: &[&str]) {
         let reachable = || {
             let mut pods = self.names_to_probe();
             pods.retain(|pod| ["get", "create"].iter().any(|verb| self.allows(account, verb, "pods/exec", pod)));
@@ -235,7 +235,7 @@ impl Namespace {
 
     /// The objects that Rollcall has created here, including pods. Incident records are left out, because
     /// they outlast the job.
-    pub fn made(&self) -> Vec<String> {
+    pub fn managed_objects(&self) -> Vec<String> {
         let kinds = ["ConfigMap", "Job", "Pod", "Role", "RoleBinding", "Service", "ServiceAccount", "StatefulSet"];
         let selector = format!("{MANAGED},!rollcall.dev/incidents");
         kinds
@@ -262,7 +262,7 @@ impl Rollcall {
 
     /// Checks that a settled object causes no writes, by triggering reconciles that must find nothing to do.
     #[track_caller]
-    pub fn assert_at_rest(&self, ns: &Namespace, kind: &str, object: &str) {
+    pub fn assert_no_more_writes(&self, ns: &Namespace, kind: &str, object: &str) {
         let reconciles = || self.metric(&["rollcall_reconciles_total"]);
         let writes = || self.metric(&["rollcall_api_writes_total"]);
         // Causes a reconcile, and returns the count of writes after it.

@@ -32,7 +32,7 @@ impl Namespace {
 
     /// Waits for a pod to exist, and reports that its last init container, the agent, has been running for this long.
     #[track_caller]
-    pub fn hold_pod(&self, pod: &str, ip: &str, waited: Duration) {
+    pub fn hold_at_barrier(&self, pod: &str, ip: &str, waited: Duration) {
         let since = format!("{:.0}", Timestamp::now() - waited);
         let found = self.wait("Pod", pod);
         let (agent, earlier) = list(&found["spec"]["initContainers"]).split_last().unwrap();

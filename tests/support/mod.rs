@@ -10,11 +10,11 @@ mod control_plane;
 pub mod jobs;
 mod kubelet;
 mod later_webhook;
+pub mod lws_webhook;
 pub mod objects;
 mod process;
 mod relay;
 mod stored;
-pub mod upstream;
 pub mod user;
 mod webhook;
 
@@ -101,14 +101,14 @@ pub fn env<'a>(container: &'a Value, variable: &str) -> Option<&'a str> {
 }
 
 /// How long any wait may last: TEST_PATIENCE seconds, by default 180. Only a failing test reaches this timeout.
-pub fn patience() -> Duration {
+pub fn wait_timeout() -> Duration {
     Duration::from_secs(std::env::var("TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap()))
 }
 
-/// Polls until `attempt` succeeds, and fails with its last error after the timeout from [`patience`].
+/// Polls until `attempt` succeeds, and fails with its last error after the timeout from [`wait_timeout`].
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let limit = patience();
+    let limit = wait_timeout();
     let start = Instant::now();
     loop {
         match attempt() {

@@ -53,7 +53,7 @@ pub fn pod(index: u32, size: u32, annotations: Value) -> Value {
 }
 
 /// A LeaderWorkerSet whose groups have `size` pods.
-pub fn set(name: &str, size: u32) -> Value {
+pub fn leader_worker_set(name: &str, size: u32) -> Value {
     json!({"apiVersion": "leaderworkerset.x-k8s.io/v1", "kind": "LeaderWorkerSet", "metadata": {"name": name},
         "spec": {"leaderWorkerTemplate": {"size": size, "workerTemplate": template(json!({}))}}})
 }

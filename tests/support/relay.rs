@@ -46,14 +46,14 @@ impl Relay {
     }
 
     /// Starts a partition: closes every connection, and leaves new ones unanswered.
-    pub fn cut(&self) {
+    pub fn partition(&self) {
         for connection in self.connections.lock().unwrap().take().into_iter().flatten() {
             let _ = connection.shutdown(Shutdown::Both);
         }
     }
 
     /// Ends the partition: forwards new connections again.
-    pub fn mend(&self) {
+    pub fn heal(&self) {
         *self.connections.lock().unwrap() = Some(Vec::new());
     }
 }

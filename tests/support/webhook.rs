@@ -1,6 +1,6 @@
 //! Running `rollcall serve`, and sending it reviews as an API server would.
 
-use super::{Process, assert_has, list, patience, rollcall, text};
+use super::{Process, assert_has, list, rollcall, text, wait_timeout};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use std::{
@@ -100,7 +100,7 @@ impl Rollcall {
     /// A curl that trusts this server, and has a timeout.
     pub fn curl(&self) -> Command {
         let mut curl = Command::new("curl");
-        curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", &patience().as_secs().to_string()]);
+        curl.args(["--silent", "--show-error", "--noproxy", "*", "--max-time", &wait_timeout().as_secs().to_string()]);
         curl.arg("--cacert").arg(self.certs.file("ca.crt"));
         curl
     }

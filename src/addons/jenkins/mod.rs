@@ -10,7 +10,8 @@ use crate::{
         settings::ControllerName,
     },
     controllers::plan::{
-        Controller, Given, NoPlan, Objects, Observed, Plan, Planner, Purge, Singleton, StatusUpdate, Wanted, Watch,
+        Controller, NoPlan, Objects, Observed, Plan, Planner, Purge, Singleton, SingletonInput, StatusUpdate, Wanted,
+        Watch,
     },
     live::cache::{Key, Kind, Object},
     model::custom_resource::{API_VERSION, State},
@@ -37,7 +38,7 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Pipeline,
     watches: || vec![Watch::Roots(KIND, "")],
     writes_status: true,
-    names_grant: |_, _| false,
+    is_rbac_name: |_, _| false,
     plan: Planner::Singleton(Singleton { name: NAME, owns, plan, purge }),
 };
 
@@ -63,7 +64,7 @@ fn purge(root: &Object) -> Option<Purge> {
     (spec.deploy && spec.github.is_none() && status?.records.github_host.is_some()).then_some(RECORDS)
 }
 
-fn plan(observed: &Observed<'_>, given: &Given<'_>) -> Result<Plan, NoPlan> {
+fn plan(observed: &Observed<'_>, given: &SingletonInput<'_>) -> Result<Plan, NoPlan> {
     let pipeline: ClusterPipeline = observed.read()?;
     // Turning Jenkins off uses nothing else from the spec, so a validation error there must not block it.
     if !pipeline.spec.deploy {
@@ -99,7 +100,7 @@ fn switched_off(observed: &Observed<'_>) -> Plan {
     Plan { report: Some(report.with_details(&Records { github_host: None })), ..Plan::default() }
 }
 
-fn objects(given: &Given<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
+fn objects(given: &SingletonInput<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
     // Jenkins may create pods in this namespace, and a privileged pod could escape it.
     let labels = objects::map([("pod-security.kubernetes.io/enforce", "baseline")]);
     let metadata = ObjectMeta { labels: Some(labels), ..objects::named(NAMESPACE) };
@@ -112,8 +113,8 @@ fn objects(given: &Given<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
         Wanted::new(server::configuration()),
         Wanted::new(server::service()),
         Wanted::new(ServiceAccount { metadata: objects::named(JENKINS), ..ServiceAccount::default() }),
-        Wanted::new(objects::binding(JENKINS, RoleKind::ClusterRole, AGENTS_ROLE, jenkins_account)),
-        Wanted::new(objects::binding(RECORDS_ROLE, RoleKind::ClusterRole, RECORDS_ROLE, rollcall)),
+        Wanted::new(objects::role_binding(JENKINS, RoleKind::ClusterRole, AGENTS_ROLE, jenkins_account)),
+        Wanted::new(objects::role_binding(RECORDS_ROLE, RoleKind::ClusterRole, RECORDS_ROLE, rollcall)),
         match &spec.storage {
             Some(size) => Wanted::new(server::claim(size)),
             // Keep an existing PersistentVolumeClaim: only `deploy: false` may delete the data.

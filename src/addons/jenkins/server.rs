@@ -134,7 +134,7 @@ fn container(pipeline: &ClusterPipelineSpec) -> Container {
 
 fn environment(pipeline: &ClusterPipelineSpec) -> Vec<EnvVar> {
     let mut environment = vec![
-        objects::variable("JAVA_OPTS", "-Djenkins.install.runSetupWizard=false -XX:MaxRAMPercentage=60"),
+        objects::env_var("JAVA_OPTS", "-Djenkins.install.runSetupWizard=false -XX:MaxRAMPercentage=60"),
         common::from_secret("ADMIN_USERNAME", JENKINS, "username"),
         common::from_secret("ADMIN_PASSWORD", JENKINS, "password"),
     ];
@@ -143,8 +143,8 @@ fn environment(pipeline: &ClusterPipelineSpec) -> Vec<EnvVar> {
             "github.com" => "https://api.github.com".to_owned(),
             enterprise => format!("https://{enterprise}/api/v3"),
         };
-        environment.push(objects::variable("GITHUB_HOST", &github.host));
-        environment.push(objects::variable("GITHUB_API_URL", &api_url));
+        environment.push(objects::env_var("GITHUB_HOST", &github.host));
+        environment.push(objects::env_var("GITHUB_API_URL", &api_url));
         if let Some(secret) = &github.credentials_secret {
             environment.push(common::from_secret("GITHUB_TOKEN", secret, "token"));
         }

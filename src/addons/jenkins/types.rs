@@ -3,7 +3,7 @@
 use crate::{
     base::{findings::Findings, names, settings::ControllerName},
     model::{
-        custom_resource::{Checked, Progress},
+        custom_resource::{Progress, Validate},
         pod::Quantity,
     },
 };
@@ -77,7 +77,7 @@ impl ClusterPipeline {
     }
 }
 
-impl Checked for ClusterPipeline {
+impl Validate for ClusterPipeline {
     const CONTROLLER: ControllerName = ControllerName::Pipeline;
     const IS_NAMESPACED: bool = false;
 

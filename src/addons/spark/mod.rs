@@ -36,7 +36,7 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::SparkHistory,
     watches,
     writes_status: true,
-    names_grant: |_, _| false,
+    is_rbac_name: |_, _| false,
     plan: Planner::Each(plan),
 };
 
@@ -85,7 +85,7 @@ fn shared_objects(server: &SparkHistoryServer) -> Vec<Wanted> {
     let front = ServiceSpec { type_: Some(format!("{:?}", server.spec.service_type)), ..service_spec(labels(server)) };
     vec![
         Wanted::new(account),
-        Wanted::new(objects::binding(&name, RoleKind::ClusterRole, CLUSTER_ROLE, subject)),
+        Wanted::new(objects::role_binding(&name, RoleKind::ClusterRole, CLUSTER_ROLE, subject)),
         Wanted::new(Service { metadata: objects::named(&name), spec: Some(front), status: None }),
     ]
 }

@@ -71,8 +71,8 @@ fn container(server: &SparkHistoryServer, group: &RoleGroup) -> Container {
 
 fn environment(server: &SparkHistoryServer, resources: &Resources) -> Vec<EnvVar> {
     let mut environment = vec![
-        objects::variable("SPARK_CONF_DIR", CONF_DIR),
-        objects::variable("SPARK_DAEMON_MEMORY", &format!("{}m", heap_bytes(resources) >> 20)),
+        objects::env_var("SPARK_CONF_DIR", CONF_DIR),
+        objects::env_var("SPARK_DAEMON_MEMORY", &format!("{}m", heap_bytes(resources) >> 20)),
     ];
     if let Some(secret) = server.spec.log_directory.s3.as_ref().and_then(|s3| s3.credentials_secret.as_ref()) {
         environment.push(common::from_secret("AWS_ACCESS_KEY_ID", secret, "accessKey"));

@@ -3,7 +3,7 @@
 use crate::{
     base::{findings::Findings, names, settings::ControllerName},
     model::{
-        custom_resource::{Checked, Progress},
+        custom_resource::{Progress, Validate},
         pod::Quantity,
     },
 };
@@ -132,7 +132,7 @@ pub fn bytes_of_memory(amounts: &BTreeMap<String, Value>) -> Option<u64> {
     Quantity::deserialize(amounts.get("memory")?).ok().map(Quantity::units)
 }
 
-impl Checked for SparkHistoryServer {
+impl Validate for SparkHistoryServer {
     const CONTROLLER: ControllerName = ControllerName::SparkHistory;
 
     fn from_parts(metadata: ObjectMeta, spec: Self::Spec, status: Option<Self::Status>) -> Self {
@@ -143,7 +143,7 @@ impl Checked for SparkHistoryServer {
         let name = self.name_any();
         let spec = &self.spec;
         // A StatefulSet is named `<name>-<role group>`, so the name must leave room for the shortest group.
-        names::check_dns_1035("metadata.name", &name, names::STATEFUL_SET_LENGTH - "-a".len(), findings);
+        names::check_dns_1035("metadata.name", &name, names::MAX_STATEFUL_SET_NAME_LENGTH - "-a".len(), findings);
         names::check_image("spec.image", &spec.image, findings);
         spec.log_directory.check(findings);
         spec.check_properties(findings);
@@ -151,11 +151,11 @@ impl Checked for SparkHistoryServer {
         spec.check_size(findings);
 
         if spec.role_groups.is_empty() {
-            findings.fault("spec.roleGroups", "is empty: add a group, such as default: {}");
+            findings.error("spec.roleGroups", "is empty: add a group, such as default: {}");
         }
         for (key, group) in &spec.role_groups {
             let field = format!("spec.roleGroups[{key}]");
-            names::check_dns_1035(&field, &format!("{name}-{key}"), names::STATEFUL_SET_LENGTH, findings);
+            names::check_dns_1035(&field, &format!("{name}-{key}"), names::MAX_STATEFUL_SET_NAME_LENGTH, findings);
             group.check(&field, findings);
         }
     }
@@ -174,10 +174,10 @@ impl SparkHistoryServerSpec {
                 "copies {bytes} bytes to each of {groups} role groups, over the total limit of {MAX_COPIED_BYTES}: \
                  shorten sparkConf, or use fewer groups"
             );
-            findings.fault("spec", problem);
+            findings.error("spec", problem);
         }
         if self.image_pull_secrets.len() > MAX_PULL_SECRETS {
-            findings.fault("spec.imagePullSecrets", format_args!("must list at most {MAX_PULL_SECRETS} Secrets"));
+            findings.error("spec.imagePullSecrets", format_args!("must list at most {MAX_PULL_SECRETS} Secrets"));
         }
     }
 
@@ -185,7 +185,7 @@ impl SparkHistoryServerSpec {
         for (key, value) in &self.spark_conf {
             let field = format_args!("spec.sparkConf[{key}]");
             if is_s3_credential(key) {
-                findings.fault(field, "would put a credential in a ConfigMap: use logDirectory.s3.credentialsSecret");
+                findings.error(field, "would put a credential in a ConfigMap: use logDirectory.s3.credentialsSecret");
             } else if key == "spark.history.ui.port" && value.trim() != PORT.to_string() {
                 findings.invalid(
                     field,
@@ -222,7 +222,7 @@ impl SparkHistoryServerSpec {
                 Some(key) => (format!("spec.sparkConf[{key}]"), "remove it, or run only one replica in total"),
                 None => (cleaner_fields.join(", "), "set cleaner on a single group of one replica"),
             };
-            findings.fault(field, format_args!("makes {cleaning_replicas} replicas delete logs: {advice}"));
+            findings.error(field, format_args!("makes {cleaning_replicas} replicas delete logs: {advice}"));
         }
         if is_forced_off && self.role_groups.values().any(|group| group.cleaner) {
             findings.warn(format_args!(
@@ -260,7 +260,7 @@ impl LogDirectory {
         match (&self.s3, &self.persistent_volume_claim) {
             (Some(s3), None) => s3.check(findings),
             (None, Some(claim)) => claim.check(findings),
-            _ => findings.fault("spec.logDirectory", "must have either s3 or persistentVolumeClaim"),
+            _ => findings.error("spec.logDirectory", "must have either s3 or persistentVolumeClaim"),
         }
     }
 }
@@ -269,10 +269,10 @@ impl S3 {
     fn check(&self, findings: &mut Findings) {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
         if self.bucket.is_empty() || !self.bucket.bytes().all(is_allowed) {
-            findings.fault("spec.logDirectory.s3.bucket", "must be only the bucket's name: put any path in prefix");
+            findings.error("spec.logDirectory.s3.bucket", "must be only the bucket's name: put any path in prefix");
         }
         if self.endpoint.as_ref().is_some_and(|endpoint| endpoint.contains('@')) {
-            findings.fault("spec.logDirectory.s3.endpoint", "must not hold credentials: use credentialsSecret");
+            findings.error("spec.logDirectory.s3.endpoint", "must not hold credentials: use credentialsSecret");
         }
         if let Some(secret) = &self.credentials_secret {
             names::check_object_name("spec.logDirectory.s3.credentialsSecret", secret, "Secret", findings);
@@ -313,7 +313,7 @@ impl Resources {
         for (section, amounts) in [("limits", &self.limits), ("requests", &self.requests)] {
             for (resource, amount) in amounts {
                 if let Err(error) = Quantity::deserialize(amount) {
-                    findings.fault(format_args!("{field}.{section}.{resource}"), error);
+                    findings.error(format_args!("{field}.{section}.{resource}"), error);
                 }
             }
         }

@@ -40,7 +40,7 @@ impl Ledger {
 
     /// Waits until every shell has exited, and returns whether all daemons exited cleanly. Call this after `mpirun` has
     /// exited.
-    pub async fn all_signed_out(self) -> io::Result<bool> {
+    pub async fn all_exited_cleanly(self) -> io::Result<bool> {
         drop(self.writer);
         let records = self.records.await??;
         let count = |wanted: u8| records.iter().filter(|record| **record == wanted).count();

@@ -34,7 +34,7 @@ pub async fn run(name: &Path, args: &[OsString]) -> Result<u8, Error> {
     let ledger = Ledger::open(&mut command)?;
 
     let status = child::run(command).await?;
-    if status == 0 && !ledger.all_signed_out().await? && !is_elastic() {
+    if status == 0 && !ledger.all_exited_cleanly().await? && !is_elastic() {
         return Err(Error::DaemonLost);
     }
     Ok(status)

@@ -9,7 +9,7 @@ const OPTIONS_WITH_VALUE: &[u8] = b"BbcDEeFIiJLlmOoPpQRSWw";
 pub struct Arguments<'a> {
     pub host: &'a str,
     /// The command. As with ssh, the words are joined into one shell script, and may contain arbitrary bytes.
-    pub words: Vec<&'a [u8]>,
+    pub command: Vec<&'a [u8]>,
 }
 
 impl<'a> Arguments<'a> {
@@ -23,11 +23,11 @@ impl<'a> Arguments<'a> {
                 args.next()?;
             }
         };
-        let words: Vec<_> = args.collect();
-        if words.is_empty() {
+        let command: Vec<_> = args.collect();
+        if command.is_empty() {
             return None;
         }
-        Some(Self { host: host_name(str::from_utf8(host).ok()?), words })
+        Some(Self { host: host_name(str::from_utf8(host).ok()?), command })
     }
 }
 
@@ -50,8 +50,8 @@ mod tests {
 
     fn parsed(line: &str) -> Option<String> {
         let args: Vec<_> = line.split(' ').map(OsString::from).collect();
-        let Arguments { host, words } = Arguments::parse(&args)?;
-        Some(format!("{host}: {}", words.join(&b' ').escape_ascii()))
+        let Arguments { host, command } = Arguments::parse(&args)?;
+        Some(format!("{host}: {}", command.join(&b' ').escape_ascii()))
     }
 
     #[test]

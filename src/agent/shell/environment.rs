@@ -6,7 +6,7 @@
 
 use super::script::quote;
 use crate::{
-    inject::{launcher::VARIABLES, wiring::OF_ONE_POD},
+    inject::{launcher::VARIABLES, wiring::PER_POD_VARIABLES},
     model::pod::env::Var,
 };
 use std::{
@@ -66,7 +66,7 @@ fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
         match name.to_str() {
             // These variables identify the launcher's pod, and would be wrong in a worker that has no framework
             // configured.
-            Some(name) if OF_ONE_POD.contains(&name) => {}
+            Some(name) if PER_POD_VARIABLES.contains(&name) => {}
             Some(name) if is_shell_name(name) => script.extend(export(name, value.as_bytes())),
             _ if name.is_empty() => {}
             _ => {

@@ -30,22 +30,22 @@ use worker::Worker;
 
 /// Runs the command in `args`, which are as for ssh, and returns its exit status. `local` is this pod's host name.
 pub async fn run(local: &str, args: &[OsString]) -> Result<u8, Error> {
-    let Arguments { host, words } = Arguments::parse(args).ok_or(Error::Usage)?;
+    let Arguments { host, command } = Arguments::parse(args).ok_or(Error::Usage)?;
     // A leader with a rank is among its own hosts, and needs no RBAC permission to reach itself.
     if host == local {
-        let error = Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script::join(&words))).exec();
+        let error = Command::new("sh").arg("-c").arg(OsStr::from_bytes(&script::join(&command))).exec();
         return Err(Error::Local(error));
     }
-    let implementation = Implementation::of_daemon(&words);
+    let implementation = Implementation::of_daemon(&command);
     let remote = async {
         let worker = Worker::find(&pod_of(host)?).await?;
         match implementation {
-            Some(implementation) => daemon::run(&worker, &implementation.daemon_script(&words)).await,
-            None => command::run(&worker, &script::join(&words)).await,
+            Some(implementation) => daemon::run(&worker, &implementation.daemon_script(&command)).await,
+            None => command::run(&worker, &script::join(&command)).await,
         }
     };
     match implementation {
-        Some(Implementation::OpenMpi5) => prted::answer_for(host, remote).await,
+        Some(Implementation::OpenMpi5) => prted::run_and_record(host, remote).await,
         _ => remote.await,
     }
 }

@@ -5,7 +5,7 @@ use super::{
     sources::{self, LogFilter},
 };
 use crate::cli::{
-    process::{Failure, block_on},
+    process::{CommandError, block_on},
     status::{ClusterArgs, Target, find_job},
 };
 use std::{error::Error, io, process::ExitCode};
@@ -34,12 +34,12 @@ pub struct Args {
 
 impl Args {
     /// Prints the logs.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         block_on(async {
             match self.print().await {
                 // A reader such as `head` may close the pipe early, which is not an error.
                 Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => Ok(0),
-                result => result.map(|()| 0).map_err(|error| Failure { error, status: ExitCode::FAILURE }),
+                result => result.map(|()| 0).map_err(|error| CommandError { error, status: ExitCode::FAILURE }),
             }
         })
     }

@@ -2,7 +2,7 @@
 
 use super::sources::Source;
 use crate::{
-    base::text::plain,
+    base::text::strip_control_sequences,
     live::cluster::{Cluster, Error},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -23,7 +23,7 @@ impl Line {
     /// Prints the line after the name of its `member`, which is padded to `width`.
     pub fn print(&self, member: &str, width: usize, out: &mut impl Write) -> io::Result<()> {
         // A progress bar redraws itself with carriage returns, each of which begins a line here.
-        plain(&self.text).split('\n').try_for_each(|text| writeln!(out, "{member:width$} | {text}"))
+        strip_control_sequences(&self.text).split('\n').try_for_each(|text| writeln!(out, "{member:width$} | {text}"))
     }
 }
 

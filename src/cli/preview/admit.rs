@@ -3,7 +3,7 @@
 use super::{input::Document, report::Assessment};
 use crate::{
     base::settings::Settings,
-    model::review::{Route, Unreadable},
+    model::review::{DecodeError, Route},
     webhook::routes,
 };
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ impl Request {
         routes: &[&Route],
         settings: &Settings,
         assessment: &mut Assessment,
-    ) -> Result<Option<Value>, Unreadable> {
+    ) -> Result<Option<Value>, DecodeError> {
         let Self(mut request) = self;
         for route in routes {
             let answer = route.verdict(&format!(r#"{{"request":{request}}}"#), settings)?;
@@ -82,10 +82,10 @@ pub fn is_review(document: &Document) -> bool {
 
 /// The routes for a kind, which are empty if Rollcall does not handle it. A kind or API version that looks like a typo
 /// is an error, because skipping the object would look like success.
-pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, Unreadable> {
+pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static Route>, DecodeError> {
     let routes: Vec<_> = routes::all().filter(|route| route.resource.is(kind)).collect();
     let Some(ours) = routes.first().map(|route| &route.resource) else { return Ok(routes) };
-    let typo = |field: &str, intended: &str| Unreadable {
+    let typo = |field: &str, intended: &str| DecodeError {
         path: format!("request.object.{field}"),
         problem: format!("did you mean {intended}?"),
     };
@@ -102,8 +102,8 @@ pub fn routes_for(kind: &str, api_version: Option<&str>) -> Result<Vec<&'static 
 }
 
 /// Wraps an error on an object that the routes have already parsed successfully.
-pub fn unexpected(error: impl std::error::Error) -> Unreadable {
-    Unreadable { path: String::new(), problem: error.to_string() }
+pub fn unexpected(error: impl std::error::Error) -> DecodeError {
+    DecodeError { path: String::new(), problem: error.to_string() }
 }
 
 /// Whether the kind belongs to another project, as Kubeflow's MPIJob does. A different API group is treated as a typo

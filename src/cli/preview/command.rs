@@ -6,7 +6,7 @@ use crate::{
         settings::{ControllerName, SchedulerProvider, Settings},
         yaml,
     },
-    cli::process::{Failure, block_on, print, print_with},
+    cli::process::{CommandError, block_on, print, print_with},
     live::cluster::Cluster,
 };
 use clap::ValueEnum;
@@ -62,10 +62,10 @@ enum DryRun {
 
 impl Args {
     /// Admits the objects in the files as the webhook would, and prints the result.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         block_on(async {
             let reports =
-                self.reports().await.map_err(|failure| Failure { status: EXIT_UNREADABLE.into(), ..failure })?;
+                self.reports().await.map_err(|failure| CommandError { status: EXIT_UNREADABLE.into(), ..failure })?;
             self.print(&reports)?;
             let fails = |Report { assessment, .. }: &Report| {
                 assessment.has_errors() || (self.strict && !assessment.findings.warnings.is_empty())
@@ -74,7 +74,7 @@ impl Args {
         })
     }
 
-    async fn reports(&self) -> Result<Vec<Report>, Failure> {
+    async fn reports(&self) -> Result<Vec<Report>, CommandError> {
         let cluster = if self.dry_run == DryRun::Server { Some(Cluster::of_user(None).await?) } else { None };
         let namespace = self.namespace.as_deref().or(cluster.as_ref().map(Cluster::default_namespace));
         let input = Input::read(&self.files, namespace.unwrap_or("default"))?;
@@ -95,13 +95,13 @@ impl Args {
         Settings {
             scheduler_provider: self.scheduler_provider,
             agent_image: Some(self.agent_image.clone()),
-            refuses_mpi: false,
+            mpi_disabled: false,
             controllers: ControllerName::value_variants().to_vec(),
             namespaces: Vec::new(),
         }
     }
 
-    fn print(&self, reports: &[Report]) -> Result<(), Failure> {
+    fn print(&self, reports: &[Report]) -> Result<(), CommandError> {
         if reports.is_empty() {
             eprintln!(
                 "rollcall: the input holds nothing that Rollcall admits. A Job or JobSet needs a rollcall.dev/ \

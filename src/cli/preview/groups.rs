@@ -19,7 +19,7 @@ use crate::{
     model::{
         group::{Member, Ranks},
         pod::Pod,
-        review::Unreadable,
+        review::DecodeError,
     },
 };
 use kube::ResourceExt;
@@ -39,7 +39,7 @@ pub struct Groups<'a> {
 }
 
 impl<'a> Groups<'a> {
-    pub fn of(mut self, kind: &str, object: &Value) -> Result<Vec<GroupReport>, Unreadable> {
+    pub fn of(mut self, kind: &str, object: &Value) -> Result<Vec<GroupReport>, DecodeError> {
         if let Some(workload) = kinds::of_parent(kind) {
             let planned = workload.planned_groups(kind, object, self.namespace).map_err(unexpected)?;
             return planned.iter().map(|group| self.planned_group(group.as_ref())).collect();
@@ -54,7 +54,7 @@ impl<'a> Groups<'a> {
         }
     }
 
-    fn mpi_job(&mut self, job: &MPIJob) -> Result<GroupReport, Unreadable> {
+    fn mpi_job(&mut self, job: &MPIJob) -> Result<GroupReport, DecodeError> {
         let title = format!("{} with {} each", count(job.spec.num_workers, "worker"), count(job.slots(), "slot"));
         let files = job.files().and_then(|templates| self.files(&templates, &job.name_any(), job.roster_entries()));
 
@@ -68,7 +68,7 @@ impl<'a> Groups<'a> {
         Ok(GroupReport { title: Some(title), rows: Vec::new(), files })
     }
 
-    fn planned_group(&mut self, group: &dyn PlannedGroup) -> Result<GroupReport, Unreadable> {
+    fn planned_group(&mut self, group: &dyn PlannedGroup) -> Result<GroupReport, DecodeError> {
         let leader_json = group.pod(0).unwrap_or_default();
         let leader_pod = Pod::deserialize(&leader_json).unwrap_or_default();
         let leader = kinds::member(leader_pod.meta(self.namespace));
@@ -84,11 +84,11 @@ impl<'a> Groups<'a> {
     }
 
     /// Admits each pod that is to be shown, until one is denied.
-    fn rows(&mut self, group: &dyn PlannedGroup, mpi_ranks: Option<Ranks>) -> Result<Vec<Row>, Unreadable> {
+    fn rows(&mut self, group: &dyn PlannedGroup, mpi_ranks: Option<Ranks>) -> Result<Vec<Row>, DecodeError> {
         let indices = group.layout().into_iter().flat_map(|layout| self.rows.indices(&layout));
         let indices: Vec<u32> = indices.take(MAX_PODS + 1).collect();
         if indices.len() > MAX_PODS {
-            return Err(Unreadable {
+            return Err(DecodeError {
                 path: format!("request.object.{}", group.size_field()),
                 problem: format!("over {MAX_PODS} pods cannot be listed: leave out --all and --output"),
             });

@@ -20,7 +20,7 @@ pub use pods::PodList;
 pub use report::Report;
 pub use rows::Rows;
 
-use crate::{base::settings::Settings, kinds, model::review::Unreadable};
+use crate::{base::settings::Settings, kinds, model::review::DecodeError};
 use admit::{Request, routes_for};
 use groups::Groups;
 use input::Document;
@@ -44,7 +44,7 @@ impl Preview<'_> {
         Ok(reports)
     }
 
-    fn report(&self, document: &Document) -> Result<Option<Report>, Unreadable> {
+    fn report(&self, document: &Document) -> Result<Option<Report>, DecodeError> {
         let request = Request::of(document);
         let kind = request.kind().to_owned();
         let namespace = request.namespace().to_owned();
@@ -76,7 +76,7 @@ impl Preview<'_> {
 }
 
 /// Finds the line of a field whose path is given within an AdmissionReview.
-fn locate(document: &Document, Unreadable { path, problem }: Unreadable) -> Error {
+fn locate(document: &Document, DecodeError { path, problem }: DecodeError) -> Error {
     if admit::is_review(document) {
         document.error(&path, problem)
     } else {

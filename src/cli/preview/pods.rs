@@ -12,7 +12,7 @@ use crate::{
         self, PlannedGroup,
         mpijob::{MPIJob, Role},
     },
-    model::review::Unreadable,
+    model::review::DecodeError,
 };
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize, Serializer, ser::SerializeStruct};
@@ -25,7 +25,7 @@ pub enum Admission {
 }
 
 /// Sends a pod that its controller would create through the routes for pods.
-pub fn admit(pod: Value, namespace: &str, settings: &Settings) -> Result<Admission, Unreadable> {
+pub fn admit(pod: Value, namespace: &str, settings: &Settings) -> Result<Admission, DecodeError> {
     let request = Request::create(pod, namespace);
     // The pod gets a separate assessment, because the parent's validator has already reported its pods' warnings.
     let mut assessment = Assessment::new("Pod", namespace, request.name());
@@ -36,7 +36,7 @@ pub fn admit(pod: Value, namespace: &str, settings: &Settings) -> Result<Admissi
 }
 
 /// The first pod that an MPIJob would have in this `role`.
-pub fn of_mpi_job(job: &MPIJob, role: Role, settings: &Settings) -> Result<Value, Unreadable> {
+pub fn of_mpi_job(job: &MPIJob, role: Role, settings: &Settings) -> Result<Value, DecodeError> {
     let agent_image = settings.agent_image.as_deref().unwrap_or_default();
     let mut pod = job.wired_template(role, agent_image).map_err(unexpected)?;
     let name = format!("{}-{}-0", job.name_any(), role.as_str());

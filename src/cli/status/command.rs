@@ -9,7 +9,7 @@ use super::{
     target::Target,
 };
 use crate::{
-    cli::process::{Failure, block_on, print},
+    cli::process::{CommandError, block_on, print},
     live::job::JobState,
 };
 use serde::Serialize;
@@ -57,13 +57,13 @@ struct Report {
 
 impl Args {
     /// Reads the status of the job or jobs, and prints it.
-    pub fn run(self) -> Result<ExitCode, Failure> {
+    pub fn run(self) -> Result<ExitCode, CommandError> {
         block_on(async {
-            self.print_reports().await.map_err(|failure| Failure { status: EXIT_UNKNOWN.into(), ..failure })
+            self.print_reports().await.map_err(|failure| CommandError { status: EXIT_UNKNOWN.into(), ..failure })
         })
     }
 
-    async fn print_reports(&self) -> Result<u8, Failure> {
+    async fn print_reports(&self) -> Result<u8, CommandError> {
         let cluster = self.cluster.connect().await?;
         let mut printed = None;
         loop {

@@ -2,7 +2,7 @@
 
 use crate::{
     base::{
-        findings::shorten,
+        findings::truncate,
         table::{Align, Table, WIDTH, wrap},
     },
     live::job::Incident,
@@ -46,7 +46,7 @@ impl fmt::Display for Incidents<'_> {
             if self.is_in_full {
                 incident.output.iter().flat_map(|output| output.lines()).for_each(|line| table.note(quote(line)));
             } else if let Some(line) = incident.headline() {
-                table.note(shorten(quote(&line), WIDTH - 2));
+                table.note(truncate(quote(&line), WIDTH - 2));
             }
         }
         write!(f, "{table}")?;

@@ -1,7 +1,7 @@
 //! Explains why Kueue has not admitted a job, from the status of the job's Workload.
 
 use crate::{
-    base::findings::shorten,
+    base::findings::truncate,
     live::{
         cache::{Cache, Condition, Kind, Object},
         job::{Cause, JobState, LiveJob, Reason},
@@ -59,7 +59,7 @@ impl PendingWorkloads {
         if let Some((job, reason)) = metadata.labels.job.filter(|uid| cache.has_uid(uid)).zip(status.reason()) {
             self.0.insert(
                 job,
-                shorten(format!("Kueue holds Workload {}: {reason}", workload.key.name), MAX_MESSAGE_LENGTH),
+                truncate(format!("Kueue holds Workload {}: {reason}", workload.key.name), MAX_MESSAGE_LENGTH),
             );
         }
     }

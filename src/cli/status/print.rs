@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::{
-        findings::shorten,
+        findings::truncate,
         table::{Align, Table, WIDTH, wrap},
     },
     live::job::JobState,
@@ -120,7 +120,7 @@ pub fn list(summaries: &[Summary], with_namespace: bool) -> String {
     let first = usize::from(!with_namespace);
     let mut table = Table::new(&columns[first..]);
     for summary in summaries {
-        let cause = summary.cause.as_ref().map(|cause| shorten(cause.message.clone(), WIDTH));
+        let cause = summary.cause.as_ref().map(|cause| truncate(cause.message.clone(), WIDTH));
         let present = format!("{}/{}", summary.present, summary.size);
         let cells = [
             summary.namespace.clone(),

@@ -149,7 +149,7 @@ impl<'a> Snapshot<'a> {
     /// Reads one ConfigMap. ConfigMaps are not listed, because they can be large.
     pub async fn config_map(&self, name: &str) -> Result<Option<Value>, Error> {
         let key = Key::new(Kind::CONFIG_MAP, self.namespace, name);
-        self.cluster.get_whole(&key).await.map_err(|source| self.unreadable(key.kind, source))
+        self.cluster.get_json(&key).await.map_err(|source| self.unreadable(key.kind, source))
     }
 
     /// The recorded incidents of the `target`, whose pods these `owners` create. A record left by an earlier job with

@@ -73,8 +73,8 @@ impl Summary {
     pub fn of(target: &Target, namespace: &str, job: &LiveJob) -> Self {
         Self {
             // Unlike the start barrier, this does not count a member that has run and is now crashing.
-            present: job.everyone().filter(|member| member.state >= MemberState::Waiting).count(),
-            size: job.everyone().count(),
+            present: job.all_pods().filter(|member| member.state >= MemberState::Waiting).count(),
+            size: job.all_pods().count(),
             ..Self::without_members(target, namespace, job.state(), job.cause.clone())
         }
     }

@@ -2,7 +2,7 @@
 
 use super::writer::Writer;
 use crate::{
-    base::findings::shorten,
+    base::findings::truncate,
     live::cache::{Key, Kind, Object},
 };
 use k8s_openapi::{
@@ -34,7 +34,7 @@ pub struct Notice {
 impl Notice {
     /// An event of the type `Warning`.
     pub fn warning(reason: impl ToString, message: impl ToString) -> Self {
-        Self { is_warning: true, reason: reason.to_string(), message: shorten(message.to_string(), MESSAGE_LENGTH) }
+        Self { is_warning: true, reason: reason.to_string(), message: truncate(message.to_string(), MESSAGE_LENGTH) }
     }
 
     /// Creates the event. A failure is only logged.
@@ -59,7 +59,7 @@ impl Notice {
             },
             type_: Some(if self.is_warning { "Warning" } else { "Normal" }.to_owned()),
             reason: Some(self.reason.clone()),
-            message: Some(shorten(self.message, MESSAGE_LENGTH)),
+            message: Some(truncate(self.message, MESSAGE_LENGTH)),
             source: Some(EventSource { component: Some("rollcall".to_owned()), host: None }),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),

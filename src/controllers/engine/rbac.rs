@@ -64,7 +64,7 @@ pub fn is_abandoned(cache: &Cache, object: &Object, controller: &Controller) -> 
         && cache.owner(object).is_none()
         // The labels alone do not prove that Rollcall created the object: an administrator may have copied it under
         // another name.
-        && (controller.names_grant)(&object.key.name, owner)
+        && (controller.is_rbac_name)(&object.key.name, owner)
         && owner.is_none_or(|owner| controller.root_kinds().into_iter().any(|kind| owner.has_kind(kind)))
 }
 
@@ -114,12 +114,12 @@ mod tests {
     }
 
     /// Calls `is_abandoned` for a controller whose roots are pods, and whose RBAC objects are named `<root>-rbac`.
-    fn abandoned(rbac_object: &Draft, others: &[Draft]) -> bool {
+    fn abandoned(rbac_object: &TestObject, others: &[TestObject]) -> bool {
         let controller = Controller {
             name: ControllerName::Group,
             watches: || vec![Watch::Roots(Kind::POD, "")],
             writes_status: false,
-            names_grant: |name, root| {
+            is_rbac_name: |name, root| {
                 name.strip_suffix("-rbac").is_some_and(|job| root.is_none_or(|root| root.name == job))
             },
             plan: Planner::Each(|_| Ok(Plan::default())),

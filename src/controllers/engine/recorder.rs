@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 /// The delay after a conflict with another group, or when the API server is unavailable.
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// The delay after the API server rejected the write, for example because of a quota.
 const LONG_RETRY: Duration = Duration::from_secs(60);
 
@@ -49,7 +49,7 @@ impl Recorder {
             self.problem = outcome.as_ref().err().filter(|problem| problem.state().is_some()).map(Problem::to_string);
             self.retry_at = match outcome {
                 Ok(deferred_until) => deferred_until,
-                Err(Problem::Transient(_)) => now.checked_add(RETRY).ok(),
+                Err(Problem::Transient(_)) => now.checked_add(RETRY_DELAY).ok(),
                 Err(_) => now.checked_add(LONG_RETRY).ok(),
             };
         }
@@ -69,7 +69,7 @@ impl Recorder {
 async fn update(writer: &Writer<'_>, failures: &GroupFailures, now: Timestamp) -> Result<Option<Timestamp>, Problem> {
     let GroupFailures { kind, parent, uid, found, announced } = failures;
     let key = parent.sibling(Kind::CONFIG_MAP, &IncidentRecord::name(&parent.name));
-    let stored = writer.context.cluster.get_whole(&key).await.map_err(|error| problem(&key, error))?;
+    let stored = writer.context.cluster.get_json(&key).await.map_err(|error| problem(&key, error))?;
     let mut record = match &stored {
         Some(stored) => own_record(stored, &key, failures)?,
         None => IncidentRecord::default(),

@@ -222,7 +222,7 @@ impl Rendering {
                     self.problem = Some(failure.to_string());
                 }
                 self.settled_for = None;
-                self.again = Some(cluster::RETRY);
+                self.again = Some(cluster::RETRY_DELAY);
             }
         }
         None
@@ -255,7 +255,7 @@ async fn render(
 ) -> Result<(Rendered, MemoryPermit), RenderError> {
     let _renderer_permit = RENDERER.acquire(&source.namespace).await.map_err(io::Error::other)?;
     let permit = MEMORY.acquire().await.map_err(io::Error::other)?;
-    let config_map = match cluster.get_whole(&source).await {
+    let config_map = match cluster.get_json(&source).await {
         Err(cluster::Error::TooLarge(problem)) => return Err(RenderError::Template(problem)),
         found => found?,
     };

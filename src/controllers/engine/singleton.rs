@@ -3,7 +3,7 @@
 use super::{context::problem, writer::Writer};
 use crate::{
     base::objects,
-    controllers::plan::{Given, NoPlan, Observed, Plan, Problem, Purge, Singleton},
+    controllers::plan::{NoPlan, Observed, Plan, Problem, Purge, Singleton, SingletonInput},
     live::cache::{Key, Kind, Object},
 };
 use serde_json::json;
@@ -20,7 +20,7 @@ pub fn plan(singleton: &Singleton, observed: &Observed<'_>, user: &str) -> Resul
     let mut random = [0; 24];
     aws_lc_rs::rand::fill(&mut random)
         .map_err(|_| NoPlan::Invalid("cannot read random bytes from the operating system".to_owned()))?;
-    (singleton.plan)(observed, &Given { user, random })
+    (singleton.plan)(observed, &SingletonInput { user, random })
 }
 
 /// Deletes the objects that a singleton wants purged, which no watch selects. Does nothing for any other `root`.

@@ -5,7 +5,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    base::findings::shorten,
+    base::findings::truncate,
     controllers::plan::{ConditionUpdate, Problem, StatusUpdate},
     live::cache::Object,
     model::custom_resource::{Condition, ConditionStatus, ConditionType, Progress, State},
@@ -106,7 +106,7 @@ fn progress(report: &StatusUpdate, old: &Progress, generation: Option<i64>, now:
             r#type: new.r#type.to_string(),
             status,
             reason: new.reason.clone(),
-            message: shorten(new.message.clone(), MESSAGE_LENGTH),
+            message: truncate(new.message.clone(), MESSAGE_LENGTH),
             last_transition_time: unchanged.map_or(Time(now), |old| old.last_transition_time.clone()),
             observed_generation: generation,
         });
@@ -120,7 +120,7 @@ fn progress(report: &StatusUpdate, old: &Progress, generation: Option<i64>, now:
     Progress {
         observed_generation: generation.unwrap_or_default(),
         state: report.state,
-        message: shorten(report.message.clone(), MESSAGE_LENGTH),
+        message: truncate(report.message.clone(), MESSAGE_LENGTH),
         conditions,
     }
 }

@@ -197,7 +197,7 @@ impl<'a> Watches<'a> {
 
         match context.cached(&new.key) {
             Some(old) if old.uid != new.uid => self.depart(&old, old.clone()),
-            Some(old) if new.is_deleting => self.note_leaving(&old, &new),
+            Some(old) if new.is_deleting => self.note_deletion(&old, &new),
             _ => {}
         }
         let mut old = None;
@@ -212,7 +212,7 @@ impl<'a> Watches<'a> {
 
         let has_our_status = context.controller.writes_status && context.is_root(&new.key);
         match old {
-            Some(old) if old.looks_like(&new) => {}
+            Some(old) if old.is_equivalent_to(&new) => {}
             Some(old) if has_our_status && status::only_reports_problem(&old, &new) => {}
             old => self.changes.push(Change { old, new: Some(new) }),
         }
@@ -229,26 +229,26 @@ impl<'a> Watches<'a> {
     }
 
     /// Records the job's state when a pod starts terminating. `old` is the pod's cached version.
-    fn note_leaving(&self, old: &Object, new: &Object) {
-        if old.pod().is_some() && self.context.cache.borrow().departures.leaving(old).is_none() {
+    fn note_deletion(&self, old: &Object, new: &Object) {
+        if old.pod().is_some() && self.context.cache.borrow().recently_deleted.leaving(old).is_none() {
             let leaving = job::leaving(old, new, &self.context.cache.borrow(), Timestamp::now());
-            self.context.cache.send_modify(|cache| cache.departures.note_leaving(old, leaving));
+            self.context.cache.send_modify(|cache| cache.recently_deleted.note_deletion(old, leaving));
         }
     }
 
     /// Keeps the `last` version of an object for a while, because its `old` version is about to leave the cache.
     fn depart(&self, old: &Object, last: Rc<Object>) {
-        self.note_leaving(old, &last);
+        self.note_deletion(old, &last);
         let mut cost = 0;
-        self.context.cache.send_modify(|cache| cost = cache.departures.keep(last, Timestamp::now()));
+        self.context.cache.send_modify(|cache| cost = cache.recently_deleted.keep(last, Timestamp::now()));
         self.context.share.borrow_mut().replace(&old.key.namespace, 0, cost);
     }
 
     fn expire_departures(&self) {
-        let namespaces = self.context.cache.borrow().departures.namespaces();
+        let namespaces = self.context.cache.borrow().recently_deleted.namespaces();
         for namespace in namespaces {
             let mut cost = 0;
-            self.context.cache.send_modify(|cache| cost = cache.departures.expire(&namespace, Timestamp::now()));
+            self.context.cache.send_modify(|cache| cost = cache.recently_deleted.expire(&namespace, Timestamp::now()));
             self.context.share.borrow_mut().replace(&namespace, cost, 0);
         }
     }
@@ -266,7 +266,7 @@ impl<'a> Watches<'a> {
     /// Drops the oldest record of a deleted pod. Returns false if `namespace` has none.
     fn forget_a_departure(&self, namespace: &str) -> bool {
         let mut cost = None;
-        self.context.cache.send_modify(|cache| cost = cache.departures.forget_oldest(namespace));
+        self.context.cache.send_modify(|cache| cost = cache.recently_deleted.forget_oldest(namespace));
         self.context.share.borrow_mut().replace(namespace, cost.unwrap_or(0), 0);
         cost.is_some()
     }
@@ -297,7 +297,7 @@ impl<'a> Watches<'a> {
         let uids: HashSet<String> = others.iter().filter_map(|key| Some(cache.get(key)?.uid.clone())).collect();
         drop(cache);
         others.iter().for_each(|key| self.remove(key));
-        context.cache.send_modify(|cache| cache.departures.forget_leaving(|uid| uids.contains(uid)));
+        context.cache.send_modify(|cache| cache.recently_deleted.forget_deletions(|uid| uids.contains(uid)));
         while self.forget_a_departure(namespace) {}
         self.wake(rbac_keys.into_iter().chain([notice_key(namespace)]));
         self.update.evicted = Some(namespace.to_owned());

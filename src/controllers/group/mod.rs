@@ -27,7 +27,7 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Group,
     watches,
     writes_status: false,
-    names_grant: super::rbac_names::is_launcher_name,
+    is_rbac_name: super::rbac_names::is_launcher_name,
     plan: Planner::Each(plan),
 };
 
@@ -160,11 +160,11 @@ mod tests {
     use crate::controllers::testing::*;
     use serde_json::{Value, json};
 
-    fn leaders() -> Draft {
+    fn leaders() -> TestObject {
         object(Kind::STATEFUL_SET, "s")
     }
 
-    fn leader(account: &str, ranks: &str) -> Draft {
+    fn leader(account: &str, ranks: &str) -> TestObject {
         let metadata = json!({
             "labels": {"leaderworkerset.sigs.k8s.io/name": "s", "leaderworkerset.sigs.k8s.io/worker-index": "0"},
             "annotations": {
@@ -174,17 +174,17 @@ mod tests {
         pod("s-0").owned_by(&leaders()).with(json!({"metadata": metadata, "spec": {"serviceAccountName": account}}))
     }
 
-    fn workers() -> Draft {
+    fn workers() -> TestObject {
         object(Kind::STATEFUL_SET, "s-0").owned_by(&pod("s-0"))
     }
 
-    fn worker(index: u32) -> Draft {
+    fn worker(index: u32) -> TestObject {
         ready_pod(&format!("s-0-{index}")).owned_by(&workers())
     }
 
     #[test]
     fn the_leader_is_released_once_every_worker_runs() {
-        let host_files = |fixture: &[Draft]| wanted(&plan(&CONTROLLER, fixture), Kind::CONFIG_MAP)["data"].take();
+        let host_files = |fixture: &[TestObject]| wanted(&plan(&CONTROLLER, fixture), Kind::CONFIG_MAP)["data"].take();
         let data = host_files(&[leader("own", "all"), workers(), worker(2)]);
         assert_eq!(data["hostfile"], "s-0 slots=1\ns-0-1 slots=1\ns-0-2 slots=1\n");
         assert_eq!(data["discover_hosts.sh"], "#!/bin/sh\necho s-0-2:1\n");
@@ -205,7 +205,7 @@ mod tests {
 
     #[test]
     fn neither_the_default_account_nor_a_foreign_account_is_bound() {
-        let objects = |fixture: &[Draft]| plan(&CONTROLLER, fixture).objects;
+        let objects = |fixture: &[TestObject]| plan(&CONTROLLER, fixture).objects;
         assert!(matches!(objects(&[leader("default", "all")]), Objects::Halted(Problem::Invalid(_))));
 
         let leader = leader("s-launcher", "all");

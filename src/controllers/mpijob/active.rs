@@ -87,7 +87,7 @@ pub fn plan(state: &ObservedMpiJob<'_>, launcher: Option<&Launcher<'_>>) -> Resu
 fn rbac_objects(state: &ObservedMpiJob<'_>) -> Vec<Wanted> {
     let job_objects = state.job_objects();
     let template = state.job.view(Role::Launcher);
-    if let Some(own) = template.spec.as_ref().and_then(Spec::own_account) {
+    if let Some(own) = template.spec.as_ref().and_then(Spec::custom_service_account) {
         return vec![job_objects.role(), job_objects.binding(own)];
     }
     let account = launcher::name(state.name());

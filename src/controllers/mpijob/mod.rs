@@ -23,7 +23,7 @@ pub static CONTROLLER: Controller = Controller {
     name: ControllerName::Mpijob,
     watches,
     writes_status: true,
-    names_grant: super::rbac_names::is_launcher_name,
+    is_rbac_name: super::rbac_names::is_launcher_name,
     plan: Planner::Each(lifecycle::plan),
 };
 

@@ -12,17 +12,17 @@ use crate::{
 use serde_json::{Value, json};
 use std::time::Duration;
 
-fn job(rest: Value) -> Draft {
+fn job(rest: Value) -> TestObject {
     let template = json!({"spec": {"containers": [{"name": "main", "image": "mpi"}]}});
     let spec = json!({"numWorkers": 2, "launcherTemplate": template, "workerTemplate": template});
     object(KIND, "j").with(json!({"spec": spec})).with(rest)
 }
 
-fn workers() -> Draft {
+fn workers() -> TestObject {
     object(Kind::STATEFUL_SET, "j-worker").owned_by(&object(KIND, "j"))
 }
 
-fn worker(index: u32) -> Draft {
+fn worker(index: u32) -> TestObject {
     ready_pod(&format!("j-worker-{index}")).owned_by(&workers())
 }
 
@@ -33,7 +33,7 @@ fn final_reason(plan: Plan) -> String {
 
 #[test]
 fn the_role_names_only_the_jobs_own_live_pods() {
-    let granted = |pods: &[Draft]| {
+    let granted = |pods: &[TestObject]| {
         wanted(&plan(&CONTROLLER, &[&[job(json!({})), workers()], pods].concat()), Kind::ROLE)["rules"].take()
     };
     assert_eq!(granted(&[]), json!([]));
@@ -120,33 +120,33 @@ fn killed(time: String, reason: &str) -> Value {
     json!({"terminated": {"startedAt": at(0, 0), "finishedAt": time, "exitCode": 137, "reason": reason}})
 }
 
-fn with_container(pod: &Draft, restarts: u32, state: Value, last_state: Value) -> Draft {
+fn with_container(pod: &TestObject, restarts: u32, state: Value, last_state: Value) -> TestObject {
     let status = json!({"name": "main", "restartCount": restarts, "state": state, "lastState": last_state});
     pod.with(json!({"spec": {"containers": [{"name": "main"}]}, "status": {"containerStatuses": [status]}}))
 }
 
 /// The second worker as it was when the launcher was created.
-fn original() -> Draft {
+fn original() -> TestObject {
     with_container(&worker(1), 0, running(at(0, 0)), json!({}))
 }
 
 /// The second worker, whose first run ended at `time`.
-fn restarted(time: String) -> Draft {
+fn restarted(time: String) -> TestObject {
     with_container(&worker(1), 1, running(time.clone()), ended(at(0, 0), time))
 }
 
-fn replacement(since: String) -> Draft {
+fn replacement(since: String) -> TestObject {
     with_container(&worker(1), 0, running(since), json!({})).with(json!({"metadata": {"uid": "new"}}))
 }
 
 /// The second worker, with a grace period of a minute that ends at `time`.
-fn deleted(time: String) -> Draft {
+fn deleted(time: String) -> TestObject {
     original().with(json!({"metadata": {"deletionTimestamp": time, "deletionGracePeriodSeconds": 60}}))
 }
 
 /// The objects of a job whose launcher ran from 11:10 to 11:20 and exited with 0, and whose Job was complete at
 /// `completed`. The caller adds the second worker.
-fn after_launch(spec: Value, completed: &str) -> Vec<Draft> {
+fn after_launch(spec: Value, completed: &str) -> Vec<TestObject> {
     let made = wanted(&plan(&CONTROLLER, &[job(json!({})), workers(), worker(0), original()]), Kind::JOB);
     let complete = json!({"type": "Complete", "status": "True", "lastTransitionTime": completed});
     let launcher = object(Kind::JOB, "j-launcher").owned_by(&object(KIND, "j")).with(json!({
@@ -164,7 +164,7 @@ fn outcome(plan: Plan) -> String {
     report.details["workerLoss"]["worker"].as_str().map_or_else(|| report.state.to_string(), str::to_owned)
 }
 
-fn outcome_with(second_worker: &[Draft]) -> String {
+fn outcome_with(second_worker: &[TestObject]) -> String {
     outcome(plan(&CONTROLLER, &[&after_launch(json!({}), &at(20, 2)), second_worker].concat()))
 }
 
@@ -218,7 +218,7 @@ fn success_waits_for_the_kubelets_and_is_confirmed_by_the_api_server() {
     assert_eq!(just_now.recheck, Some(Duration::from_secs(3)));
     assert_eq!(outcome(just_now), "Running");
 
-    let fixture = |worker: Draft| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
+    let fixture = |worker: TestObject| [after_launch(json!({}), &at(20, 2)), vec![worker]].concat();
     assert_eq!(
         outcome(plan_with_live(&CONTROLLER, &fixture(original()), Some(&fixture(restarted(at(15, 0)))))),
         "j-worker-1"

@@ -19,7 +19,7 @@ pub struct Controller {
     pub writes_status: bool,
     /// Whether the controller gives this name to a Role or RoleBinding of the given root, or of any root if none is
     /// given. Such an object must not outlive its root, even if the garbage collector would keep it.
-    pub names_grant: fn(&str, Option<&Owner>) -> bool,
+    pub is_rbac_name: fn(&str, Option<&Owner>) -> bool,
     pub plan: Planner,
 }
 

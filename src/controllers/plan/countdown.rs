@@ -116,15 +116,15 @@ mod tests {
     use crate::{controllers::testing::*, inject::files::RosterEntry, live::job::*};
     use serde_json::json;
 
-    fn root() -> Draft {
+    fn root() -> TestObject {
         object(Kind::JOB, "j")
     }
 
-    fn pending(index: usize) -> Draft {
+    fn pending(index: usize) -> TestObject {
         pod(&format!("j-{index}")).owned_by(&root()).with(json!({"spec": {"hostname": format!("j-{index}")}}))
     }
 
-    fn ready(index: usize) -> Draft {
+    fn ready(index: usize) -> TestObject {
         let conditions = json!([{"type": "Ready", "status": "True"}]);
         pending(index).with(json!({"status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions}}))
     }
@@ -133,7 +133,7 @@ mod tests {
     fn countdown(size: usize, arrived: usize) -> Option<Countdown> {
         let member = |index| {
             let found = if index < arrived { ready(index) } else { pending(index) }.cached();
-            let vacant = MemberOutline::vacant(RosterEntry::outside(&found.key.name));
+            let vacant = MemberOutline::vacant(RosterEntry::non_member(&found.key.name));
             MemberOutline { pods: vec![found], owner: Some(root().cached()), ..vacant }
         };
         let group = GroupOutline { members: (0..size).map(member).collect(), ..GroupOutline::default() };
@@ -145,7 +145,7 @@ mod tests {
         Countdown::of(&root().cached(), &job.groups[0].members)
     }
 
-    fn waits(countdown: &mut Countdown, old: &Draft, new: &Draft) -> bool {
+    fn waits(countdown: &mut Countdown, old: &TestObject, new: &TestObject) -> bool {
         !countdown.count(Some(&old.cached()), Some(&new.cached())).is_zero()
     }
 
@@ -175,7 +175,7 @@ mod tests {
     fn a_deletion_a_new_owner_a_new_spec_and_an_unknown_object_are_not_delayed() {
         let mut countdown = countdown(100, 50).unwrap();
         assert!(countdown.count(Some(&ready(5).cached()), None).is_zero());
-        let mut change = |old: Draft, patch| waits(&mut countdown, &old, &old.with(patch));
+        let mut change = |old: TestObject, patch| waits(&mut countdown, &old, &old.with(patch));
         assert!(!change(ready(5), json!({"metadata": {"deletionTimestamp": NOW}})));
         assert!(!change(ready(5), json!({"metadata": {"ownerReferences": null}})));
         assert!(!change(ready(5), json!({"metadata": {"uid": "successor"}})));

@@ -17,6 +17,6 @@ pub use countdown::{Countdown, progress_delay};
 pub use milestone::Milestone;
 pub use observed::{Answers, Followed, LostNodes, NoPlan, Observed, Query};
 pub use problem::Problem;
-pub use singleton::{Given, Purge, Singleton};
+pub use singleton::{Purge, Singleton, SingletonInput};
 pub use status_update::{ConditionUpdate, StatusUpdate, Warning};
 pub use wanted::{Action, FilesRequest, GroupFailures, JobSummary, Objects, Plan, Refresh, Relabel, Wanted};

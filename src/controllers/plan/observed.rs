@@ -7,7 +7,7 @@ use crate::{
         cache::{Cache, Key, Kind, Object},
         cluster::Selector,
     },
-    model::custom_resource::Checked,
+    model::custom_resource::Validate,
 };
 use k8s_openapi::jiff::Timestamp;
 use std::{
@@ -82,15 +82,15 @@ pub enum NoPlan {
 
 impl<'a> Observed<'a> {
     /// Deserializes the root.
-    pub fn read<T: Checked>(&self) -> Result<T, NoPlan> {
+    pub fn read<T: Validate>(&self) -> Result<T, NoPlan> {
         serde_path_to_error::deserialize(self.root.json()).map_err(|error| NoPlan::Invalid(error.to_string()))
     }
 
     /// Validates the root again, because it may have been stored while the webhook was not installed.
-    pub fn check(&self, root: &impl Checked) -> Result<(), NoPlan> {
+    pub fn check(&self, root: &impl Validate) -> Result<(), NoPlan> {
         let mut findings = Findings::default();
         root.check(&mut findings);
-        let faults: Vec<String> = findings.faults.iter().map(ToString::to_string).collect();
+        let faults: Vec<String> = findings.errors.iter().map(ToString::to_string).collect();
         if faults.is_empty() { Ok(()) } else { Err(NoPlan::Invalid(faults.join("; "))) }
     }
 

@@ -12,13 +12,13 @@ pub struct Singleton {
     /// Every object that the root can own. Each is watched by name, so that RBAC can allow just that object. Objects
     /// that are no longer wanted are deleted from the last to the first.
     pub owns: fn() -> Vec<Key>,
-    pub plan: fn(&Observed<'_>, &Given<'_>) -> Result<Plan, NoPlan>,
+    pub plan: fn(&Observed<'_>, &SingletonInput<'_>) -> Result<Plan, NoPlan>,
     /// What to delete for this version of the root, once its objects have been applied.
     pub purge: fn(&Object) -> Option<Purge>,
 }
 
 /// The additional input of a singleton's plan.
-pub struct Given<'a> {
+pub struct SingletonInput<'a> {
     /// The user name with which Rollcall authenticates to the API server.
     pub user: &'a str,
     /// Random bytes that are new for each plan, and suitable for a password.

@@ -55,7 +55,7 @@ impl RosterEntry {
     }
 
     /// An entry for a pod that belongs to the job but is not a member, and so has only a `name`.
-    pub fn outside(name: &str) -> Self {
+    pub fn non_member(name: &str) -> Self {
         let name = name.to_owned();
         Self { name, index: 0, address: String::new(), ip: None, node: None, slots: 0, subgroup: None, ready: false }
     }

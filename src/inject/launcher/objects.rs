@@ -44,7 +44,7 @@ pub fn role(job: &str, pods: &[&str]) -> Role {
 
 /// The RoleBinding that binds the job's Role to the ServiceAccount `account`.
 pub fn binding(job: &str, namespace: &str, account: &str) -> RoleBinding {
-    objects::binding(&name(job), RoleKind::Role, &name(job), objects::account_subject(namespace, account))
+    objects::role_binding(&name(job), RoleKind::Role, &name(job), objects::account_subject(namespace, account))
 }
 
 /// The ConfigMap that is mounted at `/etc/mpi` in the launcher, whose own host name is `local`.
@@ -75,7 +75,7 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], barrier: &Barrier<
 }
 
 /// How many hosts fit in the ConfigMap when it includes [`PODS_KEY`], given the length of the longest hostname.
-pub fn most_hosts_with_own_pod_names(longest_host: usize) -> usize {
+pub fn max_hosts_with_pod_names(longest_host: usize) -> usize {
     // A host is in four files, and its pod's name is about as long. The rest is slots, punctuation and `echo`.
     objects::CONFIG_MAP_BYTES / longest_host.saturating_mul(5).saturating_add(40)
 }

@@ -38,7 +38,7 @@ fn set_account(account: &str, spec: &Spec<'_>, patch: &mut PatchBuilder, finding
         let problem = "removes the token that the MPI launcher needs to reach its workers: remove this field";
         findings.invalid("spec.automountServiceAccountToken", false, problem);
     }
-    if spec.own_account().is_none() {
+    if spec.custom_service_account().is_none() {
         patch.set(SPEC, "serviceAccountName", account);
         if spec.service_account.is_some() {
             patch.set(SPEC, "serviceAccount", account);

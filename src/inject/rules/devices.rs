@@ -102,7 +102,8 @@ pub(super) fn check_tpu_topology(template: &Template<'_>, spec: &Spec<'_>, findi
 
 /// vLLM's built-in multi-node mode supports only GPUs.
 pub(super) fn check_vllm_on_tpus(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
-    let Some(member) = template.member.as_ref().filter(|member| member.options.meets_by(Framework::Vllm)) else {
+    let Some(member) = template.member.as_ref().filter(|member| member.options.has_rendezvous_through(Framework::Vllm))
+    else {
         return;
     };
     let lacks_backend =

@@ -46,7 +46,7 @@ pub fn check(job: &Job<'_>, findings: &mut Findings) {
             restart::check_template(template, spec, &mut found);
             near_misses::check_main_container(job, template, spec, &mut found);
         }
-        findings.add_of_pod(found, &template.name, |field| format!("{}.{field}", template.field));
+        findings.merge_from_pod(found, &template.name, |field| format!("{}.{field}", template.field));
     }
     devices::check_equal_slots(job, findings);
     devices::check_multislice(job, findings);

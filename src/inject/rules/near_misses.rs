@@ -23,7 +23,7 @@ pub fn misplaced_tags(labels: &Tags<'_>, annotations: &Tags<'_>) -> Vec<String> 
     let meant = |key: &str| {
         let (domain, name) = key.split_once('/')?;
         let option = keys::OPTIONS.into_iter().find(|option| option.strip_prefix(keys::PREFIX) == Some(name));
-        option.filter(|_| tags::is_like_rollcalls(domain))
+        option.filter(|_| tags::resembles_rollcall_domain(domain))
     };
     let of_labels = labels.iter().filter_map(|(key, _)| {
         Some(format!("{} has no effect as a label: use the annotation {} instead", tags::label(key), meant(key)?))

@@ -61,7 +61,7 @@ pub(super) fn check_templates_match(job: &Job<'_>, findings: &mut Findings) {
     for (template, options) in members() {
         let mut reject = |field: String| {
             let problem = format_args!("must be the same as in {}, which has {}: group", first.name, keys::RESTART);
-            findings.fault(format_args!("{}.{field}", template.field), problem);
+            findings.error(format_args!("{}.{field}", template.field), problem);
         };
         if let Some(key) = differing_annotation(wanted, options) {
             reject(tags::annotation(key).to_string());

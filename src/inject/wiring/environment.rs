@@ -41,7 +41,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
                 "the names make the environment variable {} longer than 128 KiB: use shorter names",
                 long.name
             );
-            return findings.fault("metadata", problem);
+            return findings.error("metadata", problem);
         }
 
         let of_tpus = tpus.variables(container, tpu_process, findings);

@@ -15,7 +15,7 @@ mod tpu;
 
 pub use environment::framework_variables;
 pub use flags::flag_variable;
-pub use frameworks::OF_ONE_POD;
+pub use frameworks::PER_POD_VARIABLES;
 pub use new_pod::{Label, NewPod};
 pub use tpu::has_own_tpu_hosts;
 
@@ -41,7 +41,7 @@ pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings)
     if patch.is_too_large() {
         let problem = "needs an admission patch of over 1 MiB for these containers: use fewer containers or smaller \
             TPU slices";
-        pod.member.group.blame_size(problem, findings);
+        pod.member.group.report_too_large(problem, findings);
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     if member.is_launcher() {
         warn_if_no_controller(pod, keys::FRAMEWORKS, findings);
         require_agent(pod, keys::FRAMEWORKS, "mpi", findings);
-        if pod.settings.refuses_mpi {
+        if pod.settings.mpi_disabled {
             let problem = "is switched off in this cluster: ask your cluster administrator to set the Helm value \
                 mpi=true, or to start Rollcall without --no-mpi";
             findings.invalid(tags::annotation(keys::FRAMEWORKS), "mpi", problem);
@@ -72,7 +72,7 @@ fn peers<'a>(pod: &NewPod<'a>) -> Option<Peers<'a>> {
 }
 
 fn warn_if_no_controller(pod: &NewPod<'_>, annotation: &str, findings: &mut Findings) {
-    if let Some(reason) = pod.settings.why_unserved(ControllerName::Group, pod.member.group.hosts.namespace) {
+    if let Some(reason) = pod.settings.unreconciled_reason(ControllerName::Group, pod.member.group.hosts.namespace) {
         findings.warn(format_args!("{annotation} will keep the pod from starting because {reason}"));
     }
 }

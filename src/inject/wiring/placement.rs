@@ -25,7 +25,7 @@ pub(super) fn colocate(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mu
     if !Side::Affinity.terms_on(pod.spec, topology).any(|term| term.selects_on(label.key)) {
         Side::Affinity.append(pod.spec, topology, vec![requirement(label, "In")], patch);
     }
-    warn_of_own_terms(pod, findings);
+    warn_about_user_affinity(pod, findings);
 }
 
 /// Schedules the pods with `label` into one domain, and keeps out pods that have another value of that label. A pod
@@ -41,7 +41,7 @@ pub fn reserve_domain(spec: &Spec<'_>, topology: &str, label: Label<'_>, patch: 
 }
 
 /// Warns if a pod that Rollcall places also has a required pod affinity term from the user.
-pub fn warn_of_own_terms(pod: &NewPod<'_>, findings: &mut Findings) {
+pub fn warn_about_user_affinity(pod: &NewPod<'_>, findings: &mut Findings) {
     let is_ours = |term: &Term<'_>| pod.placement_labels.iter().any(|label| term.selects_on(label));
     if !Side::Affinity.terms(pod.spec).unwrap_or_default().iter().all(is_ours) {
         findings.warn(

@@ -74,7 +74,7 @@ impl<'a> Tpus<'a> {
         if !container.wants_tpus() {
             return (process.per_pod > 0).then_some(Process { number: 0, ..process });
         }
-        if container.runs_alone() {
+        if container.is_plain_init_container() {
             return Some(Process::ONLY);
         }
         self.next.number += 1;
@@ -91,7 +91,7 @@ impl<'a> Tpus<'a> {
         if self.is_configured_elsewhere || !container.wants_tpus() {
             return Vec::new();
         }
-        let processes = if !container.runs_alone() {
+        let processes = if !container.is_plain_init_container() {
             &self.concurrent
         } else if is_configured(container) {
             &None
@@ -134,7 +134,7 @@ impl<'a> Processes<'a> {
                  environment variable: use smaller subgroups or a shorter name",
                 member.slice().len()
             );
-            member.group.blame_size(problem, findings);
+            member.group.report_too_large(problem, findings);
             return None;
         }
 

@@ -9,7 +9,7 @@ use crate::{
     base::{findings::Findings, names},
     live::{
         cache::{Cache, Kind, Object},
-        job::{MemberOutline, Phase, Record},
+        job::{IndexStatus, MemberOutline, Phase},
     },
     model::{
         group::{self, Division, Group, Member, Options},
@@ -85,7 +85,7 @@ impl<'a> CachedJob<'a> {
     /// Fills in the slots, owner, result and pods of the Job's `members`, which are ordered by completion index.
     pub fn fill(&self, members: &mut [MemberOutline], cache: &Cache) {
         let slots = self.view.template().map_or(1, Pod::slots);
-        let records = [(self.view.completed(), Record::Completed), (self.view.failed(), Record::Failed)];
+        let records = [(self.view.completed(), IndexStatus::Completed), (self.view.failed(), IndexStatus::Failed)];
         for (position, member) in (0..).zip(members.iter_mut()) {
             member.entry.slots = slots;
             member.owner = Some(self.object.clone());
@@ -95,7 +95,8 @@ impl<'a> CachedJob<'a> {
             // A pod's host name ends in its completion index.
             let position = object.pod().and_then(|pod| names::split_ordinal(&pod.hostname));
             if let Some(member) = position.and_then(|(_, position)| members.get_mut(position as usize)) {
-                let list = if object.is_owned_by(self.object) { &mut member.pods } else { &mut member.namesakes };
+                let list =
+                    if object.is_owned_by(self.object) { &mut member.pods } else { &mut member.earlier_job_pods };
                 list.push(object.clone());
             }
         }
@@ -104,7 +105,9 @@ impl<'a> CachedJob<'a> {
             && first.record.is_none()
             && !first.pods.iter().filter_map(|pod| pod.live_pod()).any(|pod| pod.node.is_some())
         {
-            followers.iter_mut().for_each(|follower| follower.record = follower.record.or(Some(Record::NotYetDue)));
+            followers
+                .iter_mut()
+                .for_each(|follower| follower.record = follower.record.or(Some(IndexStatus::NotYetDue)));
         }
     }
 
@@ -113,7 +116,7 @@ impl<'a> CachedJob<'a> {
     fn pods_of_earlier_job<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
         let spec = self.view.template().and_then(|template| template.spec.as_ref());
         let subdomain = spec.and_then(|spec| spec.subdomain.as_deref());
-        cache.going_pods(&self.object.key.namespace, &self.object.key.name).filter(move |object| {
+        cache.terminating_pods(&self.object.key.namespace, &self.object.key.name).filter(move |object| {
             !object.is_owned_by(self.object)
                 && object.pod().is_some_and(|pod| Some(pod.subdomain.as_str()) == subdomain)
         })

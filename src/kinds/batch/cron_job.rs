@@ -28,13 +28,13 @@ struct Spec {
 pub fn validate(change: &Change<'_, CronJob<'_>>, findings: &mut Findings) {
     let mut job_findings = Findings::default();
     if let Err(error) = admit(change.object, change.namespace, change.settings, &mut job_findings) {
-        findings.fault("spec.jobTemplate", error);
+        findings.error("spec.jobTemplate", error);
     }
     let source_of = |field: &str| match field {
         "metadata.name" => field.to_owned(),
         _ => format!("spec.jobTemplate.{field}"),
     };
-    findings.add_of_pod(job_findings, "spec.jobTemplate", source_of);
+    findings.merge_from_pod(job_findings, "spec.jobTemplate", source_of);
 }
 
 /// One of the Jobs of `cron_job` as it would be stored after admission. Used by `rollcall preview`.

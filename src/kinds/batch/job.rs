@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{
         findings::Findings,
-        names::{self, LABEL_LENGTH},
+        names::{self, MAX_LABEL_LENGTH},
     },
     live::cache::CONTROLLER_LABEL,
     model::{
@@ -70,7 +70,7 @@ pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     rules::validate(&new, old.as_ref(), change.settings, findings, |findings| {
         if new.parts().is_some() && job.needs_service() {
             let name = job.metadata.as_ref().map_or("", Metadata::name);
-            names::check_dns_1035("metadata.name", name, LABEL_LENGTH, findings);
+            names::check_dns_1035("metadata.name", name, MAX_LABEL_LENGTH, findings);
         }
     });
 }

@@ -44,7 +44,8 @@ pub fn validate(change: &Change<'_, JobSet<'_>>, findings: &mut Findings) {
     let new = parent(change.object, change.namespace);
     let old = change.old.map(|old| parent(old, change.namespace));
     rules::validate(&new, old.as_ref(), change.settings, findings, |findings| {
-        findings.add_new(change.object, change.old, |job_set, found| check(job_set, change.namespace, found));
+        findings
+            .validate_ratcheting(change.object, change.old, |job_set, found| check(job_set, change.namespace, found));
     });
 }
 

@@ -8,7 +8,7 @@ use super::{
     parent::{JobTemplate, MAX_PARTS, Parent},
 };
 use crate::{
-    base::names::LABEL_LENGTH,
+    base::names::MAX_LABEL_LENGTH,
     model::{
         group::{self, Part, Parts},
         pod::{Metadata, PatchBuilder},
@@ -22,7 +22,7 @@ use std::collections::HashMap;
 /// and every member's name repeats the name of its part.
 pub fn parse(layout: &str) -> Option<Parts> {
     let parts: Vec<Part> = serde_json::from_str(layout).ok()?;
-    let is_within_limits = parts.len() <= MAX_PARTS && parts.iter().all(|part| part.name.len() <= LABEL_LENGTH);
+    let is_within_limits = parts.len() <= MAX_PARTS && parts.iter().all(|part| part.name.len() <= MAX_LABEL_LENGTH);
     Parts::new(is_within_limits.then_some(parts)?)
 }
 

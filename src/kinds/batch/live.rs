@@ -8,7 +8,7 @@ use crate::{
     kinds::interface::{JobKind, Owners},
     live::{
         cache::{Cache, Kind, Object},
-        job::{Cause, GroupOutline, JobOutline, MOST_MEMBERS, MemberOutline, NoOutline, Phase, Reason, Record},
+        job::{Cause, GroupOutline, IndexStatus, JobOutline, MAX_MEMBERS, MemberOutline, NoOutline, Phase, Reason},
     },
     model::group::{Group, Hosts, Numbering, Options},
 };
@@ -139,11 +139,11 @@ fn outline(kind: Kind, name: &str, owners: Owners<'_>, cache: &Cache) -> Result<
     let jobs = Jobs::of_restart(all, restart);
     match jobs.0.iter().filter_map(CachedJob::size).fold(0, u32::saturating_add) {
         0 => return Err(NoOutline::NoGroup),
-        1..=MOST_MEMBERS => {}
+        1..=MAX_MEMBERS => {}
         _ => return Err(NoOutline::TooLarge),
     }
     let from_layout = |job: &CachedJob<'_>| {
-        job.with_first_member(|first| Some(jobs.group_from_layout(&first.group, MOST_MEMBERS, cache)))
+        job.with_first_member(|first| Some(jobs.group_from_layout(&first.group, MAX_MEMBERS, cache)))
     };
     let group = jobs.0.iter().find_map(from_layout).unwrap_or_else(|| Some(jobs.group_without_layout(name, cache)));
 
@@ -164,7 +164,7 @@ fn pods_outside_group(job: &CachedJob<'_>, cache: &Cache) -> Vec<MemberOutline> 
     let other = |pod: Option<&Rc<Object>>| MemberOutline {
         pods: Vec::from_iter(pod.cloned()),
         owner: Some(job.object.clone()),
-        ..MemberOutline::vacant(RosterEntry::outside(&pod.unwrap_or(job.object).key.name))
+        ..MemberOutline::vacant(RosterEntry::non_member(&pod.unwrap_or(job.object).key.name))
     };
     let pods = || cache.children(job.object).filter(|child| child.pod().is_some());
     let mut live: Vec<&Rc<Object>> = pods().filter(|pod| pod.live_pod().is_some()).collect();
@@ -172,7 +172,7 @@ fn pods_outside_group(job: &CachedJob<'_>, cache: &Cache) -> Vec<MemberOutline> 
     if !live.is_empty() {
         return live.into_iter().map(Some).map(other).collect();
     }
-    let record = job.phase.has_succeeded().then_some(Record::Completed);
+    let record = job.phase.has_succeeded().then_some(IndexStatus::Completed);
     vec![MemberOutline { record, ..other(pods().max_by_key(|pod| pod.created)) }]
 }
 
@@ -180,7 +180,7 @@ fn pods_outside_group(job: &CachedJob<'_>, cache: &Cache) -> Vec<MemberOutline> 
 mod tests {
     use super::*;
     use crate::live::{
-        cache::{NODE_LOST_LABEL, drafts::*},
+        cache::{NODE_LOST_LABEL, test_objects::*},
         job::{Events, JobState, LiveJob},
     };
     use serde_json::json;

@@ -21,14 +21,14 @@ pub fn parse<'a>(pod: PodMeta<'a>, findings: &mut Findings) -> Option<Member<'a>
     let Some((group, index)) = position else {
         let problem = "is reserved for the pods of a Job or JobSet that Rollcall has admitted, and this pod's host \
              name, labels and layout do not match such a pod: remove the label";
-        findings.fault(tags::label(keys::KIND), problem);
+        findings.error(tags::label(keys::KIND), problem);
         return None;
     };
 
     let member = Member { group, index, options, leader_has_tpus: true };
     member.check(findings);
     if keys::is_placed_by_first_pod(pod.annotations) {
-        member.options.check_not_placed_by(keys::EXCLUSIVE_TOPOLOGY, findings);
+        member.options.check_no_colocation_with(keys::EXCLUSIVE_TOPOLOGY, findings);
     }
     Some(member)
 }

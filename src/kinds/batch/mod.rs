@@ -39,10 +39,14 @@ use parent::ParentKind;
 use serde_json::Value;
 use std::rc::Rc;
 
-const JOB: Resource = Resource { api_version: "batch/v1", kind: ParentKind::Job.as_str(), limits: Limits::VIEWED };
-const JOB_SET: Resource =
-    Resource { api_version: keys::JOB_SET_API_VERSION, kind: ParentKind::JobSet.as_str(), limits: Limits::VIEWED };
-const CRON_JOB: Resource = Resource { api_version: "batch/v1", kind: "CronJob", limits: Limits::DECODED };
+const JOB: Resource =
+    Resource { api_version: "batch/v1", kind: ParentKind::Job.as_str(), limits: Limits::PARTLY_DECODED };
+const JOB_SET: Resource = Resource {
+    api_version: keys::JOB_SET_API_VERSION,
+    kind: ParentKind::JobSet.as_str(),
+    limits: Limits::PARTLY_DECODED,
+};
+const CRON_JOB: Resource = Resource { api_version: "batch/v1", kind: "CronJob", limits: Limits::FULLY_DECODED };
 
 static ROUTES: &[Route] = &[
     route!("/mutate-batch-v1-job", JOB, mutator = job::mutate),

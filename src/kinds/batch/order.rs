@@ -52,7 +52,7 @@ pub fn check(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings)
                 "makes {blocked} wait for {name}, but {cause} needs all members to run at once, which is a deadlock: \
                  remove one of the two settings"
             );
-            findings.fault(field, problem);
+            findings.error(field, problem);
         }
         let own = own.unwrap_or_default();
         let obstacles =

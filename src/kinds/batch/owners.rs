@@ -17,7 +17,7 @@ use crate::{
         job::JobOutline,
     },
     model::{
-        group::{Division, MOST_HOSTS},
+        group::{Division, MAX_HOSTS},
         pod::Spec,
     },
 };
@@ -32,14 +32,14 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
         let is_job_set = matches!(group.layout.division, Division::ByPart(_));
         let jobs = with_siblings(&root, is_job_set, cache);
         let kind = if is_job_set { JOB_SETS.kind } else { Kind::JOB };
-        let own_account = root.view.template()?.spec.as_ref().and_then(Spec::own_account);
+        let custom_service_account = root.view.template()?.spec.as_ref().and_then(Spec::custom_service_account);
         Some(RootedGroup {
             name: group.name.to_owned(),
             outline: jobs
-                .group_from_layout(group, MOST_HOSTS, cache)
+                .group_from_layout(group, MAX_HOSTS, cache)
                 .map(|found| JobOutline::of_group(kind, jobs.phase(), found)),
             mounts: Mounts::of(&leader.options, &jobs.options(group).1),
-            account: own_account.map_or(Account::Own, |name| Account::Users(name.to_owned())),
+            account: custom_service_account.map_or(Account::Own, |name| Account::Users(name.to_owned())),
             service_selector: service_selector(&root, group.name),
             spans_siblings: is_job_set,
             is_idle: jobs.are_idle(cache),

@@ -201,7 +201,7 @@ impl<'a> Parent<'a> {
 
     /// The pod with this `index` in the group that consists of `parts`, and its template.
     pub fn pod(&self, parts: &Parts, index: u32) -> Option<(PlannedPod<'a>, &JobTemplate<'a>)> {
-        let place = parts.place(index)?;
+        let place = parts.position(index)?;
         let template = self.members().nth(place.earlier.len())?;
         let job = self.kind.job_name(self.name, template.name, place.replica);
         let mut pod = pod_of_job(&job, template.pod, self.namespace, place.position);

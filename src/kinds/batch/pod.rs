@@ -22,7 +22,7 @@ const SPEC: &Pointer = Pointer::from_static("/spec");
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
     let Some(member) = member::parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
-        findings.fault("spec", "is missing: a pod needs containers");
+        findings.error("spec", "is missing: a pod needs containers");
         return Patch::default();
     };
     let group = &member.group;
@@ -33,7 +33,7 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
     }
     if meta.subdomain != group.hosts.subdomain {
         patch.set(SPEC, "subdomain", group.hosts.subdomain);
-        if let Some(reason) = settings.why_unserved(ControllerName::Group, meta.namespace) {
+        if let Some(reason) = settings.unreconciled_reason(ControllerName::Group, meta.namespace) {
             findings.warn(format_args!(
                 "spec.subdomain names no headless Service, so the peers' DNS names will not resolve. Rollcall would \
                  create one, but {reason}"

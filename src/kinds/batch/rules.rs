@@ -31,11 +31,11 @@ pub fn validate(
         return findings.warn(MISSING_LAYOUT_WARNING);
     }
     check_size_is_unchanged(parent, old, findings);
-    if findings.faults.is_empty() {
-        findings.add_new(parent, old, |parent, found| check(parent, settings, old.is_none(), found));
+    if findings.errors.is_empty() {
+        findings.validate_ratcheting(parent, old, |parent, found| check(parent, settings, old.is_none(), found));
         own_rules(findings);
     }
-    if findings.faults.is_empty() {
+    if findings.errors.is_empty() {
         check_layout_is_current(parent, old, findings);
     }
 }
@@ -80,7 +80,7 @@ fn check_layout_is_current(parent: &Parent<'_>, old: Option<&Parent<'_>>, findin
              them: put the rollcall.dev/ annotations in the manifest itself",
             group::keys::LAYOUT
         );
-        findings.fault("spec", problem);
+        findings.error("spec", problem);
     }
 }
 
@@ -103,7 +103,7 @@ fn check(parent: &Parent<'_>, settings: &Settings, is_new: bool, findings: &mut 
             check_backoff_limit_per_index(parent, &parts, findings);
         }
         None if parent.members().next().is_none() => {}
-        None => findings.fault(
+        None => findings.error(
             parent.kind.size_field(),
             format_args!(
                 "is too large: at most {MAX_PARTS} templates may have rollcall.dev/ annotations, with at most {} \
@@ -122,7 +122,7 @@ fn check_all_run_at_once(template: &JobTemplate<'_>, findings: &mut Findings) {
     let parallelism = template.parallelism();
     match template.completions() {
         None => {
-            findings.fault(
+            findings.error(
                 template.field("completions"),
                 format_args!("is missing: set it to {parallelism} to match parallelism"),
             );
@@ -175,12 +175,12 @@ fn check_pods(parent: &Parent<'_>, parts: &Parts, settings: &Settings, findings:
             true => parent.kind.size_field().to_owned(),
             false => template.field(format_args!("template.{field}")),
         };
-        findings.add_of_pod(pod_findings, template.field("template"), source_of);
+        findings.merge_from_pod(pod_findings, template.field("template"), source_of);
     }
 
     let has_launcher = parent.members().next().is_some_and(|leader| leader.options().uses(Framework::Mpi));
-    let max_hosts = launcher::objects::most_hosts_with_own_pod_names(longest_host);
-    if has_launcher && (max_hosts + 1..=group::MOST_HOSTS as usize).contains(&(parts.size().get() as usize)) {
+    let max_hosts = launcher::objects::max_hosts_with_pod_names(longest_host);
+    if has_launcher && (max_hosts + 1..=group::MAX_HOSTS as usize).contains(&(parts.size().get() as usize)) {
         let problem = format_args!(
             "is too large for the MPI host files, which can hold {max_hosts} host names of this length: use shorter \
              names or fewer pods"
@@ -206,12 +206,12 @@ fn check_templates_together(parent: &Parent<'_>, findings: &mut Findings) {
     };
     let have_tpus = |first: &JobTemplate<'_>, second: &JobTemplate<'_>| first.wants_tpus() && second.wants_tpus();
     for worker in workers {
-        let keys = agreement::of_leader_and_worker(&leader.options(), &worker.options(), have_tpus(leader, worker));
+        let keys = agreement::leader_worker_conflicts(&leader.options(), &worker.options(), have_tpus(leader, worker));
         warn(leader, worker, keys);
     }
 
     let Some((first, others)) = with_workers.split_first() else { return };
     for other in others {
-        warn(first, other, agreement::of_workers(&first.options(), &other.options(), have_tpus(first, other)));
+        warn(first, other, agreement::worker_conflicts(&first.options(), &other.options(), have_tpus(first, other)));
     }
 }

@@ -42,5 +42,5 @@ fn reject(field: impl Display, findings: &mut Findings) {
         "requires only some members to succeed, but with {RESTART}: group no member succeeds until all do: remove \
              the success policy"
     );
-    findings.fault(field, problem);
+    findings.error(field, problem);
 }

@@ -11,7 +11,7 @@ use crate::{
     kinds::interface::{JobKind, Owners},
     live::{
         cache::{Cache, Kind, Object, StatefulSetView},
-        job::{GroupOutline, JobOutline, MOST_MEMBERS, MemberOutline, NoOutline, Phase},
+        job::{GroupOutline, JobOutline, MAX_MEMBERS, MemberOutline, NoOutline, Phase},
     },
     model::group::Options,
 };
@@ -82,7 +82,7 @@ fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline,
     let size = view.spec.template.annotations().get(keys::SIZE).and_then(|size| size.parse::<NonZeroU32>().ok());
     let size = size.ok_or(NoOutline::Invalid)?.get();
     let replicas = view.spec.replicas.unsigned_abs();
-    if size.saturating_mul(replicas) > MOST_MEMBERS {
+    if size.saturating_mul(replicas) > MAX_MEMBERS {
         return Err(NoOutline::TooLarge);
     }
     // Each leader has its own size annotation, which can differ during a rollout and which any tenant can edit, so the
@@ -90,7 +90,7 @@ fn outline(_name: &str, owners: Owners<'_>, cache: &Cache) -> Result<JobOutline,
     let pod_owners = cache.children(leaders).filter(|child| child.key.kind == Kind::REPLICA_SET).chain([leaders]);
     let declared_size = |pod: &Rc<Object>| pod.pod()?.annotations.get(keys::SIZE)?.parse::<u32>().ok();
     if pod_owners.flat_map(|pod_owner| cache.children(pod_owner)).filter_map(declared_size).fold(0, u32::saturating_add)
-        > MOST_MEMBERS
+        > MAX_MEMBERS
     {
         return Err(NoOutline::TooLarge);
     }
@@ -134,7 +134,7 @@ impl LiveLws<'_> {
     }
 
     fn led_by(&self, pod: &Rc<Object>) -> Option<GroupOutline> {
-        LwsGroup::led_by(pod, self.cache)?.outline(MOST_MEMBERS, self.cache)
+        LwsGroup::led_by(pod, self.cache)?.outline(MAX_MEMBERS, self.cache)
     }
 
     /// A group whose leader, `name`, has not yet been created by `owner`. Workers are created only once their leader

@@ -87,6 +87,6 @@ pub fn check_webhook_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings
             "needs upstream's pod webhook to set spec.schedulingGroup, or the pod will not be gang-scheduled: \
              {ENABLE_WEBHOOKS_ADVICE}"
         );
-        findings.fault(tags::annotation(keys::WORKLOAD_AWARE_SCHEDULING), problem);
+        findings.error(tags::annotation(keys::WORKLOAD_AWARE_SCHEDULING), problem);
     }
 }

@@ -70,7 +70,7 @@ impl<'a> LwsMember<'a> {
         };
         member.check(findings);
         for exclusive in keys::EXCLUSIVE_TOPOLOGIES.into_iter().filter(|key| annotations.has(key)) {
-            member.options.check_not_placed_by(exclusive, findings);
+            member.options.check_no_colocation_with(exclusive, findings);
         }
         Some(Self { member, lws_name, group_index, identity })
     }
@@ -109,7 +109,7 @@ fn parse_layout(annotations: &Tags<'_>, findings: &mut Findings) -> Option<Layou
     let size = match annotations.get(keys::SIZE) {
         Some(size) => parse_count(keys::SIZE, size, findings),
         None => {
-            findings.fault(tags::annotation(keys::SIZE), "is missing: set it to the number of pods in the group");
+            findings.error(tags::annotation(keys::SIZE), "is missing: set it to the number of pods in the group");
             None
         }
     };
@@ -142,7 +142,7 @@ fn parse_group_index<'a>(labels: &'a Tags<'_>, ordinal: Option<u32>, findings: &
     match labels.get(keys::GROUP_INDEX) {
         None if keys::is_leader(labels) => Some(ordinal?.to_string().into()),
         None | Some("") => {
-            findings.fault(tags::label(keys::GROUP_INDEX), "is missing: set it to the index of the pod's group");
+            findings.error(tags::label(keys::GROUP_INDEX), "is missing: set it to the index of the pod's group");
             None
         }
         Some(index) => Some(index.into()),

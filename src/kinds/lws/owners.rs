@@ -17,7 +17,7 @@ use crate::{
         job::{JobOutline, Phase},
     },
     model::{
-        group::{Framework, MOST_HOSTS, Options},
+        group::{Framework, MAX_HOSTS, Options},
         pod::{Pod, Spec},
     },
 };
@@ -30,7 +30,7 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
     Some(RootedGroup {
         name: leader.group.name.to_owned(),
         outline: group
-            .outline(MOST_HOSTS, cache)
+            .outline(MAX_HOSTS, cache)
             .map(|found| JobOutline::of_group(LEADER_WORKER_SETS.kind, Phase::Active, found)),
         mounts: Mounts::of(&leader.options, &group.workers_options()),
         account: account(root, &group.leader, cache)?,
@@ -49,7 +49,7 @@ fn account(pod: &Object, leader: &LwsMember<'_>, cache: &Cache) -> Option<Accoun
     }
     let owner = cache.owner(pod);
     let owner_view: StatefulSetView<'_> = owner.and_then(|owner| owner.view()).unwrap_or_default();
-    if owner_view.spec.template.spec.as_ref().and_then(Spec::own_account) == Some(&name) {
+    if owner_view.spec.template.spec.as_ref().and_then(Spec::custom_service_account) == Some(&name) {
         return Some(Account::Users(name));
     }
     let (kind, owner) = match leader.identity {
@@ -84,5 +84,5 @@ pub fn account_to_own(root: &Object, cache: &Cache) -> Option<String> {
 /// Whether the leaders of this template are launchers with no ServiceAccount of their own.
 fn needs_account(template: &Pod<'_>) -> bool {
     let is_launcher = Options::of(template.annotations()).uses(Framework::Mpi);
-    is_launcher && template.spec.as_ref().is_some_and(|spec| spec.own_account().is_none())
+    is_launcher && template.spec.as_ref().is_some_and(|spec| spec.custom_service_account().is_none())
 }

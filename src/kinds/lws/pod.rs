@@ -39,7 +39,7 @@ const SPEC: &Pointer = Pointer::from_static("/spec");
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
     let Some(parsed) = LwsMember::parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
-        findings.fault("spec", "is missing: a pod needs containers");
+        findings.error("spec", "is missing: a pod needs containers");
         return Patch::default();
     };
     let mutation = PodMutation::new(&parsed, meta);
@@ -171,7 +171,7 @@ impl<'a> PodMutation<'a> {
             placement::reserve_domain(pod.spec, topology, label, patch);
         }
         if of_group.is_some() || of_subgroup.is_some() {
-            placement::warn_of_own_terms(pod, findings);
+            placement::warn_about_user_affinity(pod, findings);
         }
     }
 

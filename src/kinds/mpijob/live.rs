@@ -52,7 +52,7 @@ impl MPIJob {
         MemberOutline {
             pods: job.into_iter().flat_map(|job| cache.children(job)).chain(earlier).cloned().collect(),
             owner: job.cloned(),
-            ..MemberOutline::vacant(RosterEntry::outside(&name))
+            ..MemberOutline::vacant(RosterEntry::non_member(&name))
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
     },
     live::cache::managed_labels,
     model::{
-        group::{Hosts, MOST_HOSTS, Numbering, Options, keys},
+        group::{Hosts, MAX_HOSTS, Numbering, Options, keys},
         pod::{DEFAULT_CONTAINER, Patch, PatchBuilder, Pod, env},
     },
 };
@@ -57,7 +57,7 @@ impl MPIJob {
 
     /// `numWorkers`, clamped to its valid range, because an object may have been stored without validation.
     pub fn worker_count(&self) -> u32 {
-        u32::try_from(self.spec.num_workers).unwrap_or(0).min(MOST_HOSTS)
+        u32::try_from(self.spec.num_workers).unwrap_or(0).min(MAX_HOSTS)
     }
 
     /// A template as the user wrote it, with any fields that Rollcall does not know.

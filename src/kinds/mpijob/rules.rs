@@ -3,7 +3,7 @@
 use super::{pods::Role, types::MPIJob};
 use crate::{
     base::{
-        findings::{Fault, Findings},
+        findings::{Findings, ValidationError},
         names,
         settings::ControllerName,
         tags,
@@ -14,10 +14,10 @@ use crate::{
     },
     kinds::labels,
     model::{
-        custom_resource::Checked,
-        group::{MOST_HOSTS, Options, Restart, keys},
+        custom_resource::Validate,
+        group::{MAX_HOSTS, Options, Restart, keys},
         pod::{Pod, Spec},
-        review::plainly,
+        review::describe_decode_error,
     },
 };
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
@@ -26,12 +26,12 @@ use serde_json::{Value, json, value::RawValue};
 use std::collections::{BTreeMap, HashSet};
 
 /// The longest job name that still gives a valid StatefulSet name once `-worker` is appended.
-const MAX_NAME_LENGTH: usize = names::STATEFUL_SET_LENGTH - "-worker".len();
+const MAX_NAME_LENGTH: usize = names::MAX_STATEFUL_SET_NAME_LENGTH - "-worker".len();
 /// The rest of the spec can change only while the job is suspended.
 const ALWAYS_MUTABLE: [&str; 5] = ["numWorkers", "suspend", "elastic", "ttlSecondsAfterFinished", "cleanPodPolicy"];
 const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
 
-impl Checked for MPIJob {
+impl Validate for MPIJob {
     const CONTROLLER: ControllerName = ControllerName::Mpijob;
 
     fn from_parts(metadata: ObjectMeta, spec: Self::Spec, status: Option<Self::Status>) -> Self {
@@ -53,8 +53,8 @@ impl Checked for MPIJob {
             self.check_template(role, &mut template_findings);
 
             let template = format!("spec.{}Template", role.as_str());
-            for fault in template_findings.faults {
-                findings.add(Fault { field: format!("{template}.{}", fault.field), ..fault });
+            for fault in template_findings.errors {
+                findings.add(ValidationError { field: format!("{template}.{}", fault.field), ..fault });
             }
             for warning in template_findings.warnings {
                 findings.warn(format_args!("{template}.{warning}"));
@@ -73,7 +73,7 @@ impl Checked for MPIJob {
             |field: &&String| before.get(*field).map(|value| value.get()) != after.get(*field).map(|value| value.get());
         for field in before.keys().chain(after.keys()).filter(differs) {
             let problem = "can change only while the job is suspended: set spec.suspend first";
-            findings.fault(format_args!("spec.{field}"), problem);
+            findings.error(format_args!("spec.{field}"), problem);
         }
     }
 }
@@ -90,8 +90,8 @@ impl MPIJob {
 
     fn check_numbers(&self, findings: &mut Findings) {
         let spec = &self.spec;
-        if !(1..=i64::from(MOST_HOSTS)).contains(&spec.num_workers.into()) {
-            let problem = format_args!("must be from 1 to {MOST_HOSTS}, so that the host files fit a ConfigMap");
+        if !(1..=i64::from(MAX_HOSTS)).contains(&spec.num_workers.into()) {
+            let problem = format_args!("must be from 1 to {MAX_HOSTS}, so that the host files fit a ConfigMap");
             findings.invalid("spec.numWorkers", spec.num_workers, problem);
         }
         let mut at_least = |least: i64, field: &str, value: Option<i64>| {
@@ -134,11 +134,11 @@ impl MPIJob {
         let template = self.template(role);
         let typed: PodTemplateSpec = match serde_path_to_error::deserialize(template) {
             Ok(typed) => typed,
-            Err(error) => return findings.fault(error.path(), plainly(error.inner())),
+            Err(error) => return findings.error(error.path(), describe_decode_error(error.inner())),
         };
         let view: Pod<'_> = match serde_path_to_error::deserialize(template) {
             Ok(view) => view,
-            Err(error) => return findings.fault(error.path(), plainly(error.inner())),
+            Err(error) => return findings.error(error.path(), describe_decode_error(error.inner())),
         };
         warn_of_unknown_fields(template, &json!(typed), "", findings);
 
@@ -181,7 +181,7 @@ impl MPIJob {
 /// GPUs.
 fn check_containers(spec: &PodSpec, findings: &mut Findings) {
     if spec.containers.is_empty() {
-        findings.fault("spec.containers", "is empty: add a container");
+        findings.error("spec.containers", "is empty: add a container");
     }
     let init_containers = spec.init_containers.as_deref().unwrap_or_default();
     for (list, containers) in [("containers", spec.containers.as_slice()), ("initContainers", init_containers)] {
@@ -190,7 +190,7 @@ fn check_containers(spec: &PodSpec, findings: &mut Findings) {
             for (field, value) in [("name", container.name.as_str()), ("image", image)] {
                 if value.is_empty() {
                     let field = format_args!("spec.{list}[{position}].{field}");
-                    findings.fault(field, "is missing: every container needs one");
+                    findings.error(field, "is missing: every container needs one");
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! The MPIJob as it is stored. The doc comments on these types are the descriptions in its CRD.
 
-use crate::model::custom_resource::{Progress, free_form};
+use crate::model::custom_resource::{Progress, preserve_unknown_fields};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -28,10 +28,10 @@ pub struct MPIJobSpec {
     #[schemars(range(min = 1, max = 4096))]
     pub num_workers: i32,
     /// The template of the pod that runs mpirun. Its restartPolicy is Never unless it is set to OnFailure.
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "preserve_unknown_fields")]
     pub launcher_template: Value,
     /// The template of the pods in which the ranks run. Their command must keep running, for example sleep infinity.
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "preserve_unknown_fields")]
     pub worker_template: Value,
     /// The number of ranks on each worker. Defaults to the worker's number of GPUs, or 1 if it has none.
     #[schemars(range(min = 1))]

@@ -261,7 +261,7 @@ impl Object {
     }
 
     /// Whether the two versions differ in nothing that a controller can see.
-    pub fn looks_like(&self, other: &Self) -> bool {
+    pub fn is_equivalent_to(&self, other: &Self) -> bool {
         self.uid == other.uid
             && self.owner == other.owner
             && self.is_deleting == other.is_deleting

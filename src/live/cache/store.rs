@@ -1,9 +1,9 @@
 //! What one controller's watches have seen, indexed by name and by owner.
 
 use super::{
-    departures::Departures,
     kind::{Key, Kind},
     object::Object,
+    recently_deleted::RecentlyDeleted,
 };
 use crate::base::names;
 use std::{
@@ -26,7 +26,7 @@ pub struct Cache {
     too_large: HashSet<Key>,
     /// Terminating pods, keyed by namespace, hostname without its ordinal, and UID.
     terminating: BTreeMap<[String; 3], Rc<Object>>,
-    pub departures: Departures,
+    pub recently_deleted: RecentlyDeleted,
 }
 
 struct Entry {
@@ -80,19 +80,20 @@ impl Cache {
     }
 
     /// The controller of `object`, even if the controller was recently deleted.
-    pub fn owner_ever(&self, object: &Object) -> Option<&Rc<Object>> {
-        let departed = || self.departures.get(&object.owner.as_ref()?.uid).filter(|owner| object.is_owned_by(owner));
+    pub fn owner_including_deleted(&self, object: &Object) -> Option<&Rc<Object>> {
+        let departed =
+            || self.recently_deleted.get(&object.owner.as_ref()?.uid).filter(|owner| object.is_owned_by(owner));
         self.owner(object).or_else(departed)
     }
 
     /// Like [`chain`](Self::chain), but includes recently deleted owners. The chain of a LeaderWorkerSet with `Hash`
     /// identities is one longer, because it has a ReplicaSet before its last link.
-    pub fn chain_ever<'a>(&'a self, object: &'a Rc<Object>) -> impl Iterator<Item = &'a Rc<Object>> {
-        std::iter::successors(Some(object), |object| self.owner_ever(object)).take(MAX_OWNER_CHAIN + 1)
+    pub fn chain_including_deleted<'a>(&'a self, object: &'a Rc<Object>) -> impl Iterator<Item = &'a Rc<Object>> {
+        std::iter::successors(Some(object), |object| self.owner_including_deleted(object)).take(MAX_OWNER_CHAIN + 1)
     }
 
     /// The terminating pods in `namespace` whose hostname is `prefix` plus an ordinal, whichever job owns them.
-    pub fn going_pods<'a>(&'a self, namespace: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a Rc<Object>> {
+    pub fn terminating_pods<'a>(&'a self, namespace: &'a str, prefix: &'a str) -> impl Iterator<Item = &'a Rc<Object>> {
         let from_there = self.terminating.range([namespace, prefix, ""].map(str::to_owned)..);
         from_there.take_while(move |(key, _)| key[..2] == [namespace, prefix]).map(|(_, pod)| pod)
     }

@@ -29,7 +29,7 @@ use serde_json::Value;
 use std::time::Duration;
 
 /// The delay before a failed request to the API server is retried.
-pub const RETRY: Duration = Duration::from_secs(2);
+pub const RETRY_DELAY: Duration = Duration::from_secs(2);
 const FIELD_MANAGER: &str = "rollcall";
 /// A watch that tries to reconnect to an unreachable API server sees no changes for this long.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -87,7 +87,7 @@ impl Cluster {
                 tracing::warn!(error, "the controllers are waiting for a cluster; admission is not affected");
                 logged = error;
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 
@@ -146,7 +146,7 @@ impl Cluster {
     }
 
     /// The object at `key` with what an [`Object`] leaves out, such as a ConfigMap's data.
-    pub async fn get_whole(&self, key: &Key) -> Result<Option<Value>, Error> {
+    pub async fn get_json(&self, key: &Key) -> Result<Option<Value>, Error> {
         let Some(found) = self.get_raw(key).await? else { return Ok(None) };
         if found.is_truncated || found.values > limits::max_values(key.kind, true) {
             return Err(Error::TooLarge(format!("{key} {}", limits::too_large(key.kind, true))));

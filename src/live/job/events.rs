@@ -1,7 +1,7 @@
 //! Problems that only events report: failed pod creation, kubelet setup errors, and objects Rollcall could not create.
 
 use crate::{
-    base::findings::shorten,
+    base::findings::truncate,
     live::cache::{Cache, Object},
 };
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
@@ -70,7 +70,7 @@ impl Events {
             MENDED => (Topic::Objects, None),
             _ => return,
         };
-        let problem = problem.map(|text| shorten(text.to_owned(), MAX_MESSAGE_LENGTH).into());
+        let problem = problem.map(|text| truncate(text.to_owned(), MAX_MESSAGE_LENGTH).into());
         let time = event.last_timestamp.map(|time| time.0).or(object.created);
         let (Some(about), Some(time)) = (event.involved_object.uid.filter(|uid| cache.has_uid(uid)), time) else {
             return;

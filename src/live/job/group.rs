@@ -33,7 +33,7 @@ impl LiveGroup {
     }
 
     /// The pods that are not members, followed by the members.
-    pub fn everyone(&self) -> impl Iterator<Item = &LiveMember> {
+    pub fn all_pods(&self) -> impl Iterator<Item = &LiveMember> {
         self.others.iter().chain(&self.members)
     }
 

@@ -2,7 +2,7 @@
 
 use super::{
     events::Events,
-    outline::{MemberOutline, Record},
+    outline::{IndexStatus, MemberOutline},
     timed_obstacles,
 };
 use crate::{
@@ -62,8 +62,8 @@ pub enum MemberState {
 
 impl LiveMember {
     pub(super) fn of(outline: MemberOutline, events: &Events, now: Timestamp) -> Self {
-        let refusal = outline.owner_at_work().and_then(|owner| events.refusal(owner));
-        let MemberOutline { mut entry, pods, namesakes, owner, record } = outline;
+        let refusal = outline.owner_creating_pod().and_then(|owner| events.refusal(owner));
+        let MemberOutline { mut entry, pods, earlier_job_pods, owner, record } = outline;
         let found = pods.iter().max_by_key(|pod| precedence(pod)).cloned();
         // If the owner is being deleted, its pod counts as terminating too.
         let is_terminating = found.iter().chain(&owner).any(|object| object.is_deleting);
@@ -86,8 +86,8 @@ impl LiveMember {
         let without_detail = |state: MemberState| (state, Rc::default());
         let runs_once = owner.as_ref().is_some_and(|owner| owner.key.kind == Kind::JOB);
         let (state, detail) = match (pod, refusal) {
-            _ if record == Some(Record::Completed) => without_detail(MemberState::Succeeded),
-            _ if record == Some(Record::Failed) => stuck_at(&failed_index(pod)),
+            _ if record == Some(IndexStatus::Completed) => without_detail(MemberState::Succeeded),
+            _ if record == Some(IndexStatus::Failed) => stuck_at(&failed_index(pod)),
             // A StatefulSet's pod can also succeed or fail, but only while it is terminating.
             (Some(_), _) if is_terminating => {
                 current_obstacle.map_or(without_detail(MemberState::Terminating), stuck_at)
@@ -105,7 +105,7 @@ impl LiveMember {
         let is_replaced = |pod: &&Rc<Object>| found.as_ref().is_some_and(|found| found.uid != pod.uid);
         let predecessors: Vec<_> = pods
             .iter()
-            .chain(&namesakes)
+            .chain(&earlier_job_pods)
             .filter(is_replaced)
             .cloned()
             .filter_map(|pod| Predecessor::of(pod, now))

@@ -27,7 +27,7 @@ pub use incidents::{
     Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, leaving,
 };
 pub use member::{LiveMember, MemberState, Predecessor, REPLACED_LABEL};
-pub use outline::{GroupOutline, JobOutline, Leader, MOST_MEMBERS, MemberOutline, NoOutline, Record};
+pub use outline::{GroupOutline, IndexStatus, JobOutline, Leader, MAX_MEMBERS, MemberOutline, NoOutline};
 pub use phase::{Finish, Phase, WORKER_LOST};
 pub use root_cause::first_cause;
 pub use service::service_cause;

@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use std::rc::Rc;
 
 /// The maximum number of pods in an outline. Every expected member uses memory, whether or not its pod exists.
-pub const MOST_MEMBERS: u32 = 100_000;
+pub const MAX_MEMBERS: u32 = 100_000;
 
 /// A job, as shown by the objects that were created for it.
 pub struct JobOutline {
@@ -29,7 +29,7 @@ pub enum NoOutline {
     NoGroup,
     #[error("it is part of {0}: run the command on {0} instead")]
     PartOf(String),
-    #[error("it has more than {MOST_MEMBERS} pods")]
+    #[error("it has more than {MAX_MEMBERS} pods")]
     TooLarge,
     #[error("its spec is invalid")]
     Invalid,
@@ -72,15 +72,15 @@ pub struct MemberOutline {
     /// the job by a chain of owner UIDs.
     pub pods: Vec<Rc<Object>>,
     /// Terminating pods of an earlier job that have the same DNS name as this member.
-    pub namesakes: Vec<Rc<Object>>,
+    pub earlier_job_pods: Vec<Rc<Object>>,
     /// The StatefulSet, ReplicaSet or Job that should create the member's pod, if that owner exists.
     pub owner: Option<Rc<Object>>,
-    pub record: Option<Record>,
+    pub record: Option<IndexStatus>,
 }
 
 /// Why a Job creates no pod for a member. An earlier pod of the member may have been garbage-collected.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Record {
+pub enum IndexStatus {
     Completed,
     /// The index has exhausted its `backoffLimitPerIndex`, or has matched a `FailIndex` rule.
     Failed,
@@ -122,7 +122,7 @@ impl GroupOutline {
 impl MemberOutline {
     /// A member with no pod and no owner to create one.
     pub fn vacant(entry: RosterEntry) -> Self {
-        Self { entry, pods: Vec::new(), namesakes: Vec::new(), owner: None, record: None }
+        Self { entry, pods: Vec::new(), earlier_job_pods: Vec::new(), owner: None, record: None }
     }
 
     /// A member whose pod is named after its hostname and is created by a StatefulSet in the namespace of `near`.
@@ -139,7 +139,7 @@ impl MemberOutline {
     }
 
     /// The member's owner, if the owner should be creating a pod for the member now.
-    pub fn owner_at_work(&self) -> Option<&Rc<Object>> {
+    pub fn owner_creating_pod(&self) -> Option<&Rc<Object>> {
         let needs_none = |object: &Rc<Object>| object.pod().is_some_and(|pod| !pod.has_ended || pod.has_succeeded);
         let is_due = self.record.is_none() && !self.pods.iter().any(needs_none);
         self.owner.as_ref().filter(|owner| is_due && !owner.is_deleting)

@@ -118,7 +118,7 @@ impl Finish {
     }
 
     /// Whether pod failures caused the job to fail.
-    pub(super) fn blames_pods(&self) -> bool {
+    pub(super) fn is_caused_by_pods(&self) -> bool {
         POD_FAILURE_REASONS.contains(&self.reason.as_str())
     }
 }

@@ -20,7 +20,7 @@ impl LiveGroup {
         if let Some(cause) = self.waits_for_finished_member() {
             return Some((Timestamp::MIN, cause));
         }
-        let waiters = || self.everyone().filter(|member| member.state == MemberState::Waiting);
+        let waiters = || self.all_pods().filter(|member| member.state == MemberState::Waiting);
         let waits_for_names = |waiter: &&LiveMember| !matches!(waiter.wait_for, WaitFor::Head(_));
         let waiter = waiters().find(waits_for_names).or_else(|| waiters().next());
         let (timeout, message) = match waiter {
@@ -45,7 +45,7 @@ impl LiveGroup {
             }
             None => (NO_PROGRESS_TIMEOUT, self.waiting_on_kubernetes()?),
         };
-        let since = self.everyone().filter_map(LiveMember::last_progress).max()?.checked_add(timeout).ok()?;
+        let since = self.all_pods().filter_map(LiveMember::last_progress).max()?.checked_add(timeout).ok()?;
         Some((
             since,
             Cause { member: waiter.map(|waiter| waiter.entry.name.clone()), ..Cause::new(Reason::Stalled, message) },

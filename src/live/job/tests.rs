@@ -5,23 +5,23 @@ use crate::{
     inject::files::RosterEntry,
     live::cache::{
         Kind, NODE_LOST_LABEL,
-        drafts::{Draft, NOW, cache, object, pod},
+        test_objects::{NOW, TestObject, cache, object, pod},
     },
     model::group::{Hosts, Numbering, Ranks, WaitFor},
 };
 use serde_json::{Value, json};
 
 /// A pod with this status. Null stands for one that does not exist.
-fn pod_with(status: &Value) -> Vec<Draft> {
+fn pod_with(status: &Value) -> Vec<TestObject> {
     let spec = json!({"containers": [{"name": "main"}], "nodeName": "node-1"});
     Vec::from_iter(status.is_object().then(|| pod("p").with(json!({"spec": spec, "status": status}))))
 }
 
 /// The view of a group whose members have these pods. Only the first has an owner, which is a Job.
-fn view(leader: Leader, members: impl IntoIterator<Item = Vec<Draft>>) -> LiveJob {
+fn view(leader: Leader, members: impl IntoIterator<Item = Vec<TestObject>>) -> LiveJob {
     let hosts = Hosts { prefix: "j".into(), numbering: Numbering::FromZero, subdomain: "", namespace: "" };
-    let member = |(index, pods): (u32, Vec<Draft>)| MemberOutline {
-        pods: pods.iter().map(Draft::cached).collect(),
+    let member = |(index, pods): (u32, Vec<TestObject>)| MemberOutline {
+        pods: pods.iter().map(TestObject::cached).collect(),
         owner: (index == 0).then(|| object(Kind::JOB, "j").cached()),
         ..MemberOutline::vacant(RosterEntry::new(&hosts, index, 1))
     };
@@ -103,13 +103,13 @@ fn ago(minutes: u32) -> String {
 }
 
 /// A pod whose agent started waiting for `wait_for` this many `minutes` ago.
-fn waiter(wait_for: &str, minutes: u32) -> Vec<Draft> {
+fn waiter(wait_for: &str, minutes: u32) -> Vec<TestObject> {
     let agent = json!({"name": "rollcall-agent", "state": {"running": {"startedAt": ago(minutes)}}});
     let pod = pod_with(&json!({"podIP": "10.0.0.1", "initContainerStatuses": [agent]})).remove(0);
     vec![pod.with(json!({"metadata": {"annotations": {"rollcall.dev/wait-for": wait_for}}}))]
 }
 
-fn runner() -> Vec<Draft> {
+fn runner() -> Vec<TestObject> {
     let running = container(0, json!({"running": {"startedAt": ago(50)}}), json!({}));
     vec![pod_with(&running).remove(0).with(json!({"status": {"podIP": "10.0.0.2"}}))]
 }
@@ -175,7 +175,7 @@ fn a_start_without_a_barrier_is_blocked_after_half_an_hour_without_progress() {
 
 #[test]
 fn the_start_barrier_stays_closed_while_the_head_is_on_a_lost_node() {
-    let barrier = |head: Vec<Draft>| {
+    let barrier = |head: Vec<TestObject>| {
         view(Leader::Member, [head, waiter("head:80", 1)]).groups[0]
             .barrier_closed_to(WaitFor::Head(80.try_into().unwrap()))
     };
@@ -209,7 +209,7 @@ fn a_mount_that_keeps_failing_blocks_and_one_that_is_only_late_does_not() {
         let event =
             json!({"reason": "FailedMount", "message": "no Secret s", "lastTimestamp": time, "involvedObject": about});
         let events = Events::of([&*object(Kind::EVENT, "e").with(event).cached()], &cache(&pods));
-        let members = vec![MemberOutline { pods: vec![pod], ..MemberOutline::vacant(RosterEntry::outside("j-0")) }];
+        let members = vec![MemberOutline { pods: vec![pod], ..MemberOutline::vacant(RosterEntry::non_member("j-0")) }];
         let group = GroupOutline { members, ..GroupOutline::default() };
         LiveJob::of(JobOutline::of_group(Kind::JOB, Phase::Active, group), &events, NOW.parse().unwrap())
     };

@@ -60,7 +60,7 @@ impl LiveJob {
                 job.cause = job.cause_among_members(events, now);
                 let (stalled, may_stall): (Vec<_>, Vec<_>) =
                     job.groups.iter().filter_map(LiveGroup::stall).partition(|(since, _)| *since <= now);
-                let changes = job.everyone().filter_map(|member| member.changes_at);
+                let changes = job.all_pods().filter_map(|member| member.changes_at);
                 job.changes_at = changes.chain(may_stall.iter().map(|(since, _)| *since)).min();
                 job.add_causes(stalled.into_iter().map(|(_, cause)| cause).chain(gap));
             }
@@ -107,7 +107,7 @@ impl LiveJob {
         let Some(cause) = &self.cause else { return };
         let of_incident = |incident: &Incident, reason, message| Cause::of_member(reason, &incident.member, message);
         let first = match &self.phase {
-            Phase::Finished(finish) if finish.blames_pods() || finish.reason == WORKER_LOST => {
+            Phase::Finished(finish) if finish.is_caused_by_pods() || finish.reason == WORKER_LOST => {
                 self.incidents.last().map(|last| of_incident(last, Reason::Failed, last.describe()))
             }
             Phase::Active if matches!(cause.reason, Reason::Crashing | Reason::Failed) => {
@@ -147,12 +147,12 @@ impl LiveJob {
     fn group_of(&self, cause: &Cause) -> Option<&LiveGroup> {
         self.groups
             .iter()
-            .find(|group| group.everyone().any(|member| Some(&member.entry.name) == cause.member.as_ref()))
+            .find(|group| group.all_pods().any(|member| Some(&member.entry.name) == cause.member.as_ref()))
     }
 
     /// The member that `cause` names.
     fn member_of(&self, cause: &Cause) -> Option<&LiveMember> {
-        self.everyone().find(|member| Some(&member.entry.name) == cause.member.as_ref())
+        self.all_pods().find(|member| Some(&member.entry.name) == cause.member.as_ref())
     }
 
     /// The overall state of the job.
@@ -170,14 +170,14 @@ impl LiveJob {
     }
 
     /// All members of the job, and its other pods.
-    pub fn everyone(&self) -> impl Iterator<Item = &LiveMember> {
-        self.groups.iter().flat_map(LiveGroup::everyone)
+    pub fn all_pods(&self) -> impl Iterator<Item = &LiveMember> {
+        self.groups.iter().flat_map(LiveGroup::all_pods)
     }
 
     fn cause_among_members(&self, events: &Events, now: Timestamp) -> Option<Cause> {
         // A running member may never become ready. That matters only if other members are created once it is ready.
-        let readiness_matters = self.everyone().any(|member| member.state == MemberState::Missing);
-        let awaited = self.everyone().filter(|member| readiness_matters || member.state != MemberState::NotReady);
+        let readiness_matters = self.all_pods().any(|member| member.state == MemberState::Missing);
+        let awaited = self.all_pods().filter(|member| readiness_matters || member.state != MemberState::NotReady);
         let mut cause = first_cause(awaited)?;
         let member = self.member_of(&cause);
         let hint = member.and_then(LiveMember::object).and_then(|pod| match cause.reason {
@@ -200,8 +200,8 @@ impl LiveJob {
     /// The cause of a failed job. A crashed member is named only if pod failures failed the job. After any other
     /// failure, such as a lost worker, a crash is a secondary failure.
     fn cause_of_failure(&self, finish: &Finish) -> Cause {
-        let crashed = self.everyone().filter(|member| matches!(member.state, MemberState::Stuck(_)));
-        let of_member = first_cause(crashed).filter(|_| finish.blames_pods());
+        let crashed = self.all_pods().filter(|member| matches!(member.state, MemberState::Stuck(_)));
+        let of_member = first_cause(crashed).filter(|_| finish.is_caused_by_pods());
         of_member.unwrap_or_else(|| Cause::new(Reason::Failed, format!("{}: {}", finish.reason, finish.message)))
     }
 }
@@ -216,7 +216,7 @@ fn is_secondary_failure(member: &LiveMember, incident: &Incident) -> bool {
 
 /// A note on the nodes that the scheduled members of `group` hold idle while another member is unschedulable.
 fn idle_nodes_note(group: &LiveGroup, now: Timestamp) -> Option<String> {
-    let scheduled: Vec<Timestamp> = group.everyone().filter_map(|member| member.pod()?.scheduled).collect();
+    let scheduled: Vec<Timestamp> = group.all_pods().filter_map(|member| member.pod()?.scheduled).collect();
     let minutes = now.duration_since(*scheduled.iter().min()?).as_mins();
     let held_for = if minutes < 1 { "under a minute".to_owned() } else { count(minutes, "minute") };
     let holders = if scheduled.len() == 1 {

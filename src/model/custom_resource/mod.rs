@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 pub const API_VERSION: &str = "rollcall.dev/v1alpha1";
 
 /// The validation rules of a custom resource. Its controller applies them too, because a webhook can be bypassed.
-pub trait Checked: ResourceExt + HasSpec + HasStatus + DeserializeOwned {
+pub trait Validate: ResourceExt + HasSpec + HasStatus + DeserializeOwned {
     /// The controller that acts on this kind.
     const CONTROLLER: ControllerName;
     const IS_NAMESPACED: bool = true;
@@ -36,6 +36,6 @@ pub trait Checked: ResourceExt + HasSpec + HasStatus + DeserializeOwned {
 
 /// The schema of a field that the API server stores without pruning or validating it. The validating webhook checks its
 /// contents.
-pub fn free_form(_: &mut SchemaGenerator) -> Schema {
+pub fn preserve_unknown_fields(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 /// The annotations that differ between the leader's template and a worker's in a way that would break the group.
 /// `both_in_slices` is true if both templates have TPUs that must work together.
-pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
+pub fn leader_worker_conflicts(leader: &Options<'_>, worker: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     let leader_has_rank = worker.ranks == Ranks::All || (leader.reads_ranks() && leader.ranks == Ranks::All);
     let hostfile_has_wrong_ranks = leader.uses(Framework::Mpi) && worker.ranks == Ranks::Workers;
     conflicting_keys([
@@ -18,7 +18,7 @@ pub fn of_leader_and_worker(leader: &Options<'_>, worker: &Options<'_>, both_in_
 }
 
 /// The annotations that conflict between two worker templates, beyond those that each must share with the leader's.
-pub fn of_workers(first: &Options<'_>, second: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
+pub fn worker_conflicts(first: &Options<'_>, second: &Options<'_>, both_in_slices: bool) -> Vec<&'static str> {
     conflicting_keys([
         (keys::FRAMEWORKS, frameworks_conflict(first, second, true, both_in_slices)),
         (keys::RANKS, first.ranks != second.ranks && first.reads_ranks()),
@@ -36,7 +36,8 @@ pub fn check_waits(leader: &Options<'_>, worker: &Options<'_>, field: impl Displ
 }
 
 fn frameworks_conflict(first: &Options<'_>, second: &Options<'_>, both_have_ranks: bool, both_in_slices: bool) -> bool {
-    let differ_on = |framework: Framework| first.meets_by(framework) != second.meets_by(framework);
+    let differ_on =
+        |framework: Framework| first.has_rendezvous_through(framework) != second.has_rendezvous_through(framework);
     (both_have_ranks && Framework::WITH_RENDEZVOUS.into_iter().any(differ_on))
         || (both_in_slices && differ_on(Framework::Multislice))
 }

@@ -89,7 +89,7 @@ impl Hosts<'_> {
         // Writing to a `String` cannot fail.
         let _ = match &self.numbering {
             Numbering::BareLeader if index == 0 => Ok(()),
-            Numbering::ByPart(parts) if let Some(place) = parts.place(index) => {
+            Numbering::ByPart(parts) if let Some(place) = parts.position(index) => {
                 write!(text, "-{}-{}-{}", place.part.name, place.replica, place.position)
             }
             _ => write!(text, "-{index}"),

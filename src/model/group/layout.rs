@@ -76,7 +76,7 @@ impl Layout {
             Division::Even(_) if self.is_excluded(index) => None,
             Division::Even(Subgroups { width, .. }) => Some(index.saturating_sub(self.offset(*width)) / *width),
             Division::ByPart(parts) => {
-                let place = parts.place(index)?;
+                let place = parts.position(index)?;
                 Some(count_subgroups(place.earlier.iter()) + place.replica)
             }
         }
@@ -85,7 +85,7 @@ impl Layout {
     /// The hosts that share a TPU slice with the pod `index`. A leader without TPUs is in no slice.
     pub fn slice(&self, index: u32, leader_has_tpus: bool) -> Range<u32> {
         if let Division::ByPart(parts) = &self.division {
-            let Some(place) = parts.place(index) else { return index..index };
+            let Some(place) = parts.position(index) else { return index..index };
             let first = index - place.position;
             return first..first + place.part.width.get();
         }
@@ -142,7 +142,7 @@ impl Layout {
 fn multislice_by_part(parts: &Parts, index: u32) -> Option<Multislice> {
     let count_slices = |parts: &[Part]| count_subgroups(parts.iter().filter(|part| part.tpus));
     let count_hosts = |parts: &[Part]| parts.iter().filter(|part| part.tpus).map(Part::size).sum::<u32>();
-    let place = parts.place(index).filter(|place| place.part.tpus)?;
+    let place = parts.position(index).filter(|place| place.part.tpus)?;
     let (_, first_with_tpus) = parts.with_indices().find(|(part, _)| part.tpus)?;
     Some(Multislice {
         id: count_slices(place.earlier) + place.replica,

@@ -1,6 +1,6 @@
 //! A group, and one pod's membership in it.
 
-use super::{Framework, Hosts, Layout, MOST_HOSTS, Options, WaitFor, keys, layout::Multislice};
+use super::{Framework, Hosts, Layout, MAX_HOSTS, Options, WaitFor, keys, layout::Multislice};
 use crate::base::{findings::Findings, tags};
 use std::ops::Range;
 
@@ -28,7 +28,7 @@ pub struct Member<'a> {
 
 impl Group<'_> {
     /// Reports that the group is too large. `problem` continues a sentence that starts with its size.
-    pub fn blame_size(&self, problem: impl std::fmt::Display, findings: &mut Findings) {
+    pub fn report_too_large(&self, problem: impl std::fmt::Display, findings: &mut Findings) {
         findings.invalid(tags::annotation(self.size_annotation), self.layout.size, problem);
     }
 }
@@ -46,9 +46,9 @@ impl Member<'_> {
                 "index {index} is outside a group of size {size}: the other pods will not list it as a peer"
             ));
         }
-        if size > MOST_HOSTS && self.options.needs_controller() {
-            let problem = format_args!("is too large for mpi, files, wait-for or restart: use {MOST_HOSTS} or fewer");
-            self.group.blame_size(problem, findings);
+        if size > MAX_HOSTS && self.options.needs_controller() {
+            let problem = format_args!("is too large for mpi, files, wait-for or restart: use {MAX_HOSTS} or fewer");
+            self.group.report_too_large(problem, findings);
         }
         self.options.check_restart(findings);
         let waits = self.options.wait_for() != WaitFor::None || self.options.uses(Framework::Mpi);

@@ -21,4 +21,4 @@ pub use parts::{Part, Parts};
 pub use wait_for::WaitFor;
 
 /// The maximum size of a job that has host files. The files of a larger job would not fit in a ConfigMap.
-pub const MOST_HOSTS: u32 = 4096;
+pub const MAX_HOSTS: u32 = 4096;

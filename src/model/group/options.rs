@@ -150,7 +150,7 @@ impl<'a> Options<'a> {
 
     /// Whether the pod's processes rendezvous with those of other pods through `framework`. On Ray, vLLM runs only in
     /// the head pod.
-    pub fn meets_by(&self, framework: Framework) -> bool {
+    pub fn has_rendezvous_through(&self, framework: Framework) -> bool {
         self.uses(framework) && !(framework == Framework::Vllm && self.uses(Framework::Ray))
     }
 
@@ -209,7 +209,7 @@ impl<'a> Options<'a> {
 
     /// Reports an error if `colocate-topology` is set. Call this when the workload's own placement annotation,
     /// `exclusive`, is set too: a pod would have to satisfy the affinity terms of both.
-    pub fn check_not_placed_by(&self, exclusive: &str, findings: &mut Findings) {
+    pub fn check_no_colocation_with(&self, exclusive: &str, findings: &mut Findings) {
         if let Some(topology) = self.colocate_topology {
             let problem = format_args!("cannot be combined with {exclusive}: remove one of them");
             findings.invalid(tags::annotation(keys::COLOCATE_TOPOLOGY), topology, problem);

@@ -98,7 +98,7 @@ impl Parts {
     }
 
     /// The position of the member `index`, or `None` if the index is outside the group.
-    pub fn place(&self, index: u32) -> Option<MemberPosition<'_>> {
+    pub fn position(&self, index: u32) -> Option<MemberPosition<'_>> {
         let mut numbered = self.with_indices().enumerate();
         let (number, (part, indices)) = numbered.find(|(_, (_, indices))| indices.contains(&index))?;
         let within = index - indices.start;
@@ -145,10 +145,10 @@ pub(super) mod tests {
     fn a_position_maps_back_to_its_index() {
         let parts = parts(&[("a", 1, 1, false), ("b", 3, 2, false), ("c", 1, 4, false)]).unwrap();
         for index in 0..11 {
-            let MemberPosition { part, replica, position, .. } = parts.place(index).unwrap();
+            let MemberPosition { part, replica, position, .. } = parts.position(index).unwrap();
             assert_eq!(parts.index(&part.name, replica, position), Some(index));
         }
-        assert!(parts.place(11).is_none());
+        assert!(parts.position(11).is_none());
         assert_eq!([parts.index("b", 3, 0), parts.index("b", 0, 2), parts.index("d", 0, 0)], [None; 3]);
     }
 

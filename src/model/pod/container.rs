@@ -230,7 +230,7 @@ impl<'a> ContainerRef<'a> {
     }
 
     /// Whether this is an ordinary init container, and not a native sidecar or a regular container.
-    pub fn runs_alone(self) -> bool {
+    pub fn is_plain_init_container(self) -> bool {
         let is_sidecar = self.container.restart_policy.as_deref().is_some_and(|policy| *policy == "Always");
         matches!(self.path, ContainerPath::Init(_)) && !is_sidecar
     }

@@ -50,9 +50,9 @@ impl Var<'_> {
     /// The entry for a container's `env`.
     pub fn to_entry(&self) -> EnvVar {
         match &self.value {
-            Value::Text(text) => objects::variable(self.name, text),
-            Value::PodIp => objects::field_variable(self.name, "status.podIP"),
-            Value::SameAs(other) => objects::variable(self.name, &format!("$({other})")),
+            Value::Text(text) => objects::env_var(self.name, text),
+            Value::PodIp => objects::field_env_var(self.name, "status.podIP"),
+            Value::SameAs(other) => objects::env_var(self.name, &format!("$({other})")),
         }
     }
 }

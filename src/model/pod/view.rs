@@ -160,7 +160,7 @@ impl Spec<'_> {
 
     /// The containers that run concurrently: regular containers, then native sidecars.
     pub fn running_containers(&self) -> impl Iterator<Item = ContainerRef<'_>> {
-        self.all_containers().filter(|container| !container.runs_alone())
+        self.all_containers().filter(|container| !container.is_plain_init_container())
     }
 
     /// The pod's main container: the one that the annotations name, or else the first that is not a service mesh proxy.
@@ -204,7 +204,7 @@ impl Spec<'_> {
     }
 
     /// The pod's ServiceAccount, unless that is the namespace's default.
-    pub fn own_account(&self) -> Option<&str> {
+    pub fn custom_service_account(&self) -> Option<&str> {
         let spellings = [&self.service_account_name, &self.service_account].map(Text::or_empty);
         spellings.into_iter().find(|name| !name.is_empty()).filter(|name| *name != "default")
     }

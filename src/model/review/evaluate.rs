@@ -2,13 +2,13 @@
 
 use super::{
     limits::Limits,
-    serde_errors::plainly,
+    serde_errors::describe_decode_error,
     verdict::{Cause, Decision, Denial, Verdict},
     wire::{Envelope, Operation, Request, RequestId},
 };
 use crate::{
     base::{
-        findings::{Findings, shorten},
+        findings::{Findings, truncate},
         settings::Settings,
         text::Text,
     },
@@ -26,7 +26,7 @@ pub struct Route {
     pub resource: Resource,
     /// Whether the route admits every object, and returns the reasons for a denial as warnings instead.
     pub only_warns: bool,
-    pub handler: for<'a> fn(&'a str, &Settings) -> Result<Decision<'a>, Unreadable>,
+    pub handler: for<'a> fn(&'a str, &Settings) -> Result<Decision<'a>, DecodeError>,
 }
 
 /// The kind of object that a route takes.
@@ -69,7 +69,7 @@ pub struct NotAReview(String);
 /// A field of the wrong type.
 #[derive(Debug, thiserror::Error)]
 #[error("{path}: {problem}")]
-pub struct Unreadable {
+pub struct DecodeError {
     pub path: String,
     pub problem: String,
 }
@@ -87,7 +87,7 @@ impl Route {
     }
 
     /// Evaluates a body that is known to be an AdmissionReview. The error names the field that cannot be decoded.
-    pub fn verdict(&self, review: &str, settings: &Settings) -> Result<Verdict, Unreadable> {
+    pub fn verdict(&self, review: &str, settings: &Settings) -> Result<Verdict, DecodeError> {
         (self.handler)(review, settings).map(|decision| decision.verdict)
     }
 
@@ -108,7 +108,7 @@ impl Route {
     /// Denies a review whose object could not be evaluated. DELETE and CONNECT are still admitted.
     fn deny_unevaluated<'a>(&self, body: &'a str, denial: Denial) -> Result<Decision<'a>, NotAReview> {
         let Envelope::<RequestId<'_>> { api_version, kind, request } = serde_json::from_str(body)
-            .map_err(|error| NotAReview(shorten(error.to_string(), PARSER_MESSAGE_LENGTH)))?;
+            .map_err(|error| NotAReview(truncate(error.to_string(), PARSER_MESSAGE_LENGTH)))?;
         let without_objects = serde_json::from_str::<Envelope<'_, Request<'_, IgnoredAny>>>(body);
         let mut verdict = Verdict::default();
         if !without_objects.is_ok_and(|review| review.request.operation.is_always_admitted()) {
@@ -125,7 +125,7 @@ pub fn evaluate<'a, O: Deserialize<'a>>(
     body: &'a str,
     settings: &Settings,
     decide: fn(&Change<'_, O>, &mut Findings) -> Patch,
-) -> Result<Decision<'a>, Unreadable> {
+) -> Result<Decision<'a>, DecodeError> {
     let Envelope::<Request<'_, O>> { api_version, kind, request } = read(body)?;
     let namespace = Text::or_empty(&request.namespace);
 
@@ -134,7 +134,7 @@ pub fn evaluate<'a, O: Deserialize<'a>>(
         Patch::default()
     } else {
         let Some(object) = &request.object else {
-            return Err(Unreadable {
+            return Err(DecodeError {
                 path: "request".to_owned(),
                 problem: "the admission request has no object".to_owned(),
             });
@@ -144,9 +144,9 @@ pub fn evaluate<'a, O: Deserialize<'a>>(
         decide(&Change { object, old, is_update, namespace, settings }, &mut findings)
     };
 
-    if !findings.faults.is_empty() {
+    if !findings.errors.is_empty() {
         // Log only the field paths, because the values come from the object and may be secrets.
-        let fields: Vec<_> = findings.faults.iter().map(|fault| &fault.field).collect();
+        let fields: Vec<_> = findings.errors.iter().map(|fault| &fault.field).collect();
         tracing::info!(?namespace, name = ?Text::or_empty(&request.name), ?fields, "denied");
     }
     Ok(Decision {
@@ -157,14 +157,14 @@ pub fn evaluate<'a, O: Deserialize<'a>>(
 
 /// Decodes `json`. Tracking the path of the current field is slow, so that is done only in a second pass, after a
 /// failure.
-fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Unreadable> {
+fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, DecodeError> {
     serde_json::from_str(json).map_err(|error| {
         let tracked = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json));
         let message = error.to_string();
         let problem = message.rsplit_once(" at line ").map_or(&*message, |(problem, _position)| problem);
-        Unreadable {
+        DecodeError {
             path: tracked.err().map(|error| error.path().to_string()).unwrap_or_default(),
-            problem: shorten(plainly(problem), PARSER_MESSAGE_LENGTH),
+            problem: truncate(describe_decode_error(problem), PARSER_MESSAGE_LENGTH),
         }
     })
 }
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_panic_is_a_denial_that_keeps_the_uid() {
-        let resource = Resource { api_version: "v1", kind: "Pod", limits: Limits::VIEWED };
+        let resource = Resource { api_version: "v1", kind: "Pod", limits: Limits::PARTLY_DECODED };
         let route = Route { path: "/", resource, only_warns: false, handler: |_, _| panic!("a bug") };
         let decision =
             route.review(br#"{"request": {"uid": "u", "operation": "CREATE"}}"#, &Settings::default()).unwrap();

@@ -24,9 +24,9 @@ struct ObjectView<'a> {
 impl Limits {
     /// For a kind of which only some fields are decoded: enough for 100 containers with 1,000 environment variables
     /// each, plus 50%.
-    pub const VIEWED: Self = Self { in_spec: 500_000, in_review: 1_200_000 };
+    pub const PARTLY_DECODED: Self = Self { in_spec: 500_000, in_review: 1_200_000 };
     /// For a kind that is fully decoded. Its `managedFields` can list each field of the spec once more.
-    pub const DECODED: Self = Self { in_spec: 30_000, in_review: 180_000 };
+    pub const FULLY_DECODED: Self = Self { in_spec: 30_000, in_review: 180_000 };
 
     /// Returns an error message if `review` exceeds a limit.
     pub(super) fn check(&self, kind: &str, review: &str) -> Result<(), String> {

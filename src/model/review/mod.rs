@@ -8,9 +8,9 @@ mod serde_errors;
 mod verdict;
 mod wire;
 
-pub use evaluate::{Change, NotAReview, Resource, Route, Unreadable, evaluate};
+pub use evaluate::{Change, DecodeError, NotAReview, Resource, Route, evaluate};
 pub use limits::Limits;
-pub use serde_errors::plainly;
+pub use serde_errors::describe_decode_error;
 pub use verdict::Outcome;
 
 /// A [`Route`] at `$path` for a [`Resource`]. A mutator returns a `Patch`, and a validator nothing.

@@ -1,7 +1,7 @@
 //! Rewrites serde's decoding errors in terms that the author of a manifest understands.
 
 /// Rewords a serde `error`. A message that has none of serde's standard forms is returned unchanged.
-pub fn plainly(error: impl ToString) -> String {
+pub fn describe_decode_error(error: impl ToString) -> String {
     let message = error.to_string();
     let parts = |lead: &str| message.strip_prefix(lead)?.rsplit_once(", expected ");
     if let Some((found, expected)) = parts("invalid type: ") {

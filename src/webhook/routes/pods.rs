@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-const POD: Resource = Resource { api_version: "v1", kind: "Pod", limits: Limits::VIEWED };
+const POD: Resource = Resource { api_version: "v1", kind: "Pod", limits: Limits::PARTLY_DECODED };
 
 pub static ROUTES: &[Route] =
     &[route!("/mutate--v1-pod", POD, mutator = mutate), route!("/validate--v1-pod", POD, validator = validate)];

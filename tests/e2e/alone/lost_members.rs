@@ -161,7 +161,7 @@ impl Drop for OutOfService<'_> {
 
 #[test]
 fn after_a_node_loss_a_job_recovers_or_is_reported_as_blocked_with_a_remedy() {
-    install_upstream_crds();
+    install_jobset_and_lws_crds();
     let scenarios = [Scenario::create(NODES[1], 0), Scenario::create(NODES[2], 1)];
     let viewers = scenarios.each_ref().map(|scenario| scenario.ns.user_with("view"));
     let for_both = |step: fn(&Scenario<'_>, &Path)| {

@@ -11,7 +11,7 @@ fn example(name: &str, mpi: &str) -> Value {
 }
 
 fn start(namespace: &str) -> Sandbox {
-    install_upstream_crds();
+    install_jobset_and_lws_crds();
     Sandbox::baseline(namespace)
 }
 
@@ -61,7 +61,7 @@ fn the_launchers_role_covers_a_replacement_worker_and_no_longer_the_old_pod() {
 
     ns.delete("Pod", &old);
     let new = name(&ns.pod_at("s-w-1-0")).to_owned();
-    ns.wait_grant("s-launcher", &[&first, &new]);
+    ns.wait_exec_allowed("s-launcher", &[&first, &new]);
     ns.running(&new);
     ns.exec(&old, &["true"], "").success();
     let refused = shell(&old);

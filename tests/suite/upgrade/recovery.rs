@@ -51,7 +51,7 @@ pub const MPIJOB_INCIDENT: Scene = Scene {
     namespace: "mpijob-incident",
     controller: "mpijob",
     root: ("MPIJob", "lost"),
-    check_rbac: |ns| ns.wait_grant("lost-launcher", &["lost-worker-0", "lost-worker-1"]),
+    check_rbac: |ns| ns.wait_exec_allowed("lost-launcher", &["lost-worker-0", "lost-worker-1"]),
     check_edit: |_| {},
     check_lifecycle: |ns, before| {
         let old = recorded_incidents(ns, before, "lost");

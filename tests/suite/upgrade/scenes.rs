@@ -26,7 +26,7 @@ pub const RUNNING_MPIJOB: Scene = Scene {
     namespace: "running-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "train"),
-    check_rbac: |ns| ns.wait_grant("train-launcher", &["train-worker-0", "train-worker-1"]),
+    check_rbac: |ns| ns.wait_exec_allowed("train-launcher", &["train-worker-0", "train-worker-1"]),
     check_edit: |ns| files_follow_an_edit(ns, "train-files", "train-worker-0", "10.0.0.1,10.0.0.2,"),
     check_lifecycle: the_running_job_finishes,
 };
@@ -35,7 +35,7 @@ pub const FINISHED_MPIJOB: Scene = Scene {
     namespace: "finished-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "allreduce"),
-    check_rbac: |ns| ns.wait_grant("allreduce-launcher", &[]),
+    check_rbac: |ns| ns.wait_exec_allowed("allreduce-launcher", &[]),
     check_edit: a_finished_job_stays_finished,
     check_lifecycle: |_, _| {},
 };
@@ -44,7 +44,7 @@ pub const RETRIED_MPIJOB: Scene = Scene {
     namespace: "retried-mpijob",
     controller: "mpijob",
     root: ("MPIJob", "retry"),
-    check_rbac: |ns| ns.wait_grant("retry-launcher", &["retry-worker-0"]),
+    check_rbac: |ns| ns.wait_exec_allowed("retry-launcher", &["retry-worker-0"]),
     check_edit: |_| {},
     check_lifecycle: a_second_loss_uses_up_the_backoff_limit,
 };
@@ -53,7 +53,7 @@ pub const GROUP: Scene = Scene {
     namespace: "group",
     controller: "group",
     root: ("StatefulSet", "chat-0"),
-    check_rbac: |ns| ns.wait_grant("chat-launcher", &["chat-0-1", "chat-0-2"]),
+    check_rbac: |ns| ns.wait_exec_allowed("chat-launcher", &["chat-0-1", "chat-0-2"]),
     check_edit: |ns| files_follow_an_edit(ns, "chat-0-files", "chat-0-1", "10.0.0.1,10.0.0.2,10.0.0.3,"),
     check_lifecycle: |_, _| {},
 };
@@ -152,7 +152,7 @@ pub fn replace(ns: &Namespace, host: &str, ip: &str) {
             assert!(list(&new_main[field]).contains(entry), "{host} has lost {entry}: {new_main}");
         }
     }
-    ns.hold_pod(name(&new), ip, Duration::ZERO);
+    ns.hold_at_barrier(name(&new), ip, Duration::ZERO);
 }
 
 fn the_barrier_opens_for_the_last_member(ns: &Namespace, _: &Objects) {
@@ -160,7 +160,7 @@ fn the_barrier_opens_for_the_last_member(ns: &Namespace, _: &Objects) {
     assert_eq!(ns.file("late-wait", "ready"), "");
     assert_has(&ns.file("late-wait", "waiting"), &["late-2"]);
     assert_files_refreshed(ns, &hosts, || {
-        ns.hold_pod(name(&ns.pod_at("late-2")), "10.0.0.3", Duration::ZERO);
+        ns.hold_at_barrier(name(&ns.pod_at("late-2")), "10.0.0.3", Duration::ZERO);
         wait_barrier_open(ns, "late-wait", &hosts, "10.0.0.1");
     });
     until_eq(|| ns.file("late-files", "peers"), "10.0.0.1,10.0.0.2,10.0.0.3,");
@@ -179,7 +179,7 @@ fn the_jobs_head_is_replaced(ns: &Namespace, before: &Objects) {
     for host in hosts {
         ns.end_pod(name(&ns.pod_at(host)), "Succeeded");
     }
-    until_eq(|| ns.made(), [""; 0]);
+    until_eq(|| ns.managed_objects(), [""; 0]);
 }
 
 fn a_job_sets_worker_is_replaced(ns: &Namespace, before: &Objects) {
@@ -202,7 +202,7 @@ fn a_job_sets_worker_is_replaced(ns: &Namespace, before: &Objects) {
 
 fn the_launcher_reaches_its_workers(ns: &Namespace) {
     let workers = ["solve-worker-0-0", "solve-worker-1-0"].map(|host| ns.pod_at(host));
-    ns.wait_grant("solve-launcher", &workers.each_ref().map(name));
+    ns.wait_exec_allowed("solve-launcher", &workers.each_ref().map(name));
 }
 
 #[track_caller]
@@ -246,7 +246,7 @@ fn the_running_job_finishes(ns: &Namespace, before: &Objects) {
         assert_eq!(job["status"][time], before["MPIJob running-mpijob/train"]["status"][time], "{time}");
     }
     assert_eq!(uid(&ns.get("Job", "train-launcher")), uid(&before["Job running-mpijob/train-launcher"]));
-    ns.wait_grant("train-launcher", &[]);
+    ns.wait_exec_allowed("train-launcher", &[]);
     ns.wait_gone("Pod", "train-worker-0");
 }
 

@@ -2,7 +2,7 @@
 
 use super::unknown_fields::UnknownFields;
 use crate::{
-    base::{findings::shorten, objects::CONFIG_MAP_BYTES},
+    base::{findings::truncate, objects::CONFIG_MAP_BYTES},
     inject::files::{Files, Roster},
 };
 use minijinja::{Environment, ErrorKind, Value, syntax::SyntaxConfig};
@@ -117,7 +117,7 @@ impl From<minijinja::Error> for TemplateError {
     fn from(error: minijinja::Error) -> Self {
         let problem = match (error.kind(), error.detail()) {
             (ErrorKind::OutOfFuel, _) => "it takes too much time or memory: simplify it".to_owned(),
-            (kind, Some(detail)) => shorten(format!("{kind}: {detail}"), DETAIL_LENGTH),
+            (kind, Some(detail)) => truncate(format!("{kind}: {detail}"), DETAIL_LENGTH),
             (kind, None) => kind.to_string(),
         };
         Self { line: error.line(), problem }

@@ -1,6 +1,6 @@
 //! Detects that a template reads a field that does not exist, such as `member.adress`. Jinja renders it as empty text.
 
-use crate::{base::findings::shorten, inject::files::Roster};
+use crate::{base::findings::truncate, inject::files::Roster};
 use minijinja::{
     Environment, Value,
     value::{Enumerator, Object, Serde},
@@ -72,7 +72,7 @@ impl UnknownFields {
 impl Scope {
     fn warning(self, unknown_fields: &[&str]) -> Option<String> {
         let owner = if self == Self::Member { "a member" } else { "the job" };
-        let list = shorten(unknown_fields.join(" or "), LIST_LENGTH);
+        let list = truncate(unknown_fields.join(" or "), LIST_LENGTH);
         let names = self.names().join(", ");
         (!unknown_fields.is_empty())
             .then(|| format!("{owner} has no {list}, so it renders as empty text: the available fields are {names}"))

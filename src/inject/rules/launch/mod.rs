@@ -58,7 +58,7 @@ pub(super) fn check(
             if *is_fatal && job.is_new && *is_sure {
                 findings.invalid(call.container.path, subject, text);
             } else {
-                findings.warn_of(call.container.path, subject, text);
+                findings.warn_invalid(call.container.path, subject, text);
             }
         }
     }
@@ -104,7 +104,7 @@ fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Cal
         is_wanted.then_some(Call { launcher, flags, program, command, container: command.container, member, slots })
     };
 
-    let running = commands.iter().filter(|command| !command.container.runs_alone());
+    let running = commands.iter().filter(|command| !command.container.is_plain_init_container());
     let programs = running.flat_map(|command| command.programs.iter().map(move |program| (command, program)));
     let named = programs.filter_map(|(command, program)| {
         let (launcher, arguments) = launcher_of(program)?;

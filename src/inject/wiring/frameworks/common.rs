@@ -4,11 +4,11 @@ use super::Target;
 use crate::model::pod::env::{Var, pod_ip, var};
 
 /// The variables whose values differ from pod to pod.
-pub const OF_ONE_POD: [&str; 3] = ["ROLLCALL_NODE_RANK", "ROLLCALL_FIRST_RANK", "ROLLCALL_POD_IP"];
+pub const PER_POD_VARIABLES: [&str; 3] = ["ROLLCALL_NODE_RANK", "ROLLCALL_FIRST_RANK", "ROLLCALL_POD_IP"];
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
-    let [node_rank, first_rank, ip] = OF_ONE_POD;
+    let [node_rank, first_rank, ip] = PER_POD_VARIABLES;
     let rank = u64::from(target.member.rank()?);
     let nodes = target.member.ranks().len() as u64;
     let slots = u64::from(target.slots);

@@ -12,7 +12,7 @@ mod target;
 mod torch;
 mod vllm;
 
-pub use common::OF_ONE_POD;
+pub use common::PER_POD_VARIABLES;
 pub use target::Target;
 
 use crate::model::{group::Framework, pod::env::Var};

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{
         findings::Findings,
-        names::{self, LABEL_LENGTH},
+        names::{self, MAX_LABEL_LENGTH},
         text::Text,
     },
     kinds::lws::keys,
@@ -35,12 +35,12 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
         let problem = format_args!(
             "must have at most {MAX_ROLES} entries, and metadata.name at most {MAX_NAME_LENGTH} characters"
         );
-        return findings.fault("spec.roles", problem);
+        return findings.error("spec.roles", problem);
     }
     if parent.placement_topology() == Some("") {
-        findings.fault(TOPOLOGY, "is missing: name a node label, or set type to None");
+        findings.error(TOPOLOGY, "is missing: name a node label, or set type to None");
     }
-    findings.add_new(&parent, old.as_ref(), |parent, found| {
+    findings.validate_ratcheting(&parent, old.as_ref(), |parent, found| {
         if let Some(topology) = parent.placement_topology().filter(|topology| !topology.is_empty()) {
             names::check_topology_key(TOPOLOGY, topology, found);
         }
@@ -51,7 +51,7 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
         if role.misplaced_template.is_some() && role.spec.is_none() {
             let problem = "belongs under the role's spec, as do replicas and the other LeaderWorkerSet fields: move \
                  them into spec";
-            findings.fault(lws.field("leaderWorkerTemplate"), problem);
+            findings.error(lws.field("leaderWorkerTemplate"), problem);
             continue;
         }
         check_rollout(&lws, findings);
@@ -61,7 +61,7 @@ pub fn validate(change: &Change<'_, DisaggregatedSet<'_>>, findings: &mut Findin
 
         // Roles may be reordered, so the old one is found by name and given the new one's position.
         let old_lws = old.as_ref().and_then(|old| Some(old.resolved(old.role(lws.given_name)?, position)));
-        findings.add_new(&lws, old_lws.as_ref(), |lws, found| {
+        findings.validate_ratcheting(&lws, old_lws.as_ref(), |lws, found| {
             names::check_dns_1035(&lws.name_field, &lws.name, usize::MAX, found);
             lws_rules::check_spec(lws, found);
             own_rules::check(lws, change.settings, !change.is_update, found);
@@ -138,7 +138,7 @@ impl<'a> Parent<'a> {
                 if own == topology {
                     let problem =
                         format_args!("{key} and spec.placementPolicy cannot both be {own}: remove one of them");
-                    findings.fault(role, problem);
+                    findings.error(role, problem);
                 } else {
                     findings.warn(format_args!(
                         "{role}: {key} with spec.placementPolicy can be scheduled only if each {own} lies within one \
@@ -166,8 +166,8 @@ fn check_rollout(lws: &ResolvedLws<'_>, findings: &mut Findings) {
 
 fn check_service_name(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     let service = format!("{}{SERVICE_SUFFIX}", lws.name);
-    if service.len() > LABEL_LENGTH {
-        let excess = service.len() - LABEL_LENGTH;
+    if service.len() > MAX_LABEL_LENGTH {
+        let excess = service.len() - MAX_LABEL_LENGTH;
         let problem = format_args!("is too long by {excess} for Service {service}: shorten it or metadata.name");
         findings.invalid(&lws.name_field, lws.given_name, problem);
     }

@@ -13,7 +13,7 @@ use crate::{
 const MAX_REPLICAS: i32 = 1_000_000;
 
 pub fn check(lws: &ResolvedLws<'_>, findings: &mut Findings) {
-    names::check_dns_1035(&lws.name_field, &lws.name, names::LABEL_LENGTH, findings);
+    names::check_dns_1035(&lws.name_field, &lws.name, names::MAX_LABEL_LENGTH, findings);
     check_spec(lws, findings);
 }
 
@@ -80,9 +80,9 @@ pub fn check_update(old: &ResolvedLws<'_>, lws: &ResolvedLws<'_>, findings: &mut
         let [before, after] = [old, lws].map(|lws| width(lws).map_or("none".to_owned(), |width| width.to_string()));
         let problem =
             format_args!("cannot change from {before} to {after}: change it back, or create a new LeaderWorkerSet");
-        findings.fault(SUBGROUP_SIZE, problem);
+        findings.error(SUBGROUP_SIZE, problem);
     }
     if lws.network().is_some_and(|network| Text::or_empty(&network.subdomain_policy).is_empty()) {
-        findings.fault("spec.networkConfig.subdomainPolicy", "cannot be removed: set it to Shared or UniquePerReplica");
+        findings.error("spec.networkConfig.subdomainPolicy", "cannot be removed: set it to Shared or UniquePerReplica");
     }
 }

@@ -24,9 +24,9 @@ use crate::{
 
 pub const LWS_KIND: &str = "LeaderWorkerSet";
 pub const API_VERSION: &str = "leaderworkerset.x-k8s.io/v1";
-const LWS: Resource = Resource { api_version: API_VERSION, kind: LWS_KIND, limits: Limits::VIEWED };
+const LWS: Resource = Resource { api_version: API_VERSION, kind: LWS_KIND, limits: Limits::PARTLY_DECODED };
 const DISAGGREGATED: Resource =
-    Resource { api_version: "disaggregatedset.x-k8s.io/v1", kind: "DisaggregatedSet", limits: Limits::VIEWED };
+    Resource { api_version: "disaggregatedset.x-k8s.io/v1", kind: "DisaggregatedSet", limits: Limits::PARTLY_DECODED };
 
 /// The paths are the same as those of the LeaderWorkerSet project's webhooks.
 pub static ROUTES: &[Route] = &[
@@ -51,5 +51,6 @@ fn validate(change: &Change<'_, LeaderWorkerSet<'_>>, findings: &mut Findings) {
     }
     // A DisaggregatedSet keeps creating LeaderWorkerSets throughout its life, and was validated when it was created.
     let is_new = !change.is_update && !lws.labels.has(keys::DISAGGREGATED_SET);
-    findings.add_new(&lws, old.as_ref(), |lws, found| own_rules::check(lws, change.settings, is_new, found));
+    findings
+        .validate_ratcheting(&lws, old.as_ref(), |lws, found| own_rules::check(lws, change.settings, is_new, found));
 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     base::{
         findings::Findings,
-        names::{self, LABEL_LENGTH, STATEFUL_SET_LENGTH},
+        names::{self, MAX_LABEL_LENGTH, MAX_STATEFUL_SET_NAME_LENGTH},
         settings::Settings,
         tags,
         text::Text,
@@ -47,9 +47,9 @@ pub fn check(lws: &ResolvedLws<'_>, settings: &Settings, is_new: bool, findings:
 fn check_name_length(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     let Some(leader) = lws.leader_host(highest_group_index(lws)) else { return };
     let (name, max_length, consequence) = match (lws.size(), lws.identity()) {
-        (2.., _) => (&leader, STATEFUL_SET_LENGTH, format!("StatefulSet {leader} could not create pods")),
-        (_, Identity::Hash) => (&leader, LABEL_LENGTH, format!("{leader} would not be a valid host name")),
-        _ => (&lws.name, STATEFUL_SET_LENGTH, format!("StatefulSet {} could not create pods", lws.name)),
+        (2.., _) => (&leader, MAX_STATEFUL_SET_NAME_LENGTH, format!("StatefulSet {leader} could not create pods")),
+        (_, Identity::Hash) => (&leader, MAX_LABEL_LENGTH, format!("{leader} would not be a valid host name")),
+        _ => (&lws.name, MAX_STATEFUL_SET_NAME_LENGTH, format!("StatefulSet {} could not create pods", lws.name)),
     };
     if name.len() > max_length {
         let problem = format_args!(
@@ -91,14 +91,14 @@ fn check_annotations(lws: &ResolvedLws<'_>, findings: &mut Findings) {
 fn check_required_fields(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     if let Some(policy) = lws.subgroup_policy() {
         match policy.sub_group_size {
-            None => findings.fault(lws.field(SUBGROUP_SIZE), "is missing: set it, or remove subGroupPolicy"),
+            None => findings.error(lws.field(SUBGROUP_SIZE), "is missing: set it, or remove subGroupPolicy"),
             Some(width @ ..1) => findings.invalid(lws.field(SUBGROUP_SIZE), width, "must be 1 or more"),
             Some(_) => {}
         }
     }
     if lws.template(1).is_none() {
         let field = lws.field("spec.leaderWorkerTemplate.workerTemplate");
-        findings.fault(field, "is missing: add the workers' pod template");
+        findings.error(field, "is missing: add the workers' pod template");
     }
 }
 
@@ -107,7 +107,7 @@ fn check_pod(lws: &ResolvedLws<'_>, index: u32, settings: &Settings, findings: &
     let (Some(pod), Some(template)) = (lws.pod(highest_group_index(lws), index), lws.template(index)) else { return };
     let mut pod_findings = Findings::default();
     pod::admit(pod.meta(), template.pod.spec.as_ref(), settings, &mut pod_findings);
-    findings.add_of_pod(pod_findings, lws.field(template.field), |field| source_of(field, lws, template));
+    findings.merge_from_pod(pod_findings, lws.field(template.field), |field| source_of(field, lws, template));
 }
 
 /// The field of the LeaderWorkerSet from which a pod's `field` comes.
@@ -167,7 +167,7 @@ fn check_templates_together(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     agreement::check_waits(&leader, &worker, workers_wait, findings);
 
     let share_tpu_slice = lws.wants_tpus(0) && lws.wants_tpus(1) && !lws.leader_excluded();
-    for key in agreement::of_leader_and_worker(&leader, &worker, share_tpu_slice) {
+    for key in agreement::leader_worker_conflicts(&leader, &worker, share_tpu_slice) {
         let templates = lws.field("leaderTemplate and workerTemplate");
         findings.warn(format_args!("{templates} disagree on {key}: give both the same value"));
     }

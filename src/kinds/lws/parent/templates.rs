@@ -62,10 +62,10 @@ fn check_claims(lws: &ResolvedLws<'_>, findings: &mut Findings) {
         let field =
             |path: &str| lws.field(format_args!("spec.leaderWorkerTemplate.volumeClaimTemplates[{position}].{path}"));
         if !claim.has_access_mode() {
-            findings.fault(field("spec.accessModes"), "is missing: list one, such as ReadWriteOnce");
+            findings.error(field("spec.accessModes"), "is missing: list one, such as ReadWriteOnce");
         }
         if !claim.has_size() {
-            findings.fault(field("spec.resources.requests.storage"), "is missing: give a size, such as 10Gi");
+            findings.error(field("spec.resources.requests.storage"), "is missing: give a size, such as 10Gi");
         }
     }
 }

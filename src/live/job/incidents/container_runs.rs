@@ -3,7 +3,7 @@
 use super::{dismissal::Dismisses, incident::IncidentReason};
 use crate::{
     contract::termination::ExitReason,
-    live::cache::{Kind, Leaving, Object, PodSummary, Run, Termination},
+    live::cache::{DeletionContext, Kind, Object, PodSummary, Run, Termination},
     model::group::{Options, Restart},
 };
 use k8s_openapi::jiff::Timestamp;
@@ -32,7 +32,7 @@ pub enum End {
 /// What is known of a pod that is being deleted, or has been.
 #[derive(Clone, Copy)]
 pub struct Deletion {
-    pub leaving: Leaving,
+    pub leaving: DeletionContext,
     pub owner: Dismisses,
 }
 

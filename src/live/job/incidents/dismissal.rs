@@ -3,7 +3,7 @@
 use crate::{
     base::names,
     live::{
-        cache::{Cache, Kind, Leaving, Object, ReplicaStatus},
+        cache::{Cache, DeletionContext, Kind, Object, ReplicaStatus},
         job::phase::Phase,
     },
 };
@@ -47,7 +47,7 @@ impl Dismisses {
         match owner.key.kind {
             Kind::JOB => match Phase::of(owner) {
                 Phase::Active => Self::None,
-                Phase::Finished(finish) if finish.blames_pods() => Self::Survivors,
+                Phase::Finished(finish) if finish.is_caused_by_pods() => Self::Survivors,
                 Phase::Finished(_) | Phase::Suspended | Phase::Delegated(_) => Self::Any,
             },
             Kind::STATEFUL_SET => {
@@ -76,7 +76,7 @@ impl Dismisses {
 }
 
 /// What holds `now` that a pod is going. `pod` is its version before the `latest`, if one has been seen.
-pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> Leaving {
+pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> DeletionContext {
     let run = pod.pod().and_then(|pod| pod.runs.first());
     // One watch shows both a leader and its workers, so that order is certain. That of their StatefulSet is not.
     let has_lost_leader = |link: &Object| {
@@ -89,7 +89,7 @@ pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> 
             && !is_surplus(pod, owner, cache)
             && !has_just_failed(owner, requested, cache)
     };
-    Leaving {
+    DeletionContext {
         seen: now,
         requested,
         owners_generation: cache.owner(pod).and_then(|owner| owner.generation),
@@ -111,7 +111,7 @@ fn has_just_failed(owner: &Rc<Object>, requested: Timestamp, cache: &Cache) -> b
             .and_then(|pod| pod.latest_termination()?.time)
             .is_some_and(|time| time.as_second() >= requested.as_second())
     };
-    let mut departed = cache.departures.since(&owner.key.namespace, requested).filter(is_just_failed);
+    let mut departed = cache.recently_deleted.since(&owner.key.namespace, requested).filter(is_just_failed);
     jobs().flat_map(|job| cache.children(job)).any(|pod| is_just_failed(&pod))
         || departed.any(|pod| jobs().any(|job| pod.is_owned_by(job)))
 }

@@ -164,7 +164,8 @@ impl LiveGroup {
         };
         let termination = failure.life.and_then(|life| life.termination);
         let was_killed = termination.is_some_and(|found| found.code > 128);
-        let seen_leaving = failure.life.and_then(|life| cache.departures.leaving(life.pod)).map(|leaving| leaving.seen);
+        let seen_leaving =
+            failure.life.and_then(|life| cache.recently_deleted.leaving(life.pod)).map(|leaving| leaving.seen);
         (
             failure.time.duration_since(began) - reported_late_by,
             failure.may_be_a_recreation(),
@@ -183,15 +184,15 @@ impl<'a> Evidence<'a> {
     fn lives_of(&self, member: &'a LiveMember, owners: &mut HashMap<&'a str, Dismisses>) -> Vec<ContainerRun<'a>> {
         let cache = self.cache;
         let departed =
-            cache.departures.of_member(self.namespace, &member.entry.name).filter(|pod| !cache.has_uid(&pod.uid));
+            cache.recently_deleted.of_member(self.namespace, &member.entry.name).filter(|pod| !cache.has_uid(&pod.uid));
         let pods = member.pods.iter().map(|pod| (pod, pod.is_deleting)).chain(departed.map(|pod| (pod, true)));
         let mut lives = Vec::new();
         for (pod, is_going) in pods.filter(|(pod, is_going)| !is_going || self.is_parents(pod)) {
             let deletion = is_going.then(|| {
-                let leaving = cache.departures.leaving(pod).unwrap_or_else(|| leaving(pod, pod, cache, self.now));
+                let leaving = cache.recently_deleted.leaving(pod).unwrap_or_else(|| leaving(pod, pod, cache, self.now));
                 // A change of the owner's spec can be seen after the deletion that it has brought about.
                 let owner = cache
-                    .owner_ever(pod)
+                    .owner_including_deleted(pod)
                     .filter(|owner| owner.is_deleting || owner.generation == leaving.owners_generation);
                 let owner = owner.map(|owner| *owners.entry(&owner.uid).or_insert_with(|| Dismisses::of(owner)));
                 Deletion { leaving, owner: owner.unwrap_or(Dismisses::Any) }
@@ -203,7 +204,9 @@ impl<'a> Evidence<'a> {
 
     /// A pod that has gone, or is going, may be that of an earlier job of the same name.
     fn is_parents(&self, pod: &Rc<Object>) -> bool {
-        self.cache.chain_ever(pod).any(|link| link.owner.as_ref().is_some_and(|owner| owner.uid == self.parent))
+        self.cache
+            .chain_including_deleted(pod)
+            .any(|link| link.owner.as_ref().is_some_and(|owner| owner.uid == self.parent))
     }
 }
 

@@ -1,7 +1,7 @@
 //! One incident, as it is stored and shown.
 
 use crate::{
-    base::{findings::shorten, text::plain},
+    base::{findings::truncate, text::strip_control_sequences},
     contract::error_output,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -72,9 +72,9 @@ impl Incident {
 
     /// The same within its limits, and with nothing that would steer a terminal. Users write both logs and ConfigMaps.
     pub(super) fn sanitized(self) -> Self {
-        let name = |name: String| shorten(name.replace(char::is_control, " "), LONGEST_NAME);
+        let name = |name: String| truncate(name.replace(char::is_control, " "), LONGEST_NAME);
         let output = self.output.map(|output| {
-            let output = plain(&output);
+            let output = strip_control_sequences(&output);
             output[output.ceil_char_boundary(output.len().saturating_sub(MOST_OUTPUT))..].to_owned()
         });
         let (node, output_of) = (self.node.map(name), self.output_of.map(name));

@@ -7,7 +7,7 @@ use crate::{
     live::{
         cache::{
             Kind,
-            drafts::{Draft, NAMESPACE, cache, object, pod},
+            test_objects::{NAMESPACE, TestObject, cache, object, pod},
         },
         job::{Events, GroupOutline, JobOutline, Leader, LiveJob, MemberOutline, Phase},
     },
@@ -28,7 +28,7 @@ fn exited(from: i64, until: i64, code: i32) -> Value {
 }
 
 /// A pod whose main container has had these `states`, the latest last.
-fn ran(states: &[Value]) -> Draft {
+fn ran(states: &[Value]) -> TestObject {
     let mut latest = states.iter().rev();
     let main =
         json!({"name": "m", "restartCount": states.len() - 1, "state": latest.next(), "lastState": latest.next()});
@@ -38,20 +38,20 @@ fn ran(states: &[Value]) -> Draft {
     pod("p").owned_by(&object(Kind::JOB, "j")).with(status)
 }
 
-fn with_condition(pod: Draft, r#type: &str, status: &str, time: i64) -> Draft {
+fn with_condition(pod: TestObject, r#type: &str, status: &str, time: i64) -> TestObject {
     let condition = json!({"type": r#type, "status": status, "lastTransitionTime": Time(at(time))});
     pod.with(json!({"status": {"conditions": [condition, {"type": "ContainersReady", "status": "True"}]}}))
 }
 
-fn deleted(pod: Draft, time: i64) -> Draft {
+fn deleted(pod: TestObject, time: i64) -> TestObject {
     pod.with(json!({"metadata": {"deletionTimestamp": Time(at(time + 30)), "deletionGracePeriodSeconds": 30}}))
 }
 
 /// A group whose members have one of these `pods` each.
-fn group(pods: &[Draft]) -> GroupOutline {
-    let member = |(index, pod): (u32, &Draft)| MemberOutline {
+fn group(pods: &[TestObject]) -> GroupOutline {
+    let member = |(index, pod): (u32, &TestObject)| MemberOutline {
         pods: vec![pod.with(json!({"metadata": {"uid": index.to_string()}})).cached()],
-        ..MemberOutline::vacant(RosterEntry { index, ..RosterEntry::outside(&format!("j-{index}")) })
+        ..MemberOutline::vacant(RosterEntry { index, ..RosterEntry::non_member(&format!("j-{index}")) })
     };
     GroupOutline { members: (0..).zip(pods).map(member).collect(), ..GroupOutline::default() }
 }
@@ -60,17 +60,17 @@ fn view_of(group: GroupOutline) -> LiveJob {
     LiveJob::of(JobOutline::of_group(Kind::JOB, Phase::Active, group), &Events::default(), at(1000))
 }
 
-fn view(pods: &[Draft]) -> LiveJob {
+fn view(pods: &[TestObject]) -> LiveJob {
     view_of(group(pods))
 }
 
-fn breaks(pods: &[Draft]) -> Vec<GroupFailure> {
+fn breaks(pods: &[TestObject]) -> Vec<GroupFailure> {
     let cache = &cache(&[object(Kind::JOB, "j")]);
     view(pods).breaks(&Evidence { cache, namespace: NAMESPACE, parent: "Job j", loss: None, now: at(1000) })
 }
 
 /// What is added to an empty record. Adding it again must change nothing.
-fn recorded(pods: &[Draft]) -> Vec<String> {
+fn recorded(pods: &[TestObject]) -> Vec<String> {
     let mut record = IncidentRecord::default();
     let added = record.add(&breaks(pods), at(1000)).added;
     assert!(!record.add(&breaks(pods), at(1001)).has_changed);
@@ -86,7 +86,7 @@ fn the_first_to_fail_is_the_culprit_however_often_the_others_do() {
 
 #[test]
 fn a_deletion_an_eviction_a_lost_node_and_a_lack_of_memory_come_before_the_exits_that_follow() {
-    let after = |culprit: Draft| recorded(&[culprit, ran(&[exited(0, 10, 1)])]);
+    let after = |culprit: TestObject| recorded(&[culprit, ran(&[exited(0, 10, 1)])]);
     let stopped = || deleted(ran(&[exited(0, 11, 143)]), 10);
     assert_eq!(after(stopped()), ["j-0 Deleted"]);
     assert_eq!(after(with_condition(stopped(), "DisruptionTarget", "True", 10)), ["j-0 Evicted"]);
@@ -122,7 +122,7 @@ fn so_is_one_after_a_failure_in_another_job_of_its_set_even_if_that_pod_has_gone
         let mut cache = cache(&[job("j", "s"), job("k", set), failed.clone()]);
         if has_gone {
             let last = cache.remove(&failed.cached().key).unwrap();
-            cache.departures.keep(last, at(10));
+            cache.recently_deleted.keep(last, at(10));
         }
         let survivor = ran(&[running(0)]);
         super::dismissal::leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
@@ -132,9 +132,9 @@ fn so_is_one_after_a_failure_in_another_job_of_its_set_even_if_that_pod_has_gone
 
 #[test]
 fn one_run_is_one_incident_whatever_its_pod_shows_later() {
-    let pods = |culprit: Draft| [culprit, ran(&[running(0)])];
+    let pods = |culprit: TestObject| [culprit, ran(&[running(0)])];
     let mut record = IncidentRecord::default();
-    let mut add = |culprit: Draft| record.add(&breaks(&pods(culprit)), at(1000)).added.len();
+    let mut add = |culprit: TestObject| record.add(&breaks(&pods(culprit)), at(1000)).added.len();
     assert_eq!(add(with_condition(ran(&[running(0)]), "Ready", "False", 50)), 1);
     assert_eq!(add(ran(&[exited(0, 60, 1)])), 0);
     assert_eq!(add(ran(&[exited(0, 900, 1)])), 1);
@@ -173,7 +173,7 @@ fn a_node_with_two_members_is_one_incident_until_it_is_lost_again() {
     let on_node = |states: &[Value]| ran(states).with(json!({"spec": {"nodeName": "n"}}));
     let lost = |states: &[Value], time: i64| with_condition(on_node(states), "Ready", "False", time);
     let mut record = IncidentRecord::default();
-    let mut add = |pods: [Draft; 2]| record.add(&breaks(&pods), at(1000)).added.len();
+    let mut add = |pods: [TestObject; 2]| record.add(&breaks(&pods), at(1000)).added.len();
     assert_eq!(add([lost(&[running(0)], 50), lost(&[running(0)], 50)]), 1);
     assert_eq!(add([lost(&[running(0)], 80), on_node(&[running(0)])]), 0);
     assert_eq!(add([lost(&[running(100)], 200), lost(&[running(0)], 200)]), 1);
@@ -186,7 +186,7 @@ fn a_deletion_keeps_its_time_when_the_kubelet_confirms_it() {
         [ran(&[running(0)]), deleted(ran(&[running(0)]), 10)].map(|pod| pod.with(own.clone()).cached());
     let mut cache = cache(&[object(Kind::JOB, "j")]);
     let leaving = leaving(&before, &told, &cache, at(10));
-    cache.departures.note_leaving(&before, leaving);
+    cache.recently_deleted.note_deletion(&before, leaving);
     let evidence = Evidence { cache: &cache, namespace: NAMESPACE, parent: "Job j", loss: None, now: at(1000) };
     let found = view(&[deleted(ran(&[exited(0, 11, 1)]), 12)]).breaks(&evidence).remove(0).incident;
     assert_eq!((found.reason, found.time.0, found.exit_code), (IncidentReason::Deleted, at(10), Some(1)));

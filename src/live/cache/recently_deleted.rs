@@ -12,7 +12,7 @@ const RETENTION: SignedDuration = SignedDuration::from_mins(5);
 
 /// A pod's circumstances when it was first seen terminating, captured before its controllers react to the deletion.
 #[derive(Clone, Copy)]
-pub struct Leaving {
+pub struct DeletionContext {
     pub seen: Timestamp,
     /// When deletion was requested. The kubelet's final delete request changes the timestamp on the pod itself.
     pub requested: Timestamp,
@@ -26,29 +26,29 @@ pub struct Leaving {
 
 /// The last known version of each recently deleted object.
 #[derive(Default)]
-pub struct Departures {
+pub struct RecentlyDeleted {
     /// By namespace, the oldest first.
     in_order: HashMap<String, VecDeque<(Timestamp, Rc<Object>)>>,
     by_uid: HashMap<String, Rc<Object>>,
     /// Pods, by their namespace and their member's name.
     by_member: HashMap<(String, String), VecDeque<Rc<Object>>>,
     /// Keyed by the UID of a terminating or deleted pod.
-    leaving: HashMap<String, Leaving>,
+    leaving: HashMap<String, DeletionContext>,
 }
 
-impl Departures {
+impl RecentlyDeleted {
     /// Records that `pod` is terminating.
-    pub fn note_leaving(&mut self, pod: &Object, leaving: Leaving) {
+    pub fn note_deletion(&mut self, pod: &Object, leaving: DeletionContext) {
         self.leaving.insert(pod.uid.clone(), leaving);
     }
 
-    /// Drops the [`Leaving`] of each pod whose UID passes `test`, for pods that leave the cache without being deleted.
-    pub fn forget_leaving(&mut self, test: impl Fn(&str) -> bool) {
+    /// Drops the [`DeletionContext`] of each pod whose UID passes `test`, for pods that leave the cache without being deleted.
+    pub fn forget_deletions(&mut self, test: impl Fn(&str) -> bool) {
         self.leaving.retain(|uid, _| !test(uid));
     }
 
     /// `None` if the pod is not terminating, or was already terminating when first seen and has not changed since.
-    pub fn leaving(&self, pod: &Object) -> Option<Leaving> {
+    pub fn leaving(&self, pod: &Object) -> Option<DeletionContext> {
         self.leaving.get(&pod.uid).copied()
     }
 

@@ -10,7 +10,7 @@ fn validate(lws: &Value) -> Answer {
 /// A LeaderWorkerSet whose leader and worker templates have these annotations.
 fn with_templates(size: u32, leader: Value, worker: Value) -> Value {
     let templates = json!({"leaderTemplate": template(leader), "workerTemplate": template(worker)});
-    merged(set("chat", size), json!({"spec": {"leaderWorkerTemplate": templates}}))
+    merged(leader_worker_set("chat", size), json!({"spec": {"leaderWorkerTemplate": templates}}))
 }
 
 /// A DisaggregatedSet whose roles have these names, and the specs of these LeaderWorkerSets.
@@ -30,7 +30,7 @@ fn templates_are_validated_as_their_pods_would_be() {
         r#"spec.leaderWorkerTemplate.leaderTemplate.metadata.annotations[rollcall.dev/slots]: "many""#,
         r#"spec.leaderWorkerTemplate.workerTemplate.metadata.annotations[rollcall.dev/frameworks]: "pytorch""#,
     ]);
-    validate(&disaggregated(&[("a", &set("", 2)), ("b", &broken)]))
+    validate(&disaggregated(&[("a", &leader_worker_set("", 2)), ("b", &broken)]))
         .rejects(&["spec.roles[1].spec.leaderWorkerTemplate.workerTemplate"]);
 
     let colocated = json!({"rollcall.dev/colocate-topology": "rack"});
@@ -42,7 +42,10 @@ fn templates_are_validated_as_their_pods_would_be() {
 fn name_length_limit_includes_surge_groups() {
     let with_surge = |replicas: u32, surge: Value| {
         let rollout = json!({"rollingUpdateConfiguration": {"maxSurge": surge}});
-        validate(&merged(set(&"n".repeat(50), 2), json!({"spec": {"replicas": replicas, "rolloutStrategy": rollout}})))
+        validate(&merged(
+            leader_worker_set(&"n".repeat(50), 2),
+            json!({"spec": {"replicas": replicas, "rolloutStrategy": rollout}}),
+        ))
     };
     with_surge(10, json!(0)).accepts();
     with_surge(10, json!("1%")).rejects(&["metadata.name", "too long by 1"]);
@@ -57,7 +60,7 @@ fn existing_errors_do_not_block_updates_and_no_error_blocks_deletion() {
     update(&old, &scaled).warns(&["rollcall.dev/ranks"]);
     update(&old, &with_templates(2, json!({}), json!({"rollcall.dev/ranks": "other"}))).rejects(&["other"]);
 
-    let valid = set("", 2);
+    let valid = leader_worker_set("", 2);
     update(&disaggregated(&[("a", &old), ("b", &valid)]), &disaggregated(&[("b", &valid), ("a", &old)]))
         .warns(&["spec.roles[1]"]);
 
@@ -74,7 +77,7 @@ fn templates_that_disagree_get_a_warning() {
     let workers_only = merged(torch.clone(), json!({"rollcall.dev/ranks": "workers"}));
     validate(&with_templates(2, torch.clone(), workers_only.clone())).warns(&["disagree on rollcall.dev/ranks"]);
     validate(&with_templates(2, json!({}), workers_only)).accepts();
-    validate(&merged(set("chat", 2), json!({"metadata": {"annotations": torch}})))
+    validate(&merged(leader_worker_set("chat", 2), json!({"metadata": {"annotations": torch}})))
         .warns(&["metadata.annotations[rollcall.dev/frameworks]", "no effect"]);
 }
 
@@ -93,7 +96,7 @@ fn missing_fields_and_extreme_numbers_are_handled() {
         let spec = json!({"replicas": number,
             "leaderWorkerTemplate": {"size": number, "subGroupPolicy": {"subGroupSize": number}},
             "rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": number, "maxUnavailable": "100%"}}});
-        let extreme = merged(set("chat", 1), json!({"spec": spec}));
+        let extreme = merged(leader_worker_set("chat", 1), json!({"spec": spec}));
         validate(&extreme).rejects(&["spec.replicas"]);
         validate(&merged(disaggregated(&[("a", &extreme)]), json!({"spec": {"slices": number}})))
             .rejects(&["spec.replicas"]);

@@ -5,7 +5,7 @@ use crate::{
     base::findings::Findings,
     kinds::mpijob::MPIJob,
     model::{
-        custom_resource::{API_VERSION, Checked},
+        custom_resource::{API_VERSION, Validate},
         review::{Change, Limits, Resource, Route, route},
     },
 };
@@ -27,7 +27,7 @@ pub static ROUTES: &[Route] = &[
 ];
 
 const fn resource(kind: &'static str) -> Resource {
-    Resource { api_version: API_VERSION, kind, limits: Limits::DECODED }
+    Resource { api_version: API_VERSION, kind, limits: Limits::FULLY_DECODED }
 }
 
 /// An object decoded without its `managedFields`, which no rule reads and which can take more memory than the rest of
@@ -54,7 +54,7 @@ struct Metadata {
 
 impl<'de, T> Deserialize<'de> for WithoutManagedFields<T>
 where
-    T: Checked<Spec: Deserialize<'de>, Status: Deserialize<'de>>,
+    T: Validate<Spec: Deserialize<'de>, Status: Deserialize<'de>>,
 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Parts { metadata, spec, status } = Parts::deserialize(deserializer)?;
@@ -62,19 +62,19 @@ where
     }
 }
 
-fn validate<T: Checked>(change: &Change<'_, WithoutManagedFields<T>>, findings: &mut Findings) {
+fn validate<T: Validate>(change: &Change<'_, WithoutManagedFields<T>>, findings: &mut Findings) {
     let object = &change.object.0;
     let old = change.old.map(|old| &old.0);
     // Validation must never block the removal of a finalizer from a terminating object.
     if object.meta().deletion_timestamp.is_some() {
         return;
     }
-    findings.add_new(object, old, T::check);
+    findings.validate_ratcheting(object, old, T::check);
     if let Some(old) = old {
         object.check_update(old, findings);
     }
     let namespace = if T::IS_NAMESPACED { object.meta().namespace.as_deref().unwrap_or(change.namespace) } else { "" };
-    if let Some(reason) = change.settings.why_unserved(T::CONTROLLER, namespace) {
+    if let Some(reason) = change.settings.unreconciled_reason(T::CONTROLLER, namespace) {
         findings.warn(format_args!("this object will not be reconciled, because {reason}"));
     }
 }

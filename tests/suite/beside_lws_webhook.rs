@@ -1,6 +1,6 @@
 //! Running alongside a LeaderWorkerSet controller newer than v0.10, and detecting when its webhooks are disabled.
 
-use crate::support::{jobs::*, objects::*, upstream::hash_leader, *};
+use crate::support::{jobs::*, lws_webhook::hash_leader, objects::*, *};
 use serde_json::{Value, json};
 
 const LEADERS: &str = "leaderworkerset.sigs.k8s.io/worker-index%3D0";
@@ -35,7 +35,7 @@ fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
     for (pod, rank) in [(leader, "0"), (&worker, "1")] {
         let container = &pod["spec"]["containers"][0];
         assert_eq!([env(container, "MASTER_ADDR"), env(container, "PET_NODE_RANK")], [Some(&*head), Some(rank)]);
-        assert_eq!(env(container, "LWS_GROUP_SIZE"), Some("from upstream"));
+        assert_eq!(env(container, "LWS_GROUP_SIZE"), Some("from the LeaderWorkerSet webhook"));
         assert_eq!(env(container, "LWS_LEADER_ADDRESS"), None);
         let spec = pod["spec"].to_string();
         assert_has(&spec, &[&format!("{host}-files"), &format!("{host}-wait"), &format!("--head-address={head}")]);
@@ -59,52 +59,52 @@ fn start_group(ns: &Namespace, leader: &Value, subnet: u8) -> String {
 fn hash_groups_get_all_features_with_separate_objects_for_each_group() {
     let ns = ControlPlane::shared().api.namespace("hashed");
     let controller = ns.controller("group");
-    ns.add_upstreams_webhook();
+    ns.add_lws_webhook();
     ns.create(&template_map("t", json!({"ips": "{% for m in members %}{{ m.name }}={{ m.ip }} {% endfor %}"})));
     ns.create_hash_leaders("chat", 2, 2, template_with_all_features());
     let leaders = live_leaders(&ns, 2);
     let kept = start_group(&ns, &leaders[0], 1);
     let replaced = start_group(&ns, &leaders[1], 2);
     assert_eq!(ns.get("ServiceAccount", "chat-launcher")["metadata"]["ownerReferences"][0]["kind"], "Deployment");
-    controller.assert_at_rest(&ns, "Deployment", "chat");
+    controller.assert_no_more_writes(&ns, "Deployment", "chat");
 
     ns.delete("Pod", name(&leaders[1]));
     let successor = live_leaders(&ns, 2).into_iter().find(|leader| uid(leader) != uid(&leaders[0])).unwrap();
     let successor_host = start_group(&ns, &successor, 3);
     let mut workers = [format!("{kept}-1"), format!("{successor_host}-1")];
     workers.sort();
-    ns.wait_grant("chat-launcher", &[&workers[0], &workers[1]]);
+    ns.wait_exec_allowed("chat-launcher", &[&workers[0], &workers[1]]);
     until(
         "the old group's objects to be deleted",
-        || ns.made(),
+        || ns.managed_objects(),
         |made| made.iter().all(|name| !name.contains(&replaced)),
     );
 
     // No watch selects this leader any more, so its Role could not be kept up to date and must be revoked.
     ns.patch("Pod", name(&successor), json!({"metadata": {"labels": prefixed(json!({"name": null}))}}));
-    ns.wait_grant("chat-launcher", &[&format!("{kept}-1")]);
+    ns.wait_exec_allowed("chat-launcher", &[&format!("{kept}-1")]);
 }
 
 #[test]
 fn service_account_outlives_a_rollout_that_removes_mpi_and_a_foreign_one_is_not_bound() {
     let ns = ControlPlane::shared().api.namespace("hashed-account");
     let controller = ns.controller("group");
-    ns.add_upstreams_webhook();
+    ns.add_lws_webhook();
     let mpi = template(json!({"rollcall.dev/frameworks": "mpi"}));
     ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "chat-launcher"}}));
     ns.create_hash_leaders("chat", 1, 2, mpi);
     let old = live_leaders(&ns, 1).remove(0);
     let host = ns.create_hash_workers(&old, template(json!({})));
     ns.wait_event(name(&old), &["NameTaken", "chat-launcher"]);
-    ns.wait_grant("chat-launcher", &[]);
+    ns.wait_exec_allowed("chat-launcher", &[]);
     ns.delete("ServiceAccount", "chat-launcher");
-    ns.wait_grant("chat-launcher", &[&format!("{host}-1")]);
+    ns.wait_exec_allowed("chat-launcher", &[&format!("{host}-1")]);
 
     ns.run_pod(name(&old), "10.0.0.1");
     let without_mpi = json!({"metadata": {"annotations": {"rollcall.dev/frameworks": null}}});
     ns.patch("Deployment", "chat", json!({"spec": {"template": without_mpi}}));
     let new = live_leaders(&ns, 2).into_iter().find(|leader| uid(leader) != uid(&old)).unwrap();
-    controller.assert_at_rest(&ns, "Deployment", "chat");
+    controller.assert_no_more_writes(&ns, "Deployment", "chat");
     assert!(ns.get("ServiceAccount", "chat-launcher").is_object());
     ns.run_pod(name(&new), "10.0.0.2");
     ns.wait_gone("ServiceAccount", "chat-launcher");
@@ -177,7 +177,8 @@ fn newer_fields_and_values_are_admitted_and_hash_is_previewed_without_ordinals()
 #[test]
 fn with_hash_identity_the_name_has_at_most_43_characters_or_54_at_size_one() {
     let named = |length: usize, size: u32| {
-        webhook().validate(&merged(set(&"n".repeat(length), size), json!({"spec": {"groupIdentity": "Hash"}})))
+        webhook()
+            .validate(&merged(leader_worker_set(&"n".repeat(length), size), json!({"spec": {"groupIdentity": "Hash"}})))
     };
     for (length, size) in [(43, 2), (54, 1)] {
         named(length, size).warns(&[ENABLE_WEBHOOKS]);

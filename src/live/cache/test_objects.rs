@@ -10,27 +10,27 @@ pub const NOW: &str = "2026-01-01T12:00:00Z";
 
 /// A test object, written as JSON.
 #[derive(Clone)]
-pub struct Draft {
+pub struct TestObject {
     kind: Kind,
     json: Value,
 }
 
 /// An empty object whose UID is its kind and name.
-pub fn object(kind: Kind, name: &str) -> Draft {
+pub fn object(kind: Kind, name: &str) -> TestObject {
     let metadata = json!({"name": name, "namespace": NAMESPACE, "uid": format!("{} {name}", kind.name)});
-    Draft { kind, json: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}) }
+    TestObject { kind, json: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}) }
 }
 
-pub fn pod(name: &str) -> Draft {
+pub fn pod(name: &str) -> TestObject {
     object(Kind::POD, name)
 }
 
-pub fn ready_pod(name: &str) -> Draft {
+pub fn ready_pod(name: &str) -> TestObject {
     let status = json!({"phase": "Running", "podIP": "10.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
     pod(name).with(json!({"status": status}))
 }
 
-impl Draft {
+impl TestObject {
     /// The object with a merge patch applied.
     pub fn with(&self, patch: Value) -> Self {
         let mut changed = self.clone();
@@ -56,7 +56,7 @@ impl Draft {
     }
 }
 
-pub fn cache(objects: &[Draft]) -> Cache {
+pub fn cache(objects: &[TestObject]) -> Cache {
     let mut cache = Cache::default();
     for object in objects {
         cache.insert(object.cached(), 0);

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, RandomState};
 /// What the LeaderWorkerSet webhook does to a pod with `Hash`, apart from placement and TPUs.
 fn mutate(pod: &Value) -> Value {
     let mut containers = pod["spec"]["containers"].clone();
-    let mut env = vec![json!({"name": "LWS_GROUP_SIZE", "value": "from upstream"})];
+    let mut env = vec![json!({"name": "LWS_GROUP_SIZE", "value": "from the LeaderWorkerSet webhook"})];
     env.extend(super::list(&containers[0]["env"]).iter().cloned());
     containers[0]["env"] = env.into();
 
@@ -31,7 +31,7 @@ pub fn hash_leader(size: u32, annotations: Value) -> Value {
 
 impl Namespace {
     /// Has the stand-in webhook run after Rollcall's in this namespace, and waits until it does.
-    pub fn add_upstreams_webhook(&self) {
+    pub fn add_lws_webhook(&self) {
         self.add_later_webhook("Never", mutate);
         let dry_run = self.path("Pod", "?dryRun=All");
         eventually("the stand-in", || {
