@@ -6,5 +6,7 @@ pub mod objects;
 pub mod settings;
 pub mod table;
 pub mod tags;
+#[cfg(test)]
+pub mod test_settings;
 pub mod text;
 pub mod yaml;

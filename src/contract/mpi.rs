@@ -14,3 +14,11 @@ pub const PRTERUN_VARIABLE: &str = "OMPI_PRTERUN";
 pub const PRTERUN: &str = "/opt/rollcall/prterun";
 /// The variable that replaces [`PRTERUN_VARIABLE`] for users who have their own `prterun`.
 pub const OWN_PRTERUN: &str = "ROLLCALL_PRTERUN";
+
+/// The variable that tells MPICH which of the launcher's variables to forward to the ranks.
+pub const HYDRA_POLICY_VARIABLE: &str = "HYDRA_ENV";
+/// The value that admission gives to [`HYDRA_POLICY_VARIABLE`]. With any value but `all`, MPICH forwards no variables.
+/// With this value, the remote shell forwards them instead.
+pub const HYDRA_POLICY: &str = "rollcall";
+/// The variables whose values differ from pod to pod, and which the remote shell therefore does not forward.
+pub const PER_POD_VARIABLES: [&str; 3] = ["ROLLCALL_NODE_RANK", "ROLLCALL_FIRST_RANK", "ROLLCALL_POD_IP"];

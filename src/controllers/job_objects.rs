@@ -3,8 +3,8 @@
 use super::plan::{Action, Countdown, FilesRequest, Milestone, Observed, Refresh, Wanted, Watch};
 use crate::{
     base::names::digest,
+    contract::barrier::Barrier,
     inject::{
-        barrier::Barrier,
         files,
         launcher::{self, objects::Host},
     },

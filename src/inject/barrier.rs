@@ -22,8 +22,6 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::jiff::SignedDuration;
 use std::num::NonZeroU16;
 
-pub use crate::contract::barrier::Barrier;
-
 const COPY_CONTAINER: &str = "rollcall-copy";
 
 pub const MOUNT: Mount = Mount { name: "rollcall-wait", path: BARRIER_DIR };

@@ -1,14 +1,11 @@
 //! Forwards the launcher's environment variables to MPICH ranks without overriding those of the ranks' own pods.
 //!
-//! MPICH either forwards all variables, overriding the worker's, or forwards none. [`VARIABLES`] therefore tells MPICH
+//! MPICH either forwards all variables, overriding the worker's, or forwards none. Admission therefore tells MPICH
 //! to forward none, and the remote shell sets them for the daemon, from which the ranks inherit them. Variables set
 //! with `-genv` still take precedence over both.
 
 use super::script::quote;
-use crate::{
-    inject::{launcher::VARIABLES, wiring::PER_POD_VARIABLES},
-    model::pod::env::Var,
-};
+use crate::contract::mpi::{HYDRA_POLICY, HYDRA_POLICY_VARIABLE, PER_POD_VARIABLES};
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -16,8 +13,6 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-/// The environment variable that tells MPICH which variables to forward.
-const POLICY_VARIABLE: &str = "HYDRA_ENV";
 /// The `mpirun` options with which a user restricts the forwarded variables.
 const LIMITING_OPTIONS: [&[u8]; 4] = [b"-genvnone", b"-genvlist", b"-envnone", b"-envlist"];
 /// Search paths that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
@@ -33,8 +28,7 @@ pub fn for_mpich() -> Vec<u8> {
 }
 
 fn has_user_policy() -> bool {
-    let injected = VARIABLES.iter().find(|variable| variable.name == POLICY_VARIABLE).and_then(Var::text);
-    env::var(POLICY_VARIABLE).ok().as_deref() != injected
+    env::var(HYDRA_POLICY_VARIABLE).ok().as_deref() != Some(HYDRA_POLICY)
 }
 
 /// Reads a file in `mpirun`'s `/proc` directory. `kubexec.sh` execs this process, so `mpirun` is the parent.

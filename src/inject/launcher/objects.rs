@@ -3,8 +3,8 @@
 use super::{config_name, name};
 use crate::{
     base::objects::{self, RoleKind},
+    contract::barrier::Barrier,
     contract::{
-        barrier::Barrier,
         mpi::{ELASTIC_KEY, PODS_KEY},
         pod::AGENT_DIR,
     },

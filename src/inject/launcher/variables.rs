@@ -1,7 +1,7 @@
 //! The variables that point each MPI implementation at the host files and the remote shell.
 
 use crate::{
-    contract::mpi::{OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE},
+    contract::mpi::{HYDRA_POLICY, HYDRA_POLICY_VARIABLE, OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE},
     model::pod::{
         ContainerRef, PatchBuilder,
         env::{Value, Var},
@@ -47,8 +47,7 @@ pub static VARIABLES: [Var<'static>; 22] = [
     fixed("HYDRA_LAUNCHER", "rsh"),
     fixed("HYDRA_LAUNCHER_EXEC", SHELL),
     fixed("HYDRA_IFACE", INTERFACE),
-    // With any value but `all`, MPICH passes no variables to the ranks. With this one, the remote shell does instead.
-    fixed("HYDRA_ENV", "rollcall"),
+    fixed(HYDRA_POLICY_VARIABLE, HYDRA_POLICY),
     // Intel MPI ignores the slots in its own host file, and starts a rank on every core. It does respect the slots in a
     // scheduler's node list, and the Cobalt scheduler's list has the format of MPICH's host file.
     fixed("I_MPI_HYDRA_RMK", "cobalt"),

@@ -15,7 +15,6 @@ mod tpu;
 
 pub use environment::framework_variables;
 pub use flags::flag_variable;
-pub use frameworks::PER_POD_VARIABLES;
 pub use new_pod::{Label, NewPod};
 pub use tpu::has_own_tpu_hosts;
 

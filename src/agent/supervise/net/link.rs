@@ -136,7 +136,7 @@ mod tests {
     use super::*;
     use crate::agent::supervise::group::{Failure, Order, Report};
     use futures::FutureExt;
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*};
 
     /// All that is taken for a `T`, when `bytes` come in two pieces.
     fn received<T: DeserializeOwned>(bytes: &[u8], first_piece: usize) -> Vec<T> {
@@ -158,7 +158,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(29499), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::base::test_settings::proptest_config())]
 
         #[test]
         fn reports_come_through_between_lines_that_mean_nothing(lines in vec((text(), report()), 0..8), split in 0..600_usize) {

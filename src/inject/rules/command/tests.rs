@@ -1,6 +1,6 @@
 use super::*;
 use crate::model::pod::Pod;
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -84,7 +84,7 @@ fn only_what_the_kubelet_would_expand_is_a_reference() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::base::test_settings::proptest_config())]
 
     #[test]
     fn arbitrary_scripts_are_read_without_panicking(script in "[-aN=é1 \n\\\\'\"`$(){}<>&|;#]{0,40}") {

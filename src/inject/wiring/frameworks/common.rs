@@ -1,10 +1,10 @@
 //! The environment variables that every framework gets. The framework `env` gives only these.
 
 use super::Target;
-use crate::model::pod::env::{Var, pod_ip, var};
-
-/// The variables whose values differ from pod to pod.
-pub const PER_POD_VARIABLES: [&str; 3] = ["ROLLCALL_NODE_RANK", "ROLLCALL_FIRST_RANK", "ROLLCALL_POD_IP"];
+use crate::{
+    contract::mpi::PER_POD_VARIABLES,
+    model::pod::env::{Var, pod_ip, var},
+};
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {

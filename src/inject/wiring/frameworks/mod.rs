@@ -12,7 +12,6 @@ mod target;
 mod torch;
 mod vllm;
 
-pub use common::PER_POD_VARIABLES;
 pub use target::Target;
 
 use crate::model::{group::Framework, pod::env::Var};
