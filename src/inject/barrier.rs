@@ -60,8 +60,8 @@ pub struct Peers<'a> {
 }
 
 impl Agent<'_> {
-    /// Adds whatever is missing of the containers and their volumes. A launcher has `host_files`, whose barrier it waits at
-    /// too, and keeps the binary for its remote shell.
+    /// Adds the init containers and volumes that the pod does not have yet. An MPI launcher passes `host_files`: the
+    /// launcher also waits at the barrier in that volume, and keeps the binary for its remote shell.
     pub fn attach(
         &self,
         host_files: Option<&Mount>,

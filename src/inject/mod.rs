@@ -1,4 +1,4 @@
-//! What a pod of any kind of job gets, and the rules for its template. `wiring` is the place to start reading.
+//! What admission injects into the pods of any kind of job, and the validation of pod templates. Start with `wiring`.
 
 pub mod barrier;
 pub mod error_output;

@@ -20,5 +20,5 @@ pub fn warning(pod: &Pod<'_>) -> Option<String> {
     };
     let Mesh { name, bypasses: [inbound, outbound], .. } = mesh;
     (!mesh.is_bypassed(pod.annotations(), port))
-        .then(|| format!("{name}'s proxy defeats {feature}: list {port} in {inbound} and {outbound}"))
+        .then(|| format!("{name}'s proxy breaks {feature}: list {port} in {inbound} and {outbound}"))
 }

@@ -1,4 +1,4 @@
-//! Admission's half of `restart: group`: putting the agent in front of the main container's command.
+//! Admission for `restart: group`: wraps the main container's command in the agent, which then supervises it.
 
 use crate::{
     base::{findings::Findings, objects},
@@ -14,32 +14,34 @@ use crate::{
 use k8s_openapi::api::core::v1::{ExecAction, Probe};
 use std::num::NonZeroU16;
 
-/// Kubernetes' own default, in seconds.
-const DEFAULT_GRACE: i64 = 30;
+/// Kubernetes' default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_PERIOD_SECONDS: i64 = 30;
 
 /// Whether `container` runs its command under the agent.
 pub fn is_supervised(container: ContainerRef<'_>) -> bool {
     supervisor::is_supervisor(container.command())
 }
 
-/// Whether that agent waits for news in the barrier: each does until its container `has_started`, and the head's for ever.
+/// Whether the supervisor in `container` still reads the start barrier. Every supervisor reads it until its container
+/// `has_started`, and the head's supervisor always does.
 pub fn reads_barrier(container: ContainerRef<'_>, has_started: bool) -> bool {
     is_supervised(container) && (!has_started || supervisor::is_head(container.command()))
 }
 
-/// Whether `container` counts as started only once that agent has started its program.
+/// Whether `container` has Rollcall's startup probe, which passes once the supervisor has started the program.
 pub fn is_probed(container: ContainerRef<'_>) -> bool {
     container.startup_command().is_some_and(|command| supervisor::agent_arguments(command).is_some())
 }
 
-/// Whether that agent can do the waiting for the whole pod, which starts sooner than with an init container that
-/// waits. It cannot hold another container back, and the user's own startup probe would count the wait.
+/// Whether the supervisor can wait at the start barrier for the whole pod, which is faster than waiting in an init
+/// container. The supervisor cannot delay another container, and a user's startup probe would count the wait as startup
+/// time.
 pub fn can_hold_pod(main: ContainerRef<'_>, spec: &Spec<'_>) -> bool {
     let regular = spec.all_containers().filter(|container| matches!(container.path, ContainerPath::Regular(_)));
     regular.count() == 1 && (main.startup_command().is_none() || is_probed(main))
 }
 
-/// The head's port as the `main` container will have it, unless that cannot be seen from the pod.
+/// The value of the port variable in the `main` container. `None` if the pod spec does not determine it.
 pub fn port(main: ContainerRef<'_>) -> Option<NonZeroU16> {
     match main.variable(PORT_VARIABLE) {
         Some(own) => own.literal()?.trim().parse().ok(),
@@ -79,18 +81,21 @@ fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
     let path = main.path;
     if main.command().is_empty() {
         let problem = format_args!(
-            "is missing, and {} has to run it: admission cannot see an image's entry point, so write that here",
+            "is required with {}, because admission cannot see the image's entry point: copy the entry point here",
             keys::RESTART
         );
         findings.error(format_args!("{path}.command"), problem);
     }
     if matches!(path, ContainerPath::Init(_)) {
-        let problem =
-            format_args!("is a sidecar, so {} cannot run it: make a regular container the main one", keys::RESTART);
+        let problem = format_args!(
+            "is a sidecar, which {} cannot supervise: make a regular container the main container",
+            keys::RESTART
+        );
         findings.error(path, problem);
     }
     if main.has_terminal() && member.options.silence_timeout.is_some() {
-        let problem = format_args!("hides the program's output from {}: remove one of them", keys::SILENCE_TIMEOUT);
+        let problem =
+            format_args!("hides the program's output from {}: remove one of the two settings", keys::SILENCE_TIMEOUT);
         findings.invalid(format_args!("{path}.tty"), true, problem);
     }
     let port = main.variable(PORT_VARIABLE).and_then(|port| port.literal()).filter(|port| !port.contains("$("));
@@ -103,7 +108,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Superv
     let size = member.group.layout.size.get();
     // With `ranks: workers`, a group of one has no other head.
     let head = member.ranks().start.min(size - 1);
-    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE);
+    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_PERIOD_SECONDS);
     SupervisorFlags {
         head: member.index == head,
         index: member.index as usize,
@@ -118,7 +123,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Superv
     }
 }
 
-/// It holds the pod's readiness and its other probes back until the program has started, however long that takes.
+/// The probe that delays the pod's readiness and its other probes until the program has started, with no time limit.
 fn startup_probe() -> Probe {
     Probe {
         exec: Some(ExecAction { command: Some(objects::strings(&[&agent_binary(), "agent", "started"])) }),

@@ -192,13 +192,19 @@ fn a_bad_template_harms_neither_the_last_good_files_nor_admission() {
 
     let bad = [
         ("{% if %}", "line 1: syntax error"),
-        ("\n{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "line 2: it takes too much"),
+        (
+            "\n{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+            "line 2: rendering takes too much",
+        ),
         (
             "\n{% set n = new_namespace(s='x') %}\n{% for i in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-            "line 3: it takes too much",
+            "line 3: rendering takes too much",
         ),
-        ("\n\n\n{{ 'x' * 99999999 }}", "line 4: it takes too much"),
-        ("\n\n\n\n{% for i in range(2000) %}{{ 'x' * 1000 }}{% endfor %}", "line 5: the files pass the 1 MiB"),
+        ("\n\n\n{{ 'x' * 99999999 }}", "line 4: rendering takes too much"),
+        (
+            "\n\n\n\n{% for i in range(2000) %}{{ 'x' * 1000 }}{% endfor %}",
+            "line 5: the rendered files exceed the 1 MiB",
+        ),
         ("\n\n\n\n\n{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "line 6: "),
     ];
     for (source, problem) in bad {

@@ -76,7 +76,7 @@ fn each_mistake_fixture_is_reported_and_passes_once_fixed() {
         (
             "exclusive-on-template",
             "warning",
-            &["belongs on the set"],
+            &["belongs on the LeaderWorkerSet"],
             &[
                 ("leaderworkerset.sigs.k8s.io/exclusive-topology", "example.com/other"),
                 ("name: serve", "name: serve\n  annotations: {leaderworkerset.sigs.k8s.io/exclusive-topology: rack}"),
@@ -88,7 +88,7 @@ fn each_mistake_fixture_is_reported_and_passes_once_fixed() {
             &["Service serve is not headless"],
             &[("name: serve\nspec:\n  selector", "name: front\nspec:\n  selector")],
         ),
-        ("env-from", "warning", &["knobs loses to the injected variables"], &[("PET_", "MY_")]),
+        ("env-from", "warning", &["knobs is overridden by the injected variables"], &[("PET_", "MY_")]),
     ];
     let read = |file: &str| std::fs::read_to_string(project(&format!("tests/fixtures/mistakes/{file}.yaml"))).unwrap();
     for (file, level, fragments, fixes) in cases {
@@ -252,7 +252,11 @@ fn templates_are_validated_against_each_other_and_their_parent() {
     let placement = json!({"spec": {"placementPolicy": {"type": "ExclusiveSlice", "topology": "zone"}}});
     let cases = [
         (set_of(plain(), merged(plain(), json!({"spec": {"containers": []}}))), "is empty", set_of(plain(), plain())),
-        (set_of(plain(), labelled("exclusive-topology")), "annotation of the set", set_of(plain(), plain())),
+        (
+            set_of(plain(), labelled("exclusive-topology")),
+            "annotation of the LeaderWorkerSet",
+            set_of(plain(), plain()),
+        ),
         (claiming("ModelCache"), "not a valid volume name", claiming("model-cache")),
         (
             set_of(mounting_host_files("env"), with("env")),
@@ -271,7 +275,11 @@ fn templates_are_validated_against_each_other_and_their_parent() {
         (leader_ready(probed), "readinessProbe", leader_ready(with("vllm"))),
         (set_of(plain(), with("mpi")), "on the workers alone", set_of(with("mpi"), plain())),
         (set_of(plain(), labelled("worker-index")), "worker-index", set_of(plain(), labelled("example.com/index"))),
-        (set_of(plain(), template(json!({"size": "2"}))), "upstream's controller to write", set_of(plain(), plain())),
+        (
+            set_of(plain(), template(json!({"size": "2"}))),
+            "is set by the LeaderWorkerSet controller",
+            set_of(plain(), plain()),
+        ),
         (merged(exclusive.clone(), placement.clone()), "only if each rack lies within one zone", exclusive),
         (merged(colocated.clone(), placement), "cancels spec.placementPolicy", colocated),
         (

@@ -141,7 +141,7 @@ fn status_gives_kueues_reason_to_a_caller_who_may_read_it() {
     let rule = json!({"apiGroups": ["kueue.x-k8s.io"], "resources": ["workloads"], "verbs": ["list"]});
     ns.create(&json!({"kind": "Role", "metadata": {"name": "workloads"}, "rules": [rule]}));
     ns.bind("workloads", "Role", "view");
-    wait_status(&viewer, &["job/j"], 1, &["suspended", "Kueue holds Workload job-j-1: it waits its turn"]);
+    wait_status(&viewer, &["job/j"], 1, &["suspended", "Kueue holds Workload job-j-1: it is waiting in the queue"]);
 
     let condition =
         |r#type: &str, status: &str, message: &str| json!({"type": r#type, "status": status, "message": message});
@@ -170,7 +170,7 @@ fn a_proxy_that_intercepts_the_group_restart_port_causes_a_warning() {
         json_patch::merge(&mut pod["spec"]["containers"][0], &json!({"command": ["train"], "env": env}));
         ControlPlane::shared().webhook.admit(&job("j", 2, pod))
     };
-    admit(json!([]), "").warns(&["Istio's proxy defeats rollcall.dev/restart: list 29499 in"]);
+    admit(json!([]), "").warns(&["Istio's proxy breaks rollcall.dev/restart: list 29499 in"]);
     admit(json!([]), "29499").accepts();
     admit(json!([{"name": "ROLLCALL_PORT", "value": "7000"}]), "29499").warns(&["list 7000 in"]);
 }

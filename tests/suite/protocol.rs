@@ -81,7 +81,7 @@ fn any_request_with_a_uid_gets_an_admission_response() {
         .rejects(&["fields and items"]);
     for list in ["containers", "initContainers"] {
         send(json!({"request": {"object": {"spec": {list: vec![json!({}); 20_001]}}}}))
-            .rejects(&[&format!("spec.{list}: it has over 20000 containers")]);
+            .rejects(&[&format!("spec.{list}: the list has more than 20000 containers")]);
     }
     for operation in ["DELETE", "CONNECT"] {
         for object in [json!(null), json!({}), json!({"spec": "unreadable"})] {

@@ -72,7 +72,7 @@ fn a_pod_that_a_later_webhook_makes_invalid_is_denied() {
     let cases = [
         (&worker, annotate(json!({"size": "0"})), "size"),
         (&worker, annotate(json!({"rollcall.dev/frameworks": "tortch"})), "not a framework"),
-        (&worker, annotate(json!({"workload-aware-scheduling": "gang"})), "upstream's pod webhook"),
+        (&worker, annotate(json!({"workload-aware-scheduling": "gang"})), "needs the LeaderWorkerSet pod webhook"),
         // The label is removed after the last call to Rollcall's mutator.
         (&late, relabel(json!({"group-index": null})), "group-index"),
         // Rollcall's mutator is never called for these pods.

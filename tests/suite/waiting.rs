@@ -46,11 +46,12 @@ fn a_pod_waits_after_its_own_init_containers_and_pulls_its_main_image_first() {
     assert!(!webhook().mutate(&pod).patched);
     assert_eq!(init_containers(&pod), ["own", "rollcall-copy", "rollcall-agent"]);
 
-    let pull = &pod["spec"]["initContainers"][2];
-    assert_eq!([&pull["image"], &pull["imagePullPolicy"]], ["big", "Always"]);
-    assert_eq!(pull["securityContext"]["runAsUser"], 7);
+    let agent = &pod["spec"]["initContainers"][2];
+    assert_ne!(pod["spec"]["initContainers"][1]["image"], agent["image"]);
+    assert_eq!([&agent["image"], &agent["imagePullPolicy"]], ["big", "Always"]);
+    assert_eq!(agent["securityContext"]["runAsUser"], 7);
     let args = ["agent", "wait", "--head-address=chat-0.chat.serving", "--own-address=chat-0-2.chat.serving"];
-    assert_eq!(pod["spec"]["initContainers"][3]["args"], json!(args));
+    assert_eq!(agent["args"], json!(args));
     assert_eq!(pod["spec"]["serviceAccountName"], Value::Null);
 }
 
@@ -72,7 +73,7 @@ fn a_launcher_waits_at_both_barriers_in_one_container() {
     let launcher = webhook().mutate(&launcher).accepts();
     assert!(!webhook().mutate(&launcher).patched);
     assert_eq!(init_containers(&launcher), ["rollcall-copy", "rollcall-agent"]);
-    let agent = launcher["spec"]["initContainers"][2].to_string();
+    let agent = launcher["spec"]["initContainers"][1].to_string();
     assert_has(&agent, &["install", "--head-address", "\"/etc/mpi\"", "/etc/rollcall-wait"]);
     assert_eq!(list(&launcher["spec"]["volumes"]).len(), 4);
 }
@@ -132,7 +133,7 @@ fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() 
     ns.hold_at_barrier("s-0-2", "10.0.0.4", Duration::ZERO);
     until_eq(|| released(&ns, "s-0"), uids(&ns, &["s-0-1", "s-0-2"]));
     controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
-    assert_eq!(ns.get("Pod", "s-0-1"), settled, "a pod that has passed is told nothing more");
+    assert_eq!(ns.get("Pod", "s-0-1"), settled, "a released pod is not patched again");
 }
 
 #[test]
@@ -185,7 +186,7 @@ fn after_half_a_minute_the_leader_and_its_job_get_an_event() {
     }
 
     let second = |time: &Value| text(time).parse::<k8s_openapi::jiff::Timestamp>().unwrap().as_second();
-    let agent = ns.get("Pod", missing)["status"]["initContainerStatuses"][2].take();
+    let agent = ns.get("Pod", missing)["status"]["initContainerStatuses"][1].take();
     let is_of_job = |event: &&Value| event["reason"] == "Waiting" && event["involvedObject"]["name"] == "missing";
     for event in ns.list("Event", "").iter().filter(is_of_job) {
         assert!(second(&event["firstTimestamp"]) - second(&agent["state"]["running"]["startedAt"]) >= 30);
@@ -200,7 +201,7 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
         let pods = until("every pod", || ns.list("Pod", ""), |pods| pods.len() == size as usize);
         for (number, pod) in pods.iter().enumerate() {
             ns.hold_at_barrier(name(pod), &format!("10.0.{}.{}", number / 250, number % 250 + 1), Duration::ZERO);
-            assert_eq!(pod["spec"]["initContainers"][2]["args"].to_string().matches("-address=").count(), 2);
+            assert_eq!(pod["spec"]["initContainers"][1]["args"].to_string().matches("-address=").count(), 2);
         }
         until_eq(|| released(&ns, "j").len(), size as usize);
         let hashes = || {
@@ -208,7 +209,7 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
             ns.list("Pod", "").iter().map(hash).collect::<std::collections::BTreeSet<_>>()
         };
         controller.assert_no_more_writes(&ns, "Job", "j");
-        until("every pod to be told", hashes, |hashes| hashes.len() == 1 && !hashes.contains(""));
+        until("every pod to be refreshed", hashes, |hashes| hashes.len() == 1 && !hashes.contains(""));
 
         let patches = ns.pod_patches() as f64 / f64::from(size);
         println!("a waiting group of {size} cost {patches:.1} patches for each pod");

@@ -22,7 +22,7 @@ impl Siblings<'_> {
                 let hidden: Vec<String> = names.filter(|name| has(after, name) && !has(container, name)).collect();
                 if !hidden.is_empty() {
                     findings.warn(format_args!(
-                        "envFrom {source} loses to the injected variables: move {} to the container's env",
+                        "envFrom {source} is overridden by the injected variables: move {} to the container's env",
                         hidden.join(", ")
                     ));
                 }

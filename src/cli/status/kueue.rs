@@ -98,6 +98,6 @@ impl Status {
         let mut reasons =
             Vec::from_iter(evicted.into_iter().chain(condition_message("QuotaReserved", "False").or(check)));
         reasons.dedup();
-        Some(if reasons.is_empty() { "it waits its turn".to_owned() } else { reasons.join("; ") })
+        Some(if reasons.is_empty() { "it is waiting in the queue".to_owned() } else { reasons.join("; ") })
     }
 }

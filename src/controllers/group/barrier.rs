@@ -1,4 +1,4 @@
-//! The controller's half of `wait-for`: whom the barrier lets through.
+//! The controller's part of `wait-for`: decides which pods the start barrier releases.
 
 use crate::{
     base::objects,
@@ -17,13 +17,14 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
     let mut has_finished = head.is_some_and(has_succeeded);
     if group.members.iter().find(|member| member.found.is_some()).is_some_and(LiveMember::is_supervised) {
         barrier.members = group.members.iter().map(|member| member.object().map_or("", |pod| &pod.uid)).collect();
-        // No such member succeeds until all have finished. One whose Job is going belongs to a JobSet's earlier try.
+        // A supervised member succeeds only after all members have finished. A member whose Job is terminating belongs
+        // to an earlier attempt of a JobSet.
         let is_current = |member: &&LiveMember| member.owner.as_ref().is_some_and(|owner| !owner.is_deleting);
         has_finished = group.members.iter().filter(is_current).any(has_succeeded);
     }
     barrier.head =
         if has_finished { HeadState::Finished } else { HeadState::at(group.head_ips().iter().map(String::as_str)) };
-    // Finding that out can take a look at every member.
+    // The result is cached for each kind of `wait-for`, because computing it can visit every member.
     let mut closed_to = HashMap::new();
     for member in group.members.iter().filter(|member| member.wait_for != WaitFor::None) {
         match closed_to
@@ -38,7 +39,7 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
     Wanted::new(objects::config_map(&barrier::config_name(&group.name), barrier.files()))
 }
 
-/// Adds what opens or closes the barrier for a whole kind of waiter.
+/// Adds to `milestone` the facts that open or close the barrier for all pods with the same kind of `wait-for`.
 pub fn add_to_milestone(group: &LiveGroup, milestone: &mut Milestone) {
     let members = || group.members.iter();
     milestone.all_present = members().all(LiveMember::is_present);

@@ -84,7 +84,7 @@ pub fn check_webhook_has_run(pod: PodMeta<'_>, spec: Option<&Spec<'_>>, findings
 
     if awaits_gang(pod, spec) {
         let problem = format_args!(
-            "needs upstream's pod webhook to set spec.schedulingGroup, or the pod will not be gang-scheduled: \
+            "needs the LeaderWorkerSet pod webhook to set spec.schedulingGroup, or the pod will not be gang-scheduled: \
              {ENABLE_WEBHOOKS_ADVICE}"
         );
         findings.error(tags::annotation(keys::WORKLOAD_AWARE_SCHEDULING), problem);

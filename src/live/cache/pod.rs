@@ -1,4 +1,4 @@
-//! The little that is kept of each pod.
+//! The summary of a pod that the cache keeps in place of the whole object.
 
 use super::{
     obstacle::{self, Obstacle, ObstacleKind},
@@ -17,8 +17,8 @@ use k8s_openapi::{
 };
 use serde::Deserialize;
 
-/// The label that the controllers put on a pod while Kubernetes has marked its node unreachable. Kubernetes says so in
-/// a pod's own status only if that was ready, and few users may read Nodes.
+/// The label that the controllers put on a pod while Kubernetes has marked its node unreachable. Kubernetes shows this
+/// in the pod's own status only if the pod was ready, and few users may read Nodes.
 pub const NODE_LOST_LABEL: &str = "rollcall.dev/node-lost";
 
 /// What the controllers need to know of a pod.
@@ -26,65 +26,67 @@ pub const NODE_LOST_LABEL: &str = "rollcall.dev/node-lost";
 pub struct PodSummary {
     pub labels: Tags<'static>,
     pub annotations: Tags<'static>,
-    /// When it was told to go, if it has been.
+    /// When the pod's deletion was requested, if the pod is terminating.
     pub deletion_requested: Option<Timestamp>,
-    /// When it should then be gone.
+    /// When the grace period of the deletion ends.
     pub deletion_due: Option<Timestamp>,
     pub hostname: String,
     pub subdomain: String,
-    /// The ServiceAccount as which it runs.
+    /// The pod's ServiceAccount.
     pub account: String,
     pub slots: u32,
-    /// The ConfigMaps that it mounts and may still read.
+    /// The ConfigMaps that the pod mounts and may still read.
     pub config_maps: Vec<String>,
     pub node: Option<String>,
-    /// When it got that node.
+    /// When the pod was scheduled.
     pub scheduled: Option<Timestamp>,
-    /// Its IPs, the primary one first.
+    /// The pod's IPs, with the primary IP first.
     pub ips: Vec<String>,
-    /// Whether its phase is final.
+    /// Whether the pod's phase is `Succeeded` or `Failed`.
     pub has_ended: bool,
     pub has_succeeded: bool,
-    /// How far it is with waiting.
+    /// The pod's progress through the start barrier.
     pub agent: AgentState,
-    /// When it began to wait, if it does or has.
+    /// When the pod reached the start barrier, if it has.
     pub arrived: Option<Timestamp>,
-    /// Whether its main container is known to run. That is the one that `kubectl exec` chooses, and in which ranks run.
+    /// Whether the main container is known to be running. The main container is the default for `kubectl exec`, and
+    /// runs the ranks.
     pub is_running: bool,
-    /// The latest run of its main container, and the one before, as far as there have been any.
+    /// The latest run of the main container, followed by the previous run, if they exist.
     pub runs: Vec<Run>,
-    /// How those have ended.
+    /// The terminations of the `runs` that have ended.
     pub terminations: Vec<Termination>,
     pub main_container: String,
     pub is_ready: bool,
-    /// Whether its node has stopped reporting, so that the rest of its status may be out of date.
+    /// Whether the pod's node has stopped reporting, in which case the rest of the status may be out of date.
     pub is_unreachable: bool,
-    /// When that was noticed, if it was ready until then.
+    /// When Kubernetes marked the node unreachable. Known only if the pod was ready until then.
     pub unreachable_since: Option<Timestamp>,
     pub disruption: Option<Disruption>,
-    /// What keeps it from running.
+    /// What keeps the pod from running.
     pub obstacle: Option<Obstacle>,
-    /// That a mesh's proxy is in its agent's way.
+    /// A warning that a service mesh proxy intercepts the agent's connections.
     pub proxy_warning: Option<String>,
 }
 
-/// Kubernetes' word that it is ending a pod: by an eviction, a preemption, a taint or a node's shutdown.
+/// Kubernetes' report that it is terminating a pod because of an eviction, a preemption, a taint or a node shutdown.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Disruption {
     pub time: Option<Timestamp>,
-    /// Whether its Node has been deleted, or is out of service.
+    /// Whether the pod's Node has been deleted or marked out of service.
     pub is_of_node: bool,
     pub is_by_kubelet: bool,
 }
 
-/// How far the agent is that holds a pod back.
+/// The state of the agent that holds a pod at the start barrier.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum AgentState {
-    /// It has not started, or the pod has none.
+    /// The agent has not started, or the pod has no agent.
     NotStarted,
-    /// It runs, and has since this time by its node's clock.
+    /// The agent's init container has been running since this time, by the node's clock.
     Waiting(Option<Timestamp>),
-    /// Since this time it waits in the main container: at the barrier, and then for an attempt to start.
+    /// The agent has been waiting in the main container since this time: first at the start barrier, and then for an
+    /// attempt to start.
     Gathering(Option<Timestamp>),
     Passed,
 }
@@ -97,24 +99,25 @@ impl AgentState {
 }
 
 impl PodSummary {
-    /// Whether the pod has come as far as it can without the others: to its agent or, with none, to its main container.
+    /// Whether the pod has progressed as far as it can without the other members: its agent has started or, if it has
+    /// no agent, its main container has.
     pub fn is_present(&self) -> bool {
         !self.is_unreachable && !self.ips.is_empty() && (self.agent != AgentState::NotStarted || !self.runs.is_empty())
     }
 
-    /// Whether the latest run of its main container has ended with 0.
-    pub fn has_exited_well(&self) -> bool {
+    /// Whether the latest run of the main container exited with code 0.
+    pub fn has_exited_successfully(&self) -> bool {
         self.runs.first().and_then(|run| run.exit).is_some_and(|exit| exit.is_success)
     }
 
-    /// How the latest run of its main container has ended, if it has.
+    /// The termination of the main container's latest run, if that run has ended.
     pub fn latest_termination(&self) -> Option<&Termination> {
         self.terminations.first().filter(|found| self.runs.first().is_some_and(|run| run.number == found.run))
     }
 
-    /// About how many bytes it takes. All that a user can make long is counted.
+    /// The approximate size of the summary in bytes, including every field that a user can make long.
     pub(super) fn cost(&self) -> usize {
-        /// What a string takes beside its text.
+        /// The overhead of a string, in addition to its text.
         const STRING: usize = 40;
         let tags = self.labels.iter().chain(self.annotations.iter()).flat_map(<[&str; 2]>::from);
         let messages = self.obstacle.iter().map(|found| &found.detail).chain(&self.proxy_warning);
@@ -135,7 +138,7 @@ impl PodSummary {
         let reads_barrier = matches!(agent, AgentState::NotStarted | AgentState::Waiting(_))
             || pod.default_container().is_some_and(|main| supervisor::reads_barrier(main, has_started));
         let is_ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
-        // A node that is back says so by itself, a moment before the label is taken away.
+        // When a node recovers, its kubelet reports the pod as ready shortly before the label is removed.
         let is_unreachable = status.is_unreachable() || (pod.labels().has(NODE_LOST_LABEL) && !is_ready);
         let obstacle = status.obstacle(&spec, is_unreachable);
         let scheduled = status.condition("PodScheduled").filter(|found| found.status == "True");
@@ -176,7 +179,7 @@ impl PodSummary {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Deletion {
-    /// When the grace period ends. That can be a year that no `Timestamp` holds.
+    /// When the grace period ends. Kept as text, because the year can be out of range for `Timestamp`.
     deletion_timestamp: Option<String>,
     deletion_grace_period_seconds: Option<i64>,
 }
@@ -192,7 +195,7 @@ impl Deletion {
     }
 }
 
-/// The fields of a pod that admission has no use for.
+/// The fields of a pod that the admission model does not read.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct StoredPod {
@@ -235,7 +238,7 @@ struct Named {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Phase,
-    /// Why it has failed, as when it was evicted.
+    /// Why the pod failed, for example after an eviction.
     message: Option<String>,
     reason: String,
     #[serde(rename = "podIP")]
@@ -307,7 +310,8 @@ impl Status {
         }
     }
 
-    /// For a pod whose main container has no status, such as one that its node has rejected.
+    /// Derives the runs from the phase, for a pod whose main container has no status, such as a pod that its node
+    /// rejected.
     fn runs_by_phase(&self) -> Vec<Run> {
         let exit = match self.phase {
             Phase::Other => return Vec::new(),
@@ -317,8 +321,8 @@ impl Status {
         vec![Run { number: 0, started: None, exit }]
     }
 
-    /// A kubelet reports a pod with ready containers as ready, unless it has readiness gates. It is the node
-    /// controller that takes away `Ready` alone.
+    /// A kubelet reports a pod with ready containers as ready, unless the pod has readiness gates. Only the node
+    /// controller sets `Ready` to false while `ContainersReady` stays true.
     fn is_unreachable(&self) -> bool {
         let containers_are_ready = self.condition("ContainersReady").is_some_and(|ready| ready.status == "True");
         let unready = self.condition("Ready").filter(|ready| ready.status == "False");
@@ -344,7 +348,7 @@ impl Status {
         if !gates.is_empty() {
             return Some(ObstacleKind::Gated.with(format!("held by the scheduling gate {}", gates.join(", "))));
         }
-        // The condition outlasts the gates until the scheduler has had a look.
+        // The condition remains after the scheduling gates are removed, until the scheduler has processed the pod.
         let is_unschedulable = |found: &&Condition| found.status == "False" && found.reason != "SchedulingGated";
         let message = self.condition("PodScheduled").filter(is_unschedulable)?.message.as_ref()?;
         Some(ObstacleKind::Unschedulable.with(message))

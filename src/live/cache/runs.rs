@@ -1,4 +1,4 @@
-//! When a container has run, from the status that the kubelet reports for it.
+//! The runs of a container, derived from the status that the kubelet reports.
 
 use crate::contract::{
     pod::AGENT_CONTAINER,
@@ -7,13 +7,13 @@ use crate::contract::{
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde::Deserialize;
 
-/// One life of a container, from a start to the next restart. Its times are by its node's clock, in whole seconds.
+/// One run of a container, from a start to the next restart. Times are by the node's clock, in whole seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Run {
-    /// How often the container had been restarted before it.
+    /// The container's restart count during this run.
     pub number: i32,
     pub started: Option<Timestamp>,
-    /// `None` while it runs.
+    /// `None` while the container is running.
     pub exit: Option<Exit>,
 }
 
@@ -21,7 +21,7 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit {
     pub is_success: bool,
-    /// `None` when that is not known.
+    /// `None` if the time of the exit is unknown.
     pub time: Option<Timestamp>,
 }
 
@@ -32,7 +32,7 @@ pub struct Termination {
     pub run: i32,
     pub code: i32,
     pub is_out_of_memory: bool,
-    /// When the end was noticed, which can be well after it.
+    /// When the termination was observed, which can be well after it happened.
     pub time: Option<Timestamp>,
     /// The supervisor's record, if the container has one.
     pub record: Option<TerminationRecord>,
@@ -45,7 +45,7 @@ pub struct Termination {
 pub(super) struct ContainerStatus {
     pub name: String,
     pub image: String,
-    /// Whether its startup probe has passed.
+    /// Whether the container's startup probe has passed.
     pub started: bool,
     restart_count: i32,
     state: State,
@@ -70,12 +70,12 @@ struct Details {
 }
 
 impl ContainerStatus {
-    /// The latest run, and the one before it, as far as there have been any. The kubelet forgets earlier ones.
+    /// The latest run, followed by the previous run, if they exist. The kubelet does not report earlier runs.
     pub fn runs(&self) -> Vec<Run> {
         self.states().filter_map(|(number, state)| state.run(number)).collect()
     }
 
-    /// The ends of those.
+    /// The terminations of the [`runs`](Self::runs) that have ended.
     pub fn terminations(&self) -> Vec<Termination> {
         let of_state = |(run, state): (i32, &State)| {
             let Details { reason, message, finished_at, exit_code, .. } = state.terminated.as_ref()?;
@@ -93,7 +93,7 @@ impl ContainerStatus {
         self.states().filter_map(of_state).collect()
     }
 
-    /// Its state and its last state, each with the number of its run.
+    /// The container's `state` and `lastState`, each with the number of its run.
     fn states(&self) -> impl Iterator<Item = (i32, &State)> {
         let number = self.restart_count;
         // The count rises only with the next start, so a waiting container's last run still has this number.
@@ -107,12 +107,12 @@ impl ContainerStatus {
         Some((&waiting.reason, &waiting.message))
     }
 
-    /// Whether it has ended with a failure, and has not been restarted.
+    /// Whether the container exited with an error and has not been restarted.
     pub fn has_failed(&self) -> bool {
         self.state.terminated.as_ref().is_some_and(|ended| ended.exit_code != 0)
     }
 
-    /// Says how it has last ended.
+    /// Describes the container's most recent exit.
     pub fn describe_exit(&self) -> String {
         let name = &self.name;
         let Some(Details { message, exit_code, reason, .. }) =
@@ -136,8 +136,8 @@ impl State {
             return Some(Run { number, started: known(&running.started_at), exit: None });
         }
         let ended = self.terminated.as_ref()?;
-        // After a reboot, the time is when the container was found to be gone. Out of memory, its processes may have
-        // been killed long before the last of them ended.
+        // After a reboot, the time is when the container was found to be missing. After an OOM kill, some processes may
+        // have been killed long before the last one ended.
         let was_seen = !matches!(ended.reason.as_str(), "Unknown" | "ContainerStatusUnknown" | "OOMKilled");
         let time = if was_seen { known(&ended.finished_at) } else { None };
         Some(Run {
@@ -148,7 +148,7 @@ impl State {
     }
 }
 
-/// A container that could not be started reports the start of 1970.
+/// Filters out the Unix epoch, which is the time reported for a container that could not be started.
 fn known(time: &Option<Time>) -> Option<Timestamp> {
     time.as_ref().map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH)
 }

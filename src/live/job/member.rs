@@ -96,7 +96,7 @@ impl LiveMember {
             (None, None) => without_detail(MemberState::Missing),
             (Some(PodSummary { obstacle: Some(obstacle), .. }), _) => stuck_at(obstacle),
             // The kubelet reports the container's exit shortly before it updates the pod's phase.
-            (Some(pod), _) if pod.has_succeeded || (runs_once && pod.has_exited_well()) => {
+            (Some(pod), _) if pod.has_succeeded || (runs_once && pod.has_exited_successfully()) => {
                 without_detail(MemberState::Succeeded)
             }
             (Some(pod), _) => current_obstacle.map_or(without_detail(progress(pod)), stuck_at),

@@ -43,7 +43,7 @@ impl<'de> Visitor<'de> for ContainersVisitor {
         let mut containers = Vec::new();
         while let Some(container) = items.next_element()? {
             if containers.len() == MAX_CONTAINERS {
-                return Err(Error::custom(format_args!("it has over {MAX_CONTAINERS} containers")));
+                return Err(Error::custom(format_args!("the list has more than {MAX_CONTAINERS} containers")));
             }
             containers.push(container);
         }

@@ -48,11 +48,11 @@ pub struct Decision<'a> {
 impl Verdict {
     /// A denial if there are validation errors, and otherwise the patch.
     pub(super) fn new(patch: Patch, findings: Findings) -> Self {
-        let Findings { faults, warnings } = findings;
-        if faults.is_empty() {
+        let Findings { errors, warnings } = findings;
+        if errors.is_empty() {
             return Self { patch, denial: None, warnings };
         }
-        let reasons = faults.iter().map(ToString::to_string).collect();
+        let reasons = errors.iter().map(ToString::to_string).collect();
         Self { patch: Patch::default(), denial: Some(Denial { cause: Cause::Invalid, reasons }), warnings }
     }
 

@@ -92,7 +92,7 @@ fn render_file(
         let first_over_limit = spans.iter().find(|span| span.output_range().end > max_bytes);
         return Err(TemplateError {
             line: first_over_limit.map(|span| span.line()),
-            problem: "the files pass the 1 MiB that a ConfigMap holds".to_owned(),
+            problem: "the rendered files exceed the 1 MiB size limit of a ConfigMap".to_owned(),
         });
     }
     Ok(file)
@@ -116,7 +116,7 @@ impl TemplateError {
 impl From<minijinja::Error> for TemplateError {
     fn from(error: minijinja::Error) -> Self {
         let problem = match (error.kind(), error.detail()) {
-            (ErrorKind::OutOfFuel, _) => "it takes too much time or memory: simplify it".to_owned(),
+            (ErrorKind::OutOfFuel, _) => "rendering takes too much time or memory: simplify the template".to_owned(),
             (kind, Some(detail)) => truncate(format!("{kind}: {detail}"), DETAIL_LENGTH),
             (kind, None) => kind.to_string(),
         };

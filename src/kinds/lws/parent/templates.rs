@@ -79,7 +79,7 @@ fn check_reserved_keys(lws: &ResolvedLws<'_>, template: Template<'_>, index: u32
             (key == keys::LWS_NAME && value == lws.name) || (key, value, index) == (keys::WORKER_INDEX, "0", 0);
         if keys::EXCLUSIVE_TOPOLOGIES.contains(&key) {
             let label = tags::label(key);
-            findings.warn(format_args!("{name}: {label} has no effect: make it an annotation of the set itself"));
+            findings.warn(format_args!("{name}: {label} has no effect: make it an annotation of the LeaderWorkerSet"));
         }
         if keys::IDENTITY.contains(&key) && !matches_controller {
             let label = tags::label(key);
@@ -91,13 +91,13 @@ fn check_reserved_keys(lws: &ResolvedLws<'_>, template: Template<'_>, index: u32
     for (key, _) in template.pod.annotations().iter() {
         let advice = match key {
             keys::EXCLUSIVE_TOPOLOGY if !lws.annotations.has(key) => {
-                "on a pod template places only the leader and not the workers: it belongs on the set's own metadata"
+                "on a pod template places only the leader and not the workers: it belongs on the LeaderWorkerSet itself"
             }
             keys::SUBGROUP_EXCLUSIVE_TOPOLOGY if lws.subgroup_policy().is_none() && !lws.has_unknown_subgroups() => {
                 "has no effect without subgroups: set subGroupPolicy, and move it to the LeaderWorkerSet's own metadata"
             }
             _ if CONTROLLER_ANNOTATIONS.contains(&key) => {
-                "is for upstream's controller to write, from the set's spec: remove it"
+                "is set by the LeaderWorkerSet controller, from the spec: remove it"
             }
             _ => continue,
         };
