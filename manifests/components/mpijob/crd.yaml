@@ -41,56 +41,56 @@ spec:
           spec:
             properties:
               activeDeadlineSeconds:
-                description: Fails the job this long after status.startTime, the wait for workers included.
+                description: Fails the job this many seconds after status.startTime, including the time spent waiting for workers.
                 format: int64
                 minimum: 1.0
                 nullable: true
                 type: integer
               backoffLimit:
-                description: How often a launcher that has failed or lost a worker is tried again. By default 6, as for a Job.
+                description: The number of retries after the launcher fails or loses a worker. Defaults to 6, as for a Job.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
               cleanPodPolicy:
                 default: All
-                description: Whether the workers are removed at the end (All) or kept (None).
+                description: Whether the workers are deleted (All) or kept (None) when the job finishes.
                 enum:
                 - All
                 - None
                 type: string
               elastic:
-                description: Lets the job succeed although workers come and go while it runs. For programs that cope with that.
+                description: Lets the job succeed even if workers are added or removed while it runs. The program must support that.
                 nullable: true
                 type: boolean
               launcherTemplate:
-                description: The pod that runs mpirun. Its restartPolicy is Never unless it says OnFailure.
+                description: The template of the pod that runs mpirun. Its restartPolicy is Never unless it is set to OnFailure.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               numWorkers:
-                description: How many worker pods there are. It can change while the job runs.
+                description: The number of worker pods. It can be changed while the job runs.
                 format: int32
                 maximum: 4096.0
                 minimum: 1.0
                 type: integer
               slotsPerWorker:
-                description: Ranks for each worker. By default its GPUs, or else 1.
+                description: The number of ranks on each worker. Defaults to the worker's number of GPUs, or 1 if it has none.
                 format: int32
                 minimum: 1.0
                 nullable: true
                 type: integer
               suspend:
                 default: false
-                description: Removes the pods and the launcher's permissions. Resuming starts the job anew.
+                description: Deletes the pods and the launcher's RBAC permissions. Resuming starts the job from the beginning.
                 type: boolean
               ttlSecondsAfterFinished:
-                description: Deletes the MPIJob this long after it has finished.
+                description: Deletes the MPIJob this many seconds after it has finished.
                 format: int32
                 minimum: 0.0
                 nullable: true
                 type: integer
               workerTemplate:
-                description: "The pods in which the ranks run. Their command must keep running: sleep will do."
+                description: The template of the pods in which the ranks run. Their command must keep running, for example sleep infinity.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:
@@ -99,7 +99,7 @@ spec:
             - workerTemplate
             type: object
           status:
-            description: The part of a status that every kind has.
+            description: The status fields that every Rollcall resource has.
             nullable: true
             properties:
               completionTime:
@@ -138,13 +138,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               launchTime:
-                description: When the present launcher's Job was made.
+                description: When the current launcher's Job was created.
                 format: date-time
                 nullable: true
                 type: string
               message:
                 default: ""
-                description: What is being waited for, or what went wrong.
+                description: What the controller is waiting for, or what went wrong.
                 type: string
               observedGeneration:
                 default: 0
@@ -161,7 +161,7 @@ spec:
                 type: string
               selector:
                 default: ""
-                description: Selects the worker pods.
+                description: The label selector for the worker pods.
                 type: string
               startTime:
                 description: When the job was created or last resumed.
@@ -170,21 +170,21 @@ spec:
                 type: string
               state:
                 default: ""
-                description: Where things stand, in one word.
+                description: A one-word summary of the object's state.
                 type: string
               workerLoss:
-                description: The last time that a worker was deleted, evicted or restarted under a launcher.
+                description: The most recent time that a worker was deleted, evicted or restarted while a launcher was running.
                 nullable: true
                 properties:
                   attempts:
-                    description: The job's attempts up to then. They count towards backoffLimit.
+                    description: The number of attempts up to the loss. They count towards backoffLimit.
                     format: int32
                     type: integer
                   launcherUID:
-                    description: The Job of the launcher that lost it.
+                    description: The UID of the Job of the launcher that lost the worker.
                     type: string
                   time:
-                    description: When the loss was seen.
+                    description: When the loss was detected.
                     format: date-time
                     type: string
                   worker:
@@ -198,7 +198,7 @@ spec:
                 type: object
               workers:
                 default: 0
-                description: How many worker pods exist.
+                description: The number of worker pods that exist.
                 format: int32
                 type: integer
             type: object

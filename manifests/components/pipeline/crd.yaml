@@ -31,16 +31,16 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Switches a Jenkins for the whole cluster on or off. The one object is named cluster.
+        description: Turns a cluster-wide Jenkins on or off. There is a single object, named cluster.
         properties:
           spec:
             properties:
               deploy:
                 default: false
-                description: Switching this off deletes the namespace rollcall-pipeline and all in it, the claim included.
+                description: "Whether to run Jenkins. Setting this to false deletes the namespace rollcall-pipeline and everything in it,\nincluding the PersistentVolumeClaim."
                 type: boolean
               github:
-                description: Removing this deletes what is labelled rollcall.dev/pipeline-record=true in the namespace.
+                description: "The GitHub server. Removing this deletes the objects labelled rollcall.dev/pipeline-record=true in the\nnamespace."
                 nullable: true
                 properties:
                   credentialsSecret:
@@ -56,19 +56,19 @@ spec:
                 - host
                 type: object
               image:
-                description: An image built on jenkins/jenkins. By default that image's current LTS.
+                description: An image based on jenkins/jenkins. Defaults to that image's current LTS release.
                 minLength: 1
                 nullable: true
                 type: string
               storage:
-                description: The size of a claim for Jenkins' home, such as 10Gi. Without it, a new pod starts empty.
+                description: The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi. If unset, each new pod starts empty.
                 maxLength: 32
                 minLength: 1
                 nullable: true
                 type: string
             type: object
           status:
-            description: The part of a status that every kind has.
+            description: The status fields that every Rollcall resource has.
             nullable: true
             properties:
               conditions:
@@ -103,12 +103,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               githubHost:
-                description: The host whose records may exist. It is cleared once they are deleted.
+                description: The GitHub host for which labelled records may exist. Cleared once they are deleted.
                 nullable: true
                 type: string
               message:
                 default: ""
-                description: What is being waited for, or what went wrong.
+                description: What the controller is waiting for, or what went wrong.
                 type: string
               observedGeneration:
                 default: 0
@@ -117,7 +117,7 @@ spec:
                 type: integer
               state:
                 default: ""
-                description: Where things stand, in one word.
+                description: A one-word summary of the object's state.
                 type: string
             type: object
         required:

@@ -33,7 +33,7 @@ spec:
           spec:
             properties:
               image:
-                description: An image laid out like apache/spark. For s3 it needs hadoop-aws added.
+                description: A Spark image with the same layout as apache/spark. To read from S3, it must include hadoop-aws.
                 minLength: 1
                 type: string
               imagePullSecrets:
@@ -47,7 +47,7 @@ spec:
                   type: object
                 type: array
               logDirectory:
-                description: "Where the event logs are: one of these."
+                description: Where the event logs are stored. Set exactly one of s3 and persistentVolumeClaim.
                 properties:
                   persistentVolumeClaim:
                     nullable: true
@@ -57,7 +57,7 @@ spec:
                         minLength: 1
                         type: string
                       path:
-                        description: A folder within the volume. By default its root.
+                        description: A directory within the volume. Defaults to the volume's root.
                         nullable: true
                         type: string
                     required:
@@ -78,7 +78,7 @@ spec:
                         nullable: true
                         type: string
                       pathStyle:
-                        description: Puts the bucket in the path and not in the host name, as most stores other than AWS need.
+                        description: Use path-style URLs instead of virtual-hosted ones, as most object stores other than AWS S3 require.
                         nullable: true
                         type: boolean
                       prefix:
@@ -96,7 +96,7 @@ spec:
                   properties:
                     cleaner:
                       default: false
-                      description: Whether this group deletes old logs. At most one replica in all may.
+                      description: Whether this group deletes old logs. At most one replica across all groups may do so.
                       type: boolean
                     replicas:
                       default: 1
@@ -105,7 +105,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     resources:
-                      description: By default 1Gi of memory. The heap is sized to fit.
+                      description: Defaults to 1Gi of memory. The JVM's heap is sized to fit.
                       nullable: true
                       properties:
                         limits:
@@ -120,7 +120,7 @@ spec:
                           type: object
                       type: object
                   type: object
-                description: Sets of replicas, by name. Each has a StatefulSet of its own.
+                description: Groups of replicas, by name. Each group gets its own StatefulSet.
                 maxProperties: 64
                 minProperties: 1
                 type: object
@@ -144,7 +144,7 @@ spec:
             - roleGroups
             type: object
           status:
-            description: The part of a status that every kind has.
+            description: The status fields that every Rollcall resource has.
             nullable: true
             properties:
               conditions:
@@ -180,7 +180,7 @@ spec:
                 x-kubernetes-list-type: map
               message:
                 default: ""
-                description: What is being waited for, or what went wrong.
+                description: What the controller is waiting for, or what went wrong.
                 type: string
               observedGeneration:
                 default: 0
@@ -189,7 +189,7 @@ spec:
                 type: integer
               state:
                 default: ""
-                description: Where things stand, in one word.
+                description: A one-word summary of the object's state.
                 type: string
             type: object
         required:
