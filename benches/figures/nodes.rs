@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::{env, net::TcpStream, path::Path, process::Command};
 
 const ROUNDS: usize = 5;
-/// It starts at once, stops at once, and crashes when someone connects to it.
+/// A program that starts and stops immediately, and crashes when it accepts a connection.
 const PROGRAM: &str = "trap 'exit 0' TERM; echo started; nc -l -p 9000 & wait; exit 1";
 /// Writes a million lines of 100 bytes, and then how many seconds that took.
 const WRITER: &str = "read -r began _ </proc/uptime; yes $(printf %099d 0) | head -n 1000000
@@ -19,7 +19,7 @@ pub fn on_a_new_cluster() {
     assert!(run.status().unwrap().success());
 }
 
-/// The figures, from within the cluster's network.
+/// Takes the measurements. Must run inside the cluster's network.
 pub fn measure() {
     let state = env::var("CLUSTER_STATE").unwrap();
     let install = "upgrade --install rollcall manifests/chart --namespace rollcall-system --create-namespace --wait \
@@ -51,7 +51,7 @@ pub fn measure() {
         let applied = Timestamp::now();
         ns.create(parent);
         let worker = all_started_after(ns, applied).1.remove(1);
-        // So that no kubelet is still busy with the start.
+        // Let the kubelets finish starting the pods first.
         until_steady("the pods", std::time::Duration::from_secs(2), || ns.list("Pod", ""));
         drop(TcpStream::connect((text(&ns.get("Pod", &worker)["status"]["podIP"]), 9000)).unwrap());
         all_started_after(ns, Timestamp::now()).0
@@ -71,7 +71,7 @@ pub fn measure() {
     );
 }
 
-/// Prints a table with the median seconds of each case. The cases take turns, each time in a new namespace.
+/// Prints a table with the median seconds of each case. The cases are interleaved, and each round uses a new namespace.
 fn compare(api: &Api, headings: &str, cases: &[(&str, Value)], measure: impl Fn(&Namespace, &Value) -> f64) {
     let mut times = vec![Vec::new(); cases.len()];
     for round in 0..ROUNDS {
@@ -101,7 +101,7 @@ fn member(annotations: &Value, script: &str) -> Value {
     }})
 }
 
-/// A JobSet of which Rollcall knows nothing, and which recreates its pods when one fails.
+/// A JobSet without Rollcall annotations, which recreates its pods when one fails.
 fn recreated_job_set() -> Value {
     let pod = merged(member(&json!({}), PROGRAM), json!({"spec": {"restartPolicy": "Never"}}));
     let jobs = merged(replicated("a", 1, 3, pod), json!({"template": {"spec": {"backoffLimit": 0}}}));
@@ -113,7 +113,8 @@ fn log(ns: &Namespace, pod: &Value, options: &str) -> String {
     log.map(|log| text(&log).to_owned()).unwrap_or_default()
 }
 
-/// How long after `since` the last of three programs has started, by the runtime's own stamps, and their pods' names.
+/// The seconds from `since` until the last of three programs started, by the container runtime's log timestamps, and
+/// the names of their pods.
 fn all_started_after(ns: &Namespace, since: Timestamp) -> (f64, Vec<String>) {
     let started = |pod: Value| {
         let log = log(ns, &pod, "timestamps=true");
@@ -121,7 +122,7 @@ fn all_started_after(ns: &Namespace, since: Timestamp) -> (f64, Vec<String>) {
         (time > since).then(|| (time.duration_since(since).as_secs_f64(), name(&pod).to_owned()))
     };
     let look = || {
-        // The stamps do not depend on how often this looks, and the nodes have better uses for the processors.
+        // The timestamps do not depend on the polling interval, so poll slowly and leave the CPU to the nodes.
         std::thread::sleep(std::time::Duration::from_secs(2));
         ns.list("Pod", "").into_iter().filter_map(started).collect::<Vec<_>>()
     };

@@ -1,4 +1,4 @@
-//! Real agents of `restart: group` on loopback. There is no API server, so none can ask one.
+//! Benchmarks real `restart: group` agents on the loopback interface, with no API server.
 
 use crate::support::{agents::Agents, *};
 use std::{
@@ -15,10 +15,11 @@ const REST: Duration = Duration::from_secs(10);
 const PROGRAM: &str = "exec 3>alive; echo >&3; exec sleep 3600";
 const CULPRIT: &str = "exec 3>alive; echo >&3; read -r _ <crash; exit 1";
 
-/// As in a pod, the agents run from a copy that has just been written. The kernel maps more of that than of one on disk.
+/// As in a pod, the agents run from a freshly written copy of the binary. The kernel maps more pages of such a copy
+/// than of a binary that it reads from disk.
 const COPY: &str = "rollcall";
 
-/// An agent with processes of its own, as in a container.
+/// An agent that runs with its own set of processes, as in a container.
 struct Contained(Child);
 
 impl Contained {
@@ -36,7 +37,7 @@ impl Contained {
         fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
     }
 
-    /// The time that its main thread has run. The others only wait for output.
+    /// The CPU time of the agent's main thread. The other threads only wait for output.
     fn cpu(&self) -> Duration {
         let statistics = fs::read_to_string(format!("/proc/{}/schedstat", self.agent())).unwrap();
         Duration::from_nanos(statistics.split(' ').next().unwrap().parse().unwrap())
@@ -49,7 +50,7 @@ impl Drop for Contained {
     }
 }
 
-/// How long a crash takes to stop a group, and what its agents cost before that.
+/// Measures how long a group takes to stop after a crash, and the agents' resource use before the crash.
 pub fn stopping() {
     println!(
         "| members | all stopped after s | ratio | head MiB | worker MiB | head's own MiB | head CPU % | worker CPU % |"

@@ -1,44 +1,45 @@
-//! `restart: group` under real kubelets, with a stand-in for the program. `alone/restart.rs` has a real one.
+//! `restart: group` under real kubelets, with a stub program. `alone/restart.rs` uses a real training program.
 
 use crate::{
     support::{agents::STAND_IN, batch::*, jobs::uid, objects::IMAGE, user::wait_status},
     *,
 };
 
-/// A template with `restart: group` and a shell's `script`. Whatever waits out its grace period fails the test.
+/// A template with `restart: group` that runs a shell `script`. A test fails if a pod uses up its whole grace period.
 pub fn supervised(script: &str, restart_policy: &str) -> Value {
     let spec = json!({"restartPolicy": restart_policy, "terminationGracePeriodSeconds": 3600});
     merged(template(IMAGE, &["sh", "-c", script], json!({"rollcall.dev/restart": "group"})), json!({"spec": spec}))
 }
 
-/// What tells one life of a pod's main container from another.
-pub fn life(pod: &Value) -> (String, u64) {
+/// Identifies one run of a pod's main container, by the pod's UID and the restart count.
+pub fn container_run(pod: &Value) -> (String, u64) {
     (uid(pod).to_owned(), pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or(0))
 }
 
 impl Sandbox {
-    /// Waits until the current pod of each of these `hosts` has printed `words` and is ready, and returns the pods.
+    /// Waits until the current pod of each host has logged `message` and is ready, and returns the pods.
     #[track_caller]
-    pub fn all_say<const N: usize>(&self, hosts: [&str; N], words: &str) -> [Value; N] {
+    pub fn wait_all_logged<const N: usize>(&self, hosts: [&str; N], message: &str) -> [Value; N] {
         hosts.map(|host| {
-            let says_it = |pod: &Value| self.logs(name(pod), "main").contains(words);
-            self.running(name(&until(&format!("{words:?} from {host}"), || self.pod_at(host), says_it)))
+            let says_it = |pod: &Value| self.logs(name(pod), "main").contains(message);
+            self.running(name(&until(&format!("{message:?} from {host}"), || self.pod_at(host), says_it)))
         })
     }
 
-    /// Sends a signal to the pod's agent, which passes it on.
+    /// Sends a signal to the pod's agent, which forwards it to the program.
     pub fn signal(&self, pod: &Value, signal: &str) {
-        // The container may end before the command is seen to.
+        // The container may exit before `exec` reports the command's result.
         self.exec(name(pod), &["kill", "-s", signal, "1"], "");
     }
 
-    /// Crashes the stand-in of the first of two `hosts`, and returns the pods of the next attempt. The second is untouched.
+    /// Crashes the program of the first of two `hosts`, and returns the pods of the next attempt. The second host's
+    /// container must not restart.
     #[track_caller]
     fn crash_first(&self, hosts: [&str; 2]) -> [Value; 2] {
-        let before = self.all_say(hosts, "started 0");
+        let before = self.wait_all_logged(hosts, "started 0");
         self.signal(&before[0], "USR1");
-        let after = self.all_say(hosts, "started 1");
-        assert_eq!(life(&after[1]), life(&before[1]));
+        let after = self.wait_all_logged(hosts, "started 1");
+        assert_eq!(container_run(&after[1]), container_run(&before[1]));
         after
     }
 }
@@ -86,25 +87,25 @@ fn a_job_set_restarts_in_place_across_its_jobs_and_ends_together() {
     let ns = Sandbox::restricted("restart-job-set");
     ns.start_job_set(&job_set("js", &[replicated("a", 2, 1, supervised(STAND_IN, "OnFailure"))]));
     let pods = ns.crash_first(["js-a-1-0", "js-a-0-0"]);
-    assert_eq!(life(&pods[0]).1, 1);
+    assert_eq!(container_run(&pods[0]).1, 1);
     pods.iter().for_each(|pod| ns.signal(pod, "USR2"));
     assert!(ns.job_outcome("js-a-0") && ns.job_outcome("js-a-1"));
 }
 
 #[test]
-fn a_sets_workers_outlive_their_leaders_container() {
+fn lws_workers_outlive_their_leaders_container() {
     let ns = Sandbox::restricted("restart-set");
     ns.create_service("s");
     ns.create_leaders("s", 1, 2, supervised(STAND_IN, "Always"));
     ns.create_workers("s-0", supervised(STAND_IN, "Always"));
-    assert_eq!(life(&ns.crash_first(["s-0", "s-0-1"])[0]).1, 1);
+    assert_eq!(container_run(&ns.crash_first(["s-0", "s-0-1"])[0]).1, 1);
 }
 
 #[test]
-fn the_first_jobs_crash_is_survived_and_remembered() {
+fn the_example_job_survives_a_crash_and_records_it() {
     let ns = Sandbox::restricted("restart-example");
     apply_example(&ns, "examples/first-crash.yaml", IMAGE);
     assert!(ns.job_outcome("crash"));
-    let words = ["succeeded", "crash-1", "Exited 1", "| rank 1 has run out of luck"];
-    wait_status(&ns.user_with("view"), &["job/crash"], 0, &words);
+    let message = ["succeeded", "crash-1", "Exited 1", "| rank 1 has run out of luck"];
+    wait_status(&ns.user_with("view"), &["job/crash"], 0, &message);
 }

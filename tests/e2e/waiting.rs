@@ -51,7 +51,7 @@ fn no_member_starts_while_one_is_unschedulable_and_all_do_when_it_arrives() {
     }
     println!("all were reported as started {:.1?} after the last was reported as present", arrival.elapsed());
 
-    // A replacement needs nothing of the others but that they are there.
+    // A replacement pod only needs the other members to be present.
     let old = ns.get("Pod", "s-0-2");
     ns.delete("Pod", "s-0-2");
     ns.wait_for("Pod", "s-0-2", |new| uid(new) != uid(&old) && has_started(new, "containerStatuses", 0));
@@ -71,7 +71,7 @@ fn a_main_image_that_cannot_be_pulled_holds_the_others_back() {
 }
 
 #[test]
-fn a_predecessor_that_still_answers_to_the_heads_name_releases_nobody() {
+fn no_pod_starts_while_the_heads_name_resolves_to_its_predecessor() {
     let ns = Sandbox::restricted("wait-predecessor");
     let server = &["httpd", "-f", "-p", "8080"];
     ns.create_service("s");
@@ -79,14 +79,14 @@ fn a_predecessor_that_still_answers_to_the_heads_name_releases_nobody() {
     let named_as_head =
         json!({"kind": "Pod", "metadata": {"name": "old"}, "spec": {"hostname": "s-0", "subdomain": "s"}});
     ns.create(&merged(template(IMAGE, server, json!({})), named_as_head));
-    // Only now, since admission would take a pod with this label for a member.
+    // Add the label after creation, because admission would treat a pod with this label as a member.
     ns.patch("Pod", "old", json!({"metadata": {"labels": labels}}));
     let old_ip = text(&ns.running("old")["status"]["podIP"]).to_owned();
 
     ns.create_leaders("s", 1, 3, waiting("none", server));
     ns.create_workers("s-0", waiting("group", SLEEP));
     ns.wait("Pod", "s-0-2");
-    // One worker waits in each way.
+    // One worker uses each kind of `wait-for`.
     let by_port = json!({"metadata": {"annotations": {"rollcall.dev/wait-for": "head:8080"}}});
     let on_delete = json!({"type": "OnDelete", "rollingUpdate": null});
     ns.patch("StatefulSet", "s-0", json!({"spec": {"template": by_port, "updateStrategy": on_delete}}));
@@ -152,30 +152,31 @@ fn a_timeout_frees_the_node_of_one_of_two_jobs_that_each_fit_by_half() {
         merged(waiting("group", &["true"]), json!({"spec": gated})),
         json!({"example.com/seat": 1}),
     );
-    let impatient = merged(pod.clone(), json!({"metadata": {"annotations": {"rollcall.dev/wait-timeout": "10s"}}}));
+    let first_to_time_out =
+        merged(pod.clone(), json!({"metadata": {"annotations": {"rollcall.dev/wait-timeout": "10s"}}}));
     ns.create(&job("patient", 2, pod));
-    ns.create(&merged(job("impatient", 2, impatient), json!({"spec": {"backoffLimit": 0}})));
-    let pods = ["patient-0", "impatient-0", "patient-1", "impatient-1"].map(|host| ns.pod_at(host));
+    ns.create(&merged(job("first_to_time_out", 2, first_to_time_out), json!({"spec": {"backoffLimit": 0}})));
+    let pods = ["patient-0", "first_to_time_out-0", "patient-1", "first_to_time_out-1"].map(|host| ns.pod_at(host));
     for (position, pod) in pods.iter().enumerate() {
-        // The last may be gone by now, with its Job's failure.
+        // The last pod may already have been deleted, because its Job failed.
         let _ = ns.try_patch("Pod", name(pod), json!({"spec": {"schedulingGates": null}}));
         if position < 2 {
             ns.wait_for("Pod", name(pod), |pod| pod["spec"]["nodeName"].is_string());
         }
     }
 
-    assert!(!ns.job_outcome("impatient"));
+    assert!(!ns.job_outcome("first_to_time_out"));
     wait_status(
         &viewer,
-        &["job/impatient"],
+        &["job/first_to_time_out"],
         1,
-        &["failed", "First cause: impatient-0", "gave up after 10s, waiting for"],
+        &["failed", "First cause: first_to_time_out-0", "gave up after 10s, waiting for"],
     );
     assert!(ns.job_outcome("patient"));
 }
 
 #[test]
-fn a_launcher_whose_account_was_replaced_makes_way_for_one_that_can_reach_its_workers() {
+fn a_launcher_whose_service_account_was_recreated_is_replaced() {
     let ns = Sandbox::restricted("wait-token");
     let never_ready = objects::unscheduled(json!({}));
     ns.create(&merged(

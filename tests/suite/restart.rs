@@ -1,4 +1,4 @@
-//! `restart: group`: what admission adds and refuses, and what the controller and `status` make of it.
+//! `restart: group`: what admission adds and rejects, and how the controller and `status` treat a supervised group.
 
 use crate::support::{batch::*, jobs::*, objects::*, user::wait_status, *};
 use serde_json::{Value, json};
@@ -19,13 +19,13 @@ fn plain() -> Value {
     supervised(json!({}), json!({}))
 }
 
-/// What the validator says to a parent, after the mutator.
-fn judge(parent: &Value) -> Answer {
+/// Sends a parent through the mutating webhook and then the validating webhook, and returns the response of the latter.
+fn validate(parent: &Value) -> Answer {
     webhook().validate(&webhook().mutate(parent).accepts())
 }
 
-fn words(list_of_them: &Value) -> String {
-    list(list_of_them).iter().map(text).collect::<Vec<_>>().join(" ")
+fn command_line(arguments: &Value) -> String {
+    list(arguments).iter().map(text).collect::<Vec<_>>().join(" ")
 }
 
 #[test]
@@ -38,21 +38,24 @@ fn the_command_runs_under_the_agent_after_one_init_container() {
 
     let main = &pods[1]["spec"]["containers"][0];
     let agent = "/opt/rollcall/rollcall agent supervise --index=1 --size=2 --head-address=j-0.j.";
-    assert!(words(&main["command"]).starts_with(agent), "{main}");
-    assert_has(&words(&main["command"]), &["--grace=0 --silence-timeout=120s --termination-log=/$$(X) -- serve --"]);
+    assert!(command_line(&main["command"]).starts_with(agent), "{main}");
+    assert_has(
+        &command_line(&main["command"]),
+        &["--grace=0 --silence-timeout=120s --termination-log=/$$(X) -- serve --"],
+    );
     assert_eq!(main["args"], json!(["--fast"]));
-    assert_has(&words(&pods[0]["spec"]["containers"][0]["command"]), &["supervise --head --index=0"]);
+    assert_has(&command_line(&pods[0]["spec"]["containers"][0]["command"]), &["supervise --head --index=0"]);
     assert_eq!(list(&pods[1]["spec"]["initContainers"]).len(), 1);
 
     let of_set = webhook().mutate(&merged(pod(1, 2, json!({RESTART: "group"})), json!({"spec": plain()["spec"]})));
-    assert_has(&words(&of_set.accepts()["spec"]["containers"][0]["command"]), &["--grace=30 --serves -- train"]);
+    assert_has(&command_line(&of_set.accepts()["spec"]["containers"][0]["command"]), &["--grace=30 --serves -- train"]);
 }
 
 #[test]
 fn the_init_container_waits_only_where_the_supervisor_cannot_hold_the_pod() {
     let waits = |template: Value| {
         let pod = pods_of(&webhook().mutate(&job("j", 2, template)).accepts()).remove(1);
-        words(&webhook().mutate(&pod).accepts()["spec"]["initContainers"][0]["args"]).contains("--own-address")
+        command_line(&webhook().mutate(&pod).accepts()["spec"]["initContainers"][0]["args"]).contains("--own-address")
     };
     let probed = supervised(json!({}), json!({"startupProbe": {"tcpSocket": {"port": 80}}}));
     let containers = json!([plain()["spec"]["containers"][0], {"name": "logs", "image": IMAGE}]);
@@ -61,8 +64,8 @@ fn the_init_container_waits_only_where_the_supervisor_cannot_hold_the_pod() {
 }
 
 #[test]
-fn what_could_not_work_is_refused_at_apply() {
-    let with = |annotations: Value, fields: Value| judge(&job("j", 2, supervised(annotations, fields)));
+fn invalid_restart_settings_are_rejected() {
+    let with = |annotations: Value, fields: Value| validate(&job("j", 2, supervised(annotations, fields)));
     assert_eq!(with(json!({}), json!({})).warnings, "");
     with(json!({}), json!({"command": null})).rejects(&["containers[0].command", "entry point"]);
     with(json!({RESTART: "always"}), json!({})).rejects(&[RESTART, "group or none"]);
@@ -76,8 +79,9 @@ fn what_could_not_work_is_refused_at_apply() {
 }
 
 #[test]
-fn templates_that_disagree_are_refused() {
-    let beside = |other: Value| judge(&job_set("s", &[replicated("a", 1, 1, plain()), replicated("b", 1, 2, other)]));
+fn templates_that_disagree_are_rejected() {
+    let beside =
+        |other: Value| validate(&job_set("s", &[replicated("a", 1, 1, plain()), replicated("b", 1, 2, other)]));
     beside(plain()).accepts();
     for (key, value) in [(RESTART, "none"), ("rollcall.dev/ranks", "workers"), ("rollcall.dev/silence-timeout", "1m")] {
         beside(supervised(json!({key: value}), json!({}))).rejects(&["replicatedJobs[1]", key, "must be the same"]);
@@ -92,9 +96,9 @@ fn templates_that_disagree_are_refused() {
 }
 
 #[test]
-fn a_success_policy_that_needs_only_some_members_is_refused() {
+fn a_success_policy_that_needs_only_some_members_is_rejected() {
     let of_job =
-        |rule: Value| judge(&merged(job("j", 3, plain()), json!({"spec": {"successPolicy": {"rules": [rule]}}})));
+        |rule: Value| validate(&merged(job("j", 3, plain()), json!({"spec": {"successPolicy": {"rules": [rule]}}})));
     of_job(json!({"succeededIndexes": "0"})).rejects(&["spec.successPolicy"]);
     of_job(json!({"succeededIndexes": "0-2", "succeededCount": 2})).rejects(&["spec.successPolicy"]);
     of_job(json!({"succeededIndexes": "0,1-2"})).accepts();
@@ -103,7 +107,7 @@ fn a_success_policy_that_needs_only_some_members_is_refused() {
         [replicated("a", 1, 1, plain()), replicated("b", 1, 1, plain()), replicated("c", 1, 1, template(json!({})))];
     let of_set = |operator: &str, targets: &[&str]| {
         let policy = json!({"operator": operator, "targetReplicatedJobs": targets});
-        judge(&merged(job_set("s", &jobs), json!({"spec": {"successPolicy": policy}})))
+        validate(&merged(job_set("s", &jobs), json!({"spec": {"successPolicy": policy}})))
     };
     of_set("All", &["a"]).rejects(&["spec.successPolicy"]);
     of_set("Any", &[]).rejects(&["spec.successPolicy"]);
@@ -113,16 +117,16 @@ fn a_success_policy_that_needs_only_some_members_is_refused() {
 }
 
 #[test]
-fn what_would_defeat_it_is_warned_of() {
+fn settings_that_undermine_group_restarts_get_a_warning() {
     let run = json!({"exec": {"command": ["true"]}});
     for (field, value) in
         [("livenessProbe", run.clone()), ("startupProbe", run.clone()), ("lifecycle", json!({"preStop": run}))]
     {
-        assert_has(&judge(&job("j", 2, supervised(json!({}), json!({field: value})))).warnings, &[field]);
+        assert_has(&validate(&job("j", 2, supervised(json!({}), json!({field: value})))).warnings, &[field]);
     }
     let beside_another = |policy: &str| {
         let containers = json!([plain()["spec"]["containers"][0], {"name": "logs", "image": IMAGE}]);
-        judge(&job("j", 2, merged(plain(), json!({"spec": {"containers": containers, "restartPolicy": policy}}))))
+        validate(&job("j", 2, merged(plain(), json!({"spec": {"containers": containers, "restartPolicy": policy}}))))
             .warnings
     };
     assert_has(&beside_another("Never"), &["containers[1]", "native sidecar"]);

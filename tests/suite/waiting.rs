@@ -1,4 +1,4 @@
-//! `wait-for`: what admission adds, whom the controller lets through, and what the agent checks beyond that.
+//! `wait-for`: what admission adds, which pods the controller releases, and what the agent then checks.
 
 use crate::support::{batch::*, jobs::*, objects::*, *};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ fn init_containers(pod: &Value) -> Vec<&str> {
     list(&pod["spec"]["initContainers"]).iter().map(|container| text(&container["name"])).collect()
 }
 
-/// The UIDs that the barrier lets through.
+/// The UIDs that the start barrier has released.
 fn released(ns: &Namespace, job: &str) -> Vec<String> {
     ns.file(&format!("{job}-wait"), "ready").lines().map(str::to_owned).collect()
 }
@@ -79,7 +79,7 @@ fn a_launcher_waits_at_both_barriers_in_one_container() {
 }
 
 #[test]
-fn a_wait_that_could_never_end_is_refused() {
+fn a_wait_that_could_never_end_is_rejected() {
     for value in ["", "all", "head", "head:", "head:0", "head:65536", "head:http", "group:80"] {
         webhook().mutate(&pod(1, 2, wait_for(value))).rejects(&["rollcall.dev/wait-for", "head:PORT"]);
     }
@@ -109,11 +109,11 @@ fn a_wait_that_could_never_end_is_refused() {
 #[test]
 fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() {
     let (ns, controller) = start("barrier");
-    // The leader does not wait, so it is present once it runs.
+    // The leader does not wait, so it counts as present once it is running.
     ns.create_leaders("s", 1, 3, waiting("none"));
     ns.create_workers("s-0", waiting("group"));
-    let until_reason = |words: &str| {
-        until(words, || ns.file("s-0-wait", "waiting"), |reason| reason.contains(words));
+    let until_reason = |message: &str| {
+        until(message, || ns.file("s-0-wait", "waiting"), |reason| reason.contains(message));
         assert_eq!(released(&ns, "s-0"), [""; 0]);
     };
     ns.hold_at_barrier("s-0-1", "10.0.0.2", Duration::ZERO);
@@ -137,7 +137,7 @@ fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() 
 }
 
 #[test]
-fn a_member_that_has_succeeded_holds_nobody_up() {
+fn a_succeeded_member_does_not_block_the_barrier() {
     let (ns, _controller) = start("barrier-finished");
     ns.create(&job("j", 2, waiting("group")));
     let head = ns.run_host("j-0", "10.0.0.1");
@@ -149,7 +149,7 @@ fn a_member_that_has_succeeded_holds_nobody_up() {
 }
 
 #[test]
-fn those_that_wait_for_the_head_need_only_its_current_pod() {
+fn waiting_for_the_head_needs_only_its_current_pod() {
     let (ns, _controller) = start("barrier-head");
     ns.start_job_set(&job_set("s", &[replicated("a", 1, 3, waiting("head:80"))]));
     let workers = ["s-a-0-1", "s-a-0-2"].map(|host| uid(&ns.pod_at(host)).to_owned());
@@ -218,7 +218,7 @@ fn a_start_costs_each_pod_a_few_patches_and_two_names_whatever_the_size() {
     }
 }
 
-/// The agent of a pod with the UID `me`, at a barrier that the test writes.
+/// The agent of a pod with the UID `me`, waiting at a start barrier whose files the test writes.
 struct Agent {
     process: Process,
     barrier: tempfile::TempDir,
@@ -232,7 +232,7 @@ impl Agent {
         Self { process: Process::start(&mut command), barrier }
     }
 
-    /// Writes a file of the barrier, and waits for these words in the log.
+    /// Writes one file of the barrier, and waits until the agent's log contains `logs`.
     #[track_caller]
     fn after(&self, file: &str, text: &str, logs: &str) {
         fs::write(self.barrier.path().join(file), text).unwrap();
@@ -241,8 +241,8 @@ impl Agent {
 }
 
 #[test]
-fn the_agent_passes_only_with_its_own_uid_and_names_that_lead_to_current_pods() {
-    // An IP stands for a name that resolves to it.
+fn the_agent_passes_only_with_its_own_uid_and_names_that_resolve_to_current_pods() {
+    // An IP is used in place of a name that resolves to it.
     let mut agent = Agent::start(&["--head-address=127.0.0.1", "--own-address=127.0.0.3", "--own-ips=::1,127.0.0.3"]);
     agent.after("ready", "predecessor\nmember", "waiting for Rollcall's controller");
     agent.after("waiting", "waiting for j-1", "waiting for j-1");
@@ -285,7 +285,7 @@ fn a_timeout_reaches_every_agent_and_must_be_a_duration() {
 }
 
 #[test]
-fn a_job_that_would_go_on_without_an_index_cannot_wait() {
+fn a_job_that_tolerates_a_failed_index_cannot_wait() {
     let with = |annotations: Value, spec: Value| {
         let job = merged(job("j", 2, template(annotations)), json!({"spec": {"backoffLimitPerIndex": 0}}));
         merged(job, json!({"spec": spec}))
@@ -301,7 +301,7 @@ fn a_job_that_would_go_on_without_an_index_cannot_wait() {
 }
 
 #[test]
-fn the_agent_takes_the_barriers_word_for_who_the_head_is() {
+fn the_head_address_in_the_barrier_overrides_the_flag() {
     let mut agent = Agent::start(&["--head-address=127.0.0.1", "--own-address=127.0.0.1", "--own-ips=127.0.0.1"]);
     agent.after("head", "127.0.0.2", "waiting for Rollcall's controller");
     agent.after("ready", "me", "it still resolves to 127.0.0.1");
@@ -311,7 +311,7 @@ fn the_agent_takes_the_barriers_word_for_who_the_head_is() {
 
 #[test]
 fn the_agent_waits_until_the_heads_port_listens() {
-    // The port stays taken on another address, so nothing else can come to listen on it.
+    // Keep the port bound on another address, so that no other test can listen on it.
     let reserved = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = reserved.local_addr().unwrap().port();
     let mut agent = Agent::start(&["--head-address=127.0.0.2", &format!("--head-port={port}")]);

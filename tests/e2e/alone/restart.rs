@@ -2,7 +2,7 @@
 
 use super::Outage;
 use crate::{
-    restart::{life, supervised},
+    restart::{container_run, supervised},
     support::{agents::STAND_IN, batch::job, jobs::uid, user::wait_incidents},
     *,
 };
@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 const HOSTS: [&str; 3] = ["train-0", "train-1", "train-2"];
 const FAULTS: u32 = 6;
 
-/// A Job of three that halts for `faults` attempts.
+/// A Job of three pods that pauses for a fault in each of its first `faults` attempts.
 fn training(name: &str, faults: u32) -> Value {
     let annotations = json!({"rollcall.dev/frameworks": "torch", "rollcall.dev/restart": "group"});
     let trainer = template("localhost/torch:e2e", &["torchrun", "/opt/train.py", &faults.to_string()], annotations);
@@ -23,10 +23,11 @@ fn unplaced(job: Value) -> Value {
     merged(job, json!({"spec": {"template": {"spec": {"schedulerName": "none"}}}}))
 }
 
-/// Sends a signal to a pod's agent from outside, as only that way can its container's first process be killed or stopped.
+/// Sends a signal to a pod's agent from the host, because PID 1 of a container cannot be killed or stopped from inside
+/// it.
 fn signal_agent(pod: &Value, signal: Signal) {
-    let has = |pid: &i32, file: &str, words: &str| {
-        fs::read(format!("/proc/{pid}/{file}")).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(words))
+    let has = |pid: &i32, file: &str, message: &str| {
+        fs::read(format!("/proc/{pid}/{file}")).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(message))
     };
     let mut pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let agent = pids.find(|pid| has(pid, "cmdline", "\0supervise\0") && has(pid, "environ", uid(pod)));
@@ -41,13 +42,13 @@ struct Training<'a> {
 }
 
 impl<'a> Training<'a> {
-    /// With its head on `node-1`, and its last member on `node-2`.
+    /// Starts the Job with its head on `node-1` and its last member on `node-2`.
     fn start(ns: &'a Sandbox) -> Self {
         ns.create(&unplaced(training("train", FAULTS)));
         for (host, node) in HOSTS.into_iter().zip([NODES[1], CONTROL_NODE, NODES[2]]) {
             ns.bind_pod(name(&ns.pod_at(host)), node);
         }
-        Self { ns, attempt: 0, pods: ns.all_say(HOSTS, "attempt 0 has gone from step 0 to 10") }
+        Self { ns, attempt: 0, pods: ns.wait_all_logged(HOSTS, "attempt 0 has gone from step 0 to 10") }
     }
 
     fn ask_for(&self, fault: &str, index: usize) {
@@ -60,13 +61,15 @@ impl<'a> Training<'a> {
         self.ns.bind_pod(name(&pod), node);
     }
 
-    /// Waits for the next attempt, which must go on from a checkpoint. Returns the one member whose container has ended.
+    /// Waits for the next attempt, which must resume from a checkpoint. Returns the one member whose container exited.
     #[track_caller]
     fn resumed(&mut self) -> usize {
         let checkpoint = 10 * (self.attempt + 1) / 7 * 7;
         self.attempt += 1;
-        let after = self.ns.all_say(HOSTS, &format!("attempt {} has gone from step {checkpoint} to", self.attempt));
-        let ended: Vec<usize> = (0..3).filter(|index| life(&after[*index]) != life(&self.pods[*index])).collect();
+        let after =
+            self.ns.wait_all_logged(HOSTS, &format!("attempt {} has gone from step {checkpoint} to", self.attempt));
+        let ended: Vec<usize> =
+            (0..3).filter(|index| container_run(&after[*index]) != container_run(&self.pods[*index])).collect();
         assert_eq!(ended.len(), 1, "the containers of {ended:?} have ended");
         self.pods = after;
         ended[0]
@@ -83,13 +86,13 @@ fn final_weights(ns: &Sandbox, job: &str) -> String {
     digests[0].clone()
 }
 
-/// Starts a Job of stand-ins on these `nodes`, which stay there even if they are lost.
+/// Starts a Job of stub programs on these `nodes`. Its pods are not evicted if their node is lost.
 fn bystanders(ns: &Sandbox, job_name: &str, nodes: [&str; 2]) -> [Value; 2] {
     let staying = json!({"spec": {"tolerations": [{"operator": "Exists"}]}});
     ns.create(&unplaced(job(job_name, 2, merged(supervised(STAND_IN, "OnFailure"), staying))));
     let hosts = [0, 1].map(|index| format!("{job_name}-{index}"));
     hosts.iter().zip(nodes).for_each(|(host, node)| ns.bind_pod(name(&ns.pod_at(host)), node));
-    ns.all_say(hosts.each_ref().map(String::as_str), "started 0")
+    ns.wait_all_logged(hosts.each_ref().map(String::as_str), "started 0")
 }
 
 #[test]
@@ -109,8 +112,8 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
     assert_eq!(train.resumed(), 0);
 
     train.ask_for("hang", 2);
-    let impatient = train.resumed();
-    assert_ne!(impatient, 2, "those that wait for it fail first");
+    let first_to_time_out = train.resumed();
+    assert_ne!(first_to_time_out, 2, "the members that wait for the hung member fail first");
 
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&train.pods[1])}});
     let path = ns.path("Pod", &format!("{}/eviction", name(&train.pods[1])));
@@ -118,24 +121,28 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
     train.place_replacement(1, CONTROL_NODE);
     assert_eq!(train.resumed(), 1);
 
-    // The cut lasts over a minute, in which another job's head is stopped, and the run for comparison is made.
+    // The network partition lasts over a minute. Use that time to stop another job's head, and to run the reference
+    // job.
     signal_agent(&stopped[0], Signal::STOP);
-    let cable = LostNode::unplug(NODES[1]);
+    let partition = LostNode::unplug(NODES[1]);
     ns.create(&merged(training("calm", 0), json!({"spec": {"template": on_node(CONTROL_NODE, json!({}))}})));
     train.place_replacement(0, CONTROL_NODE);
     assert_eq!(train.resumed(), 0);
-    drop(cable);
+    drop(partition);
     signal_agent(&stopped[0], Signal::CONT);
 
-    let after = ns.all_say(["healed-0", "healed-1"], "started 1");
-    assert_eq!([life(&after[0]), life(&after[1])], [life(&healed[0]), (uid(&healed[1]).to_owned(), 1)]);
+    let after = ns.wait_all_logged(["healed-0", "healed-1"], "started 1");
+    assert_eq!(
+        [container_run(&after[0]), container_run(&after[1])],
+        [container_run(&healed[0]), (uid(&healed[1]).to_owned(), 1)]
+    );
     let error_output = &after[1]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
     assert_has(text(error_output), &["cut off from its group", "stopped 0"]);
     assert!(stopped.iter().all(|pod| ns.logs(name(pod), "main") == "started 0\n"));
     {
         let _outage = Outage::begin();
         ns.signal(&stopped[0], "USR1");
-        ns.all_say(["stopped-0", "stopped-1"], "started 1");
+        ns.wait_all_logged(["stopped-0", "stopped-1"], "started 1");
     }
 
     let power = LostNode::power_off(NODES[2]);
@@ -144,12 +151,12 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
     drop(power);
     assert_eq!(final_weights(&ns, "train"), final_weights(&ns, "calm"));
     assert_eq!(
-        [0, 1].map(|index| life(&ns.get("Pod", name(&train.pods[index])))),
-        [0, 1].map(|index| life(&train.pods[index]))
+        [0, 1].map(|index| container_run(&ns.get("Pod", name(&train.pods[index])))),
+        [0, 1].map(|index| container_run(&train.pods[index]))
     );
     assert_eq!(ns.get("Job", "train")["status"]["failed"], 3);
 
-    let hang = format!("train-{impatient} Exited");
+    let hang = format!("train-{first_to_time_out} Exited");
     let culprits =
         ["train-2 Exited", "train-0 Exited", &hang, "train-1 Evicted", "train-0 NodeLost", "train-2 NodeLost"];
     let incidents = wait_incidents(&ns.user_with("view"), "job/train", &culprits);
