@@ -28,7 +28,7 @@ fn the_agents_containers_pass_the_limit_range_that_the_main_one_passes() {
     ns.create(&merged(mpijob("m", 1), json!({"spec": {"launcherTemplate": plain, "workerTemplate": plain}})));
     ns.run_workers("m", 1);
 
-    for (pod, added) in [(ns.pod_at("j-0"), 3), (ns.launcher_pod("m"), 1)] {
+    for (pod, added) in [(ns.pod_at("j-0"), 2), (ns.launcher_pod("m"), 1)] {
         let no_gpus = json!({"limits": {"nvidia.com/gpu": null}, "requests": {"nvidia.com/gpu": null}});
         let expected = merged(pod["spec"]["containers"][0]["resources"].clone(), no_gpus);
         let found: Vec<_> = list(&pod["spec"]["initContainers"]).iter().map(|init| &init["resources"]).collect();
@@ -51,7 +51,7 @@ fn the_agents_containers_have_the_main_ones_user_and_seccomp_profile_or_none() {
         pod["spec"]["containers"][0]["securityContext"] = merged(own.clone(), json!({"privileged": true}));
         let pod = ControlPlane::shared().webhook.mutate(&pod).accepts();
         let found: Vec<_> = list(&pod["spec"]["initContainers"]).iter().map(|init| &init["securityContext"]).collect();
-        assert_eq!(found, [&merged(own, confined.clone()); 3]);
+        assert_eq!(found, [&merged(own, confined.clone()); 2]);
     }
 }
 
