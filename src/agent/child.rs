@@ -1,4 +1,4 @@
-//! Running a user's program under the agent, so that whoever started the agent can take it for that program.
+//! Running a user's program under the agent, so that the caller can treat the agent as if it were that program.
 //!
 //! The program has the agent's input and output, gets the signals that the agent is sent, and is killed with it.
 
@@ -14,7 +14,7 @@ use std::{
 };
 use tokio::signal::unix::{self, SignalKind};
 
-/// What a process that SIGTERM has ended exits with.
+/// The exit code of a process that SIGTERM has killed.
 pub const TERMINATED: u8 = 128 + 15;
 
 /// The signals that one process sends to another, and that can be caught.
@@ -41,12 +41,13 @@ const FORWARDED: [Signal; 19] = [
 ];
 
 /// The command that runs `program` by way of [`exec`]. `argv` begins with the name that the program sees as its own.
-/// `open_files` is its soft limit on those, where that is not the agent's.
+/// `open_files` is the program's soft limit on open files, if that differs from the agent's.
 pub fn command(program: &Path, argv: &[OsString], open_files: Option<u64>) -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.args(["agent", "exec"]).args(open_files.map(|limit| format!("--open-files={limit}")));
     command.arg("--").arg(program).args(argv);
-    // In the agent's process group it would get a signal to that group twice. But only there can it read a terminal.
+    // In the agent's process group, the program would get a signal that is sent to that group twice. But a program
+    // can read a terminal only from within that group.
     if !io::stdin().is_terminal() {
         command.process_group(0);
     }
@@ -75,18 +76,14 @@ pub fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
     Ok(received)
 }
 
-/// Sends a signal. A process that has changed its user may be out of reach, and still has to be waited for.
-pub fn signal(pid: Pid, kind: Signal) {
-    let _ = process::kill_process(pid, kind);
-}
-
 /// Runs a [`command`] to its end, and returns its [`exit_status`].
 pub async fn run(mut command: Command) -> io::Result<u8> {
     let mut signals = signals()?;
     let child = Pid::from_child(&command.spawn()?);
     while let Some(kind) = signals.next().await {
         if kind != Signal::CHILD {
-            signal(child, kind);
+            // A child that has switched to another user may be out of reach, and must still be waited for.
+            let _ = process::kill_process(child, kind);
         }
         // As a container's first process, the agent has to reap every orphan too.
         while let Some((pid, status)) = process::wait(WaitOptions::NOHANG)? {

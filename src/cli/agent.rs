@@ -14,6 +14,7 @@ use crate::{
         barrier::MountedBarrier,
         mpi,
         pod::{AWAITED_UID_VARIABLE, UID_VARIABLE},
+        supervisor::ProbeKind,
     },
     inject::files,
     live::cluster::Cluster,
@@ -50,8 +51,9 @@ pub enum Task {
     Install(Waiter),
     /// Run a program once for each attempt of its group
     Supervise(supervise::Config),
-    /// Return once the supervisor has started the program
-    Started {
+    /// Answer one of the kubelet's probes of a supervised container
+    Probe {
+        kind: ProbeKind,
         #[arg(long, env = UID_VARIABLE)]
         uid: String,
     },
@@ -110,7 +112,7 @@ impl Task {
             Self::Wait { copy, waiter } => block_on(until_terminated(waiter.wait(copy))),
             Self::Install(waiter) => block_on(until_terminated(waiter.wait_in_launcher())),
             Self::Supervise(config) => block_on(async { Ok(supervise::run(&config).await?) }),
-            Self::Started { uid } => Ok(supervise::started::wait(&uid).map(|()| ExitCode::SUCCESS)?),
+            Self::Probe { kind, uid } => Ok(supervise::probe::run(kind, &uid).map(|()| ExitCode::SUCCESS)?),
             Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
             Self::Launch { name, args } => block_on(async { Ok(launch::run(&name, &args).await?) }),
             Self::Exec { open_files, program, name, args } => {

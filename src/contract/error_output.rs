@@ -86,13 +86,17 @@ impl<'a> ProgramError<'a> {
     }
 
     /// Whether the error only says that another rank has failed or has not answered.
-    #[cfg(test)]
     pub fn is_secondary(&self) -> bool {
         match self {
             Self::Exception(exception) => is_peer_error(exception.text),
             Self::Signal(_) => false,
             Self::PeerLost(_) => true,
         }
+    }
+
+    /// Whether the output alone proves that a rank has failed, even while the program is still shutting down.
+    pub fn is_fatal(&self) -> bool {
+        !matches!(self, Self::Exception(exception) if !exception.is_uncaught())
     }
 
     /// The error's type and location, such as `ValueError at train.py:42`, and no other text from the log.

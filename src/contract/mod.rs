@@ -6,6 +6,7 @@
 //! | Controller to agent | The start barrier's ConfigMap | [`barrier`] |
 //! | Agent to agent | A TCP connection to the head | [`protocol`] |
 //! | Agent to controller | The first line of the container's termination message | [`termination`] |
+//! | Agent to controller | The container's startup and readiness probes | [`supervisor::ProbeKind`] |
 //!
 //! Pods outlive an upgrade, so these formats only grow: a reader skips the fields and messages that it does not know.
 //! Whatever comes from a pod is tenant input.

@@ -1,63 +1,126 @@
-//! What a member and the head say to each other.
+//! The messages between a member's agent and the head's agent: lines of JSON on one TCP connection.
 //!
-//! A replacement pod may have another release's agent. So these are only ever added to, and whatever is added must be
-//! safe to ignore: an agent skips a message or a field that it does not know.
+//! A replacement pod may run the agent of another release. An agent therefore skips any message or field that it does
+//! not know, and whatever is added here must be safe to skip. No line may be longer than [`MAX_LINE`].
 
+use super::termination::{FailedAttempt, FailureCause};
 use serde::{Deserialize, Serialize};
 
-/// From a member to the head.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+/// A longer line closes the connection.
+pub const MAX_LINE: usize = 1024;
+
+/// A member's first line.
+#[derive(Deserialize, Serialize)]
+pub struct Hello {
+    pub index: usize,
+    /// Tells one run of the pod's main container from another.
+    #[serde(rename = "life")]
+    pub container: u64,
+    /// Proves that the member knows its pod's UID or, when it resumes a session, the session's secret.
+    pub proof: String,
+    /// Whether the member reconnects after a TCP reset.
+    #[serde(default)]
+    pub resumable: bool,
+    /// When the member resumes a session, how many lines it has received in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub received: Option<u64>,
+}
+
+/// The head's first line.
+#[derive(Deserialize, Serialize)]
+pub struct Welcome {
+    /// Proves that the head knows the same UID or secret as the member.
+    pub proof: String,
+    /// The secret with which the member can resume a new session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// How many lines the head has received in the session.
+    #[serde(default)]
+    pub received: u64,
+}
+
+/// A message from a member to the head.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(tag = "report", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
 pub enum Report {
-    /// None of its processes runs, and it has had no part in this attempt or a later one.
+    /// The member has no processes, and can take part in this attempt or a later one.
     Ready { attempt: u32 },
-    /// Its program has written nothing for the silence timeout, or has written again.
+    /// The program has written nothing for the silence timeout, or has written again.
     Output { is_quiet: bool },
-    /// Its program has ended by itself, with its work done.
+    /// The program has succeeded.
     Finished,
-    /// Its program has ended by itself in any other way.
-    Failed,
-    /// The answer to [`Order::Stop`].
-    Stopping,
-    /// Its container is about to end.
+    /// The program has failed without being told to stop.
+    Failed {
+        #[serde(default)]
+        failure: ProgramFailure,
+    },
+    /// The answer to [`Order::Stop`]. There is a `failure` if a rank has already failed and is still shutting down.
+    Stopping {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failure: Option<ProgramFailure>,
+    },
+    /// The member has no processes, and its container will restart before the next attempt.
+    Stopped,
+    /// The member's container is about to exit.
     Leaving,
-    /// Its barrier names another pod as the head.
+    /// The member's start barrier names another pod as the head.
     HeadReplaced,
 }
 
-/// From the head to a member.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+/// A message from the head to a member.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(tag = "order", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
 pub enum Order {
-    /// Run the program.
-    Start { attempt: u32 },
-    /// Stop the program, and stay for the next attempt.
-    Stop { culprit: usize, failure: Failure },
-    /// A host is lost. It may be this side that is cut off, so cut the grace period short.
+    /// Run the program. A head that sends no `origin` sends no [`Order::Verdict`] either.
+    Start {
+        attempt: u32,
+        #[serde(default)]
+        origin: Option<Origin>,
+    },
+    /// Stop the program. The culprit is the first member that the head has heard of, and the verdict may name another.
+    Stop {
+        culprit: usize,
+        #[serde(rename = "failure")]
+        cause: FailureCause,
+    },
+    /// A host is unreachable. This side of the partition may be the one that is cut off, so shorten the grace period.
     Hurry,
-    /// Stop the program, and end the container as failed.
-    Dismiss { failure: Failure },
-    /// Every program has finished: end the container with 0.
+    /// Why the attempt has failed, now that every member has answered or is lost.
+    Verdict { incident: Box<FailedAttempt> },
+    /// Stop the program, and exit with a failure.
+    Dismiss {
+        #[serde(rename = "failure")]
+        cause: FailureCause,
+    },
+    /// Every program has succeeded, so exit with 0.
     Finish,
-    /// For the log: this many members are not ready, and this is the first.
+    /// For the log: the group is waiting for this many members, of which this is the first.
     Waiting { count: usize, first: usize },
 }
 
-/// Why an attempt has failed.
+/// Who has started an attempt, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Failure {
-    /// A member's container is ending.
-    Left,
-    /// A member's connection has ended. If the member is still there to be told so, it was cut off.
-    Disconnected,
-    /// A member stays out of reach, and Kubernetes sees nothing wrong with it.
-    Unreachable,
-    /// A newer pod has a member's index.
-    Replaced,
-    /// No member has written any output for the silence timeout.
-    Silent,
-    /// A member's program has ended.
-    #[serde(other)]
-    Exited,
+pub struct Origin {
+    /// The head's index.
+    pub head: usize,
+    /// In milliseconds since the Unix epoch, by the head's clock.
+    pub started: i64,
+}
+
+/// What a member knows about the failure of its own program.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProgramFailure {
+    /// The program's exit code, if it has exited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<u8>,
+    /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Whether the error only says that another rank has failed or has not answered.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub secondary: bool,
+    /// Whether the program failed soon after its start, in a container that had already run an earlier attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub early_in_reused_container: bool,
 }

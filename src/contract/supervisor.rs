@@ -1,8 +1,7 @@
 //! The command line that admission puts in front of a supervised container's command.
 
-use super::pod::agent_binary;
+use super::{pod::agent_binary, termination::MESSAGE_LIMIT};
 use k8s_openapi::jiff::SignedDuration;
-use std::time::Duration;
 
 pub const DEFAULT_TERMINATION_LOG: &str = "/dev/termination-log";
 const SUBCOMMAND: [&str; 2] = ["agent", "supervise"];
@@ -23,15 +22,18 @@ pub struct SupervisorFlags {
     /// The head's DNS name
     #[arg(long)]
     pub head_address: String,
-    /// This member's DNS name
+    /// Wait at the start barrier, and until this name resolves to this pod. Left out if an init container does that
     #[arg(long)]
-    pub own_address: String,
+    pub own_address: Option<String>,
     /// The pod's grace period, in seconds
     #[arg(long)]
     pub grace: u32,
     /// The program is a server, so any exit is a failure
     #[arg(long)]
     pub serves: bool,
+    /// Exit after a failed attempt, so that every attempt runs in a new container
+    #[arg(long)]
+    pub restart_container: bool,
     /// Fail an attempt in which no member has written any output for this long
     #[arg(long)]
     pub silence_timeout: Option<SignedDuration>,
@@ -41,6 +43,53 @@ pub struct SupervisorFlags {
     /// The container's terminationMessagePath
     #[arg(long, default_value = DEFAULT_TERMINATION_LOG)]
     pub termination_log: String,
+    /// How many bytes of the termination message the kubelet keeps for this container
+    #[arg(long, default_value_t = MESSAGE_LIMIT)]
+    pub message_limit: usize,
+    /// Add the end of the program's output to the termination message, as FallbackToLogsOnError asks
+    #[arg(long)]
+    pub publish_output: bool,
+    /// The container has a postStart hook, during which the kubelet does not refresh the start barrier
+    #[arg(long)]
+    pub post_start_hook: bool,
+    /// Remove the segments that an earlier attempt has left in Rollcall's /dev/shm
+    #[arg(long)]
+    pub shared_memory: Option<SharedMemory>,
+}
+
+/// Which containers of the pod write to Rollcall's `/dev/shm` while the program runs.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum SharedMemory {
+    /// Only the main container
+    Exclusive,
+    /// Sidecars too
+    Shared,
+}
+
+/// What a probe of a supervised container checks.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum ProbeKind {
+    /// Wait until the program has started for the first time in this container
+    Started,
+    /// Check that this member is taking part in an attempt that has not failed
+    Ready,
+}
+
+impl ProbeKind {
+    /// The command of such an exec probe.
+    pub fn command(self) -> Vec<String> {
+        vec![agent_binary(), SUBCOMMAND[0].to_owned(), "probe".to_owned(), value_name(self)]
+    }
+
+    /// Whether an exec probe with this `command` is such a probe.
+    pub fn is_run_by(self, command: &[impl AsRef<str>]) -> bool {
+        agent_arguments(command)
+            .is_some_and(|arguments| arguments.iter().any(|found| found.as_ref() == value_name(self)))
+    }
+}
+
+fn value_name(value: impl clap::ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
 impl SupervisorFlags {
@@ -51,9 +100,14 @@ impl SupervisorFlags {
             Some(format!("--index={}", self.index)),
             Some(format!("--size={}", self.size)),
             Some(format!("--head-address={}", self.head_address)),
-            Some(format!("--own-address={}", self.own_address)),
+            self.own_address.as_ref().map(|address| format!("--own-address={address}")),
             Some(format!("--grace={}", self.grace)),
             self.serves.then(|| "--serves".to_owned()),
+            self.restart_container.then(|| "--restart-container".to_owned()),
+            (self.message_limit != MESSAGE_LIMIT).then(|| format!("--message-limit={}", self.message_limit)),
+            self.publish_output.then(|| "--publish-output".to_owned()),
+            self.post_start_hook.then(|| "--post-start-hook".to_owned()),
+            self.shared_memory.map(|sharing| format!("--shared-memory={}", value_name(sharing))),
             self.silence_timeout.map(|timeout| format!("--silence-timeout={}s", timeout.as_secs())),
             self.wait_timeout.map(|timeout| format!("--wait-timeout={}s", timeout.as_secs())),
             // The kubelet would expand `$(NAME)`.
@@ -62,11 +116,6 @@ impl SupervisorFlags {
         ];
         let program = [agent_binary()].into_iter().chain(SUBCOMMAND.map(str::to_owned));
         program.chain(flags.into_iter().flatten()).chain(["--".to_owned()]).collect()
-    }
-
-    /// The time from SIGTERM to SIGKILL.
-    pub fn grace(&self) -> Duration {
-        Duration::from_secs(self.grace.into())
     }
 }
 
@@ -81,7 +130,7 @@ pub fn is_head(command: &[impl AsRef<str>]) -> bool {
 }
 
 /// The arguments of a `command` that runs the agent. The binary's directory differs between releases.
-pub fn agent_arguments<T: AsRef<str>>(command: &[T]) -> Option<&[T]> {
+fn agent_arguments<T: AsRef<str>>(command: &[T]) -> Option<&[T]> {
     let (program, arguments) = command.split_first()?;
     (program.as_ref().ends_with("/rollcall") && arguments.first()?.as_ref() == SUBCOMMAND[0]).then_some(arguments)
 }

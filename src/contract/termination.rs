@@ -1,11 +1,19 @@
 //! The record that a supervisor leaves as the first line of its container's termination message.
+//!
+//! The kubelet reports only a container's last two runs, and a container that is killed writes nothing. So each record
+//! repeats the group's last few incidents, and the controller loses none if it misses a record.
 
+use super::protocol::ProgramFailure;
 use serde::{Deserialize, Serialize};
 
 /// The kubelet reads at most this many bytes of a termination message.
 pub const MESSAGE_LIMIT: usize = 4096;
 /// Fields may be added within a version.
 const VERSION: u32 = 1;
+/// A record lists at most this many incidents.
+pub const MAX_INCIDENTS: usize = 10;
+/// An incident lists at most this many candidates.
+pub const MAX_CANDIDATES: usize = 8;
 
 /// Why a supervised container has exited.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -18,13 +26,70 @@ pub struct TerminationRecord {
     /// The supervisor's own explanation, such as what it was waiting for. This is never text from the program's log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The latest failed attempts in which this pod took part, the earliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub incidents: Vec<FailedAttempt>,
+}
+
+/// Why one attempt has failed.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FailedAttempt {
+    pub attempt: u32,
+    /// When the attempt started, in milliseconds since the Unix epoch by the head's clock. Every member reports the same
+    /// value, so together with the attempt's number it identifies the incident.
+    pub started: i64,
+    /// When the first failure was noticed, on the same scale.
+    pub failed: i64,
+    pub cause: FailureCause,
+    /// The index of the member that failed first. If there are several, their order is unknown.
+    pub candidates: Vec<usize>,
+    /// How many candidates beyond [`MAX_CANDIDATES`] are not listed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unlisted: usize,
+    /// The UID of the first candidate's pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// What the first candidate has reported, if its program has failed.
+    #[serde(flatten)]
+    pub program: ProgramFailure,
+    /// Whether this is one member's view and not the head's verdict, which is to be preferred if any record has it. A
+    /// group whose head has failed never gets a verdict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
+}
+
+/// How a member has ended an attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureCause {
+    /// The member's container was told to stop, as when its pod is deleted or evicted.
+    Left,
+    /// The member's connection was closed, as when its container is killed. In an order to exit, this means that the
+    /// member was unreachable and has come back.
+    Disconnected,
+    /// The member's host has stopped answering. In an order to exit, this means that another member stays unreachable.
+    Unreachable,
+    /// A newer pod has the member's index.
+    Replaced,
+    /// No member has written any output for the silence timeout. The head is named on behalf of the group.
+    Silent,
+    /// The member's program has failed.
+    #[serde(other)]
+    Exited,
 }
 
 /// See [`TerminationRecord::reason`].
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub enum ExitReason {
+    /// Every member's program has succeeded. A record is then written only if there have been incidents.
+    Finished,
     /// This member's program was the first to fail.
     ProgramFailed,
+    /// Another member has failed, and this container restarts with the rest of its group.
+    GroupRestart,
+    /// The container was killed while its program ran. This record is written in advance, when an attempt starts.
+    Killed,
     /// The kubelet told the container to stop.
     Terminated,
     /// No member wrote any output for the silence timeout. The head exits on behalf of the group.
@@ -46,12 +111,18 @@ pub enum ExitReason {
 
 impl TerminationRecord {
     pub fn new(reason: ExitReason, message: Option<String>) -> Self {
-        Self { version: VERSION, reason, message }
+        Self { version: VERSION, reason, message, incidents: Vec::new() }
     }
 
-    /// The record's line, with its line break.
-    pub fn to_line(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default() + "\n"
+    /// The record's line, with its line break. The earliest incidents are dropped until the line fits in `limit` bytes.
+    pub fn into_line(mut self, limit: usize) -> String {
+        loop {
+            let line = serde_json::to_string(&self).unwrap_or_default() + "\n";
+            if line.len() <= limit || self.incidents.is_empty() {
+                return line;
+            }
+            self.incidents.remove(0);
+        }
     }
 
     /// Splits a termination `message` into its record, if it has one, and the text that follows.
@@ -62,4 +133,8 @@ impl TerminationRecord {
             Err(_) => (None, message),
         }
     }
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }

@@ -3,8 +3,9 @@
 use crate::{
     base::{findings::Findings, objects},
     contract::{
-        pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE, agent_binary},
-        supervisor::{self, DEFAULT_TERMINATION_LOG, SupervisorFlags},
+        pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
+        supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SupervisorFlags},
+        termination::MESSAGE_LIMIT,
     },
     model::{
         group::{Member, keys},
@@ -30,7 +31,7 @@ pub fn reads_barrier(container: ContainerRef<'_>, has_started: bool) -> bool {
 
 /// Whether `container` has Rollcall's startup probe, which passes once the supervisor has started the program.
 pub fn is_probed(container: ContainerRef<'_>) -> bool {
-    container.startup_command().is_some_and(|command| supervisor::agent_arguments(command).is_some())
+    container.startup_command().is_some_and(|command| ProbeKind::Started.is_run_by(command))
 }
 
 /// Whether the supervisor can wait at the start barrier for the whole pod, which is faster than waiting in an init
@@ -114,9 +115,14 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Superv
         index: member.index as usize,
         size: size as usize,
         head_address: member.group.hosts.address(head),
-        own_address: member.group.hosts.address(member.index),
+        own_address: Some(member.group.hosts.address(member.index)),
         grace: grace.max(0).try_into().unwrap_or(u32::MAX),
         serves: spec.always_restarts(),
+        restart_container: false,
+        message_limit: MESSAGE_LIMIT,
+        publish_output: true,
+        post_start_hook: false,
+        shared_memory: None,
         silence_timeout: member.options.silence_timeout,
         wait_timeout: member.options.wait_timeout,
         termination_log: main.termination_log().unwrap_or(DEFAULT_TERMINATION_LOG).to_owned(),
@@ -126,7 +132,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Superv
 /// The probe that delays the pod's readiness and its other probes until the program has started, with no time limit.
 fn startup_probe() -> Probe {
     Probe {
-        exec: Some(ExecAction { command: Some(objects::strings(&[&agent_binary(), "agent", "started"])) }),
+        exec: Some(ExecAction { command: Some(ProbeKind::Started.command()) }),
         period_seconds: Some(1),
         timeout_seconds: Some(600),
         failure_threshold: Some(i32::MAX),

@@ -259,7 +259,8 @@ fn a_member_that_has_missed_the_end_learns_it_from_the_barrier() {
 fn members_say_whom_they_wait_for_and_the_probe_passes_only_with_the_program() {
     let group = Agents::new(3);
     let waiting = [0, 2].map(|index| group.start(index, &[], STAND_IN));
-    let mut probe = Process::start(rollcall().args(["agent", "started"]).env("ROLLCALL_POD_UID", group.uid(2, 0)));
+    let mut probe =
+        Process::start(rollcall().args(["agent", "probe", "started"]).env("ROLLCALL_POD_UID", group.uid(2, 0)));
     all_log(&waiting, "waiting for 1 of 3 members to be ready; member 1 is not");
     assert!(Process::try_memory_of(probe.id(), "VmRSS").is_some(), "it has passed");
     let _last = group.start(1, &[], STAND_IN);

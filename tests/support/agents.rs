@@ -63,7 +63,9 @@ impl Agents {
         command.args(flags.iter().all(|flag| !flag.starts_with("--grace")).then_some("--grace=3600"));
         command.args([format!("--index={index}"), format!("--size={}", self.size)]);
         command.args([format!("--head-address={}", self.head), format!("--termination-log=message-{index}")]);
-        command.args([&format!("--own-address={}", self.head), "--barrier=.", "--"]).current_dir(self.folder.path());
+        command
+            .args([&format!("--own-address={}", self.head), "--barrier=.", "--state-dir=.", "--publish-output", "--"])
+            .current_dir(self.folder.path());
         command.env("ROLLCALL_POD_UID", self.uid(index, pod)).env("ROLLCALL_OWN_IPS", self.head.to_string());
         command
     }

@@ -1,50 +1,59 @@
-//! What the supervisor remembers of its barrier.
+//! What a supervisor learns from its start barrier after its pod has started.
 
 use super::group::Event;
 use crate::contract::barrier::{HeadState, MountedBarrier};
 use std::{mem, net::IpAddr, time::SystemTime};
 
 /// The current pod of each index.
-pub struct Members {
+pub struct MemberList {
     barrier: MountedBarrier,
-    written: Option<SystemTime>,
+    modified: Option<SystemTime>,
     uids: Vec<String>,
 }
 
-impl Members {
-    /// Those that the `barrier` lists.
+impl MemberList {
     pub fn new(barrier: MountedBarrier) -> Self {
-        Self { barrier, written: None, uids: Vec::new() }
+        Self { barrier, modified: None, uids: Vec::new() }
     }
 
-    /// The UID of the member `index`. A barrier that has been deleted leaves the last list in force.
+    /// The UID of the member `index`. If the barrier has been deleted, the last list stays in force.
     pub fn uid(&mut self, index: usize) -> Option<&str> {
-        let written = self.barrier.members_modified();
-        if written != self.written
+        let modified = self.barrier.members_modified();
+        if modified != self.modified
             && let Some(uids) = self.barrier.members()
         {
-            (self.written, self.uids) = (written, uids);
+            (self.modified, self.uids) = (modified, uids);
         }
         self.uids.get(index).map(String::as_str).filter(|uid| !uid.is_empty())
     }
 
-    /// Whether the barrier is open to this pod: it is current, and Kubernetes takes every member to be there.
-    pub fn is_present(&self, uid: &str) -> bool {
+    /// Whether the barrier is open to this pod, which means that Kubernetes finds every member present.
+    pub fn is_released(&self, uid: &str) -> bool {
         self.barrier.check(uid).is_ok()
     }
 }
 
-/// Follows what a barrier says of the head.
+/// Whether the `barrier` says that the group of the pod with this `uid` has finished. A barrier that an earlier job of
+/// the same name has left behind does not list the pod.
+pub fn has_group_finished(barrier: &MountedBarrier, uid: &str) -> bool {
+    let is_finished = || barrier.head() == HeadState::Finished;
+    // The head is read again, because the kubelet may have replaced the files just before the members were read.
+    is_finished()
+        && barrier.members().is_some_and(|members| members.iter().any(|member| member == uid))
+        && is_finished()
+}
+
+/// Notices when the barrier names another pod as the head.
 #[derive(Default)]
 pub struct HeadWatch {
-    /// The head that this member has joined, once the barrier has listed it. Until then it is the barrier that is behind.
+    /// The head that this member has joined, once the barrier has listed it. Until then, the barrier is out of date.
     confirmed: Option<IpAddr>,
 }
 
 impl HeadWatch {
-    /// What the barrier's `entry` now means for a member that has `joined` the head with this IP.
-    pub fn news(&mut self, entry: HeadState, joined: Option<IpAddr>) -> Option<Event> {
-        let HeadState::At(listed) = entry else { return Some(Event::GroupFinished) };
+    /// What the barrier's `state` means for a member that has `joined` the head with this IP.
+    pub fn check(&mut self, state: HeadState, joined: Option<IpAddr>) -> Option<Event> {
+        let HeadState::At(listed) = state else { return None };
         if listed.is_empty() {
             return None;
         }
@@ -58,11 +67,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_head_is_replaced_only_once_the_barrier_has_moved_on_from_it() {
+    fn a_head_counts_as_replaced_only_after_the_barrier_has_listed_it() {
         let mut watch = HeadWatch::default();
-        let is_replaced = ["10.0.0.1", "", "10.0.0.2", "", "10.0.0.3", "10.0.0.3"].map(|listed| {
-            watch.news(HeadState::At(Vec::from_iter(listed.parse().ok())), "10.0.0.2".parse().ok()).is_some()
-        });
+        let is_replaced = ["10.0.0.1", "", "10.0.0.2", "", "10.0.0.3", "10.0.0.3"]
+            .map(|listed| watch.check(HeadState::at([listed]), "10.0.0.2".parse().ok()).is_some());
         assert_eq!(is_replaced, [false, false, false, false, true, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! What the supervisor times for itself: its program's silence, and its own waits.
+//! The supervisor's timers.
 
 use k8s_openapi::jiff::SignedDuration;
 use std::{
@@ -7,7 +7,7 @@ use std::{
 };
 use tokio::time::{self, Interval, MissedTickBehavior};
 
-/// Returns at `time`, or with none never.
+/// Returns at `time`, or never if there is none.
 pub async fn sleep_until(time: Option<Instant>) {
     match time {
         Some(time) => time::sleep_until(time.into()).await,
@@ -15,14 +15,14 @@ pub async fn sleep_until(time: Option<Instant>) {
     }
 }
 
-/// Ticks once a `period`. Those that a stopped process has missed are not made up for.
+/// Ticks once per `period`. Ticks that are missed while the process is stopped are skipped.
 pub fn ticks(period: Duration) -> Interval {
     let mut ticks = time::interval_at(time::Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     ticks
 }
 
-/// How long a program has written nothing. It counts ticks, so the time in which the agent itself did not run is left out.
+/// How long a program has written nothing. Counting ticks leaves out the time in which the agent did not run.
 pub struct Silence {
     timeout: Duration,
     so_far: Duration,
@@ -41,7 +41,7 @@ impl Silence {
         Some(self.is_quiet()).filter(|is_quiet| *is_quiet != was_quiet)
     }
 
-    /// The first period is not a whole one.
+    /// The first period may be partial, so the count must exceed the timeout.
     fn is_quiet(&self) -> bool {
         self.so_far > self.timeout
     }

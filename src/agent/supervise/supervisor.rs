@@ -1,14 +1,15 @@
-//! The loop that turns signals, lines and time into a [`Member`]'s events, and carries out its actions.
+//! The loop that turns signals, orders and time into a [`Member`]'s events, and carries out its actions.
 
 use super::{
-    barrier::{HeadWatch, Members},
+    barrier::{self, HeadWatch, MemberList},
     clock::{self, Silence},
     config::Config,
-    group::{Action, Ending, Event, Head, Loss, Member, Order, Report},
-    net::{self, Joined, Server},
+    group::{Action, Epoch, Event, Head, Loss, Member},
+    history::History,
+    log,
+    net::{Client, Server},
+    probe::Condition,
     program::{self, Output, Program},
-    started,
-    words::{self, log},
 };
 use crate::{
     agent::{
@@ -16,36 +17,49 @@ use crate::{
         child,
     },
     contract::{
-        pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, UID_VARIABLE},
-        termination::{ExitReason, TerminationRecord},
+        error_output::ProgramError,
+        pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
+        protocol::{Order, ProgramFailure, Report},
+        supervisor::ProbeKind,
+        termination::ExitReason,
     },
 };
 use futures::{StreamExt, future::LocalBoxFuture};
+use k8s_openapi::jiff::Timestamp;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use std::{
     collections::VecDeque,
     future, io,
-    os::unix::net::UnixDatagram,
-    time::{Duration, Instant, SystemTime},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
 };
 use tokio::{task, time};
 
-/// How often it looks at its barrier, its program's output and its wait.
+/// How often the supervisor checks its start barrier, its program's output and its wait.
 const TICK: Duration = Duration::from_secs(1);
+/// How often it checks on a program that is stopping.
+const STOP_POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// A shorter wait is not worth a line in the program's log.
 const BRIEF_WAIT: Duration = Duration::from_secs(5);
 /// The members of a large group try to join less often.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
+/// How long to wait for the rest of a program's output before reporting its failure, and before exiting.
+const REPORT_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+const EXIT_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// A head under a `postStart` hook that has rejected this many connections takes its member list to be out of date.
+const MAX_UNLISTED: u32 = 100;
 
-/// Supervises until the container is to end, and returns its exit status.
+/// Supervises until the container is to exit, and returns its exit code.
 pub async fn run(config: &Config) -> io::Result<u8> {
     let mut supervisor = Supervisor::new(config);
     let outcome = supervisor.run().await;
     if let Err(error) = &outcome {
         let has_timed_out = error.get_ref().is_some_and(|error| error.is::<TimedOut>());
         let reason = if has_timed_out { ExitReason::WaitTimeout } else { ExitReason::Error };
-        let record = TerminationRecord::new(reason, Some(error.to_string()));
-        words::leave_message(&config.flags.termination_log, &record, None);
+        supervisor.history.write_termination_message(reason, Some(error.to_string()), None);
     }
     outcome
 }
@@ -54,229 +68,282 @@ struct Supervisor<'a> {
     config: &'a Config,
     member: Member,
     events: VecDeque<Event>,
-    life: u64,
-    /// The limit on open files that the container was given. The head needs more.
+    history: History<'a>,
+    /// Tells this run of the container from others in the same pod.
+    container: u64,
+    /// The container's limit on open files, which the program keeps. The head's agent needs more.
     open_files: Rlimit,
-    joining: Option<LocalBoxFuture<'a, Result<Joined, Pending>>>,
-    joined: Option<Joined>,
-    /// Whether this container has ever been let in, and so has the wait of `wait-for` behind it.
-    has_arrived: bool,
+    /// Whether this agent is the head's, and is not listening yet.
+    must_listen: bool,
+    /// See [`MAX_UNLISTED`].
+    unlisted: Arc<AtomicU32>,
+    joining: Option<LocalBoxFuture<'a, Result<Client, Pending>>>,
+    client: Option<Client>,
+    /// Whether this container has passed the start barrier.
+    has_joined: bool,
     head_watch: HeadWatch,
-    /// The signal by which the kubelet stops this container.
+    /// The signal with which the kubelet stops this container.
     stop_signal: Signal,
     program: Option<Program>,
     output: Option<Output>,
     silence: Option<Silence>,
     wait: Wait,
-    started: Option<UnixDatagram>,
+    started: Condition,
+    ready: Condition,
 }
 
 impl<'a> Supervisor<'a> {
     fn new(config: &'a Config) -> Self {
+        let history = History::load(config);
         Self {
             config,
-            member: Member::new(config.flags.grace(), config.flags.serves),
+            member: Member::new(config.settings(), history.next_attempt()),
             events: VecDeque::new(),
-            life: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
+            history,
+            container: Timestamp::now().as_microsecond().unsigned_abs(),
             open_files: process::getrlimit(Resource::Nofile),
+            must_listen: config.flags.head,
+            unlisted: Arc::default(),
             joining: None,
-            joined: None,
-            has_arrived: false,
+            client: None,
+            has_joined: false,
             head_watch: HeadWatch::default(),
             stop_signal: Signal::TERM,
             program: None,
             output: None,
             silence: None,
             wait: Wait::new(config.flags.wait_timeout),
-            started: None,
+            started: Condition::new(ProbeKind::Started),
+            ready: Condition::new(ProbeKind::Ready),
         }
     }
 
     async fn run(&mut self) -> io::Result<u8> {
         let mut signals = child::signals()?;
-        let mut ticks = clock::ticks(TICK);
-        if self.config.flags.head {
-            self.lead()?;
-        }
+        let (mut ticks, mut polls) = (clock::ticks(TICK), clock::ticks(STOP_POLL_INTERVAL));
         loop {
-            if self.member.seeks_head() && self.joining.is_none() {
-                self.seek_head(Duration::ZERO);
+            if self.must_listen {
+                self.listen()?;
+            }
+            if self.member.seeks_head() && self.joining.is_none() && !self.must_listen {
+                self.join_after(Duration::ZERO);
             }
             tokio::select! {
                 biased;
                 Some(signal) = signals.next() => self.on_signal(signal)?,
-                order = next_order(&mut self.joined) => self.on_order(order),
-                outcome = outcome(&mut self.joining) => self.on_joining(outcome),
-                () = clock::sleep_until(self.member.wakes_at()) => self.events.push_back(Event::Woke),
-                _ = ticks.tick() => self.on_tick().await?,
+                order = next_order(&mut self.client) => self.on_order(order),
+                outcome = outcome(&mut self.joining) => self.on_join(outcome),
+                () = clock::sleep_until(self.member.wakes_at()) => self.events.push_back(Event::Timer),
+                _ = ticks.tick() => self.on_tick()?,
+                _ = polls.tick(), if self.program.as_ref().is_some_and(Program::needs_polling) => self.poll_program()?,
             }
             while let Some(event) = self.events.pop_front() {
-                if !self.member.is_waiting() {
-                    self.wait = Wait::new(self.config.flags.wait_timeout);
-                }
+                let was_idle = self.idleness();
                 for action in self.member.on(event, Instant::now()) {
-                    if let Some(status) = self.carry_out(action).await? {
-                        return Ok(status);
+                    if let Some(code) = self.carry_out(action)? {
+                        return Ok(code);
                     }
                 }
+                if self.idleness() != was_idle {
+                    self.restart_wait();
+                }
+                // A member that has finished stays ready. Otherwise the controller would take its attempt to have failed.
+                self.ready.set(&self.config.uid, self.member.is_running() || self.member.has_finished())?;
             }
         }
     }
 
-    fn lead(&self) -> io::Result<()> {
-        let Config { flags, pod, port, .. } = self.config;
+    /// With `hostNetwork`, the port stays taken until the head's previous pod on this node has terminated.
+    fn listen(&mut self) -> io::Result<()> {
+        let Config { pod, port, .. } = self.config;
         process::setrlimit(Resource::Nofile, Rlimit { current: self.open_files.maximum, ..self.open_files })?;
-        let head = Head::new(flags.index, flags.size, self.config.flags.grace());
-        task::spawn(Server::listen(head, Members::new(pod.barrier()), &pod.own_ips, port.get())?);
+        let epoch = Epoch { instant: Instant::now(), unix_millis: Timestamp::now().as_millisecond() };
+        let (head, members) = (Head::new(self.config.settings(), epoch), MemberList::new(pod.barrier()));
+        match Server::listen(head, members, &pod.own_ips, port.get(), self.unlisted.clone()) {
+            Ok(server) => {
+                task::spawn(server);
+                self.must_listen = false;
+            }
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                self.wait.reason = format!("waiting for port {port}, which is in use: {PORT_VARIABLE} selects another");
+            }
+            Err(error) => return Err(error),
+        }
         Ok(())
     }
 
-    fn seek_head(&mut self, after: Duration) {
-        let Self { config, life, has_arrived, .. } = *self;
+    fn join_after(&mut self, pause: Duration) {
+        let Self { config, container, has_joined, .. } = *self;
         self.joining = Some(Box::pin(async move {
-            time::sleep(after).await;
-            if !has_arrived {
-                let own_name =
-                    Conditions { own_address: Some(config.flags.own_address.clone()), ..Conditions::default() };
-                config.pod.check(&config.uid, &own_name).await?;
+            time::sleep(pause).await;
+            if let Some(address) = config.flags.own_address.clone().filter(|_| !has_joined) {
+                config
+                    .pod
+                    .check(&config.uid, &Conditions { own_address: Some(address), ..Conditions::default() })
+                    .await?;
             }
-            net::join(config, life).await
+            Client::join(config, container).await
         }));
     }
 
-    fn on_joining(&mut self, outcome: Result<Joined, Pending>) {
+    fn on_join(&mut self, outcome: Result<Client, Pending>) {
         match outcome {
-            Ok(joined) => {
-                (self.joining, self.joined, self.has_arrived) = (None, Some(joined), true);
+            Ok(client) => {
+                (self.joining, self.client, self.has_joined) = (None, Some(client), true);
                 self.wait.reason = "waiting for the head to start the next attempt".to_owned();
                 self.events.push_back(Event::Joined);
             }
             Err(pending) => {
                 let pause = self.wait.back_off(pending);
-                self.seek_head(pause + PAUSE_PER_MEMBER * self.config.flags.size.try_into().unwrap_or_default());
+                self.join_after(pause + PAUSE_PER_MEMBER * self.config.flags.size.try_into().unwrap_or_default());
             }
         }
     }
 
+    /// What the member is waiting for, until the head says more. `None` while it has work to do.
+    fn idleness(&self) -> Option<&'static str> {
+        let finished = self.member.has_finished().then_some("the program has finished: waiting for the other members");
+        finished.or(self.member.is_waiting().then_some("waiting for the next attempt"))
+    }
+
+    fn restart_wait(&mut self) {
+        self.wait = Wait::new(self.config.flags.wait_timeout);
+        self.wait.reason = self.idleness().unwrap_or_default().to_owned();
+    }
+
     fn on_signal(&mut self, signal: Signal) -> io::Result<()> {
-        match (signal, &mut self.program) {
-            (Signal::CHILD, Some(program)) => self.events.extend(program.reap()?),
-            (Signal::CHILD, None) => program::reap_orphans(),
-            // An image may name another stop signal. But SIGQUIT also asks a running JVM for its threads.
+        match (signal, &self.program) {
+            (Signal::CHILD, _) => self.poll_program()?,
+            // An image may name another stop signal. But SIGQUIT also asks a running JVM for a thread dump.
             (Signal::TERM | Signal::INT, _) | (Signal::QUIT, None) => {
                 self.stop_signal = signal;
                 self.events.push_back(Event::Terminated);
             }
-            (_, Some(program)) => program.signal(signal),
+            (_, Some(program)) => program.forward(signal),
             (_, None) => {}
         }
-        if matches!(self.events.back(), Some(Event::Cleared)) {
+        Ok(())
+    }
+
+    fn poll_program(&mut self) -> io::Result<()> {
+        let Some(program) = &mut self.program else {
+            program::reap_orphans();
+            return Ok(());
+        };
+        self.events.extend(program.poll()?);
+        if matches!(self.events.back(), Some(Event::AllExited)) {
             self.program = None;
         }
         Ok(())
     }
 
     fn on_order(&mut self, order: Result<Order, Loss>) {
-        match order {
-            Ok(Order::Stop { culprit, failure }) if culprit != self.config.flags.index => {
-                log(&format!("rollcall: the attempt is over, since {}", words::why_stopping(culprit, failure)));
-            }
+        let flags = &self.config.flags;
+        match &order {
+            Ok(Order::Stop { culprit, cause }) if *culprit != flags.index => log::stopping(*culprit, *cause),
             Ok(Order::Waiting { count, first }) => {
-                let size = self.config.flags.size;
-                self.wait.reason = format!("waiting for {count} of {size} members to be ready; member {first} is not");
+                let goal = if self.member.has_finished() { "finish" } else { "be ready" };
+                self.wait.reason =
+                    format!("waiting for {count} of {} members to {goal}, such as member {first}", flags.size);
             }
-            Ok(Order::Start { .. } | Order::Stop { .. } | Order::Hurry | Order::Dismiss { .. } | Order::Finish) => {}
-            Err(loss) => return self.lose_head(loss),
+            Ok(_) => {}
+            Err(loss) => {
+                self.client = None;
+                if self.member.is_running() {
+                    log::head_lost(*loss);
+                }
+            }
         }
-        self.events.extend(order.map(Event::Ordered));
+        self.events.push_back(order.map_or_else(Event::Lost, Event::Ordered));
     }
 
-    fn lose_head(&mut self, loss: Loss) {
-        if self.member.is_running() {
-            let cause = if loss == Loss::Closed { "the head is gone" } else { "the head's host does not answer" };
-            log(&format!("rollcall: the attempt is over, since {cause}"));
-        }
-        self.joined = None;
-        self.events.push_back(Event::Lost(loss));
-    }
-
-    async fn on_tick(&mut self) -> io::Result<()> {
+    fn on_tick(&mut self) -> io::Result<()> {
         if let (Some(silence), Some(output), true) = (&mut self.silence, &self.output, self.member.is_running())
             && let Some(is_quiet) = silence.tick(TICK, output.has_grown())
         {
-            self.report(Report::Output { is_quiet }).await;
+            self.report(Report::Output { is_quiet });
         }
-        if let Some(event) =
-            self.head_watch.news(self.config.pod.barrier().head(), self.joined.as_ref().map(|joined| joined.head))
-        {
-            self.events.push_back(event);
+        let barrier = self.config.pod.barrier();
+        self.events.extend(self.head_watch.check(barrier.head(), self.client.as_ref().map(Client::head)));
+        if self.member.is_waiting() && barrier::has_group_finished(&barrier, &self.config.uid) {
+            self.events.push_back(Event::GroupFinished);
             return Ok(());
         }
-        if !self.member.is_waiting() {
-            return Ok(());
+        if self.idleness().is_some() && self.wait.elapsed() >= BRIEF_WAIT {
+            self.wait.reason_to_log().inspect(|reason| log::line(reason));
         }
-        if self.wait.elapsed() >= BRIEF_WAIT {
-            self.wait.reason_to_log().inspect(|reason| log(&format!("rollcall: {reason}")));
+        // The kubelet refreshes no volume while it runs the hook, and the hook may be waiting for the program.
+        let is_hook_running = self.config.flags.post_start_hook && !self.started.is_true();
+        if is_hook_running && self.unlisted.load(Ordering::Relaxed) >= MAX_UNLISTED {
+            return Err(io::Error::other(
+                "restarting, because the postStart hook keeps the member list from being updated",
+            ));
         }
-        self.wait.check_timeout().map_err(io::Error::other)
+        if self.member.is_waiting() { self.wait.check_timeout().map_err(io::Error::other) } else { Ok(()) }
     }
 
-    /// Returns the container's exit status, if the `action` ends it.
-    async fn carry_out(&mut self, action: Action) -> io::Result<Option<u8>> {
-        match (action, &mut self.program) {
-            (Action::Report(report), _) => self.report(report).await,
-            (Action::Disconnect, _) => self.joined = None,
-            (Action::Start { attempt }, _) => self.start(attempt)?,
-            (Action::Terminate, Some(program)) => program.signal(self.stop_signal),
-            (Action::TerminateAll, Some(program)) => program.signal_all(Signal::TERM),
-            (Action::KillAll, Some(program)) => program.signal_all(Signal::KILL),
-            (Action::Terminate | Action::TerminateAll | Action::KillAll, None) => {}
-            (Action::Exit { status, ending }, _) => {
-                self.write_termination_message(ending);
-                return Ok(Some(status));
+    /// Returns the container's exit code, if the `action` ends the container.
+    fn carry_out(&mut self, action: Action) -> io::Result<Option<u8>> {
+        match action {
+            Action::Report(report) => self.report(report),
+            Action::Disconnect => self.client = None,
+            Action::Start { attempt } => self.start(attempt)?,
+            Action::Stop => self.program.iter_mut().for_each(|program| program.stop(self.stop_signal)),
+            Action::Kill => self.program.iter_mut().for_each(Program::kill),
+            Action::Record(incident) => self.history.add(incident),
+            Action::Exit { code, reason } => {
+                self.output.as_ref().inspect(|output| output.drain(EXIT_DRAIN_TIMEOUT));
+                let explanation = log::explanation(reason).inspect(|explanation| log::line(explanation));
+                self.history.write_termination_message(reason, explanation.map(str::to_owned), self.output.as_ref());
+                return Ok(Some(code));
             }
         }
         Ok(None)
     }
 
-    async fn report(&mut self, report: Report) {
-        // Orders may still be there to read from a connection that was closed.
-        if let Some(joined) = &mut self.joined
-            && joined.link.outgoing.send(&report).await == Err(Loss::Unanswered)
-        {
-            self.lose_head(Loss::Unanswered);
-        }
+    fn report(&mut self, report: Report) {
+        let report = match report {
+            Report::Failed { failure } => {
+                self.output.as_ref().inspect(|output| output.drain(REPORT_DRAIN_TIMEOUT));
+                Report::Failed { failure: self.with_error(&failure, |_| true).unwrap_or(failure) }
+            }
+            Report::Stopping { failure } => Report::Stopping {
+                failure: failure.and_then(|failure| self.with_error(&failure, |error| error.is_fatal())),
+            },
+            other => other,
+        };
+        self.client.iter_mut().for_each(|client| client.send(report.clone()));
+    }
+
+    /// The `failure` with the error in the program's output, if there is one that `counts`.
+    fn with_error(
+        &self,
+        failure: &ProgramFailure,
+        counts: impl Fn(&ProgramError<'_>) -> bool,
+    ) -> Option<ProgramFailure> {
+        let tail = self.output.as_ref()?.tail();
+        let error = ProgramError::find(&tail).filter(counts)?;
+        Some(ProgramFailure { error: Some(error.summary()), secondary: error.is_secondary(), ..*failure })
     }
 
     fn start(&mut self, attempt: u32) -> io::Result<()> {
         let Config { command: argv, flags, uid, .. } = self.config;
         if attempt > 0 {
-            log(&format!("rollcall: attempt {attempt} begins"));
+            log::line(&format!("starting attempt {attempt}"));
         }
-        words::clear_message(&flags.termination_log);
+        self.history.begin(attempt);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = child::command(program.as_ref(), argv, self.open_files.current)?;
         command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
         (self.program, self.output) = Some(Program::start(command)?).unzip();
         self.silence = flags.silence_timeout.map(Silence::new);
-        if self.started.is_none() {
-            self.started = Some(started::announce(uid)?);
-        }
-        Ok(())
-    }
-
-    fn write_termination_message(&self, ending: Ending) {
-        self.output.as_ref().inspect(|output| output.drain());
-        if let Some(record) = words::record(ending) {
-            record.message.as_ref().inspect(|message| log(&format!("rollcall: {message}")));
-            words::leave_message(&self.config.flags.termination_log, &record, self.output.as_ref());
-        }
+        self.started.set(uid, true)
     }
 }
 
-async fn next_order(joined: &mut Option<Joined>) -> Result<Order, Loss> {
-    match joined {
-        Some(joined) => joined.link.incoming.receive().await,
+async fn next_order(client: &mut Option<Client>) -> Result<Order, Loss> {
+    match client {
+        Some(client) => client.receive().await,
         None => future::pending().await,
     }
 }

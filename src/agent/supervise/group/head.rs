@@ -1,66 +1,76 @@
 //! The head's decisions for its group.
 //!
-//! An attempt starts only if some container has ended since the last one did. Where Kubernetes has ended none, the
-//! head has the culprit end its own. So every incident counts as a failure, and counts once.
+//! An attempt starts only if some container has exited since the previous attempt started. If none has, the head orders
+//! the culprit's container to exit. So Kubernetes counts every incident as a failure, and counts it once.
 
-use super::{FENCE, Failure, Loss, Order, Report, TEARDOWN};
+use super::{
+    Epoch, FENCE, Identity, KILL_TIMEOUT, Loss, Settings,
+    verdict::{self, Attempt, Failures, MemberFailure},
+};
+use crate::contract::{
+    protocol::{Order, Origin, ProgramFailure, Report},
+    termination::{FailedAttempt, FailureCause},
+};
 use std::{
-    collections::BTreeSet,
     mem,
     time::{Duration, Instant},
 };
 
-/// Kubernetes has long marked a node that is down when its host has not answered for this long.
-const LASTING_CUT: Duration = Duration::from_mins(5);
+/// If a node were down, Kubernetes would have marked it unreachable long before its host had been lost for this long.
+const PARTITION_TIMEOUT: Duration = Duration::from_mins(5);
+/// While every failure only says that a peer has failed, the head waits this long for that peer's own report. Stopping
+/// the peer at once would hide whether it was already failing.
+const CULPRIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// One life of a member's main container.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Identity {
-    /// The pod's UID.
-    pub pod: String,
-    /// Differs between the lives in one pod.
-    pub life: u64,
-}
-
-/// What the head knows of its group.
+/// What the head knows about its group.
 pub struct Head {
-    own_index: usize,
-    /// From SIGTERM to SIGKILL.
-    grace: Duration,
-    /// For each index, whoever is connected.
-    seats: Vec<Option<Seat>>,
+    settings: Settings,
+    epoch: Epoch,
+    /// The connected member of each index.
+    peers: Vec<Option<Peer>>,
     phase: Phase,
-    /// Who has taken part in the latest attempt.
-    line_up: Vec<Identity>,
+    /// The latest attempt.
+    attempt: Attempt,
     next_attempt: u32,
     /// When a host was last found lost.
     last_loss: Option<Instant>,
-    /// Until when a program may still run on it.
+    /// Until when a program may still run on that host.
     fenced_until: Option<Instant>,
+    /// Whether a newer pod has the head's own index.
+    is_replaced: bool,
     orders: Vec<(usize, Order)>,
 }
 
-struct Seat {
-    holder: Identity,
+struct Peer {
+    identity: Identity,
     state: State,
-    /// Since when a newer pod has been asking for it.
-    claimed: Option<Instant>,
+    /// Since when a newer pod has been asking for this index.
+    superseded: Option<Instant>,
+    /// Whether the member took part in the latest attempt, and has not been sent a verdict on it.
+    needs_verdict: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It has yet to answer its welcome, or the order to stop.
-    Unheard,
+    /// The member has not yet answered its welcome, or the order to stop.
+    Unanswered,
     Stopping,
+    /// The member has no processes, and its container is about to restart.
+    Stopped,
     Ready,
     Running,
     Quiet,
     Finished,
+    /// The member's container is terminating, and its program may still be waiting for the order to stop.
+    Draining,
     Leaving,
 }
 
+/// The states of a member that has not been told that its attempt is over.
+const IN_ATTEMPT: [State; 3] = [State::Running, State::Quiet, State::Finished];
+
 enum Phase {
-    /// This head has started no attempt.
+    /// This head has not started an attempt.
     New,
     Running,
     Failed(Incident),
@@ -68,14 +78,13 @@ enum Phase {
 }
 
 struct Incident {
-    /// The member that has failed first, as the head has heard it.
-    first: usize,
-    failure: Failure,
-    /// The members whose hosts have stopped answering.
-    lost: BTreeSet<usize>,
+    failures: Failures,
+    /// Until when the order to stop may be held back. See [`CULPRIT_TIMEOUT`].
+    wait_until: Option<Instant>,
+    verdict: Option<FailedAttempt>,
 }
 
-/// The members for which the next attempt waits.
+/// The members for which the others are waiting.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Absent {
     pub count: usize,
@@ -83,227 +92,258 @@ pub struct Absent {
 }
 
 impl Head {
-    /// For the member `own_index` of a group of `size`.
-    pub fn new(own_index: usize, size: usize, grace: Duration) -> Self {
+    pub fn new(settings: Settings, epoch: Epoch) -> Self {
         Self {
-            own_index,
-            grace,
-            seats: (0..size).map(|_| None).collect(),
+            settings,
+            epoch,
+            peers: (0..settings.size).map(|_| None).collect(),
             phase: Phase::New,
-            line_up: Vec::new(),
+            attempt: Attempt::default(),
             next_attempt: 0,
             last_loss: None,
             fenced_until: None,
+            is_replaced: false,
             orders: Vec::new(),
         }
     }
 
-    /// Seats the current pod of `index`, unless the seat is taken. An older pod in it is told to make way, and loses it
-    /// once it has had all the time that this takes: its agent may be frozen.
-    pub fn admit(&mut self, index: usize, newcomer: Identity, now: Instant) -> bool {
-        let Some(place) = self.seats.get_mut(index) else { return false };
-        if let Some(seat) = place {
-            if seat.holder.pod == newcomer.pod {
+    /// Admits the current pod of `index`, unless an older pod is still connected. That one is ordered to exit, and is
+    /// dropped once it has had all the time that this can take, because its agent may be frozen.
+    pub fn admit(&mut self, index: usize, identity: Identity, now: Instant) -> bool {
+        let Some(slot) = self.peers.get_mut(index) else { return false };
+        if let Some(peer) = slot {
+            if peer.identity.pod == identity.pod {
                 return false;
             }
-            if now < *seat.claimed.get_or_insert(now) + self.grace + TEARDOWN {
-                self.dismiss(index, Failure::Replaced);
+            if now < *peer.superseded.get_or_insert(now) + self.settings.grace + KILL_TIMEOUT {
+                self.dismiss(index, FailureCause::Replaced, now);
                 return false;
             }
         }
-        *place = Some(Seat { holder: newcomer, state: State::Unheard, claimed: None });
+        let needs_verdict = self.attempt.members.get(index) == Some(&identity);
+        *slot = Some(Peer { identity, state: State::Unanswered, superseded: None, needs_verdict });
         true
     }
 
-    /// Takes note of what the member `index` has said.
-    pub fn hear(&mut self, index: usize, report: Report) {
-        let Some(Some(seat)) = self.seats.get_mut(index) else { return };
-        match (seat.state, report) {
-            (_, Report::HeadReplaced) => self.dismiss(self.own_index, Failure::Replaced),
-            (_, Report::Leaving) => {
-                seat.state = State::Leaving;
-                self.fail(index, Failure::Left);
+    /// Handles a report from the member `index`.
+    pub fn on_report(&mut self, index: usize, report: Report, now: Instant) {
+        if report == Report::Leaving {
+            self.note_failure(index, FailureCause::Left, ProgramFailure::default(), now);
+        }
+        let Some(Some(peer)) = self.peers.get_mut(index) else { return };
+        match (peer.state, report) {
+            (_, Report::HeadReplaced) => {
+                self.is_replaced = true;
+                self.note_failure(self.settings.index, FailureCause::Replaced, ProgramFailure::default(), now);
             }
-            (State::Unheard | State::Stopping, Report::Ready { attempt }) => {
-                seat.state = State::Ready;
+            (state, Report::Leaving) if IN_ATTEMPT.contains(&state) => peer.state = State::Draining,
+            (State::Draining, Report::Leaving) => {}
+            (_, Report::Leaving) => peer.state = State::Leaving,
+            (State::Unanswered | State::Stopping, Report::Ready { attempt }) => {
+                peer.state = State::Ready;
                 self.next_attempt = self.next_attempt.max(attempt);
             }
-            (State::Unheard, Report::Stopping) => seat.state = State::Stopping,
-            (State::Running | State::Quiet, Report::Output { is_quiet }) => {
-                seat.state = if is_quiet { State::Quiet } else { State::Running };
+            (State::Stopping, Report::Stopped) => peer.state = State::Stopped,
+            (State::Unanswered, Report::Stopping { failure }) => {
+                if let Some(failure) = failure {
+                    self.note_failure(index, FailureCause::Exited, failure, now);
+                }
+                self.set_state(index, State::Stopping);
             }
-            (State::Running | State::Quiet, Report::Finished) => seat.state = State::Finished,
-            (State::Running | State::Quiet, Report::Failed) => self.fail(index, Failure::Exited),
-            // It has crossed an order on the way.
+            (State::Running | State::Quiet, Report::Output { is_quiet }) => {
+                peer.state = if is_quiet { State::Quiet } else { State::Running };
+            }
+            (State::Running | State::Quiet, Report::Finished) => peer.state = State::Finished,
+            (_, Report::Failed { failure }) => self.note_failure(index, FailureCause::Exited, failure, now),
+            // The report has crossed an order on its way.
             _ => {}
         }
     }
 
-    /// Takes note that the connection of the member `index` has ended.
-    pub fn lose(&mut self, index: usize, loss: Loss, now: Instant) {
-        self.seats.get_mut(index).and_then(Option::take);
-        self.fail(index, Failure::Disconnected);
+    /// Handles the end of the connection with the member `index`.
+    pub fn on_loss(&mut self, index: usize, loss: Loss, now: Instant) {
+        let cause = if loss == Loss::Closed { FailureCause::Disconnected } else { FailureCause::Unreachable };
+        self.note_failure(index, cause, ProgramFailure::default(), now);
+        self.peers.get_mut(index).and_then(Option::take);
         if loss == Loss::Unanswered {
-            (self.last_loss, self.fenced_until) = (Some(now), Some(now + FENCE));
-            if let Phase::Failed(incident) = &mut self.phase {
-                if incident.lost.is_empty() {
-                    let seated = self.seats.iter().enumerate().filter(|(_, seat)| seat.is_some());
-                    self.orders.extend(seated.map(|(index, _)| (index, Order::Hurry)));
-                }
-                incident.lost.insert(index);
+            if self.fenced_until.is_none() && matches!(self.phase, Phase::Failed(_)) {
+                let connected = self.peers.iter().enumerate().filter(|(_, peer)| peer.is_some());
+                self.orders.extend(connected.map(|(index, _)| (index, Order::Hurry)));
             }
+            (self.last_loss, self.fenced_until) = (Some(now), Some(now + FENCE));
         }
     }
 
-    /// The orders that follow from all that it has heard, each with its member's index.
+    /// Returns the orders that follow from everything the head has heard, each with its member's index.
     pub fn decide(&mut self, now: Instant) -> Vec<(usize, Order)> {
         self.fenced_until.take_if(|until| *until <= now);
         if matches!(self.phase, Phase::Running) {
             if self.all_are(&[State::Finished]) {
                 self.phase = Phase::Finished;
             } else if self.all_are(&[State::Quiet, State::Finished]) {
-                self.fail(self.own_index, Failure::Silent);
+                self.note_failure(self.settings.index, FailureCause::Silent, ProgramFailure::default(), now);
             }
         }
-        if let Phase::Failed(incident) = &self.phase {
-            let stop = Order::Stop { culprit: incident.first, failure: incident.failure };
-            let (culprit, failure) = incident.culprit(self.own_index, self.seats.len());
-            self.order_all(&[State::Running, State::Quiet, State::Finished], stop, State::Unheard);
-            // Whoever has not answered may be gone, and may be what the first to fail has run into.
-            if self.all_are(&[State::Stopping, State::Ready]) && self.no_container_has_ended() {
-                self.dismiss(culprit, failure);
-            }
-        }
+        self.stop_programs(now);
+        self.give_verdict(now);
         if matches!(self.phase, Phase::Finished) {
-            self.order_all(&[State::Finished, State::Ready], Order::Finish, State::Leaving);
+            self.order_all(&[State::Finished, State::Ready], &Order::Finish, State::Leaving);
+        } else if self.is_replaced {
+            // The next head cannot know about these members, so this one stays until their programs have stopped.
+            if self.connected().all(|peer| matches!(peer.state, State::Ready | State::Stopped)) {
+                self.dismiss(self.settings.index, FailureCause::Replaced, now);
+            }
         } else if self.fenced_until.is_none() && self.all_are(&[State::Ready]) {
-            self.start();
+            self.start(now);
         }
-        // Its own member may end this process.
-        self.orders.sort_by_key(|(index, _)| *index == self.own_index);
+        // An order to the head's own member may end this process, so it comes last.
+        self.orders.sort_by_key(|(index, _)| *index == self.settings.index);
         mem::take(&mut self.orders)
     }
 
-    /// When there is more to decide with nothing heard.
+    /// When to call [`Head::decide`] again, even if nothing has happened.
     pub fn wakes_at(&self) -> Option<Instant> {
-        self.fenced_until
+        let for_culprit = if let Phase::Failed(incident) = &self.phase { incident.wait_until } else { None };
+        for_culprit.into_iter().chain(self.fenced_until).min()
     }
 
-    /// Who keeps the next attempt from starting.
+    /// The members that are not ready for the next attempt or, once a program has finished, that are still running.
     pub fn absent(&self) -> Option<Absent> {
-        let is_absent = |seat: &Option<Seat>| seat.as_ref().is_none_or(|seat| seat.state != State::Ready);
-        let is_between_attempts = matches!(self.phase, Phase::New | Phase::Failed(_));
-        let first = self.seats.iter().position(is_absent).filter(|_| is_between_attempts)?;
-        Some(Absent { count: self.seats.iter().filter(|seat| is_absent(seat)).count(), first })
+        let awaited = match self.phase {
+            Phase::New | Phase::Failed(_) => State::Ready,
+            Phase::Running if self.any_is(&[State::Finished]) => State::Finished,
+            Phase::Running | Phase::Finished => return None,
+        };
+        let is_absent = |peer: &Option<Peer>| peer.as_ref().is_none_or(|peer| peer.state != awaited);
+        let first = self.peers.iter().position(is_absent)?;
+        Some(Absent { count: self.peers.iter().filter(|peer| is_absent(peer)).count(), first })
     }
 
-    /// Ends the head's own container if a member has long been cut off whose pod `seems_present` to Kubernetes, as when
-    /// only the pods' network is down. Nothing else would end, so the job would look whole for ever.
-    pub fn check_lasting_cut(&mut self, now: Instant, seems_present: impl Fn(&str) -> bool) {
-        let Phase::Failed(Incident { lost, .. }) = &self.phase else { return };
-        let still_lost = lost.iter().find(|index| matches!(self.seats.get(**index), Some(None)));
-        let pod = still_lost.and_then(|index| self.line_up.get(*index)).map(|holder| &holder.pod);
-        if self.last_loss.is_some_and(|time| time + LASTING_CUT <= now) && pod.is_some_and(|pod| seems_present(pod)) {
-            self.dismiss(self.own_index, Failure::Unreachable);
+    /// Makes the head's own container exit if a member has long been unreachable although Kubernetes finds its pod
+    /// healthy, as when only the pod network is down. Otherwise no container would exit, and nothing would report why.
+    pub fn check_partition(&mut self, now: Instant, is_healthy: impl Fn(&str) -> bool) {
+        let Phase::Failed(Incident { failures, .. }) = &self.phase else { return };
+        let still_lost = failures.unreachable().find(|lost| matches!(self.peers.get(lost.index), Some(None)));
+        let member = still_lost.and_then(|lost| self.attempt.members.get(lost.index));
+        let has_timed_out = self.last_loss.is_some_and(|time| time + PARTITION_TIMEOUT <= now);
+        if has_timed_out && member.is_some_and(|member| is_healthy(&member.pod)) {
+            self.dismiss(self.settings.index, FailureCause::Unreachable, now);
         }
     }
 
-    fn start(&mut self) {
-        self.line_up = self.holders().cloned().collect();
-        self.order_all(&[State::Ready], Order::Start { attempt: self.next_attempt }, State::Running);
-        self.next_attempt = self.next_attempt.saturating_add(1);
+    fn start(&mut self, now: Instant) {
+        let (number, started) = (self.next_attempt, self.epoch.unix_millis_at(now));
+        self.attempt =
+            Attempt { number, started, members: self.connected().map(|peer| peer.identity.clone()).collect() };
+        self.peers.iter_mut().flatten().for_each(|peer| peer.needs_verdict = true);
+        let origin = Some(Origin { head: self.settings.index, started });
+        self.order_all(&[State::Ready], &Order::Start { attempt: number, origin }, State::Running);
+        self.next_attempt = number.saturating_add(1);
         self.phase = Phase::Running;
     }
 
-    fn fail(&mut self, first: usize, failure: Failure) {
+    /// Records a failure of the member `index`, unless that member has already acknowledged the end of its attempt.
+    fn note_failure(&mut self, index: usize, cause: FailureCause, program: ProgramFailure, now: Instant) {
         if matches!(self.phase, Phase::Running) {
-            self.phase = Phase::Failed(Incident { first, failure, lost: BTreeSet::new() });
+            let failures = Failures::new(self.epoch.unix_millis_at(now));
+            self.phase = Phase::Failed(Incident { failures, wait_until: Some(now + CULPRIT_TIMEOUT), verdict: None });
+        }
+        let is_unaware = |peer: &Peer| peer.state == State::Unanswered || IN_ATTEMPT.contains(&peer.state);
+        if let Phase::Failed(Incident { failures, verdict: None, .. }) = &mut self.phase
+            && let Some(Some(peer)) = self.peers.get(index)
+            && peer.needs_verdict
+            && is_unaware(peer)
+        {
+            failures.add(MemberFailure { index, cause, program });
         }
     }
 
-    fn dismiss(&mut self, index: usize, failure: Failure) {
-        let seat = self.seats.get_mut(index).and_then(Option::as_mut);
-        if let Some(seat) = seat.filter(|seat| seat.state != State::Leaving) {
-            seat.state = State::Leaving;
-            self.orders.push((index, Order::Dismiss { failure }));
-            self.fail(index, failure);
+    fn stop_programs(&mut self, now: Instant) {
+        let Phase::Failed(Incident { failures, wait_until, .. }) = &mut self.phase else { return };
+        wait_until.take_if(|until| *until <= now || !failures.is_cause_outstanding(self.settings.size));
+        let candidates = failures.candidates();
+        let (None, Some(&&MemberFailure { index: culprit, cause, .. })) = (wait_until, candidates.first()) else {
+            return;
+        };
+
+        // A server's workers keep running while its head finishes the requests that it has accepted.
+        let own = self.settings.index;
+        let head_runs =
+            matches!(self.peers.get(own), Some(Some(peer)) if !matches!(peer.state, State::Stopped | State::Ready));
+        let is_head_first = self.settings.serves && cause == FailureCause::Left && head_runs;
+        for (index, peer) in self.peers.iter_mut().enumerate().filter(|(index, _)| !is_head_first || *index == own) {
+            let Some(peer) = peer else { continue };
+            peer.state = match peer.state {
+                State::Running | State::Quiet | State::Finished => State::Unanswered,
+                State::Draining => State::Leaving,
+                _ => continue,
+            };
+            self.orders.push((index, Order::Stop { culprit, cause }));
         }
     }
 
-    /// Gives the `order` to all that are in one of these `states`, which puts them in the `next`.
-    fn order_all(&mut self, states: &[State], order: Order, next: State) {
-        for (index, seat) in self.seats.iter_mut().enumerate() {
-            if let Some(seat) = seat.as_mut().filter(|seat| states.contains(&seat.state)) {
-                seat.state = next;
-                self.orders.push((index, order));
+    fn give_verdict(&mut self, now: Instant) {
+        // A member that has not answered may be gone, and may be what the first member to fail has run into.
+        let is_complete = !self.any_is(&IN_ATTEMPT) && !self.any_is(&[State::Unanswered]);
+        let Settings { index: own, restarts_container, .. } = self.settings;
+        // The head's container restarts once it has the verdict, and a new head would not know who is still leaving.
+        let holds_own = restarts_container && self.any_is(&[State::Leaving]);
+        let Phase::Failed(Incident { failures, verdict, .. }) = &mut self.phase else { return };
+        if verdict.is_none() && !is_complete {
+            return;
+        }
+        let verdict = verdict.get_or_insert_with(|| failures.verdict(&self.attempt, own));
+        for (index, peer) in self.peers.iter_mut().enumerate().filter(|(index, _)| !holds_own || *index != own) {
+            if peer.as_mut().is_some_and(|peer| mem::take(&mut peer.needs_verdict)) {
+                self.orders.push((index, Order::Verdict { incident: Box::new(verdict.clone()) }));
+            }
+        }
+
+        let (culprit, cause) = (verdict.candidates.first().copied().unwrap_or(own), verdict::dismissal(verdict));
+        let has_none_exited = || self.connected().map(|peer| &peer.identity).eq(&self.attempt.members);
+        if !restarts_container
+            && !self.is_replaced
+            && self.all_are(&[State::Stopping, State::Ready])
+            && has_none_exited()
+        {
+            self.dismiss(culprit, cause, now);
+        }
+    }
+
+    fn dismiss(&mut self, index: usize, cause: FailureCause, now: Instant) {
+        if matches!(self.peers.get(index), Some(Some(peer)) if !matches!(peer.state, State::Draining | State::Leaving))
+        {
+            self.note_failure(index, cause, ProgramFailure::default(), now);
+            self.set_state(index, State::Leaving);
+            self.orders.push((index, Order::Dismiss { cause }));
+        }
+    }
+
+    fn set_state(&mut self, index: usize, state: State) {
+        if let Some(Some(peer)) = self.peers.get_mut(index) {
+            peer.state = state;
+        }
+    }
+
+    /// Gives the `order` to every member that is in one of these `states`, and moves it to the `next` state.
+    fn order_all(&mut self, states: &[State], order: &Order, next: State) {
+        for (index, peer) in self.peers.iter_mut().enumerate() {
+            if let Some(peer) = peer.as_mut().filter(|peer| states.contains(&peer.state)) {
+                peer.state = next;
+                self.orders.push((index, order.clone()));
             }
         }
     }
 
     fn all_are(&self, states: &[State]) -> bool {
-        self.seats.iter().all(|seat| seat.as_ref().is_some_and(|seat| states.contains(&seat.state)))
+        self.peers.iter().all(|peer| peer.as_ref().is_some_and(|peer| states.contains(&peer.state)))
     }
 
-    fn no_container_has_ended(&self) -> bool {
-        self.holders().eq(&self.line_up)
+    fn any_is(&self, states: &[State]) -> bool {
+        self.connected().any(|peer| states.contains(&peer.state))
     }
 
-    fn holders(&self) -> impl Iterator<Item = &Identity> {
-        self.seats.iter().flatten().map(|seat| &seat.holder)
-    }
-}
-
-impl Incident {
-    /// Who is to end its container. A cut comes before the exits that it causes, though it is noticed after them. A head
-    /// that has lost most of its group is taken to be the one that was cut off.
-    fn culprit(&self, head: usize, size: usize) -> (usize, Failure) {
-        match self.lost.first() {
-            Some(_) if self.lost.len() > size / 2 => (head, Failure::Disconnected),
-            Some(lost) => (*lost, Failure::Disconnected),
-            None => (self.first, self.failure),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn pod(name: &str) -> Identity {
-        Identity { pod: name.to_owned(), life: 0 }
-    }
-
-    /// A head whose group of two runs.
-    fn running(now: Instant) -> Head {
-        let mut head = Head::new(0, 2, Duration::from_secs(30));
-        for (index, name) in ["head", "worker"].into_iter().enumerate() {
-            assert!(head.admit(index, pod(name), now));
-            head.hear(index, Report::Ready { attempt: 0 });
-        }
-        assert_eq!(head.decide(now).len(), 2);
-        head
-    }
-
-    #[test]
-    fn an_older_pod_that_does_not_leave_loses_its_seat_in_the_end() {
-        let now = Instant::now();
-        let mut head = running(now);
-        let is_admitted = [0, 149, 150].map(|seconds| head.admit(1, pod("newer"), now + Duration::from_secs(seconds)));
-        assert_eq!(is_admitted, [false, false, true]);
-    }
-
-    #[test]
-    fn a_lasting_cut_ends_the_head_only_if_kubernetes_sees_nothing_wrong() {
-        let now = Instant::now();
-        let mut head = running(now);
-        head.lose(1, Loss::Unanswered, now);
-        head.decide(now);
-        let mut orders = |minutes: u64, present: &str| {
-            let later = now + Duration::from_mins(minutes);
-            head.check_lasting_cut(later, |pod| pod == present);
-            head.decide(later)
-        };
-        assert_eq!([orders(4, "worker"), orders(6, "its replacement")], [[]; 2]);
-        assert_eq!(orders(6, "worker"), [(0, Order::Dismiss { failure: Failure::Unreachable })]);
+    fn connected(&self) -> impl Iterator<Item = &Peer> {
+        self.peers.iter().flatten()
     }
 }

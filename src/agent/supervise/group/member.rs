@@ -1,335 +1,415 @@
 //! One member's decisions for its program and its container.
 
-use super::{FENCE, Failure, LAST_GRACE, Loss, Order, Report, TEARDOWN};
-use crate::agent::child::TERMINATED;
+use super::{Epoch, FENCE, KILL_TIMEOUT, Loss, PARTITION_GRACE, Settings, verdict};
+use crate::{
+    agent::child::TERMINATED,
+    contract::{
+        protocol::{Order, ProgramFailure, Report},
+        termination::{ExitReason, FailedAttempt, FailureCause},
+    },
+};
 use std::{
     mem,
     time::{Duration, Instant},
 };
 
-/// What happens to a member.
-#[derive(Clone, Copy, Debug)]
+/// The kubelet gives a container this long even if its pod's grace period is shorter.
+const MIN_KUBELET_GRACE: Duration = Duration::from_secs(2);
+/// A server's worker that is still waiting for its head to drain is stopped this long before its grace period ends.
+const DRAIN_MARGIN: Duration = Duration::from_secs(2);
+/// A program that fails within this time of its start may have failed in its set-up steps.
+const EARLY_FAILURE: Duration = Duration::from_mins(1);
+
+/// Something that happens to a member.
+#[derive(Clone, Debug)]
 pub enum Event {
-    /// The head has welcomed it.
+    /// The head has admitted the member.
     Joined,
     Ordered(Order),
-    /// Its connection to the head has ended.
+    /// The connection to the head has ended, and cannot be resumed.
     Lost(Loss),
-    /// Its barrier names another pod as the head, as when the old one runs on under a dead kubelet.
+    /// The start barrier names another pod as the head, as when the old head still runs under a dead kubelet.
     HeadReplaced,
-    /// Its barrier says that some member has succeeded, and so that all programs have finished.
+    /// The start barrier says that some member has succeeded, and therefore that all programs have.
     GroupFinished,
-    /// The program's own process has ended, with this status.
-    Ended(u8),
-    /// So has all that it started.
-    Cleared,
-    /// The kubelet has told the container to end.
+    /// The program's first process has exited with this code.
+    ProgramExited(u8),
+    /// Every process of the program has exited.
+    AllExited,
+    /// The kubelet is running a server's `preStop` hook, and will then tell the container to stop.
+    #[expect(dead_code)]
+    Terminating,
+    /// The kubelet has told the container to stop.
     Terminated,
     /// The time of [`Member::wakes_at`] may have come.
-    Woke,
+    Timer,
 }
 
-/// What a member does.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Something that a member does.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Report(Report),
+    /// Close the connection to the head.
+    Disconnect,
     Start {
         attempt: u32,
     },
-    /// Close the connection to the head.
-    Disconnect,
-    /// The kubelet's signal, for the program's own process.
-    Terminate,
-    /// SIGTERM for that process and all that it has started.
-    TerminateAll,
-    KillAll,
-    /// End the container.
+    /// Stop the program gracefully.
+    Stop,
+    /// Kill every process of the program.
+    Kill,
+    /// Keep this account of an attempt for the termination message, in place of an earlier one of the same attempt.
+    Record(FailedAttempt),
+    /// Exit the container.
     Exit {
-        status: u8,
-        ending: Ending,
+        code: u8,
+        reason: ExitReason,
     },
-}
-
-/// Why a container ends.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
-    Finished,
-    Terminated,
-    Dismissed(Failure),
-    /// Its processes cannot be stopped in any other way.
-    Unkillable,
 }
 
 /// What one member knows.
 pub struct Member {
-    /// From SIGTERM to SIGKILL.
-    grace: Duration,
-    /// Whether the program is meant to run for ever, so that any end is a failure.
-    serves: bool,
+    settings: Settings,
     processes: Processes,
     outcome: Outcome,
+    /// The latest attempt in this container.
+    attempt: Option<Attempt>,
     next_attempt: u32,
     contact: Contact,
-    /// When to leave a head that has been replaced, if that has not ended by then: its agent may be frozen.
+    /// Until when a program may still run on the other side of a network partition.
+    fenced_until: Option<Instant>,
+    /// When to leave a head that has been replaced, if it has not exited by then, because its agent may be frozen.
     leave_head_at: Option<Instant>,
-    /// Once this is known, the container ends as soon as it has no processes.
-    ending: Option<Ending>,
+    /// Once this is known, the container exits as soon as it has no processes.
+    exit_reason: Option<ExitReason>,
     actions: Vec<Action>,
+}
+
+struct Attempt {
+    number: u32,
+    /// The head's index, and the start by the head's clock. `None` if the head gives no verdicts.
+    origin: Option<(usize, Epoch)>,
+    started: Instant,
+    /// Whether the container has run an attempt before this one.
+    is_rerun: bool,
+    has_failed: bool,
+    /// Why the container restarts, once the head has given its verdict.
+    verdict: Option<ExitReason>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Processes {
     None,
     Running,
-    Terminated { kill_at: Instant },
-    Killed { give_up_at: Instant },
+    /// The container is terminating, and the program keeps running until the head has drained.
+    Draining {
+        stop_at: Instant,
+        kill_at: Instant,
+    },
+    Stopping {
+        kill_at: Instant,
+    },
+    Killed {
+        give_up_at: Instant,
+    },
 }
 
-/// What has become of the latest program's own process.
+/// What has become of the first process of the latest program.
 #[derive(Clone, Copy, PartialEq)]
 enum Outcome {
-    /// It runs, or there has been none.
+    /// The process is running, or there has been none.
     Open,
-    /// It has done its work, in an attempt that is still on.
+    /// The process has succeeded, in an attempt that has not failed.
     Finished,
-    /// It has ended in any other way, and this is the container's status if it is the culprit.
+    /// The process has exited in any other way, and this is the container's exit code.
     Failed(u8),
 }
 
-/// How it stands with the head.
+/// The state of the connection to the head.
 #[derive(Clone, Copy, PartialEq)]
 enum Contact {
     Down,
-    /// The head's host is lost, and a program may run there until this time.
-    Fenced(Instant),
-    /// The head waits to hear that this member is ready.
-    Called,
+    /// The head is waiting to hear that this member has no processes.
+    Awaited,
     Up,
 }
 
 impl Member {
-    /// For a container that has just started.
-    pub fn new(grace: Duration, serves: bool) -> Self {
+    /// A member whose container has just started. Its pod has taken part in the attempts before `next_attempt`.
+    pub fn new(settings: Settings, next_attempt: u32) -> Self {
         Self {
-            grace,
-            serves,
+            settings,
             processes: Processes::None,
             outcome: Outcome::Open,
-            next_attempt: 0,
+            attempt: None,
+            next_attempt,
             contact: Contact::Down,
+            fenced_until: None,
             leave_head_at: None,
-            ending: None,
+            exit_reason: None,
             actions: Vec::new(),
         }
     }
 
-    /// What follows from `event`, in order.
+    /// Returns the actions that follow from `event`, in order.
     pub fn on(&mut self, event: Event, now: Instant) -> Vec<Action> {
         match event {
-            Event::Joined => self.contact = Contact::Called,
+            Event::Joined => self.contact = Contact::Awaited,
             Event::Ordered(order) => self.obey(order, now),
-            Event::Lost(Loss::Closed) => {
-                (self.contact, self.leave_head_at) = (Contact::Down, None);
-                self.stop(now + self.grace);
-            }
-            Event::Lost(Loss::Unanswered) => {
-                (self.contact, self.leave_head_at) = (Contact::Fenced(now + FENCE), None);
-                self.stop(now + self.grace.min(LAST_GRACE));
-            }
+            Event::Lost(loss) => self.lose_head(loss, now),
             Event::HeadReplaced => {
-                self.leave_head_at.get_or_insert(now + self.grace + TEARDOWN);
+                self.leave_head_at.get_or_insert(now + self.settings.grace + KILL_TIMEOUT);
                 self.actions.push(Action::Report(Report::HeadReplaced));
             }
-            // The head's word has not come through, or this pod has replaced one that was lost at the very end.
-            Event::GroupFinished if self.is_waiting() && !self.serves => self.obey(Order::Finish, now),
-            Event::Ended(status) => self.on_end(status, now),
-            Event::Cleared => self.processes = Processes::None,
-            Event::Terminated => self.leave(now),
-            Event::GroupFinished | Event::Woke => {}
+            // The head's order has not arrived, or this pod has replaced one that was lost at the very end.
+            Event::GroupFinished if self.is_waiting() && !self.settings.serves => self.obey(Order::Finish, now),
+            Event::ProgramExited(code) => self.on_exit(code, now),
+            Event::AllExited => self.processes = Processes::None,
+            Event::Terminating | Event::Terminated => self.leave(now),
+            Event::GroupFinished | Event::Timer => {}
         }
-        self.settle(now);
+        self.do_what_is_due(now);
         mem::take(&mut self.actions)
     }
 
     /// Whether it is time to connect to the head.
     pub fn seeks_head(&self) -> bool {
-        self.contact == Contact::Down && self.processes == Processes::None
+        let is_idle = self.processes == Processes::None && self.fenced_until.is_none();
+        self.contact == Contact::Down && is_idle && !self.needs_new_container()
     }
 
-    /// Whether its program runs, and has not been told to stop.
+    /// Whether the program is running, and has not been told to stop.
     pub fn is_running(&self) -> bool {
         self.processes == Processes::Running
     }
 
-    /// Whether it has no processes, and no attempt is under way in which it has finished.
-    pub fn is_waiting(&self) -> bool {
-        self.processes == Processes::None && self.outcome != Outcome::Finished
+    /// Whether the program has succeeded, and the member is waiting for the others to succeed too.
+    pub fn has_finished(&self) -> bool {
+        self.outcome == Outcome::Finished
     }
 
-    /// When it needs [`Event::Woke`].
+    /// Whether the member is waiting for an attempt to start.
+    pub fn is_waiting(&self) -> bool {
+        self.processes == Processes::None && !self.has_finished()
+    }
+
+    /// When the member needs [`Event::Timer`].
     pub fn wakes_at(&self) -> Option<Instant> {
-        let of_processes = match self.processes {
-            _ if self.outcome == Outcome::Finished => None,
-            Processes::Terminated { kill_at: time } | Processes::Killed { give_up_at: time } => Some(time),
+        let for_processes = match self.processes {
+            _ if self.has_finished() => None,
+            Processes::Draining { stop_at: time, .. }
+            | Processes::Stopping { kill_at: time }
+            | Processes::Killed { give_up_at: time } => Some(time),
             Processes::None | Processes::Running => None,
         };
-        let of_contact = if let Contact::Fenced(until) = self.contact { Some(until) } else { self.leave_head_at };
-        of_processes.into_iter().chain(of_contact).min()
+        [for_processes, self.fenced_until, self.leave_head_at].into_iter().flatten().min()
     }
 
     fn obey(&mut self, order: Order, now: Instant) {
+        let Settings { grace, index, restarts_container, .. } = self.settings;
         match order {
-            Order::Hurry => self.stop(now + self.grace.min(LAST_GRACE)),
-            // It has crossed the report that this member is leaving.
-            _ if self.ending.is_some() => {}
-            Order::Start { attempt } if self.processes == Processes::None => {
+            Order::Hurry => {
+                // A member that keeps its container relies on the head's fence. A new head would have none.
+                self.fenced_until = self.fenced_until.max(restarts_container.then(|| now + FENCE));
+                self.stop(now + grace.min(PARTITION_GRACE));
+            }
+            Order::Verdict { incident } => {
+                let is_culprit = incident.candidates.first() == Some(&index);
+                let reason =
+                    if is_culprit { exit_reason(verdict::dismissal(&incident)) } else { ExitReason::GroupRestart };
+                self.attempt
+                    .iter_mut()
+                    .for_each(|attempt| (attempt.has_failed, attempt.verdict) = (true, Some(reason)));
+                self.actions.push(Action::Record(*incident));
+            }
+            // The order has crossed the report that this member is leaving.
+            Order::Stop { .. } if self.exit_reason.is_some() => self.stop(now + grace),
+            _ if self.exit_reason.is_some() => {}
+            Order::Start { attempt: number, origin } if self.processes == Processes::None => {
                 (self.processes, self.outcome) = (Processes::Running, Outcome::Open);
-                self.next_attempt = attempt.saturating_add(1);
-                self.actions.push(Action::Start { attempt });
+                self.next_attempt = number.saturating_add(1);
+                let origin = origin.map(|origin| (origin.head, Epoch { instant: now, unix_millis: origin.started }));
+                let is_rerun = self.attempt.is_some();
+                self.attempt =
+                    Some(Attempt { number, origin, started: now, is_rerun, has_failed: false, verdict: None });
+                self.actions.push(Action::Start { attempt: number });
             }
-            Order::Stop { .. } => {
-                self.contact = Contact::Called;
-                self.actions.push(Action::Report(Report::Stopping));
-                self.stop(now + self.grace);
+            Order::Stop { culprit, cause } => {
+                self.contact = Contact::Awaited;
+                let failure = self.is_running().then(|| self.program_failure(None, now));
+                self.actions.push(Action::Report(Report::Stopping { failure }));
+                self.fail_attempt(cause, |_| vec![culprit], now);
+                self.stop(now + grace);
             }
-            Order::Dismiss { failure } => {
-                self.ending = Some(Ending::Dismissed(failure));
-                self.stop(now + self.grace);
+            Order::Dismiss { cause } => {
+                self.exit_reason = Some(exit_reason(cause));
+                self.fail_attempt(cause, |_| vec![index], now);
+                self.stop(now + grace);
             }
-            Order::Finish => self.ending = Some(Ending::Finished),
+            Order::Finish => self.exit_reason = Some(ExitReason::Finished),
             Order::Start { .. } | Order::Waiting { .. } => {}
         }
     }
 
-    fn on_end(&mut self, status: u8, now: Instant) {
-        let is_by_itself = self.is_running();
-        self.outcome = match status {
-            0 if !is_by_itself => Outcome::Failed(TERMINATED),
-            0 if !self.serves => Outcome::Finished,
-            _ => Outcome::Failed(status),
-        };
-        if is_by_itself {
-            let report = if self.outcome == Outcome::Finished { Report::Finished } else { Report::Failed };
-            self.actions.push(Action::Report(report));
+    fn lose_head(&mut self, loss: Loss, now: Instant) {
+        let Settings { grace, index, .. } = self.settings;
+        (self.contact, self.leave_head_at) = (Contact::Down, None);
+        if loss == Loss::Closed {
+            self.fail_attempt(FailureCause::Disconnected, |head| vec![head], now);
+            self.stop(now + grace);
+        } else {
+            self.fenced_until = Some(now + FENCE);
+            self.fail_attempt(FailureCause::Unreachable, |head| vec![head, index], now);
+            self.stop(now + grace.min(PARTITION_GRACE));
         }
-        // Without the agent the container would end here, and take the rest along.
-        if is_by_itself || self.ending == Some(Ending::Terminated) {
+    }
+
+    fn on_exit(&mut self, code: u8, now: Instant) {
+        let is_by_itself = self.is_running();
+        self.outcome = match code {
+            0 if !is_by_itself => Outcome::Failed(TERMINATED),
+            0 if !self.settings.serves => Outcome::Finished,
+            _ => Outcome::Failed(code),
+        };
+        if matches!(self.processes, Processes::Running | Processes::Draining { .. }) {
+            // Without the agent the container would exit here, and the remaining processes would be killed.
             self.kill(now);
         }
+        if is_by_itself {
+            let failure = self.program_failure(Some(code), now);
+            let report = if self.has_finished() { Report::Finished } else { Report::Failed { failure } };
+            self.actions.push(Action::Report(report));
+        }
+    }
+
+    /// The supervisor adds what the program's output says.
+    fn program_failure(&self, exit_code: Option<u8>, now: Instant) -> ProgramFailure {
+        let is_early = |attempt: &Attempt| attempt.is_rerun && now < attempt.started + EARLY_FAILURE;
+        let early_in_reused_container = self.attempt.as_ref().is_some_and(is_early);
+        ProgramFailure { exit_code, early_in_reused_container, ..ProgramFailure::default() }
     }
 
     fn leave(&mut self, now: Instant) {
-        self.ending = Some(Ending::Terminated);
+        let Settings { grace, index, serves, .. } = self.settings;
+        self.exit_reason = Some(ExitReason::Terminated);
         self.actions.push(Action::Report(Report::Leaving));
-        if self.is_running() {
-            self.processes = Processes::Terminated { kill_at: now + self.grace };
-            self.actions.push(Action::Terminate);
-        } else if self.outcome != Outcome::Open {
-            // How the program has ended is not why the container does.
+        self.fail_attempt(FailureCause::Left, |_| vec![index], now);
+        if self.outcome != Outcome::Open {
+            // The container is not exiting because of the way in which its program has exited.
             self.outcome = Outcome::Failed(TERMINATED);
-            self.kill(now);
+        }
+        let kill_at = now + grace.max(MIN_KUBELET_GRACE);
+        let is_worker = self.attempt.as_ref().and_then(|attempt| attempt.origin).is_some_and(|(head, _)| head != index);
+        match self.processes {
+            Processes::Running if serves && is_worker => {
+                self.processes = Processes::Draining { stop_at: now + grace.saturating_sub(DRAIN_MARGIN), kill_at };
+            }
+            Processes::Running => self.stop(kill_at),
+            _ => {}
         }
     }
 
-    /// Ends the attempt here: what runs is killed at `kill_at` at the latest, and what has finished is void.
-    fn stop(&mut self, kill_at: Instant) {
-        match &mut self.processes {
-            Processes::Running => {
-                self.processes = Processes::Terminated { kill_at };
-                self.actions.push(Action::TerminateAll);
-            }
-            Processes::Terminated { kill_at: earlier } => *earlier = kill_at.min(*earlier),
-            Processes::None | Processes::Killed { .. } => {}
+    /// Records this member's own view of why its attempt has failed, given the head's index. The first view counts.
+    fn fail_attempt(&mut self, cause: FailureCause, candidates: impl FnOnce(usize) -> Vec<usize>, now: Instant) {
+        let Some(attempt) = self.attempt.as_mut().filter(|attempt| !attempt.has_failed) else { return };
+        attempt.has_failed = true;
+        let Some((head, epoch)) = attempt.origin.filter(|_| self.exit_reason != Some(ExitReason::Finished)) else {
+            return;
+        };
+        self.actions.push(Action::Record(FailedAttempt {
+            attempt: attempt.number,
+            started: epoch.unix_millis,
+            failed: epoch.unix_millis_at(now),
+            cause,
+            candidates: candidates(head),
+            unlisted: 0,
+            pod: None,
+            program: ProgramFailure::default(),
+            provisional: true,
+        }));
+    }
+
+    /// Stops the program, which is killed at `deadline` at the latest. A program that has finished must run again.
+    fn stop(&mut self, deadline: Instant) {
+        let kill_at = match self.processes {
+            Processes::Running => Some(deadline),
+            Processes::Draining { kill_at, .. } | Processes::Stopping { kill_at } => Some(kill_at.min(deadline)),
+            Processes::None | Processes::Killed { .. } => None,
+        };
+        if let Some(kill_at) = kill_at {
+            let before = mem::replace(&mut self.processes, Processes::Stopping { kill_at });
+            self.actions.extend((!matches!(before, Processes::Stopping { .. })).then_some(Action::Stop));
         }
-        if self.outcome == Outcome::Finished {
+        if self.has_finished() {
             self.outcome = Outcome::Failed(TERMINATED);
         }
     }
 
     fn kill(&mut self, now: Instant) {
-        if matches!(self.processes, Processes::Running | Processes::Terminated { .. }) {
-            self.processes = Processes::Killed { give_up_at: now + TEARDOWN };
-            self.actions.push(Action::KillAll);
-        }
+        self.processes = Processes::Killed { give_up_at: now + KILL_TIMEOUT };
+        self.actions.push(Action::Kill);
     }
 
-    /// Does what has become due.
-    fn settle(&mut self, now: Instant) {
-        if matches!(self.contact, Contact::Fenced(until) if until <= now) {
-            self.contact = Contact::Down;
-        }
-        if self.leave_head_at.take_if(|time| *time <= now).is_some() {
-            self.contact = Contact::Down;
+    fn needs_new_container(&self) -> bool {
+        self.settings.restarts_container && self.attempt.as_ref().is_some_and(|attempt| attempt.has_failed)
+    }
+
+    fn do_what_is_due(&mut self, now: Instant) {
+        self.fenced_until.take_if(|until| *until <= now);
+        if self.leave_head_at.is_some_and(|time| time <= now) {
             self.actions.push(Action::Disconnect);
-            self.stop(now + self.grace);
+            self.lose_head(Loss::Closed, now);
         }
-        match (self.processes, self.ending) {
-            // What a finished program has left, such as a daemon of another user, goes with the container.
-            (_, Some(Ending::Finished)) => self.exit(Ending::Finished),
-            (Processes::Killed { .. }, None) if self.outcome == Outcome::Finished => {}
-            (Processes::Terminated { kill_at }, _) if kill_at <= now => self.kill(now),
-            (Processes::Killed { give_up_at }, _) if give_up_at <= now => self.exit(Ending::Unkillable),
-            (Processes::None, Some(ending)) => self.exit(ending),
-            (Processes::None, None) if self.contact == Contact::Called => {
-                self.contact = Contact::Up;
-                self.actions.push(Action::Report(Report::Ready { attempt: self.next_attempt }));
-            }
+        match (self.processes, self.exit_reason) {
+            // What a finished program has left behind, such as another user's daemon, ends with the container.
+            (_, Some(ExitReason::Finished)) => self.exit(ExitReason::Finished),
+            (Processes::Killed { .. }, None) if self.has_finished() => {}
+            (Processes::Draining { stop_at, kill_at }, _) if stop_at <= now => self.stop(kill_at),
+            (Processes::Stopping { kill_at }, _) if kill_at <= now => self.kill(now),
+            (Processes::Killed { give_up_at }, _) if give_up_at <= now => self.exit(ExitReason::Unkillable),
+            (Processes::None, Some(reason)) => self.exit(reason),
+            (Processes::None, None) => self.become_idle(),
             _ => {}
         }
     }
 
-    /// Only a group that has finished ends with 0, or a server with its own status.
-    fn exit(&mut self, ending: Ending) {
-        let status = match (ending, self.outcome) {
-            (Ending::Finished, _) => 0,
-            (_, Outcome::Failed(status)) => status,
+    /// Tells the head that no process is left, and restarts the container if the next attempt needs a new one.
+    fn become_idle(&mut self) {
+        let needs_new_container = self.needs_new_container();
+        if self.contact == Contact::Awaited {
+            self.contact = Contact::Up;
+            let report =
+                if needs_new_container { Report::Stopped } else { Report::Ready { attempt: self.next_attempt } };
+            self.actions.push(Action::Report(report));
+        }
+        let Some(Attempt { origin, verdict, .. }) = self.attempt.as_ref().filter(|_| needs_new_container) else {
+            return;
+        };
+        let expects_verdict = verdict.is_none() && origin.is_some() && self.contact != Contact::Down;
+        if !expects_verdict && self.fenced_until.is_none() {
+            self.exit(verdict.unwrap_or(ExitReason::GroupRestart));
+        }
+    }
+
+    /// A container exits with 0 only if its group has finished, or if it is a server's and that is the server's code.
+    fn exit(&mut self, reason: ExitReason) {
+        let code = match (reason, self.outcome) {
+            (ExitReason::Finished, _) => 0,
+            (_, Outcome::Failed(code)) => code,
             (_, Outcome::Open | Outcome::Finished) => TERMINATED,
         };
-        self.actions.push(Action::Exit { status, ending });
+        self.actions.push(Action::Exit { code, reason });
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn running(now: Instant) -> Member {
-        let mut member = Member::new(Duration::from_secs(30), false);
-        member.on(Event::Joined, now);
-        member.on(Event::Ordered(Order::Start { attempt: 0 }), now);
-        member
-    }
-
-    #[test]
-    fn a_replaced_head_that_does_not_end_is_left_in_the_end() {
-        let now = Instant::now();
-        let mut member = running(now);
-        assert_eq!(member.on(Event::HeadReplaced, now), [Action::Report(Report::HeadReplaced)]);
-        assert_eq!(member.on(Event::Woke, member.wakes_at().unwrap()), [Action::Disconnect, Action::TerminateAll]);
-    }
-
-    #[test]
-    fn what_a_finished_program_has_left_matters_only_to_a_further_attempt() {
-        let now = Instant::now();
-        let later = now + 2 * TEARDOWN;
-        let after = |order: Order| {
-            let mut member = running(now);
-            assert_eq!(member.on(Event::Ended(0), now), [Action::Report(Report::Finished), Action::KillAll]);
-            assert_eq!((member.wakes_at(), member.on(Event::Woke, later)), (None, Vec::new()));
-            member.on(Event::Ordered(order), later).pop().unwrap()
-        };
-        assert_eq!(after(Order::Finish), Action::Exit { status: 0, ending: Ending::Finished });
-        let stop = Order::Stop { culprit: 1, failure: Failure::Exited };
-        assert_eq!(after(stop), Action::Exit { status: TERMINATED, ending: Ending::Unkillable });
-    }
-
-    #[test]
-    fn processes_that_cannot_be_killed_end_the_container() {
-        let now = Instant::now();
-        let mut member = running(now);
-        member.on(Event::Lost(Loss::Closed), now);
-        assert_eq!(member.on(Event::Woke, member.wakes_at().unwrap()), [Action::KillAll]);
-        let exit = Action::Exit { status: TERMINATED, ending: Ending::Unkillable };
-        assert_eq!(member.on(Event::Woke, member.wakes_at().unwrap()), [exit]);
+/// Why a container exits that the head has dismissed with this `cause`.
+fn exit_reason(cause: FailureCause) -> ExitReason {
+    match cause {
+        FailureCause::Exited => ExitReason::ProgramFailed,
+        FailureCause::Left => ExitReason::Terminated,
+        FailureCause::Disconnected => ExitReason::Partitioned,
+        FailureCause::Unreachable => ExitReason::PeerUnreachable,
+        FailureCause::Replaced => ExitReason::Replaced,
+        FailureCause::Silent => ExitReason::Silent,
     }
 }

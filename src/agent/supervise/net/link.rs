@@ -1,17 +1,24 @@
-//! One connection, which carries lines of JSON, and how it begins.
+//! One TCP connection that carries lines of JSON, and the proofs with which it begins.
 //!
-//! The member says [`Hello`] and the head answers [`Welcome`]. Each proves that it knows the UID of the member's pod,
-//! which the head has from its barrier. So neither a stranger at the port nor one with the head's old IP is believed.
+//! The member sends a `Hello` and the head answers with a `Welcome`. Each side proves that it knows the UID of the
+//! member's pod, which the head reads from its start barrier. So the head rejects a stranger, and a member rejects a
+//! stranger that has the head's old IP. Resuming a session takes a secret, because anyone who can read pods knows UIDs.
 
-use crate::agent::supervise::group::{LOST_AFTER, Loss, PROBE_EVERY};
+use crate::{
+    agent::supervise::group::{HOST_TIMEOUT, KEEPALIVE_INTERVAL, Loss},
+    contract::protocol::MAX_LINE,
+};
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::StreamExt;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use socket2::{SockRef, TcpKeepalive};
-use std::{io, net::IpAddr};
+use std::{
+    io::{self, Write},
+    net::IpAddr,
+};
 use tokio::{
-    io::{AsyncRead, AsyncWriteExt},
+    io::AsyncRead,
     net::{
         TcpStream,
         tcp::{OwnedReadHalf, OwnedWriteHalf},
@@ -19,31 +26,22 @@ use tokio::{
 };
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 
-/// A longer line ends the connection.
-const LONGEST_LINE: usize = 1024;
-/// No line of this release is longer. The head has a buffer for each member.
-const USUAL_LINE: usize = 128;
+/// Most lines are shorter than this. The head has one buffer for each member.
+const INITIAL_BUFFER: usize = 128;
 
-/// A member's first line.
-#[derive(Deserialize, Serialize)]
-pub struct Hello {
-    pub index: usize,
-    /// Differs between the lives of the pod's main container.
-    pub life: u64,
-    pub proof: String,
-}
-
-/// The head's first line.
-#[derive(Deserialize, Serialize)]
-pub struct Welcome {
-    pub proof: String,
-}
-
-/// An end of a connection.
+/// One end of a connection.
 #[derive(Clone, Copy)]
 pub enum Side {
     Member,
     Head,
+}
+
+/// Why a connection has ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LinkError {
+    /// The connection was reset. A firewall or a NAT can do that while both agents are healthy.
+    Reset,
+    Lost(Loss),
 }
 
 /// A connection.
@@ -54,146 +52,151 @@ pub struct Link {
 
 pub struct Incoming<R>(FramedRead<R, LinesCodec>);
 
-pub struct Outgoing(OwnedWriteHalf);
+pub struct Outgoing {
+    half: OwnedWriteHalf,
+    /// The first error from sending.
+    error: Option<LinkError>,
+}
 
 impl Side {
-    /// What this side shows for the pod with this `uid`. It is of no use to a head with another IP.
-    pub fn proof(self, uid: &str, head: IpAddr) -> String {
+    /// This side's proof that it knows `key`. The proof is valid only for a head with this IP.
+    pub fn proof(self, key: &str, head: IpAddr) -> String {
         let side = match self {
             Self::Member => "member",
             Self::Head => "head",
         };
-        let key = hmac::Key::new(hmac::HMAC_SHA256, uid.as_bytes());
+        let key = hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes());
         BASE64_STANDARD.encode(hmac::sign(&key, format!("{side} {head}").as_bytes()))
     }
 
-    /// Whether `shown` is that.
-    pub fn is_proven(self, uid: &str, head: IpAddr, shown: &str) -> bool {
-        aws_lc_rs::constant_time::verify_slices_are_equal(self.proof(uid, head).as_bytes(), shown.as_bytes()).is_ok()
+    /// Whether `shown` is that proof.
+    pub fn is_proven(self, key: &str, head: IpAddr, shown: &str) -> bool {
+        aws_lc_rs::constant_time::verify_slices_are_equal(self.proof(key, head).as_bytes(), shown.as_bytes()).is_ok()
     }
 }
 
+/// A new secret for a session, unless the system has no randomness to give.
+pub fn new_secret() -> Option<String> {
+    let mut bytes = [0; 24];
+    aws_lc_rs::rand::fill(&mut bytes).ok()?;
+    Some(BASE64_STANDARD.encode(bytes))
+}
+
 impl Link {
-    /// Has the kernel watch the other host.
+    /// Makes the kernel check that the other host still answers.
     pub fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nodelay(true)?;
         let socket = SockRef::from(&stream);
-        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_EVERY).with_interval(PROBE_EVERY))?;
-        // This takes the place of the number of probes.
-        socket.set_tcp_user_timeout(Some(LOST_AFTER))?;
+        // Linux ignores the number of probes if there is a user timeout, but gVisor applies both.
+        let probes = HOST_TIMEOUT.div_duration_f32(KEEPALIVE_INTERVAL) as u32;
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_INTERVAL).with_interval(KEEPALIVE_INTERVAL);
+        socket.set_tcp_keepalive(&keepalive.with_retries(probes))?;
+        socket.set_tcp_user_timeout(Some(HOST_TIMEOUT))?;
         let (incoming, outgoing) = stream.into_split();
-        Ok(Self { incoming: Incoming::new(incoming), outgoing: Outgoing(outgoing) })
+        Ok(Self { incoming: Incoming::new(incoming), outgoing: Outgoing { half: outgoing, error: None } })
     }
 }
 
 impl<R: AsyncRead + Unpin> Incoming<R> {
     fn new(reader: R) -> Self {
-        Self(FramedRead::with_capacity(reader, LinesCodec::new_with_max_length(LONGEST_LINE), USUAL_LINE))
+        Self(FramedRead::with_capacity(reader, LinesCodec::new_with_max_length(MAX_LINE), INITIAL_BUFFER))
     }
 
-    /// The next line, if it is a `T`.
-    pub async fn expect<T: DeserializeOwned>(&mut self) -> Option<T> {
-        serde_json::from_str(&self.line().await.ok()?).ok()
-    }
-
-    /// The next line that is a `T`. Any before it are another release's, and are skipped.
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Loss> {
-        loop {
-            if let Ok(message) = serde_json::from_str(&self.line().await?) {
-                return Ok(message);
-            }
-        }
-    }
-
-    async fn line(&mut self) -> Result<String, Loss> {
+    /// The next line, or `None` if that is not a `T`, such as a message of a later release.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, LinkError> {
         match self.0.next().await {
-            Some(Ok(line)) => Ok(line),
-            Some(Err(LinesCodecError::Io(error))) => Err(loss_of(&error)),
-            Some(Err(LinesCodecError::MaxLineLengthExceeded)) | None => Err(Loss::Closed),
+            Some(Ok(line)) => Ok(serde_json::from_str(&line).ok()),
+            Some(Err(LinesCodecError::Io(error))) => Err(LinkError::of(&error)),
+            Some(Err(LinesCodecError::MaxLineLengthExceeded)) | None => Err(LinkError::Lost(Loss::Closed)),
         }
     }
 }
 
 impl Outgoing {
-    /// The kernel reports a connection's end once, and to whichever half asks first.
-    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), Loss> {
-        let mut line = serde_json::to_vec(message).map_err(|_| Loss::Closed)?;
+    /// Sends a line without waiting: all that is sent between two answers of the peer fits in the kernel's buffer.
+    pub fn send(&mut self, message: &impl Serialize) {
+        let mut line = serde_json::to_vec(message).unwrap_or_default();
         line.push(b'\n');
-        self.0.write_all(&line).await.map_err(|error| loss_of(&error))
+        // tokio's own `try_write` would refuse until its reactor has seen that a new socket is writable.
+        if let (None, Err(error)) = (self.error, (&*SockRef::from(self.half.as_ref())).write_all(&line)) {
+            self.error = Some(LinkError::of(&error));
+        }
+    }
+
+    /// Why the connection has ended, given the `error` from reading it. The kernel reports the cause only once, to
+    /// whichever half asks first, and the other half then finds the connection closed.
+    pub fn cause_of(&self, error: LinkError) -> LinkError {
+        self.error.filter(|_| error == LinkError::Lost(Loss::Closed)).unwrap_or(error)
     }
 }
 
-/// When it times out, the kernel gives the last error that a router has sent, if there was one.
-fn loss_of(error: &io::Error) -> Loss {
-    match error.kind() {
-        io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe | io::ErrorKind::InvalidData => Loss::Closed,
-        _ => Loss::Unanswered,
+impl LinkError {
+    /// After a timeout, the kernel reports the last error that a router has sent, if there was one.
+    fn of(error: &io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ConnectionReset | io::ErrorKind::ConnectionAborted => Self::Reset,
+            io::ErrorKind::BrokenPipe | io::ErrorKind::InvalidData => Self::Lost(Loss::Closed),
+            _ => Self::Lost(Loss::Unanswered),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::agent::supervise::group::{Failure, Order, Report};
+    use crate::contract::{
+        protocol::{Hello, Order, ProgramFailure, Report},
+        termination::{FailedAttempt, FailureCause, MAX_CANDIDATES},
+    };
     use futures::FutureExt;
-    use proptest::{collection::vec, prelude::*};
 
-    /// All that is taken for a `T`, when `bytes` come in two pieces.
+    /// Every `T` in `bytes`, when those arrive in two pieces.
     fn received<T: DeserializeOwned>(bytes: &[u8], first_piece: usize) -> Vec<T> {
-        let (first, second) = bytes.split_at(first_piece.min(bytes.len()));
+        let (first, second) = bytes.split_at(first_piece);
         let mut incoming = Incoming::new(tokio::io::AsyncReadExt::chain(first, second));
-        std::iter::from_fn(|| incoming.receive().now_or_never().unwrap().ok()).collect()
-    }
-
-    fn report() -> impl Strategy<Value = Report> {
-        prop_oneof![
-            any::<u32>().prop_map(|attempt| Report::Ready { attempt }),
-            any::<bool>().prop_map(|is_quiet| Report::Output { is_quiet }),
-            proptest::sample::select(&[Report::Finished, Report::Failed, Report::Stopping, Report::Leaving]),
-        ]
-    }
-
-    fn text() -> impl Strategy<Value = String> {
-        vec(any::<char>().prop_filter("one line", |character| *character != '\n'), 0..40).prop_map(String::from_iter)
-    }
-
-    proptest! {
-        #![proptest_config(crate::base::test_settings::proptest_config())]
-
-        #[test]
-        fn reports_come_through_between_lines_that_mean_nothing(lines in vec((text(), report()), 0..8), split in 0..600_usize) {
-            let line = |(noise, report): &(String, Report)| format!("{noise}\n{}\n", serde_json::json!(report));
-            let stream: String = lines.iter().map(line).collect();
-            prop_assert_eq!(received::<Report>(stream.as_bytes(), split), Vec::from_iter(lines.iter().map(|line| line.1)));
-        }
-
-        #[test]
-        fn garbage_is_no_message(bytes in vec(any::<u8>(), 0..3000), split in 0..3000_usize) {
-            prop_assert!(received::<Hello>(&bytes, split).is_empty() && received::<Order>(&bytes, split).is_empty());
-        }
-
-        #[test]
-        fn a_damaged_hello_proves_nothing_that_the_sound_one_does_not(position in 0..80_usize, byte: u8) {
-            let head = IpAddr::from([10, 0, 0, 1]);
-            let sound = Side::Member.proof("uid", head);
-            let mut line = serde_json::to_vec(&Hello { index: 1, life: 2, proof: sound.clone() }).unwrap();
-            let position = position % line.len();
-            line[position] = byte;
-            for hello in received::<Hello>(&line, position) {
-                prop_assert_eq!(Side::Member.is_proven("uid", head, &hello.proof), hello.proof == sound);
-            }
-        }
+        std::iter::from_fn(|| incoming.receive().now_or_never().unwrap().ok()).flatten().collect()
     }
 
     #[test]
-    fn an_endless_line_ends_the_connection_after_a_kibibyte() {
+    fn a_proof_is_valid_only_for_its_key_its_side_and_its_head() {
+        let [head, other] = [1, 2].map(|host| IpAddr::from([10, 0, 0, host]));
+        let proof = Side::Member.proof("uid", head);
+        // Agents of other releases compute this very value.
+        assert_eq!(proof, "1+1vqSty592VvrpAXtx02f4Gvxgt9oWn8+nH46PHK3c=");
+        assert!(Side::Member.is_proven("uid", head, &proof));
+        assert!(!Side::Member.is_proven("another", head, &proof));
+        assert!(!Side::Head.is_proven("uid", head, &proof), "a stranger could echo the member's proof");
+        assert!(!Side::Member.is_proven("uid", other, &proof), "a stranger could replay it to the real head");
+        assert!(!Side::Member.is_proven("uid", head, ""));
+    }
+
+    #[test]
+    fn the_longest_verdict_fits_in_a_line() {
+        let error = Some(format!("{0} at {0}:{1}", "\u{20000}".repeat(48), u32::MAX));
+        let incident = Box::new(FailedAttempt {
+            attempt: u32::MAX,
+            started: i64::MAX,
+            failed: i64::MAX,
+            cause: FailureCause::Disconnected,
+            candidates: vec![4095; MAX_CANDIDATES],
+            unlisted: 4095,
+            pod: Some("0".repeat(36)),
+            program: ProgramFailure { exit_code: Some(255), error, secondary: true, early_in_reused_container: true },
+            provisional: true,
+        });
+        let verdict = Order::Verdict { incident };
+        assert_eq!(received::<Order>(&serde_json::to_vec(&verdict).unwrap(), 0), [verdict]);
+    }
+
+    #[test]
+    fn an_endless_line_closes_the_connection() {
         let mut incoming = Incoming::new(tokio::io::repeat(b' '));
-        assert_eq!(incoming.receive::<Report>().now_or_never(), Some(Err(Loss::Closed)));
+        assert_eq!(incoming.receive::<Report>().now_or_never(), Some(Err(LinkError::Lost(Loss::Closed))));
     }
 
-    /// Agents of other releases send and expect these very lines.
+    /// Agents of other releases send these very lines.
     #[test]
-    fn the_lines_stay_as_they_are_and_additions_are_skipped() {
+    fn the_lines_of_other_releases_are_understood_wherever_they_are_split() {
         let orders = br#"{"order":"start","attempt":3,"new":1}
             {"order":"from-a-later-release"}
             {"order":"stop","culprit":2,"failure":"from-a-later-release"}
@@ -202,14 +205,14 @@ mod tests {
             {"order":"waiting","count":2,"first":1}
             {"order":"finish"}"#;
         let known = [
-            Order::Start { attempt: 3 },
-            Order::Stop { culprit: 2, failure: Failure::Exited },
+            Order::Start { attempt: 3, origin: None },
+            Order::Stop { culprit: 2, cause: FailureCause::Exited },
             Order::Hurry,
-            Order::Dismiss { failure: Failure::Silent },
+            Order::Dismiss { cause: FailureCause::Silent },
             Order::Waiting { count: 2, first: 1 },
             Order::Finish,
         ];
-        assert_eq!(received::<Order>(orders, 0), known);
+        (0..orders.len()).for_each(|split| assert_eq!(received::<Order>(orders, split), known));
 
         let reports = br#"{"report":"ready","attempt":1}
             {"report":"output","is-quiet":true}
@@ -220,9 +223,5 @@ mod tests {
             {"report":"head-replaced"}"#;
         assert_eq!(received::<Report>(reports, 0).len(), 7);
         assert_eq!(received::<Hello>(br#"{"index":1,"life":2,"proof":"p"}"#, 0).len(), 1);
-        assert_eq!(
-            Side::Member.proof("uid", IpAddr::from([10, 0, 0, 1])),
-            "1+1vqSty592VvrpAXtx02f4Gvxgt9oWn8+nH46PHK3c="
-        );
     }
 }

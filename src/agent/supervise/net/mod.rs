@@ -1,8 +1,8 @@
-//! The connections of a group: one from each member to the head.
+//! A group's connections: one from each member to the head.
 
-mod join;
+mod client;
 mod link;
 mod server;
 
-pub use join::{Joined, join};
+pub use client::Client;
 pub use server::Server;

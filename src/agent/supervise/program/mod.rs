@@ -1,7 +1,10 @@
 //! One run of the user's program: its processes, and its output.
 
-mod descendants;
 mod output;
+mod proc;
+pub mod shared_memory;
+mod shutdown;
+mod tree;
 
 pub use output::Output;
 
@@ -11,58 +14,97 @@ use rustix::{
     io::Errno,
     process::{self, Pid, Signal, WaitOptions},
 };
-use std::{io, process::Command};
+use shutdown::Shutdown;
+use std::{io, process::Command, time::Instant};
+use tree::Tree;
 
 /// The processes of one attempt.
 pub struct Program {
-    /// The first, until it has ended.
-    own: Option<Pid>,
-    is_killed: bool,
+    /// The first process, until it has exited.
+    first: Option<Pid>,
+    phase: Phase,
+}
+
+enum Phase {
+    Running,
+    Stopping(Shutdown),
+    Killed,
 }
 
 impl Program {
     /// Starts a [`child::command`].
     pub fn start(mut command: Command) -> io::Result<(Self, Output)> {
-        // So that orphans come to this process even where it is not the container's first.
+        // The agent then adopts the program's orphans even if it is not the container's first process.
         process::set_child_subreaper(Some(process::getpid()))?;
         let output = Output::relay(&mut command)?;
-        Ok((Self { own: Some(Pid::from_child(&command.spawn()?)), is_killed: false }, output))
+        Ok((Self { first: Some(Pid::from_child(&command.spawn()?)), phase: Phase::Running }, output))
     }
 
-    /// Sends `signal` to the first process.
-    pub fn signal(&self, signal: Signal) {
-        self.own.into_iter().for_each(|pid| child::signal(pid, signal));
+    /// Passes `signal` on to the first process.
+    pub fn forward(&self, signal: Signal) {
+        self.first.into_iter().for_each(|pid| proc::signal(pid, signal));
     }
 
-    /// Sends `signal` to all, whatever their group or session.
-    pub fn signal_all(&mut self, signal: Signal) {
-        self.is_killed |= signal == Signal::KILL;
-        descendants::of(process::getpid()).into_iter().for_each(|pid| child::signal(pid, signal));
+    /// Begins a graceful stop, in which the rank processes get `signal`.
+    pub fn stop(&mut self, signal: Signal) {
+        self.phase = Phase::Stopping(Shutdown::new(signal));
+        self.send_signals();
     }
 
-    /// Reaps what has ended, and returns what that comes to.
-    pub fn reap(&mut self) -> io::Result<Vec<Event>> {
-        let mut events = Vec::new();
-        loop {
+    /// Kills every process, whatever its process group or session.
+    pub fn kill(&mut self) {
+        self.phase = Phase::Killed;
+        self.send_signals();
+    }
+
+    /// Whether [`Program::poll`] must be called regularly. The agent gets no SIGCHLD for a process that is not its child.
+    pub fn needs_polling(&self) -> bool {
+        matches!(self.phase, Phase::Stopping(_))
+    }
+
+    /// Reaps the processes that have exited, sends the signals that are due, and returns what has happened.
+    pub fn poll(&mut self) -> io::Result<Vec<Event>> {
+        let (mut events, mut has_reaped) = (Vec::new(), false);
+        let has_children = loop {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) => {
-                    events
-                        .extend(self.own.take_if(|own| *own == pid).map(|_| Event::Ended(child::exit_status(status))));
+                    let first = self.first.take_if(|first| *first == pid);
+                    events.extend(first.map(|_| Event::ProgramExited(child::exit_status(status))));
+                    has_reaped = true;
                 }
-                Ok(None) => break,
-                Err(Errno::CHILD) => return Ok([events, vec![Event::Cleared]].concat()),
+                Ok(None) => break true,
+                Err(Errno::CHILD) => break false,
                 Err(error) => return Err(error.into()),
             }
-        }
-        // One may have been forked after the last look.
-        if self.is_killed {
-            self.signal_all(Signal::KILL);
+        };
+        // The remaining children may not be the program's. One snapshot can miss a process that forks and exits.
+        let has_only_foreign = || has_reaped && self.first.is_none() && (0..2).all(|_| Tree::read(None).0.is_empty());
+        if !has_children || has_only_foreign() {
+            events.push(Event::AllExited);
+        } else {
+            self.send_signals();
         }
         Ok(events)
     }
+
+    fn send_signals(&mut self) {
+        let is_alive = |pid: Pid| proc::stat(pid).is_some_and(|stat| !stat.is_zombie);
+        let signals = match &mut self.phase {
+            Phase::Running => return,
+            Phase::Stopping(shutdown) => {
+                if !shutdown.is_round_over(is_alive) {
+                    return;
+                }
+                shutdown.next_round(&Tree::read(self.first), Instant::now())
+            }
+            // This is repeated, because a process may have forked after the previous snapshot.
+            Phase::Killed => Tree::read(self.first).0.iter().map(|process| (process.pid, Signal::KILL)).collect(),
+        };
+        signals.into_iter().for_each(|(pid, signal)| proc::signal(pid, signal));
+    }
 }
 
-/// Reaps the orphans of a container that has no program.
+/// Reaps the orphans of a container in which no program is running.
 pub fn reap_orphans() {
     while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
 }

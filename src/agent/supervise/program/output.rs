@@ -1,6 +1,5 @@
 //! Passing a program's output on unchanged, and keeping its end.
 
-use crate::contract::error_output;
 use std::{
     collections::VecDeque,
     fs::File,
@@ -14,16 +13,14 @@ use std::{
 };
 
 /// Enough for the tracebacks of a pod's ranks, and for what their launcher adds.
-const KEPT: usize = 64 << 10;
+const TAIL_BYTES: usize = 64 << 10;
 /// The capacity of a pipe.
-const CHUNK: usize = 64 << 10;
-/// The pipes close with the program's last process, unless `kubectl exec` has opened one.
-const DRAIN: Duration = Duration::from_secs(10);
+const CHUNK_BYTES: usize = 64 << 10;
 
 /// What one run of the program has written.
 pub struct Output {
     tail: Arc<Mutex<Tail>>,
-    /// Nothing is sent on it. It closes once everything has been passed on.
+    /// Nothing is sent on this channel. It closes once all output has been passed on.
     relays: mpsc::Receiver<()>,
 }
 
@@ -33,8 +30,17 @@ struct Tail {
     has_grown: bool,
 }
 
+impl Tail {
+    fn push(&mut self, chunk: &[u8]) {
+        let excess = (self.bytes.len() + chunk.len()).saturating_sub(TAIL_BYTES);
+        self.bytes.drain(..excess);
+        self.bytes.extend(chunk);
+        self.has_grown = true;
+    }
+}
+
 impl Output {
-    /// Has `command` write through this process. A terminal is left to the program, which would notice a pipe.
+    /// Makes `command` write through this process, unless the output is a terminal: the program would notice the pipe.
     pub fn relay(command: &mut Command) -> io::Result<Self> {
         let tail = Arc::<Mutex<Tail>>::default();
         let (is_open, relays) = mpsc::channel();
@@ -54,34 +60,30 @@ impl Output {
         Ok(Self { tail, relays })
     }
 
-    /// Whether anything has been written since this was last asked.
+    /// Whether anything has been written since the previous call.
     pub fn has_grown(&self) -> bool {
         mem::take(&mut lock(&self.tail).has_grown)
     }
 
-    /// Waits until all has been passed on.
-    pub fn drain(&self) {
-        let _ = self.relays.recv_timeout(DRAIN);
+    /// Waits until all output has been passed on. The pipes stay open as long as any process holds them.
+    pub fn drain(&self, timeout: Duration) {
+        let _ = self.relays.recv_timeout(timeout);
     }
 
-    /// The end of it, in at most `room` bytes.
-    pub fn error_output(&self, room: usize) -> String {
-        error_output::excerpt(&String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()), room)
+    /// The end of the output.
+    pub fn tail(&self) -> String {
+        String::from_utf8_lossy(lock(&self.tail).bytes.make_contiguous()).into_owned()
     }
 }
 
-/// If the `destination` is closed, the program finds its own output closed, as it would have.
+/// If the `destination` is closed, the program finds its own output closed, as it would without the agent.
 fn pass_on(mut source: PipeReader, mut destination: File, tail: &Mutex<Tail>) -> io::Result<()> {
-    let mut buffer = vec![0; CHUNK];
+    let mut buffer = vec![0; CHUNK_BYTES];
     loop {
         let length = source.read(&mut buffer)?;
         let Some(chunk @ [_, ..]) = buffer.get(..length) else { return Ok(()) };
+        lock(tail).push(chunk);
         destination.write_all(chunk)?;
-        let mut tail = lock(tail);
-        let excess = (tail.bytes.len() + length).saturating_sub(KEPT);
-        tail.bytes.drain(..excess);
-        tail.bytes.extend(chunk);
-        tail.has_grown = true;
     }
 }
 

@@ -96,7 +96,7 @@ fn a_deletion_an_eviction_a_lost_node_and_a_lack_of_memory_come_before_the_exits
     assert_eq!(after(ran(&[killed])), ["j-0 OOMKilled"]);
     for (reason, incident) in [(ExitReason::Silent, "j-0 Silent"), (ExitReason::Partitioned, "j-0 NodeLost")] {
         let mut dismissed = exited(0, 10, 1);
-        dismissed["terminated"]["message"] = TerminationRecord::new(reason, None).to_line().into();
+        dismissed["terminated"]["message"] = TerminationRecord::new(reason, None).into_line(4096).into();
         assert_eq!(after(ran(&[dismissed])), [incident]);
     }
     assert_eq!(after(deleted(ran(&[running(0)]), 11)), ["j-1 Exited"]);
@@ -164,7 +164,7 @@ fn a_supervised_group_that_has_never_gathered_has_no_incident() {
     }));
     assert_eq!(recorded(&[deleted(ran(&[running(1)]), 10), without_image]), [""; 0]);
     let mut gave_up = exited(0, 10, 1);
-    gave_up["terminated"]["message"] = TerminationRecord::new(ExitReason::WaitTimeout, None).to_line().into();
+    gave_up["terminated"]["message"] = TerminationRecord::new(ExitReason::WaitTimeout, None).into_line(4096).into();
     assert_eq!(recorded(&[ran(&[gave_up]), ran(&[running(0)])]), [""; 0]);
 }
 

@@ -1,7 +1,7 @@
 //! What can befall a member.
 
 use super::{HEAD, MEMBER, Message, REPLACED_AFTER, Step, World};
-use crate::agent::supervise::group::*;
+use crate::{agent::supervise::group::*, contract::protocol::*};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {

@@ -1,7 +1,7 @@
 //! What a Job and the kubelets do with pods and their containers.
 
 use super::{Container, HEAD, MEMBER, Message, Pod, REPLACED_AFTER, Settings, Step, World};
-use crate::agent::supervise::group::*;
+use crate::agent::supervise::group::{Settings as AgentSettings, *};
 use std::time::Duration;
 
 impl World {
@@ -22,11 +22,13 @@ impl World {
         }
         self.current[index] = pod;
         let Settings { size, head, grace, .. } = self.settings;
+        let settings =
+            AgentSettings { index, size, grace: Duration::from_secs(grace), serves: false, restarts_container: false };
         self.containers.push(Container {
             index,
             pod,
-            member: Member::new(Duration::from_secs(grace), false),
-            head: (index == head).then(|| Head::new(head, size, Duration::from_secs(grace))),
+            member: Member::new(settings, 0),
+            head: (index == head).then(|| Head::new(settings, Epoch { instant: self.epoch, unix_millis: 0 })),
             is_alive: true,
             attempt: None,
             has_program: false,

@@ -8,7 +8,7 @@ mod programs;
 pub use fault::Fault;
 
 use super::random::Random;
-use crate::agent::supervise::group::*;
+use crate::{agent::supervise::group::*, contract::protocol::*};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
@@ -89,7 +89,6 @@ enum Step {
     Evict(usize),
 }
 
-#[derive(Clone, Copy)]
 enum Message {
     Event(Event),
     Report(Report),
@@ -196,7 +195,7 @@ impl World {
             Step::Seek(id) => self.seek(id),
             Step::Wake(id) => {
                 self.decide(id);
-                self.notify(id, Event::Woke);
+                self.notify(id, Event::Timer);
             }
             Step::Process { container, run, event } => self.on_process(container, run, event),
             Step::Arrive { link, end, message } => self.arrive(link, end, message),
@@ -252,18 +251,19 @@ impl World {
             }
             Action::Disconnect => unreachable!("no agent here is frozen for that long"),
             Action::Start { attempt } => self.start(id, attempt),
-            Action::Terminate | Action::TerminateAll => {
+            Action::Record(_) => {}
+            Action::Stop => {
                 self.containers[id].is_told = true;
                 // It ends at once, or saves its work first, or pays no heed. It may well end with 0.
                 let (after, status) = (self.random.pick(&[1, 1_500, 25_000, 900_000]), self.random.pick(&[0, 143]));
                 self.end_program(id, after, status);
             }
-            Action::KillAll => {
+            Action::Kill => {
                 let (run, after) = (self.containers[id].runs, self.random.below(50));
                 self.end_program(id, after, 137);
-                self.schedule(after, Step::Process { container: id, run, event: Event::Cleared });
+                self.schedule(after, Step::Process { container: id, run, event: Event::AllExited });
             }
-            Action::Exit { status, .. } => self.exit(id, status),
+            Action::Exit { code: status, .. } => self.exit(id, status),
         }
     }
 }

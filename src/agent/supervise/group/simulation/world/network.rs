@@ -24,7 +24,7 @@ impl World {
         let is_reachable =
             |head: &usize| self.apart_until([id, *head]).is_none() && self.containers[*head].paused_until < self.now;
         let Some(head) = head.filter(is_reachable).filter(|_| is_listed) else { return };
-        let identity = Identity { pod: pod.to_string(), life: id as u64 };
+        let identity = Identity { pod: pod.to_string(), container: id as u64 };
         let now = self.instant();
         if self.containers[head].head.as_mut().unwrap().admit(index, identity, now) {
             self.links.push(Link { ends: [id, head], is_open: [true; 2], arrival: [0; 2] });
@@ -58,8 +58,8 @@ impl World {
                 self.containers[ends[MEMBER]].link = None;
                 return self.notify(ends[MEMBER], Event::Lost(loss));
             }
-            (Message::End(loss), head) => head.lose(index, loss, now),
-            (Message::Report(report), head) => head.hear(index, report),
+            (Message::End(loss), head) => head.on_loss(index, loss, now),
+            (Message::Report(report), head) => head.on_report(index, report, now),
         }
         self.decide(ends[HEAD]);
     }

@@ -20,23 +20,23 @@ impl World {
 
     pub(super) fn end_program(&mut self, container: usize, after: u64, status: u8) {
         let run = self.containers[container].runs;
-        self.schedule(after, Step::Process { container, run, event: Event::Ended(status) });
+        self.schedule(after, Step::Process { container, run, event: Event::ProgramExited(status) });
     }
 
     pub(super) fn on_process(&mut self, id: usize, run: usize, event: Event) {
         let container = &mut self.containers[id];
         match event {
             _ if container.runs != run => return,
-            Event::Ended(status) if container.has_program => {
+            Event::ProgramExited(status) if container.has_program => {
                 container.has_program = false;
                 if let (Some(attempt), 0, false) = (container.attempt, status, container.is_told) {
                     self.finished.entry(attempt).or_default().insert(container.index);
                 }
                 // What it has started may outlive it.
                 let after = self.random.pick(&[0, 0, 700, 900_000]);
-                self.schedule(after, Step::Process { container: id, run, event: Event::Cleared });
+                self.schedule(after, Step::Process { container: id, run, event: Event::AllExited });
             }
-            Event::Cleared if container.attempt.is_some() => container.attempt = None,
+            Event::AllExited if container.attempt.is_some() => container.attempt = None,
             _ => return,
         }
         self.notify(id, event);

@@ -1,0 +1,141 @@
+//! Deciding which member has ended an attempt, from the failures that the head has heard of.
+
+use crate::contract::{
+    protocol::ProgramFailure,
+    termination::{FailedAttempt, FailureCause, MAX_CANDIDATES},
+};
+
+/// One run of a member's main container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    /// The pod's UID.
+    pub pod: String,
+    /// Tells the runs in one pod apart.
+    pub container: u64,
+}
+
+/// An attempt that the head has started.
+#[derive(Default)]
+pub struct Attempt {
+    pub number: u32,
+    /// In milliseconds since the Unix epoch.
+    pub started: i64,
+    /// The container of each index.
+    pub members: Vec<Identity>,
+}
+
+/// The failures of one attempt that were not caused by the head's order to stop, in the order of their arrival.
+pub struct Failures {
+    /// When the first was noticed, in milliseconds since the Unix epoch.
+    first_noticed: i64,
+    list: Vec<MemberFailure>,
+}
+
+pub struct MemberFailure {
+    pub index: usize,
+    pub cause: FailureCause,
+    pub program: ProgramFailure,
+}
+
+impl Failures {
+    pub fn new(first_noticed: i64) -> Self {
+        Self { first_noticed, list: Vec::new() }
+    }
+
+    /// Only a member's first failure counts, unless its host is then found unreachable.
+    pub fn add(&mut self, failure: MemberFailure) {
+        if failure.cause == FailureCause::Unreachable || self.list.iter().all(|known| known.index != failure.index) {
+            self.list.push(failure);
+        }
+    }
+
+    /// Whether some of the group's `size` members are still running, and all the others only say that a peer has failed.
+    pub fn is_cause_outstanding(&self, size: usize) -> bool {
+        self.list.len() < size && self.list.iter().all(|failure| failure.program.secondary)
+    }
+
+    /// The members whose hosts have stopped answering.
+    pub fn unreachable(&self) -> impl Iterator<Item = &MemberFailure> {
+        self.list.iter().filter(|failure| failure.cause == FailureCause::Unreachable)
+    }
+
+    /// The failures that may have come first, the most likely one at the front.
+    pub fn candidates(&self) -> Vec<&MemberFailure> {
+        // A partition comes before the errors that it causes, although it is noticed after them.
+        let unreachable = Vec::from_iter(self.unreachable());
+        if !unreachable.is_empty() {
+            return unreachable;
+        }
+        let primary = || self.list.iter().filter(|failure| !failure.program.secondary);
+        let is_of_program = |failure: &&MemberFailure| failure.cause == FailureCause::Exited;
+        // No peer's failure kills or terminates a container, but a program that fails after that is taken for a victim.
+        let found =
+            Vec::from_iter(primary().filter(|found| !is_of_program(found)).chain(primary().take_while(is_of_program)));
+        if found.is_empty() { Vec::from_iter(&self.list) } else { found }
+    }
+
+    /// The verdict of the member `head` on this `attempt`.
+    pub fn verdict(&self, attempt: &Attempt, head: usize) -> FailedAttempt {
+        let failures = self.candidates();
+        let mut candidates = Vec::from_iter(failures.iter().map(|failure| failure.index));
+        // A head that has lost half of its group or more may itself be the one that is cut off.
+        match (2 * self.unreachable().count()).cmp(&attempt.members.len()) {
+            std::cmp::Ordering::Greater => candidates.insert(0, head),
+            std::cmp::Ordering::Equal => candidates.push(head),
+            std::cmp::Ordering::Less => {}
+        }
+        let unlisted = candidates.split_off(candidates.len().min(MAX_CANDIDATES)).len();
+        FailedAttempt {
+            attempt: attempt.number,
+            started: attempt.started,
+            failed: self.first_noticed,
+            cause: failures.first().map_or(FailureCause::Exited, |first| first.cause),
+            pod: candidates.first().and_then(|index| attempt.members.get(*index)).map(|member| member.pod.clone()),
+            program: failures.first().map(|first| first.program.clone()).unwrap_or_default(),
+            provisional: false,
+            candidates,
+            unlisted,
+        }
+    }
+}
+
+/// The cause in the order that tells the culprit of this `verdict` to exit.
+pub fn dismissal(verdict: &FailedAttempt) -> FailureCause {
+    if verdict.cause == FailureCause::Unreachable { FailureCause::Disconnected } else { verdict.cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use FailureCause::*;
+
+    /// The candidates in a group of four whose head is 0, given each failure's index, cause and whether it is secondary.
+    fn candidates(heard: &[(usize, FailureCause, bool)]) -> Vec<usize> {
+        let mut failures = Failures::new(0);
+        for &(index, cause, secondary) in heard {
+            failures.add(MemberFailure { index, cause, program: ProgramFailure { secondary, ..Default::default() } });
+        }
+        let members = vec![Identity { pod: String::new(), container: 0 }; 4];
+        failures.verdict(&Attempt { members, ..Attempt::default() }, 0).candidates
+    }
+
+    #[test]
+    fn a_victim_that_exits_first_is_not_the_culprit() {
+        assert_eq!(candidates(&[(0, Exited, true), (3, Exited, true), (2, Exited, false)]), [2]);
+        assert_eq!(candidates(&[(0, Exited, true), (2, Disconnected, false), (1, Exited, false)]), [2]);
+        assert_eq!(candidates(&[(1, Exited, false), (2, Unreachable, false)]), [2]);
+    }
+
+    #[test]
+    fn failures_in_an_unknown_order_are_all_candidates() {
+        assert_eq!(candidates(&[(3, Exited, false), (1, Exited, false)]), [3, 1]);
+        assert_eq!(candidates(&[(3, Exited, false), (1, Disconnected, false)]), [1, 3]);
+        assert_eq!(candidates(&[(3, Exited, true), (1, Exited, true)]), [3, 1]);
+    }
+
+    #[test]
+    fn a_head_that_has_lost_half_of_its_group_is_a_candidate() {
+        let lost = [1, 2, 3].map(|index| (index, Unreachable, false));
+        assert_eq!([candidates(&lost[..2]), candidates(&lost)], [vec![1, 2, 0], vec![0, 1, 2, 3]]);
+    }
+}

@@ -1,0 +1,131 @@
+//! Reading and signalling one process, even if it has switched to another user.
+
+use rustix::{
+    process::{self, Gid, Pid, Signal, Uid},
+    thread::{set_thread_res_gid, set_thread_res_uid},
+};
+use std::{fs, io, path::PathBuf, thread};
+
+/// What `/proc/PID/stat` says about a process.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stat {
+    pub parent: Pid,
+    pub is_zombie: bool,
+    pub is_stopped: bool,
+    /// The signals that it ignores. Bit 0 is signal 1.
+    pub ignored: u64,
+    /// The signals for which it has a handler.
+    pub caught: u64,
+}
+
+impl Stat {
+    /// The fields follow the process's name, which may contain any bytes.
+    fn parse(stat: &[u8]) -> Option<Self> {
+        let text = String::from_utf8_lossy(stat);
+        let fields = Vec::from_iter(text.rsplit_once(')')?.1.split_whitespace());
+        let signals = |position: usize| fields.get(position).and_then(|mask| mask.parse().ok()).unwrap_or(0);
+        Some(Self {
+            parent: parse_pid(fields.get(1)?)?,
+            is_zombie: fields.first() == Some(&"Z"),
+            is_stopped: fields.first() == Some(&"T"),
+            ignored: signals(30),
+            caught: signals(31),
+        })
+    }
+
+    pub fn catches(self, signal: Signal) -> bool {
+        self.caught & bit(signal) != 0
+    }
+
+    /// Whether a script has started the process with `&`. POSIX shells make such commands ignore SIGQUIT.
+    pub fn is_background_job(self) -> bool {
+        self.ignored & bit(Signal::QUIT) != 0
+    }
+}
+
+/// The bit of `signal` in a [`Stat`]'s masks.
+pub fn bit(signal: Signal) -> u64 {
+    1 << (signal.as_raw() - 1)
+}
+
+/// Every process that is visible.
+pub fn pids() -> impl Iterator<Item = Pid> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| parse_pid(entry.file_name().to_str()?))
+}
+
+/// `None` if the process is gone.
+pub fn stat(pid: Pid) -> Option<Stat> {
+    Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
+}
+
+/// The file name in the process's first argument. For a script, that is its interpreter's.
+pub fn program_name(pid: Pid) -> Option<String> {
+    let command = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    let path = String::from_utf8_lossy(command.split(|byte| *byte == 0).next()?);
+    // A login shell's name begins with a dash.
+    Some(path.rsplit('/').next()?.trim_start_matches('-').to_owned())
+}
+
+/// What the process's standard input is.
+pub fn input(pid: Pid) -> Option<PathBuf> {
+    as_owner(pid, || fs::read_link(format!("/proc/{pid}/fd/0"))).ok()
+}
+
+/// Whether the process was started with this environment variable.
+pub fn has_variable(pid: Pid, name: &str) -> bool {
+    let environment = as_owner(pid, || fs::read(format!("/proc/{pid}/environ"))).unwrap_or_default();
+    environment
+        .split(|byte| *byte == 0)
+        .any(|entry| entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
+}
+
+/// Whether the process is outside the agent's cgroup and the cgroups below it.
+pub fn is_in_another_container(pid: Pid) -> bool {
+    let [Ok(own), Ok(other)] =
+        ["self".to_owned(), pid.to_string()].map(|name| fs::read_to_string(format!("/proc/{name}/cgroup")))
+    else {
+        return false;
+    };
+    // In a cgroup namespace the agent's path is `/`, and that of a sibling container begins with `/..`.
+    own.lines().zip(other.lines()).any(|(own, other)| other.strip_prefix(own).is_none_or(|rest| rest.starts_with("..")))
+}
+
+/// Sends a signal, unless the process is gone or out of the agent's reach.
+pub fn signal(pid: Pid, signal: Signal) {
+    let _ = as_owner(pid, || Ok(process::kill_process(pid, signal)?));
+}
+
+/// Runs `action`, and if permission is denied, runs it again as the user of `pid`. An entry point that drops root
+/// proves that the container has `CAP_SETUID`, but the container may lack `CAP_KILL` and usually lacks `CAP_SYS_PTRACE`.
+fn as_owner<T: Send>(pid: Pid, action: impl Fn() -> io::Result<T> + Sync) -> io::Result<T> {
+    let error = match action() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
+        result => return result,
+    };
+    let status = fs::read(format!("/proc/{pid}/status"))?;
+    let status = String::from_utf8_lossy(&status);
+    let id =
+        |key: &str| status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok();
+    let (Some(uid), Some(gid)) = (id("Uid:"), id("Gid:")) else { return Err(error) };
+    // To the kernel, credentials belong to a thread, so the rest of the agent keeps its own.
+    let switch_and_run = || {
+        let _ = set_thread_res_gid(None, Gid::from_raw(gid), None);
+        set_thread_res_uid(None, Uid::from_raw(uid), None)?;
+        action()
+    };
+    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, switch_and_run)?.join().unwrap_or(Err(error)))
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::from_raw(text.parse().ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_pass_for_other_fields() {
+        assert_eq!(Stat::parse(b"7 (a) S 9 \xff) R 3 7 7 0").map(|stat| stat.parent), Pid::from_raw(3));
+    }
+}

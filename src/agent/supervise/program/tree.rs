@@ -1,0 +1,120 @@
+//! The program's processes, and which of them are its ranks.
+//!
+//! The tree is read from `/proc`, because a process group would miss torchrun's workers, which have their own sessions.
+
+use super::proc;
+use crate::contract::pod::UID_VARIABLE;
+use rustix::process::{self, Pid, Signal};
+use std::{collections::HashMap, env, fs};
+
+/// torchrun sets this variable for its workers.
+const TORCHRUN_VARIABLE: &str = "TORCHELASTIC_RUN_ID";
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
+
+/// One process of the program.
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub pid: Pid,
+    /// The position of its parent in the [`Tree`], unless its parent is the agent.
+    pub parent: Option<usize>,
+    pub stat: proc::Stat,
+    pub is_shell: bool,
+    /// Whether its input is a pipe within the program, as for `tee` at the end of a pipeline.
+    pub reads_pipe: bool,
+    pub is_under_torchrun: bool,
+}
+
+/// A snapshot of the program's processes. A parent comes before its children.
+pub struct Tree(pub Vec<Process>);
+
+impl Tree {
+    /// Reads the descendants of this process. `first` is the program's first process, if that is still running.
+    pub fn read(first: Option<Pid>) -> Self {
+        let mut children: HashMap<Pid, Vec<(Pid, proc::Stat)>> = HashMap::new();
+        for (pid, stat) in proc::pids().filter_map(|pid| Some((pid, proc::stat(pid)?))) {
+            children.entry(stat.parent).or_default().push((pid, stat));
+        }
+        let own_input = fs::read_link("/proc/self/fd/0").ok();
+        let is_marker_inherited = env::var_os(TORCHRUN_VARIABLE).is_some();
+        let describe = |(pid, stat): (Pid, proc::Stat), parent: Option<usize>| Process {
+            is_shell: proc::program_name(pid).is_some_and(|name| SHELLS.contains(&name.as_str())),
+            reads_pipe: proc::input(pid).is_some_and(|input| {
+                input.to_string_lossy().starts_with("pipe:") && Some(&input) != own_input.as_ref()
+            }),
+            is_under_torchrun: !is_marker_inherited && proc::has_variable(pid, TORCHRUN_VARIABLE),
+            pid,
+            parent,
+            stat,
+        };
+
+        let own = children.remove(&process::getpid()).unwrap_or_default().into_iter();
+        let mut found = Vec::from_iter(
+            own.filter(|(pid, _)| Some(*pid) == first || !is_foreign(*pid)).map(|child| describe(child, None)),
+        );
+        let mut position = 0;
+        while let Some(parent) = found.get(position) {
+            let below = children.remove(&parent.pid).unwrap_or_default();
+            found.extend(below.into_iter().map(|child| describe(child, Some(position))));
+            position += 1;
+        }
+        Self(found)
+    }
+
+    /// The processes that do the program's work, and that should be the first to get `signal`. Only processes that are
+    /// `eligible` are returned, and the search passes through the others.
+    ///
+    /// These are torchrun's workers, because torchrun would signal their whole process groups. Workers that do not handle
+    /// the signal lose nothing by that, and a script around torchrun may have another way to make them save. In that
+    /// case, as without torchrun, the ranks are the topmost processes that handle the signal.
+    pub fn rank_processes(&self, signal: Signal, eligible: impl Fn(&Process) -> bool) -> Vec<&Process> {
+        let handles = |process: &Process| eligible(process) && process.stat.catches(signal);
+        let is_worker = |process: &&Process| {
+            process.is_under_torchrun && !self.ancestors(process).any(|above| above.is_under_torchrun)
+        };
+        let workers = self.0.iter().filter(is_worker);
+        let workers = workers.flat_map(|worker| match self.topmost_handlers(Some(worker), &handles) {
+            // The worker is a wrapper script, as with `torchrun --no-python`.
+            wrapped if worker.is_shell && !wrapped.is_empty() => wrapped,
+            _ => vec![worker],
+        });
+        let workers = Vec::from_iter(workers.filter(|worker| eligible(worker)));
+        if workers.iter().any(|worker| handles(worker)) { workers } else { self.topmost_handlers(None, &handles) }
+    }
+
+    /// The parent of `process`, the parent of that one, and so on.
+    pub fn ancestors<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+        let parent = |child: &Process| self.0.get(child.parent?);
+        std::iter::successors(parent(process), move |child| parent(child))
+    }
+
+    /// The topmost processes that `handles` selects, at or below `root` or else in the whole tree.
+    fn topmost_handlers(&self, root: Option<&Process>, handles: &impl Fn(&Process) -> bool) -> Vec<&Process> {
+        // Children come after their parents, so going backwards finds each process's handlers before its parent's.
+        let mut below: Vec<Vec<&Process>> = vec![Vec::new(); self.0.len()];
+        let mut topmost = Vec::new();
+        for (position, process) in self.0.iter().enumerate().rev() {
+            let mut found = below.get_mut(position).map(std::mem::take).unwrap_or_default();
+            // A shell runs its trap only after its foreground command has exited, so it cannot pass the signal on.
+            let awaits_handler = process.is_shell && found.iter().any(|handler| !handler.stat.is_background_job());
+            if handles(process) && !awaits_handler {
+                found = vec![process];
+            }
+            if root.is_some_and(|root| root.pid == process.pid) {
+                topmost = found;
+                break;
+            }
+            process.parent.and_then(|parent| below.get_mut(parent)).unwrap_or(&mut topmost).extend(found);
+        }
+        // A log filter at the end of a pipeline must outlive the program that writes to it.
+        if topmost.iter().any(|handler| !handler.reads_pipe) {
+            topmost.retain(|handler| !handler.reads_pipe);
+        }
+        topmost
+    }
+}
+
+/// Whether an orphan that the agent has adopted was started from outside the program: by a lifecycle hook or by
+/// `kubectl exec`, whose processes have the variable that the program does not inherit, or by a debug container.
+fn is_foreign(orphan: Pid) -> bool {
+    proc::has_variable(orphan, UID_VARIABLE) || proc::is_in_another_container(orphan)
+}
