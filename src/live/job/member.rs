@@ -8,7 +8,7 @@ use super::{
 use crate::{
     inject::files::RosterEntry,
     live::cache::{AgentState, Kind, Object, Obstacle, ObstacleKind, PodSummary},
-    model::group::{Options, Restart, WaitFor},
+    model::group::{Options, WaitFor},
 };
 use k8s_openapi::jiff::Timestamp;
 use std::{cmp::Reverse, fmt, rc::Rc};
@@ -158,7 +158,7 @@ impl LiveMember {
     /// Whether the member's latest pod has `restart: group`.
     pub fn is_supervised(&self) -> bool {
         let pod = self.found.as_ref().and_then(|found| found.pod());
-        pod.is_some_and(|pod| Options::of(&pod.annotations).restart == Restart::Group)
+        pod.is_some_and(|pod| Options::of(&pod.annotations).is_supervised())
     }
 
     /// When the member's pod last made progress.

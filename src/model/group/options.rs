@@ -143,6 +143,11 @@ impl<'a> Options<'a> {
         Self::parse(annotations, &mut Findings::default())
     }
 
+    /// Whether the main container runs under the agent, which restarts all members together.
+    pub fn is_supervised(&self) -> bool {
+        self.restart != Restart::None
+    }
+
     /// Whether `framework` is enabled.
     pub fn uses(&self, framework: Framework) -> bool {
         self.frameworks.contains(&framework)
@@ -176,7 +181,7 @@ impl<'a> Options<'a> {
 
     /// What the template's pods wait for. `ray symmetric-run` exits if the head's name does not resolve yet.
     pub fn wait_for(&self) -> WaitFor {
-        let needs_group = self.uses(Framework::Ray) || self.restart == Restart::Group;
+        let needs_group = self.uses(Framework::Ray) || self.is_supervised();
         self.wait_for.unwrap_or(if needs_group { WaitFor::Group } else { WaitFor::None })
     }
 
@@ -190,7 +195,7 @@ impl<'a> Options<'a> {
 
     /// Reports options that conflict with `restart: group`, or have no effect without it.
     pub(super) fn check_restart(&self, findings: &mut Findings) {
-        if self.restart == Restart::None {
+        if !self.is_supervised() {
             if self.silence_timeout.is_some() {
                 findings.warn(format_args!("{} has no effect without {}: group", keys::SILENCE_TIMEOUT, keys::RESTART));
             }

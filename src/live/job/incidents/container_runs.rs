@@ -4,7 +4,7 @@ use super::{dismissal::Dismisses, incident::IncidentReason};
 use crate::{
     contract::termination::ExitReason,
     live::cache::{DeletionContext, Kind, Object, PodSummary, Run, Termination},
-    model::group::{Options, Restart},
+    model::group::Options,
 };
 use k8s_openapi::jiff::Timestamp;
 
@@ -41,7 +41,7 @@ pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<ContainerRun<'_>> 
     let Some(pod) = object.pod() else { return Vec::new() };
     let interruption = interruption(object, pod, deletion);
     // Under the supervisor, the waiting is done in the main container.
-    let arrived = pod.arrived.filter(|_| Options::of(&pod.annotations).restart != Restart::Group);
+    let arrived = pod.arrived.filter(|_| !Options::of(&pod.annotations).is_supervised());
     if pod.runs.is_empty() {
         let end = interruption.map_or(End::NotYet, |end| End::Dismissed(end.time().unwrap_or(Timestamp::MIN)));
         return Vec::from_iter(arrived.map(|from| ContainerRun {
