@@ -73,7 +73,11 @@ impl Agent<'_> {
         let Some(main) = spec.default_container(annotations) else { return };
         let empty = Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() };
         let supervised = self.peers.as_ref().is_some_and(|peers| peers.is_supervised).then_some(main);
-        BINARY.attach(empty, spec, host_files.and(Some(main)).or(supervised), patch, findings);
+        BINARY.attach(empty, spec, host_files.and(Some(main)), patch, findings);
+        if let Some(main) = supervised {
+            // The supervisor keeps its state there, to find it again after a restart of the container.
+            BINARY.mount(main, BINARY.writable(), patch, findings);
+        }
 
         let mut containers = Vec::new();
         if let Some(peers) = &self.peers {

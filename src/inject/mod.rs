@@ -1,7 +1,6 @@
 //! What admission injects into the pods of any kind of job, and the validation of pod templates. Start with `wiring`.
 
 pub mod barrier;
-pub mod error_output;
 pub mod files;
 pub mod launcher;
 pub mod proxy;

@@ -4,7 +4,7 @@ use super::supervisor;
 use crate::{
     contract::pod::DEFAULT_PORT,
     model::{
-        group::{Options, Restart, WaitFor, keys},
+        group::{Options, WaitFor, keys},
         pod::{Pod, mesh::Mesh},
     },
 };
@@ -13,8 +13,8 @@ use crate::{
 pub fn warning(pod: &Pod<'_>) -> Option<String> {
     let mesh = Mesh::of(pod.labels(), pod.annotations())?;
     let options = Options::of(pod.annotations());
-    let (feature, port) = match (options.restart, options.wait_for()) {
-        (Restart::Group, _) => (keys::RESTART, supervisor::port(pod.default_container()?).unwrap_or(DEFAULT_PORT)),
+    let (feature, port) = match (options.is_supervised(), options.wait_for()) {
+        (true, _) => (keys::RESTART, supervisor::port(pod.default_container()?).unwrap_or(DEFAULT_PORT)),
         (_, WaitFor::Head(port)) => (keys::WAIT_FOR, port),
         _ => return None,
     };

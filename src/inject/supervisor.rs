@@ -1,22 +1,31 @@
-//! Admission for `restart: group`: wraps the main container's command in the agent, which then supervises it.
+//! Admission for `restart`: wraps the main container's command in the agent, which then supervises it.
 
 use crate::{
     base::{findings::Findings, objects},
     contract::{
         pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
-        supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SupervisorFlags},
+        supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SharedMemory, SupervisorFlags},
         termination::MESSAGE_LIMIT,
     },
     model::{
-        group::{Member, keys},
+        group::{Member, Restart, keys},
         pod::{ContainerPath, ContainerRef, PatchBuilder, Spec},
     },
 };
+use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::core::v1::{ExecAction, Probe};
 use std::num::NonZeroU16;
 
-/// Kubernetes' default for `terminationGracePeriodSeconds`.
-const DEFAULT_GRACE_PERIOD_SECONDS: i64 = 30;
+const SPEC: &Pointer = Pointer::from_static("/spec");
+/// A pod without a grace period disappears from the API as soon as it is evicted, although it may still run on an
+/// unreachable node. The controller could then not keep a second group from starting.
+const MIN_GRACE_SECONDS: u32 = 1;
+/// The kubelet divides this many bytes of termination messages equally among all containers of a pod.
+const POD_MESSAGE_LIMIT: usize = 12 << 10;
+/// Rollcall's init container, and room for two containers that a later webhook or `kubectl debug` adds.
+const ADDED_CONTAINERS: usize = 3;
+/// The timeout of Rollcall's probes, which is so long that a busy node does not fail them.
+const PROBE_TIMEOUT_SECONDS: i32 = 600;
 
 /// Whether `container` runs its command under the agent.
 pub fn is_supervised(container: ContainerRef<'_>) -> bool {
@@ -34,12 +43,18 @@ pub fn is_probed(container: ContainerRef<'_>) -> bool {
     container.startup_command().is_some_and(|command| ProbeKind::Started.is_run_by(command))
 }
 
+/// Whether `container` has Rollcall's readiness probe, and so is ready only while its program runs.
+#[allow(dead_code)]
+pub fn has_ready_probe(container: ContainerRef<'_>) -> bool {
+    container.readiness_command().is_some_and(|command| ProbeKind::Ready.is_run_by(command))
+}
+
 /// Whether the supervisor can wait at the start barrier for the whole pod, which is faster than waiting in an init
-/// container. The supervisor cannot delay another container, and a user's startup probe would count the wait as startup
-/// time.
+/// container. The supervisor cannot delay another container, a user's startup probe would count the wait as startup
+/// time, and the kubelet does not refresh the start barrier while a `postStart` hook runs.
 pub fn can_hold_pod(main: ContainerRef<'_>, spec: &Spec<'_>) -> bool {
     let regular = spec.all_containers().filter(|container| matches!(container.path, ContainerPath::Regular(_)));
-    regular.count() == 1 && (main.startup_command().is_none() || is_probed(main))
+    regular.count() == 1 && !main.has_post_start_hook() && (main.startup_command().is_none() || is_probed(main))
 }
 
 /// The value of the port variable in the `main` container. `None` if the pod spec does not determine it.
@@ -50,24 +65,26 @@ pub fn port(main: ContainerRef<'_>) -> Option<NonZeroU16> {
     }
 }
 
-/// Runs the command of the `member`'s `main` container under the agent.
+/// Runs the command of the `member`'s `main` container under the agent. `has_shared_memory` says whether
+/// `/dev/shm` is Rollcall's volume.
 pub fn attach(
     member: &Member<'_>,
     main: ContainerRef<'_>,
     spec: &Spec<'_>,
+    has_shared_memory: bool,
     patch: &mut PatchBuilder,
     findings: &mut Findings,
 ) {
-    // The pod is being admitted again.
-    if spec.all_containers().any(is_supervised) {
-        return;
+    let command_line = flags(member, main, spec, has_shared_memory).command_line();
+    if let Some(supervised) = spec.all_containers().find(|container| is_supervised(*container)) {
+        return update_shared_memory(supervised, &command_line, patch);
     }
     check(member, main, findings);
     if main.command().is_empty() {
         return;
     }
     let command = main.path.pointer("command");
-    for (position, word) in flags(member, main, spec).command_line().into_iter().enumerate() {
+    for (position, word) in command_line.into_iter().enumerate() {
         patch.add(command.with_trailing_token(position), word);
     }
     for (name, field) in [(UID_VARIABLE, "metadata.uid"), (OWN_IPS_VARIABLE, "status.podIPs")] {
@@ -75,6 +92,26 @@ pub fn attach(
     }
     if main.startup_command().is_none() {
         patch.add(main.path.pointer("startupProbe"), startup_probe());
+    }
+    if !main.has_readiness_probe() {
+        patch.add(main.path.pointer("readinessProbe"), readiness_probe(spec.always_restarts()));
+    }
+    if spec.grace_seconds() < MIN_GRACE_SECONDS {
+        patch.set(SPEC, "terminationGracePeriodSeconds", MIN_GRACE_SECONDS);
+    }
+}
+
+/// A pod is admitted again after another webhook has changed it. If that webhook has added a sidecar, `/dev/shm` no
+/// longer belongs to the `supervised` container alone.
+fn update_shared_memory(supervised: ContainerRef<'_>, wanted: &[String], patch: &mut PatchBuilder) {
+    let is_flag = |argument: &str| argument.starts_with("--shared-memory=");
+    let flags = supervised.command().iter().take_while(|argument| **argument != "--");
+    if let Some((position, current)) = flags.enumerate().find(|(_, argument)| is_flag(argument))
+        && let Some(wanted) = wanted.iter().find(|argument| is_flag(argument) && *current != argument.as_str())
+    {
+        let path = supervised.path.pointer("command").with_trailing_token(position);
+        patch.remove(path.clone());
+        patch.add(path, wanted);
     }
 }
 
@@ -105,24 +142,25 @@ fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
     }
 }
 
-fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> SupervisorFlags {
+fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_shared_memory: bool) -> SupervisorFlags {
     let size = member.group.layout.size.get();
     // With `ranks: workers`, a group of one has no other head.
     let head = member.ranks().start.min(size - 1);
-    let grace = spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_PERIOD_SECONDS);
+    let serves = spec.always_restarts();
+    let sharing = if spec.running_containers().count() > 1 { SharedMemory::Shared } else { SharedMemory::Exclusive };
     SupervisorFlags {
         head: member.index == head,
         index: member.index as usize,
         size: size as usize,
         head_address: member.group.hosts.address(head),
-        own_address: Some(member.group.hosts.address(member.index)),
-        grace: grace.max(0).try_into().unwrap_or(u32::MAX),
-        serves: spec.always_restarts(),
-        restart_container: false,
-        message_limit: MESSAGE_LIMIT,
-        publish_output: true,
-        post_start_hook: false,
-        shared_memory: None,
+        own_address: can_hold_pod(main, spec).then(|| member.group.hosts.address(member.index)),
+        grace: spec.grace_seconds().max(MIN_GRACE_SECONDS),
+        serves,
+        restart_container: serves || member.options.restart == Restart::Containers,
+        message_limit: MESSAGE_LIMIT.min(POD_MESSAGE_LIMIT / (spec.all_containers().count() + ADDED_CONTAINERS)),
+        publish_output: main.publishes_log(),
+        post_start_hook: main.has_post_start_hook(),
+        shared_memory: has_shared_memory.then_some(sharing),
         silence_timeout: member.options.silence_timeout,
         wait_timeout: member.options.wait_timeout,
         termination_log: main.termination_log().unwrap_or(DEFAULT_TERMINATION_LOG).to_owned(),
@@ -131,11 +169,20 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>) -> Superv
 
 /// The probe that delays the pod's readiness and its other probes until the program has started, with no time limit.
 fn startup_probe() -> Probe {
+    probe(ProbeKind::Started, 1, i32::MAX)
+}
+
+/// The probe that makes the pod ready only while its program runs. A pod that `serves` must leave its Services quickly.
+fn readiness_probe(serves: bool) -> Probe {
+    probe(ProbeKind::Ready, if serves { 1 } else { 3 }, 1)
+}
+
+fn probe(kind: ProbeKind, period_seconds: i32, failure_threshold: i32) -> Probe {
     Probe {
-        exec: Some(ExecAction { command: Some(ProbeKind::Started.command()) }),
-        period_seconds: Some(1),
-        timeout_seconds: Some(600),
-        failure_threshold: Some(i32::MAX),
+        exec: Some(ExecAction { command: Some(kind.command()) }),
+        period_seconds: Some(period_seconds),
+        timeout_seconds: Some(PROBE_TIMEOUT_SECONDS),
+        failure_threshold: Some(failure_threshold),
         ..Probe::default()
     }
 }

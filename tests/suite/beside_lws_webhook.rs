@@ -146,7 +146,6 @@ fn identity_placement_and_tpus_of_a_hash_pod_are_left_to_the_lws_webhook() {
     // What any pod with one of Rollcall's annotations gets.
     let with_main = |mut pod: Value| {
         pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"] = "main".into();
-        pod["spec"]["containers"][0]["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
         pod
     };
     assert_eq!(webhook().admit(&named).accepts(), with_main(named));

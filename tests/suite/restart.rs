@@ -41,14 +41,19 @@ fn the_command_runs_under_the_agent_after_one_init_container() {
     assert!(command_line(&main["command"]).starts_with(agent), "{main}");
     assert_has(
         &command_line(&main["command"]),
-        &["--grace=0 --silence-timeout=120s --termination-log=/$$(X) -- serve --"],
+        &[
+            "--grace=1 --message-limit=3072 --shared-memory=exclusive --silence-timeout=120s --termination-log=/$$(X) -- serve --",
+        ],
     );
     assert_eq!(main["args"], json!(["--fast"]));
     assert_has(&command_line(&pods[0]["spec"]["containers"][0]["command"]), &["supervise --head --index=0"]);
     assert_eq!(list(&pods[1]["spec"]["initContainers"]).len(), 1);
 
     let of_set = webhook().mutate(&merged(pod(1, 2, json!({RESTART: "group"})), json!({"spec": plain()["spec"]})));
-    assert_has(&command_line(&of_set.accepts()["spec"]["containers"][0]["command"]), &["--grace=30 --serves -- train"]);
+    assert_has(
+        &command_line(&of_set.accepts()["spec"]["containers"][0]["command"]),
+        &["--grace=30 --serves --restart-container --message-limit=3072 -- train"],
+    );
 }
 
 #[test]
@@ -143,12 +148,12 @@ fn settings_that_undermine_group_restarts_get_a_warning() {
 }
 
 #[test]
-fn a_pod_leaves_a_lost_node_after_30_seconds_unless_its_template_says_otherwise() {
+fn tolerations_are_left_alone() {
     let ns = ControlPlane::shared().api.namespace("restart-tolerations");
     let own = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 600});
     let cases = [
-        ("plain", json!([]), json!([30, 30])),
-        ("own", json!([own]), json!([600, 30])),
+        ("plain", json!([]), json!([300, 300])),
+        ("own", json!([own]), json!([600, 300])),
         ("all", json!([{"operator": "Exists"}]), json!([null])),
     ];
     for (name, tolerations, expected) in cases {

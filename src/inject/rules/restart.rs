@@ -1,4 +1,4 @@
-//! Validation of the templates of a job that has `restart: group`.
+//! Validation of the templates of a job that has `restart`.
 
 use super::job::{Job, Template};
 use crate::{
@@ -6,14 +6,14 @@ use crate::{
     contract::pod::PORT_VARIABLE,
     inject::supervisor,
     model::{
-        group::{Options, Restart, keys},
+        group::{Options, keys},
         pod::{ContainerPath, ContainerRef, Spec},
     },
 };
 
 /// Warns of settings in one template that interfere with group restarts.
 pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings: &mut Findings) {
-    if template.member.as_ref().is_none_or(|member| member.options.restart != Restart::Group) {
+    if template.member.as_ref().is_none_or(|member| !member.options.is_supervised()) {
         return;
     }
     let Some(main) = template.pod.default_container() else { return };
@@ -46,21 +46,16 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
             other.path
         ));
     }
-    if spec.tolerations.iter().flatten().any(|toleration| toleration.is_like_default()) {
-        findings.warn(
-            "spec.tolerations: tolerationSeconds 300 looks like the Kubernetes default, which Rollcall \
-                shortens to 30: use 301 to keep it",
-        );
-    }
 }
 
 /// Rejects templates whose agents could not connect to each other, or would use different silence timeouts.
 pub(super) fn check_templates_match(job: &Job<'_>, findings: &mut Findings) {
     let members = || job.templates.iter().filter_map(|template| Some((template, &template.member.as_ref()?.options)));
-    let Some((first, wanted)) = members().find(|(_, options)| options.restart == Restart::Group) else { return };
+    let Some((first, wanted)) = members().find(|(_, options)| options.is_supervised()) else { return };
     for (template, options) in members() {
         let mut reject = |field: String| {
-            let problem = format_args!("must be the same as in {}, which has {}: group", first.name, keys::RESTART);
+            let problem =
+                format_args!("must be the same as in {}, which has {}: {}", first.name, keys::RESTART, wanted.restart);
             findings.error(format_args!("{}.{field}", template.field), problem);
         };
         if let Some(key) = differing_annotation(wanted, options) {

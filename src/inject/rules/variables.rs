@@ -4,11 +4,7 @@ use super::{
     command::{Command, kubelet_references, shell_references},
     job::Template,
 };
-use crate::{
-    base::findings::Findings,
-    contract::pod::ATTEMPT_VARIABLE,
-    model::group::{Options, Restart},
-};
+use crate::{base::findings::Findings, contract::pod::ATTEMPT_VARIABLE, model::group::Options};
 use std::collections::BTreeSet;
 
 /// The prefixes of the variables that a user may expect Rollcall to define.
@@ -23,7 +19,7 @@ const KUBEFLOW_VARIABLES: [(&str, &str); 5] = [
 ];
 
 pub(super) fn check(template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
-    let is_supervised = Options::of(template.pod.annotations()).restart == Restart::Group;
+    let is_supervised = Options::of(template.pod.annotations()).is_supervised();
     for command in commands {
         check_kubelet_references(command, findings);
         check_shell_references(command, is_supervised, findings);

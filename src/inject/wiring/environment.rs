@@ -22,6 +22,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     let member = pod.member;
     let head = if member.options.frameworks.is_empty() { String::new() } else { member.head_address() };
     let slots = pod.spec.slots(&member.options);
+    let grace_seconds = pod.spec.grace_seconds();
     let main = pod.spec.default_container(pod.annotations).map(|container| container.path);
 
     let mut tpus = Tpus::new(pod, findings);
@@ -32,7 +33,15 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         let tpu_process = tpus.next_process(container);
         let is_main = main == Some(container.path);
         let of_frameworks = if !barrier::is_own(container) {
-            frameworks::variables(&Target { member, container, head: &head, slots, is_main, tpu_process })
+            frameworks::variables(&Target {
+                member,
+                container,
+                head: &head,
+                slots,
+                grace_seconds,
+                is_main,
+                tpu_process,
+            })
         } else {
             Vec::new()
         };
@@ -53,8 +62,16 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     }
 }
 
-/// The variables that the frameworks give this `member`'s `container`, ignoring TPUs.
+/// The variables that the frameworks give this `member`'s `container`, ignoring TPUs and the grace period.
 pub fn framework_variables(member: &Member<'_>, slots: u32, container: ContainerRef<'_>) -> Vec<Var<'static>> {
     let head = &member.head_address();
-    frameworks::variables(&Target { member, container, head, slots, is_main: true, tpu_process: None })
+    frameworks::variables(&Target {
+        member,
+        container,
+        head,
+        slots,
+        grace_seconds: 0,
+        is_main: true,
+        tpu_process: None,
+    })
 }

@@ -10,7 +10,6 @@ mod mounts;
 mod new_pod;
 pub mod placement;
 mod shared_memory;
-mod tolerations;
 mod tpu;
 
 pub use environment::framework_variables;
@@ -18,7 +17,6 @@ pub use flags::flag_variable;
 pub use new_pod::{Label, NewPod};
 pub use tpu::has_own_tpu_hosts;
 
-use super::error_output;
 use crate::{
     base::findings::Findings,
     model::{
@@ -44,15 +42,12 @@ pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings)
     }
 }
 
-/// Records which container is the main one, in case a later webhook inserts another before it, and keeps its error
-/// output.
+/// Records which container is the main one, in case a later webhook inserts another before it.
 fn mark_main_container(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
     if pod.annotations.iter().any(|(key, _)| keys::opts_in(key))
+        && !pod.annotations.has(DEFAULT_CONTAINER)
         && let Some(main) = pod.spec.default_container(pod.annotations)
     {
-        if !pod.annotations.has(DEFAULT_CONTAINER) {
-            patch.set(ANNOTATIONS, DEFAULT_CONTAINER, main.name());
-        }
-        error_output::keep(main, patch);
+        patch.set(ANNOTATIONS, DEFAULT_CONTAINER, main.name());
     }
 }

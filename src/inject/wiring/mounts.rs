@@ -1,7 +1,7 @@
 //! The admission side of `mpi`, `files`, `wait-for` and `restart`. The group controller creates the ConfigMaps that are
 //! mounted here.
 
-use super::{NewPod, tolerations};
+use super::{NewPod, shared_memory};
 use crate::{
     base::{findings::Findings, settings::ControllerName, tags},
     inject::{
@@ -9,7 +9,7 @@ use crate::{
         files, launcher, supervisor,
     },
     model::{
-        group::{Restart, WaitFor, keys},
+        group::{WaitFor, keys},
         pod::PatchBuilder,
     },
 };
@@ -31,12 +31,11 @@ pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         files::attach(job, pod.spec, patch, findings);
     }
     let peers = peers(pod);
-    if member.options.restart == Restart::Group {
+    if member.options.is_supervised() {
         warn_if_no_controller(pod, keys::RESTART, findings);
-        require_agent(pod, keys::RESTART, "group", findings);
-        tolerations::shorten(pod.spec, patch);
+        require_agent(pod, keys::RESTART, &member.options.restart.to_string(), findings);
         if let Some(main) = pod.spec.default_container(pod.annotations) {
-            supervisor::attach(member, main, pod.spec, patch, findings);
+            supervisor::attach(member, main, pod.spec, shared_memory::is_added(pod), patch, findings);
         }
     } else if peers.is_some() {
         warn_if_no_controller(pod, keys::WAIT_FOR, findings);
@@ -60,7 +59,7 @@ fn peers<'a>(pod: &NewPod<'a>) -> Option<Peers<'a>> {
         WaitFor::Group => None,
         WaitFor::Head(port) => Some(port),
     };
-    let is_supervised = member.options.restart == Restart::Group;
+    let is_supervised = member.options.is_supervised();
     let main = pod.spec.default_container(pod.annotations);
     if is_supervised && main.is_some_and(|main| supervisor::can_hold_pod(main, pod.spec)) {
         return Some(Peers { job: member.group.name, head_address: None, head_port, own_address: None, is_supervised });

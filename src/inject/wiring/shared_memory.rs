@@ -12,13 +12,18 @@ use k8s_openapi::api::core::v1::{EmptyDirVolumeSource, Volume};
 
 const MOUNT: Mount = Mount { name: "rollcall-shm", path: "/dev/shm" };
 
-/// Mounts one memory-backed volume in all the user's containers, unless the pod already provides shared memory.
-pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
+/// Whether the pod gets Rollcall's volume: a framework needs shared memory, and the pod does not provide any.
+pub(super) fn is_added(pod: &NewPod<'_>) -> bool {
     let is_wanted = pod.member.options.frameworks.iter().any(|framework| *framework != Framework::Env);
     let has_own = |container: ContainerRef<'_>| {
         container.volume_at(MOUNT.path).is_some_and(|name| name != MOUNT.name) || container.volume_at("/dev").is_some()
     };
-    if !is_wanted || pod.spec.host_ipc == Some(true) || pod.spec.all_containers().any(has_own) {
+    is_wanted && pod.spec.host_ipc != Some(true) && !pod.spec.all_containers().any(has_own)
+}
+
+/// Mounts one memory-backed volume in all the user's containers.
+pub(super) fn attach(pod: &NewPod<'_>, patch: &mut PatchBuilder) {
+    if !is_added(pod) {
         return;
     }
     let memory = EmptyDirVolumeSource { medium: Some("Memory".to_owned()), ..EmptyDirVolumeSource::default() };

@@ -130,6 +130,14 @@ impl<'a> JobTemplate<'a> {
         }
     }
 
+    /// The pods' `restartPolicy`. Only a JobSet has a default.
+    pub fn restart_policy(&self) -> &'a str {
+        match self.pod.spec.as_ref().map_or("", |spec| Text::or_empty(&spec.restart_policy)) {
+            "" if self.position.is_some() => "OnFailure",
+            policy => policy,
+        }
+    }
+
     /// The Job's `parallelism`, with Kubernetes' default.
     pub fn parallelism(&self) -> i32 {
         self.spec.parallelism.unwrap_or(1)

@@ -93,7 +93,11 @@ impl PlannedGroup for PlannedJobGroup<'_> {
     fn pod(&self, index: u32) -> Option<Value> {
         let parent = self.parent();
         let (pod, template) = parent.pod(&self.parts, index)?;
-        Some(pod.to_json(self.json.pointer(template.pod_pointer().as_str())?, parent.claims.iter().copied()))
+        let mut pod = pod.to_json(self.json.pointer(template.pod_pointer().as_str())?, parent.claims.iter().copied());
+        if parent.kind == ParentKind::JobSet {
+            pod["spec"]["restartPolicy"] = template.restart_policy().into();
+        }
+        Some(pod)
     }
 
     fn slots(&self, index: u32) -> u32 {

@@ -1,4 +1,4 @@
-//! Rejects success policies that conflict with `restart: group`, under which no member succeeds until all have
+//! Rejects success policies that conflict with `restart`, under which no member succeeds until all have
 //! finished.
 
 use super::{
@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     base::{findings::Findings, text::Text},
-    model::group::{Restart, keys::RESTART},
+    model::group::keys::RESTART,
 };
 use std::{collections::HashSet, fmt::Display};
 
@@ -34,12 +34,12 @@ pub fn check_job_set(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut F
 }
 
 fn restarts(template: &JobTemplate<'_>) -> bool {
-    template.options().restart == Restart::Group
+    template.options().is_supervised()
 }
 
 fn reject(field: impl Display, findings: &mut Findings) {
     let problem = format_args!(
-        "requires only some members to succeed, but with {RESTART}: group no member succeeds until all do: remove \
+        "requires only some members to succeed, but with {RESTART} no member succeeds until all do: remove \
              the success policy"
     );
     findings.error(field, problem);

@@ -9,7 +9,6 @@ use crate::{
     },
     inject::{
         barrier::Agent,
-        error_output,
         files::{self, RosterEntry},
         launcher,
     },
@@ -153,7 +152,6 @@ impl MPIJob {
             files::attach(&job, spec, &mut patch, findings);
         }
         if let (Role::Launcher, Some(container)) = (role, pod.default_container()) {
-            error_output::keep(container, &mut patch);
             launcher::move_own_prterun(container, &mut patch);
             env::inject(container, &[], launcher::VARIABLES.iter(), &mut patch);
             let awaited_uid = self.metadata.uid.as_deref();

@@ -15,7 +15,7 @@ use crate::{
     kinds::labels,
     model::{
         custom_resource::Validate,
-        group::{MAX_HOSTS, Options, Restart, keys},
+        group::{MAX_HOSTS, Options, keys},
         pod::{Pod, Spec},
         review::describe_decode_error,
     },
@@ -159,9 +159,9 @@ impl MPIJob {
                 findings.warn(format_args!("{} has no effect in an MPIJob", tags::annotation(key)));
             }
         }
-        if options.restart == Restart::Group {
+        if options.is_supervised() {
             let problem = "is not supported in an MPIJob, whose launcher is retried up to spec.backoffLimit: remove it";
-            findings.invalid(tags::annotation(keys::RESTART), "group", problem);
+            findings.invalid(tags::annotation(keys::RESTART), options.restart, problem);
         }
 
         let Some(templates) = options.files else { return };

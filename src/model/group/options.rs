@@ -7,7 +7,7 @@ use crate::base::{
     tags::{self, Tags},
 };
 use k8s_openapi::jiff::SignedDuration;
-use std::{collections::BTreeSet, num::NonZeroU32};
+use std::{collections::BTreeSet, fmt, num::NonZeroU32};
 
 /// No valid framework list, object name or label key is longer than this. The limit is needed because a pod's
 /// annotations can be changed without an admission review.
@@ -38,8 +38,21 @@ pub struct Options<'a> {
 pub enum Restart {
     #[default]
     None,
-    /// The program of every member.
+    /// The program of every member. The healthy members keep their containers.
     Group,
+    /// The main container of every member.
+    Containers,
+}
+
+/// The value of the annotation.
+impl fmt::Display for Restart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Group => "group",
+            Self::Containers => "containers",
+        })
+    }
 }
 
 /// A value of `rollcall.dev/frameworks`. A container gets the frameworks' environment variables in this order.
@@ -126,8 +139,9 @@ impl<'a> Options<'a> {
                 }
                 (keys::WAIT_TIMEOUT, _) => options.wait_timeout = parse_duration(key, value, findings),
                 (keys::RESTART, "group") => options.restart = Restart::Group,
+                (keys::RESTART, "containers") => options.restart = Restart::Containers,
                 (keys::RESTART, "none") => options.restart = Restart::None,
-                (keys::RESTART, _) => findings.invalid(field, value, "is not supported: use group or none"),
+                (keys::RESTART, _) => findings.invalid(field, value, "is not supported: use containers, group or none"),
                 (keys::SILENCE_TIMEOUT, _) => options.silence_timeout = parse_duration(key, value, findings),
                 _ => findings.warn(format_args!(
                     "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology, \
@@ -185,6 +199,17 @@ impl<'a> Options<'a> {
         self.wait_for.unwrap_or(if needs_group { WaitFor::Group } else { WaitFor::None })
     }
 
+    /// The annotation that makes the template's pods wait, as the user wrote it, for use in messages.
+    pub fn waiting_annotation(&self) -> String {
+        if self.is_supervised() {
+            format!("{}: {}", keys::RESTART, self.restart)
+        } else if self.wait_for.is_none() && self.uses(Framework::Ray) {
+            format!("{}: ray", keys::FRAMEWORKS)
+        } else {
+            format!("{}: {}", keys::WAIT_FOR, self.wait_for())
+        }
+    }
+
     /// What the template's pod `index` waits for. Neither the head nor a leader without a rank waits for the head.
     pub fn wait_at(&self, index: u32) -> WaitFor {
         match self.wait_for() {
@@ -193,21 +218,21 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Reports options that conflict with `restart: group`, or have no effect without it.
+    /// Reports options that conflict with `restart`, or have no effect without it.
     pub(super) fn check_restart(&self, findings: &mut Findings) {
         if !self.is_supervised() {
             if self.silence_timeout.is_some() {
-                findings.warn(format_args!("{} has no effect without {}: group", keys::SILENCE_TIMEOUT, keys::RESTART));
+                findings.warn(format_args!("{} has no effect without {}", keys::SILENCE_TIMEOUT, keys::RESTART));
             }
             return;
         }
         if self.uses(Framework::Mpi) {
             let problem = "cannot be combined with mpi, whose launcher starts the program on every host: remove it";
-            findings.invalid(tags::annotation(keys::RESTART), "group", problem);
+            findings.invalid(tags::annotation(keys::RESTART), self.restart, problem);
         }
         if self.wait_for() != WaitFor::Group {
             let problem =
-                format_args!("contradicts {}: group, which starts all members together: remove it", keys::RESTART);
+                format_args!("contradicts {}, which starts all members together: remove it", self.waiting_annotation());
             findings.invalid(tags::annotation(keys::WAIT_FOR), self.wait_for(), problem);
         }
     }

@@ -50,6 +50,7 @@ fn items<T>(list: &Option<Box<List<T>>>) -> &[T] {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a container's hooks")]
 struct Lifecycle {
+    post_start: Option<IgnoredAny>,
     pre_stop: Option<IgnoredAny>,
 }
 
@@ -129,6 +130,12 @@ impl Variable<'_> {
     }
 }
 
+impl Probe {
+    fn command(&self) -> &[String] {
+        self.exec.as_ref().map_or(&[], |exec| items(&exec.command))
+    }
+}
+
 impl ContainerPath {
     /// The JSON pointer to one of the container's fields.
     pub fn pointer(self, field: &str) -> PointerBuf {
@@ -171,9 +178,9 @@ impl<'a> ContainerRef<'a> {
         self.container.image_pull_policy.as_deref().map(|policy| &**policy)
     }
 
-    /// The container's `terminationMessagePolicy`.
-    pub fn termination_message_policy(self) -> Option<&'a str> {
-        self.container.termination_message_policy.as_deref().map(|policy| &**policy)
+    /// Whether the container's `terminationMessagePolicy` publishes the end of its log in the pod's status.
+    pub fn publishes_log(self) -> bool {
+        self.container.termination_message_policy.as_deref().is_some_and(|policy| *policy == "FallbackToLogsOnError")
     }
 
     /// The container's own `securityContext`, which overrides the pod's.
@@ -278,7 +285,17 @@ impl<'a> ContainerRef<'a> {
 
     /// The command of the startup probe, if there is a startup probe. Empty unless it is an `exec` probe.
     pub fn startup_command(self) -> Option<&'a [String]> {
-        Some(self.container.startup_probe.as_ref()?.exec.as_ref().map_or(&[], |exec| items(&exec.command)))
+        self.container.startup_probe.as_deref().map(Probe::command)
+    }
+
+    /// The command of the readiness probe, if there is a readiness probe. Empty unless it is an `exec` probe.
+    pub fn readiness_command(self) -> Option<&'a [String]> {
+        self.container.readiness_probe.as_deref().map(Probe::command)
+    }
+
+    /// Whether the container has a `postStart` hook.
+    pub fn has_post_start_hook(self) -> bool {
+        self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some())
     }
 
     /// Whether the container has a `preStop` hook.

@@ -53,6 +53,7 @@ pub struct Spec<'a> {
     pub restart_policy: Option<Text<'a>>,
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: Option<i64>,
+    #[allow(dead_code)]
     pub tolerations: Option<Vec<Toleration<'a>>>,
     pub host_network: Option<bool>,
     #[serde(rename = "hostIPC")]
@@ -173,6 +174,11 @@ impl Spec<'_> {
     /// Whether the pod's containers are meant to run indefinitely.
     pub fn always_restarts(&self) -> bool {
         matches!(Text::or_empty(&self.restart_policy), "" | "Always")
+    }
+
+    /// The pod's `terminationGracePeriodSeconds`, with Kubernetes' default.
+    pub fn grace_seconds(&self) -> u32 {
+        self.termination_grace_period_seconds.map_or(30, |seconds| seconds.max(0).try_into().unwrap_or(u32::MAX))
     }
 
     /// Whether any container has a limit or a request for TPUs.

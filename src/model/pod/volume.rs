@@ -40,18 +40,29 @@ impl Mount {
     ) {
         self.add_volume(source, spec, patch);
         for container in containers {
-            match container.volume_at(self.path) {
-                None => container.add_mount(self.read_only(), patch),
-                Some(name) if name == self.name => {}
-                Some(name) => findings.invalid(
-                    format_args!("{}.volumeMounts", container.path),
-                    name,
-                    format_args!(
-                        "is mounted at {}, where Rollcall mounts its own files: use a different mountPath",
-                        self.path
-                    ),
+            self.mount(container, self.read_only(), patch, findings);
+        }
+    }
+
+    /// Adds the `entry` to the container's `volumeMounts`, unless the container mounts the volume already.
+    pub fn mount(
+        &self,
+        container: ContainerRef<'_>,
+        entry: VolumeMount,
+        patch: &mut PatchBuilder,
+        findings: &mut Findings,
+    ) {
+        match container.volume_at(self.path) {
+            None => container.add_mount(entry, patch),
+            Some(name) if name == self.name => {}
+            Some(name) => findings.invalid(
+                format_args!("{}.volumeMounts", container.path),
+                name,
+                format_args!(
+                    "is mounted at {}, where Rollcall mounts its own files: use a different mountPath",
+                    self.path
                 ),
-            }
+            ),
         }
     }
 

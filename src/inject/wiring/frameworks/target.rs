@@ -13,6 +13,8 @@ pub struct Target<'a> {
     pub head: &'a str,
     /// The pod's slots.
     pub slots: u32,
+    /// The pod's grace period.
+    pub grace_seconds: u32,
     /// Whether this is the container that `kubectl exec` chooses.
     pub is_main: bool,
     /// The container's position among the pod's TPU processes. In a pod with TPUs, a container without any gets the

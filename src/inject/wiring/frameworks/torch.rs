@@ -8,6 +8,8 @@ use crate::model::pod::{
 };
 
 const PORT: &str = "29500";
+/// How long torchrun waits by default between passing SIGTERM to its workers and killing them.
+const DEFAULT_SHUTDOWN_SECONDS: u32 = 30;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
@@ -28,6 +30,9 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     // them.
     if target.slots == 1 {
         variables.extend([var("RANK", rank.to_string()), var("WORLD_SIZE", nodes.to_string()), var("LOCAL_RANK", "0")]);
+    }
+    if target.grace_seconds > DEFAULT_SHUTDOWN_SECONDS {
+        variables.push(var("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", target.grace_seconds.to_string()));
     }
     if lacks_endpoint(container) {
         let (address, port) = master(target);

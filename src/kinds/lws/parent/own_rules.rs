@@ -20,7 +20,7 @@ use crate::{
         pod,
     },
     model::{
-        group::{self, Framework, Layout, Options, Ranks, Restart, WaitFor, agreement},
+        group::{self, Framework, Layout, Options, Ranks, WaitFor, agreement},
         pod::{ContainerRef, Spec},
     },
 };
@@ -150,7 +150,7 @@ fn check_templates_together(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     }
     let group = lws.spec.and_then(|spec| spec.leader_worker_template.as_ref());
     let restart_policy = group.map_or("", |group| Text::or_empty(&group.restart_policy));
-    if worker.restart == Restart::Group && !matches!(restart_policy, "None" | "Default") {
+    if worker.is_supervised() && !matches!(restart_policy, "None" | "Default") {
         findings.warn(format_args!(
             "{} recreates the healthy pods that {} would keep: use None",
             lws.field("spec.leaderWorkerTemplate.restartPolicy"),
