@@ -114,14 +114,20 @@ impl TerminationRecord {
         Self { version: VERSION, reason, message, incidents: Vec::new() }
     }
 
-    /// The record's line, with its line break. The earliest incidents are dropped until the line fits in `limit` bytes.
+    /// The record's line, with its line break. Until the line fits in `limit` bytes, the earliest incidents are dropped,
+    /// and then the end of the explanation.
     pub fn into_line(mut self, limit: usize) -> String {
         loop {
             let line = serde_json::to_string(&self).unwrap_or_default() + "\n";
-            if line.len() <= limit || self.incidents.is_empty() {
-                return line;
+            let excess = line.len().saturating_sub(limit);
+            match &mut self.message {
+                _ if excess == 0 => return line,
+                _ if !self.incidents.is_empty() => drop(self.incidents.remove(0)),
+                Some(text) if !text.is_empty() => {
+                    text.truncate(text.floor_char_boundary(text.len().saturating_sub(excess)));
+                }
+                _ => return line,
             }
-            self.incidents.remove(0);
         }
     }
 

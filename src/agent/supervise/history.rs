@@ -71,17 +71,21 @@ impl<'a> History<'a> {
         let message = match (reason, output.filter(|_| flags.publish_output)) {
             // A program that succeeds may use the message for its result.
             (ExitReason::Finished, _) if !own.is_empty() || self.state.incidents.is_empty() => own.to_owned(),
-            _ if !own.is_empty() => self.record(reason, explanation, flags.message_limit / 2) + own,
+            _ if !own.is_empty() => self.record_with_text(reason, explanation, own),
             (ExitReason::Finished, _) | (_, None) => self.record(reason, explanation, flags.message_limit),
-            (_, Some(output)) => {
-                let record = self.record(reason, explanation, flags.message_limit / 2);
-                let excerpt = error_output::excerpt(&output.tail(), flags.message_limit.saturating_sub(record.len()));
-                record + &excerpt
-            }
+            (_, Some(output)) => self.record_with_text(reason, explanation, &output.tail()),
         };
         if message != written {
             let _ = fs::write(&flags.termination_log, message);
         }
+    }
+
+    /// The kubelet keeps only the end of a file that is too long, which would lose the record.
+    fn record_with_text(&self, reason: ExitReason, explanation: Option<String>, text: &str) -> String {
+        let limit = self.config.flags.message_limit;
+        let record = self.record(reason, explanation, limit / 2);
+        let excerpt = error_output::excerpt(text, limit.saturating_sub(record.len()));
+        record + &excerpt
     }
 
     fn record(&self, reason: ExitReason, explanation: Option<String>, limit: usize) -> String {

@@ -47,6 +47,8 @@ fn a_lasting_partition_ends_the_head_only_if_kubernetes_finds_the_pod_healthy() 
     let mut head = running_head(now);
     head.on_loss(1, Loss::Unanswered, now);
     head.decide(now);
+    head.on_report(0, Report::Stopping { failure: None }, now);
+    head.decide(now);
     let mut orders = |minutes: u64, healthy: &str| {
         let later = now + Duration::from_mins(minutes);
         head.check_partition(later, |pod| pod == healthy);

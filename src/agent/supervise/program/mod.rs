@@ -15,7 +15,7 @@ use rustix::{
     process::{self, Pid, Signal, WaitOptions},
 };
 use shutdown::Shutdown;
-use std::{io, process::Command, time::Instant};
+use std::{fs::File, io, process::Command, time::Instant};
 use tree::Tree;
 
 /// The processes of one attempt.
@@ -36,6 +36,12 @@ impl Program {
     pub fn start(mut command: Command) -> io::Result<(Self, Output)> {
         // The agent then adopts the program's orphans even if it is not the container's first process.
         process::set_child_subreaper(Some(process::getpid()))?;
+        // Shells give their background commands a read-only /dev/null, which can then be told from the inherited one.
+        if proc::reads_null(process::getpid())
+            && let Ok(null) = File::options().read(true).write(true).open("/dev/null")
+        {
+            command.stdin(null);
+        }
         let output = Output::relay(&mut command)?;
         Ok((Self { first: Some(Pid::from_child(&command.spawn()?)), phase: Phase::Running }, output))
     }
@@ -88,19 +94,12 @@ impl Program {
     }
 
     fn send_signals(&mut self) {
-        let is_alive = |pid: Pid| proc::stat(pid).is_some_and(|stat| !stat.is_zombie);
-        let signals = match &mut self.phase {
-            Phase::Running => return,
-            Phase::Stopping(shutdown) => {
-                if !shutdown.is_round_over(is_alive) {
-                    return;
-                }
-                shutdown.next_round(&Tree::read(self.first), Instant::now())
-            }
+        match &mut self.phase {
+            Phase::Running => {}
+            Phase::Stopping(shutdown) => shutdown.advance(self.first, Instant::now()),
             // This is repeated, because a process may have forked after the previous snapshot.
-            Phase::Killed => Tree::read(self.first).0.iter().map(|process| (process.pid, Signal::KILL)).collect(),
-        };
-        signals.into_iter().for_each(|(pid, signal)| proc::signal(pid, signal));
+            Phase::Killed => Tree::read(self.first).0.iter().for_each(|found| proc::signal(found.pid, Signal::KILL)),
+        }
     }
 }
 

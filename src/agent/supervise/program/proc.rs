@@ -4,7 +4,15 @@ use rustix::{
     process::{self, Gid, Pid, Signal, Uid},
     thread::{set_thread_res_gid, set_thread_res_uid},
 };
-use std::{fs, io, path::PathBuf, thread};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// A process in an uninterruptible system call does not stop until that returns.
+const PAUSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What `/proc/PID/stat` says about a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,9 +45,8 @@ impl Stat {
         self.caught & bit(signal) != 0
     }
 
-    /// Whether a script has started the process with `&`. POSIX shells make such commands ignore SIGQUIT.
-    pub fn is_background_job(self) -> bool {
-        self.ignored & bit(Signal::QUIT) != 0
+    pub fn ignores(self, signal: Signal) -> bool {
+        self.ignored & bit(signal) != 0
     }
 }
 
@@ -58,6 +65,17 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     Stat::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
 }
 
+/// Whether the process exists, and has not exited.
+pub fn is_alive(pid: Pid) -> bool {
+    stat(pid).is_some_and(|stat| !stat.is_zombie)
+}
+
+/// The mask of the signals that have been sent to the process, and that it has not handled yet.
+pub fn pending_signals(pid: Pid) -> u64 {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    field(&status, "ShdPnd:", 16).unwrap_or(0)
+}
+
 /// The file name in the process's first argument. For a script, that is its interpreter's.
 pub fn program_name(pid: Pid) -> Option<String> {
     let command = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
@@ -69,6 +87,14 @@ pub fn program_name(pid: Pid) -> Option<String> {
 /// What the process's standard input is.
 pub fn input(pid: Pid) -> Option<PathBuf> {
     as_owner(pid, || fs::read_link(format!("/proc/{pid}/fd/0"))).ok()
+}
+
+/// Whether the process's standard input is `/dev/null`, opened only for reading.
+pub fn reads_null(pid: Pid) -> bool {
+    const ACCESS_MODE: u64 = 0o3;
+    let flags = || field(&as_owner(pid, || fs::read(format!("/proc/{pid}/fdinfo/0"))).ok()?, "flags:", 8);
+    input(pid).is_some_and(|input| input == Path::new("/dev/null"))
+        && flags().is_some_and(|flags| flags & ACCESS_MODE == 0)
 }
 
 /// Whether the process was started with this environment variable.
@@ -95,6 +121,16 @@ pub fn signal(pid: Pid, signal: Signal) {
     let _ = as_owner(pid, || Ok(process::kill_process(pid, signal)?));
 }
 
+/// Stops these processes with SIGSTOP, and waits for that: until then they could still handle another signal.
+pub fn pause(pids: &[Pid]) {
+    pids.iter().for_each(|pid| signal(*pid, Signal::STOP));
+    let deadline = Instant::now() + PAUSE_TIMEOUT;
+    let is_running = |pid: &Pid| stat(*pid).is_some_and(|stat| !stat.is_stopped && !stat.is_zombie);
+    while pids.iter().any(is_running) && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// Runs `action`, and if permission is denied, runs it again as the user of `pid`. An entry point that drops root
 /// proves that the container has `CAP_SETUID`, but the container may lack `CAP_KILL` and usually lacks `CAP_SYS_PTRACE`.
 fn as_owner<T: Send>(pid: Pid, action: impl Fn() -> io::Result<T> + Sync) -> io::Result<T> {
@@ -103,9 +139,7 @@ fn as_owner<T: Send>(pid: Pid, action: impl Fn() -> io::Result<T> + Sync) -> io:
         result => return result,
     };
     let status = fs::read(format!("/proc/{pid}/status"))?;
-    let status = String::from_utf8_lossy(&status);
-    let id =
-        |key: &str| status.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok();
+    let id = |key: &str| u32::try_from(field(&status, key, 10)?).ok();
     let (Some(uid), Some(gid)) = (id("Uid:"), id("Gid:")) else { return Err(error) };
     // To the kernel, credentials belong to a thread, so the rest of the agent keeps its own.
     let switch_and_run = || {
@@ -114,6 +148,12 @@ fn as_owner<T: Send>(pid: Pid, action: impl Fn() -> io::Result<T> + Sync) -> io:
         action()
     };
     thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, switch_and_run)?.join().unwrap_or(Err(error)))
+}
+
+/// The first number in the line of a `file` that begins with `key`.
+fn field(file: &[u8], key: &str, radix: u32) -> Option<u64> {
+    let text = String::from_utf8_lossy(file);
+    u64::from_str_radix(text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?, radix).ok()
 }
 
 fn parse_pid(text: &str) -> Option<Pid> {

@@ -10,6 +10,8 @@ use std::{collections::HashMap, env, fs};
 /// torchrun sets this variable for its workers.
 const TORCHRUN_VARIABLE: &str = "TORCHELASTIC_RUN_ID";
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
+/// This command forwards a signal twice: to its child, and then to the child's whole process group.
+const TIMEOUT_COMMAND: &str = "timeout";
 
 /// One process of the program.
 #[derive(Clone, Debug)]
@@ -19,6 +21,11 @@ pub struct Process {
     pub parent: Option<usize>,
     pub stat: proc::Stat,
     pub is_shell: bool,
+    /// Whether it is a shell or `timeout`, whose handler exists for the sake of the commands below it.
+    pub is_wrapper: bool,
+    /// Whether a script has started it with `&`. POSIX shells make such a command ignore SIGINT and SIGQUIT, and read
+    /// `/dev/null`. A command can undo either, and its children inherit both.
+    pub is_background: bool,
     /// Whether its input is a pipe within the program, as for `tee` at the end of a pipeline.
     pub reads_pipe: bool,
     pub is_under_torchrun: bool,
@@ -36,15 +43,23 @@ impl Tree {
         }
         let own_input = fs::read_link("/proc/self/fd/0").ok();
         let is_marker_inherited = env::var_os(TORCHRUN_VARIABLE).is_some();
-        let describe = |(pid, stat): (Pid, proc::Stat), parent: Option<usize>| Process {
-            is_shell: proc::program_name(pid).is_some_and(|name| SHELLS.contains(&name.as_str())),
-            reads_pipe: proc::input(pid).is_some_and(|input| {
-                input.to_string_lossy().starts_with("pipe:") && Some(&input) != own_input.as_ref()
-            }),
-            is_under_torchrun: !is_marker_inherited && proc::has_variable(pid, TORCHRUN_VARIABLE),
-            pid,
-            parent,
-            stat,
+        let describe = |(pid, stat): (Pid, proc::Stat), parent: Option<usize>| {
+            let name = proc::program_name(pid).unwrap_or_default();
+            let is_shell = SHELLS.contains(&name.as_str());
+            Process {
+                is_wrapper: is_shell || name == TIMEOUT_COMMAND,
+                // bash always ignores SIGQUIT, and many other programs handle SIGINT.
+                is_background: stat.ignores(if is_shell { Signal::INT } else { Signal::QUIT })
+                    || (proc::reads_null(pid) && !proc::reads_null(stat.parent)),
+                reads_pipe: proc::input(pid).is_some_and(|input| {
+                    input.to_string_lossy().starts_with("pipe:") && Some(&input) != own_input.as_ref()
+                }),
+                is_under_torchrun: !is_marker_inherited && proc::has_variable(pid, TORCHRUN_VARIABLE),
+                is_shell,
+                pid,
+                parent,
+                stat,
+            }
         };
 
         let own = children.remove(&process::getpid()).unwrap_or_default().into_iter();
@@ -74,7 +89,7 @@ impl Tree {
         let workers = self.0.iter().filter(is_worker);
         let workers = workers.flat_map(|worker| match self.topmost_handlers(Some(worker), &handles) {
             // The worker is a wrapper script, as with `torchrun --no-python`.
-            wrapped if worker.is_shell && !wrapped.is_empty() => wrapped,
+            wrapped if worker.is_wrapper && !wrapped.is_empty() => wrapped,
             _ => vec![worker],
         });
         let workers = Vec::from_iter(workers.filter(|worker| eligible(worker)));
@@ -94,9 +109,20 @@ impl Tree {
         let mut topmost = Vec::new();
         for (position, process) in self.0.iter().enumerate().rev() {
             let mut found = below.get_mut(position).map(std::mem::take).unwrap_or_default();
-            // A shell runs its trap only after its foreground command has exited, so it cannot pass the signal on.
-            let awaits_handler = process.is_shell && found.iter().any(|handler| !handler.stat.is_background_job());
-            if handles(process) && !awaits_handler {
+            // A shell runs its trap only after its foreground command has exited, so it cannot pass the signal on. Below a
+            // shell that is itself in the background, any command may be the foreground one.
+            let is_in_foreground = |handler: &&Process| {
+                let mut path = std::iter::once(*handler).chain(self.ancestors(handler));
+                path.any(|command| {
+                    command.parent == Some(position) && (process.is_background || !command.is_background)
+                })
+            };
+            let is_bypassed = if process.is_shell {
+                found.iter().any(is_in_foreground)
+            } else {
+                process.is_wrapper && !found.is_empty()
+            };
+            if handles(process) && !is_bypassed {
                 found = vec![process];
             }
             if root.is_some_and(|root| root.pid == process.pid) {
