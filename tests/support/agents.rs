@@ -6,15 +6,18 @@ use std::{
     net::Ipv4Addr,
     path::PathBuf,
     process::Command,
-    sync::atomic::{AtomicU8, Ordering},
+    sync::atomic::{AtomicU32, Ordering},
 };
 use tempfile::TempDir;
 
-/// A program that says when it starts, fails with 3 on SIGUSR1 and finishes on SIGUSR2. Told to stop, it ends with 0.
-/// Its child comes first, so that it is there to be told too.
+/// A program that says when it starts, fails with 3 on SIGUSR1 and finishes on SIGUSR2. On SIGTERM it exits with 0.
+/// Its child is started first, so that every stop has a child to end.
 pub const STAND_IN: &str = r#"sleep 900 &
     trap 'exit 3' USR1; trap 'exit 0' USR2; trap 'echo "stopped $ROLLCALL_ATTEMPT"; exit 0' TERM
     echo "started $ROLLCALL_ATTEMPT"; wait"#;
+
+/// The end of a script that then waits for a signal.
+pub const IDLE: &str = "sleep 900 & wait";
 
 /// One group. Its head is the member 0, at an address that no other group has.
 pub struct Agents {
@@ -24,17 +27,18 @@ pub struct Agents {
 }
 
 impl Agents {
-    /// With a barrier that lists and lets through the first pod of each index.
+    /// With a barrier that lists and releases the first pod of each index.
     pub fn new(size: usize) -> Self {
-        static GROUPS: AtomicU8 = AtomicU8::new(1);
-        let [.., high, low] = std::process::id().to_be_bytes();
-        let head = Ipv4Addr::new(127, high | 1, low, GROUPS.fetch_add(1, Ordering::Relaxed));
+        static GROUPS: AtomicU32 = AtomicU32::new(0);
+        // The 24 bits after `127.` are a 1, the end of this process's ID, and the group's number.
+        let host = 1 << 23 | (std::process::id() % (1 << 13)) << 10 | GROUPS.fetch_add(1, Ordering::Relaxed);
+        let head = Ipv4Addr::from(127 << 24 | host);
         let agents = Self { head, size, folder: TempDir::new().unwrap() };
         agents.list(&vec![0; size]);
         agents
     }
 
-    /// Has the barrier list, for each index, its pod with this number.
+    /// Makes the barrier list, for each index, its pod with this number.
     pub fn list(&self, pods: &[u32]) {
         let uids: Vec<_> = pods.iter().enumerate().map(|(index, pod)| self.uid(index, *pod)).collect();
         self.write("members", &uids.join("\n"));
@@ -64,7 +68,7 @@ impl Agents {
         command.args([format!("--index={index}"), format!("--size={}", self.size)]);
         command.args([format!("--head-address={}", self.head), format!("--termination-log=message-{index}")]);
         command
-            .args([&format!("--own-address={}", self.head), "--barrier=.", "--state-dir=.", "--publish-output", "--"])
+            .args([&format!("--own-address={}", self.head), "--barrier=.", "--state-dir=.", "--"])
             .current_dir(self.folder.path());
         command.env("ROLLCALL_POD_UID", self.uid(index, pod)).env("ROLLCALL_OWN_IPS", self.head.to_string());
         command
@@ -86,12 +90,17 @@ impl Agents {
     pub fn message(&self, index: usize) -> String {
         fs::read_to_string(self.path(&format!("message-{index}"))).unwrap()
     }
+
+    /// The record in that message.
+    pub fn record(&self, index: usize) -> serde_json::Value {
+        serde_json::from_str(self.message(index).lines().next().unwrap()).unwrap()
+    }
 }
 
-/// Waits until each has printed `words`.
+/// Waits until each member has printed `needle`.
 #[track_caller]
-pub fn all_log<'a>(members: impl IntoIterator<Item = &'a Process>, words: &str) {
+pub fn all_log<'a>(members: impl IntoIterator<Item = &'a Process>, needle: &str) {
     for member in members {
-        member.logs(words);
+        member.logs(needle);
     }
 }
