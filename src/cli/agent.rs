@@ -8,7 +8,12 @@ use crate::{
     agent::{
         self,
         barrier::{Conditions, LocalPod, Pending, Wait},
-        child, install, launch, supervise, token,
+        child, install, launch,
+        supervise::{
+            self,
+            serving::{check::Prober, pre_stop::Hook},
+        },
+        token,
     },
     contract::{
         barrier::MountedBarrier,
@@ -57,6 +62,10 @@ pub enum Task {
         #[arg(long, env = UID_VARIABLE)]
         uid: String,
     },
+    /// Run one of a server's own probes
+    Check(Prober),
+    /// Run a server's preStop hook
+    PreStop(Hook),
     /// Run a command in a worker, with ssh's arguments
     Shell { local_host: String, args: Vec<OsString> },
     /// Wrap Open MPI 5's prterun, given its name and its arguments
@@ -112,7 +121,9 @@ impl Task {
             Self::Wait { copy, waiter } => block_on(until_terminated(waiter.wait(copy))),
             Self::Install(waiter) => block_on(until_terminated(waiter.wait_in_launcher())),
             Self::Supervise(config) => block_on(async { Ok(supervise::run(&config).await?) }),
-            Self::Probe { kind, uid } => Ok(supervise::probe::run(kind, &uid).map(|()| ExitCode::SUCCESS)?),
+            Self::Probe { kind, uid } => block_on(succeeds(supervise::probe::run(kind, &uid))),
+            Self::Check(prober) => block_on(succeeds(prober.run())),
+            Self::PreStop(hook) => block_on(succeeds(hook.run())),
             Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
             Self::Launch { name, args } => block_on(async { Ok(launch::run(&name, &args).await?) }),
             Self::Exec { open_files, program, name, args } => {
@@ -175,6 +186,10 @@ async fn until_terminated(task: impl Future<Output = Result<(), CommandError>>) 
         result = task => result.map(|()| 0),
         _ = terminate.recv() => Ok(child::TERMINATED),
     }
+}
+
+async fn succeeds(task: impl Future<Output = io::Result<()>>) -> Result<u8, CommandError> {
+    Ok(task.await.map(|()| 0)?)
 }
 
 async fn shell(local_host: &str, args: &[OsString]) -> Result<u8, CommandError> {

@@ -3,6 +3,7 @@
 //! | Direction | Carried by | Module |
 //! |---|---|---|
 //! | Admission to agent | The container's command line, environment and mounts | [`pod`], [`supervisor`], [`mpi`] |
+//! | Admission to agent | A server's probes and `preStop` hook | [`serving`] |
 //! | Controller to agent | The start barrier's ConfigMap | [`barrier`] |
 //! | Agent to agent | A TCP connection to the head | [`protocol`] |
 //! | Agent to controller | The first line of the container's termination message | [`termination`] |
@@ -16,5 +17,6 @@ pub mod error_output;
 pub mod mpi;
 pub mod pod;
 pub mod protocol;
+pub mod serving;
 pub mod supervisor;
 pub mod termination;

@@ -1,6 +1,6 @@
 //! The command line that admission puts in front of a supervised container's command.
 
-use super::{pod::agent_binary, termination::MESSAGE_LIMIT};
+use super::{pod::agent_binary, serving::Handler, termination::MESSAGE_LIMIT};
 use k8s_openapi::jiff::SignedDuration;
 
 pub const DEFAULT_TERMINATION_LOG: &str = "/dev/termination-log";
@@ -52,6 +52,9 @@ pub struct SupervisorFlags {
     /// The container has a postStart hook, during which the kubelet does not refresh the start barrier
     #[arg(long)]
     pub post_start_hook: bool,
+    /// What the container's preStop hook does, as JSON
+    #[arg(long)]
+    pub pre_stop: Option<Handler>,
     /// Remove the segments that an earlier attempt has left in Rollcall's /dev/shm
     #[arg(long)]
     pub shared_memory: Option<SharedMemory>,
@@ -84,7 +87,7 @@ impl ProbeKind {
     /// Whether an exec probe with this `command` is such a probe.
     pub fn is_run_by(self, command: &[impl AsRef<str>]) -> bool {
         agent_arguments(command)
-            .is_some_and(|arguments| arguments.iter().any(|found| found.as_ref() == value_name(self)))
+            .is_some_and(|arguments| arguments.iter().take(3).any(|found| found.as_ref() == value_name(self)))
     }
 }
 
@@ -107,6 +110,7 @@ impl SupervisorFlags {
             (self.message_limit != MESSAGE_LIMIT).then(|| format!("--message-limit={}", self.message_limit)),
             self.publish_output.then(|| "--publish-output".to_owned()),
             self.post_start_hook.then(|| "--post-start-hook".to_owned()),
+            self.pre_stop.as_ref().map(|handler| format!("--pre-stop={}", handler.to_argument())),
             self.shared_memory.map(|sharing| format!("--shared-memory={}", value_name(sharing))),
             self.silence_timeout.map(|timeout| format!("--silence-timeout={}s", timeout.as_secs())),
             self.wait_timeout.map(|timeout| format!("--wait-timeout={}s", timeout.as_secs())),

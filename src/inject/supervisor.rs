@@ -160,6 +160,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
         message_limit: MESSAGE_LIMIT.min(POD_MESSAGE_LIMIT / (spec.all_containers().count() + ADDED_CONTAINERS)),
         publish_output: main.publishes_log(),
         post_start_hook: main.has_post_start_hook(),
+        pre_stop: None,
         shared_memory: has_shared_memory.then_some(sharing),
         silence_timeout: member.options.silence_timeout,
         wait_timeout: member.options.wait_timeout,

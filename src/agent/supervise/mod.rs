@@ -11,6 +11,7 @@ mod log;
 mod net;
 pub mod probe;
 mod program;
+pub mod serving;
 mod supervisor;
 
 pub use config::Config;

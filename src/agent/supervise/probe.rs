@@ -10,11 +10,11 @@ use std::{
         linux::net::SocketAddrExt,
         unix::net::{SocketAddr, UnixDatagram},
     },
-    thread,
     time::Duration,
 };
+use tokio::time;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The supervisor's side of one probe.
 pub struct Condition {
@@ -42,17 +42,28 @@ impl Condition {
 }
 
 /// Runs a probe in the pod with this `uid`. The startup probe waits, because each failure would cause a warning event.
-pub fn run(kind: ProbeKind, uid: &str) -> io::Result<()> {
-    let (socket, address) = (UnixDatagram::unbound()?, address(kind, uid)?);
-    while socket.connect_addr(&address).is_err() {
-        match kind {
-            ProbeKind::Started => thread::sleep(POLL_INTERVAL),
-            ProbeKind::Ready => {
-                return Err(io::Error::other("the program is not running: its group's attempt is over"));
-            }
-        }
+pub async fn run(kind: ProbeKind, uid: &str) -> io::Result<()> {
+    if kind == ProbeKind::Started {
+        until(kind, uid, true).await;
     }
-    Ok(())
+    holds(kind, uid).then_some(()).ok_or_else(not_running)
+}
+
+/// Whether the condition is true in the pod with this `uid`.
+pub(super) fn holds(kind: ProbeKind, uid: &str) -> bool {
+    UnixDatagram::unbound().and_then(|socket| socket.connect_addr(&address(kind, uid)?)).is_ok()
+}
+
+/// Waits until the condition has the `wanted` value.
+pub(super) async fn until(kind: ProbeKind, uid: &str, wanted: bool) {
+    while holds(kind, uid) != wanted {
+        time::sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// Why a member is not ready.
+pub(super) fn not_running() -> io::Error {
+    io::Error::other("the program is not running, or is stopping with its group")
 }
 
 fn address(kind: ProbeKind, uid: &str) -> io::Result<SocketAddr> {

@@ -10,6 +10,10 @@ use super::{
     net::{Client, Server},
     probe::Condition,
     program::{self, Output, Program},
+    serving::{
+        check, ipv6,
+        pre_stop::{HookEvent, PreStop},
+    },
 };
 use crate::{
     agent::{
@@ -90,6 +94,7 @@ struct Supervisor<'a> {
     wait: Wait,
     started: Condition,
     ready: Condition,
+    pre_stop: PreStop,
 }
 
 impl<'a> Supervisor<'a> {
@@ -115,6 +120,7 @@ impl<'a> Supervisor<'a> {
             wait: Wait::new(config.flags.wait_timeout),
             started: Condition::new(ProbeKind::Started),
             ready: Condition::new(ProbeKind::Ready),
+            pre_stop: PreStop::listen(config),
         }
     }
 
@@ -130,6 +136,10 @@ impl<'a> Supervisor<'a> {
             }
             tokio::select! {
                 biased;
+                event = self.pre_stop.next() => match event {
+                    HookEvent::Terminating => self.events.push_back(Event::Terminating),
+                    HookEvent::Finished => self.finish_hook(),
+                },
                 Some(signal) = signals.next() => self.on_signal(signal)?,
                 order = next_order(&mut self.client) => self.on_order(order),
                 outcome = outcome(&mut self.joining) => self.on_join(outcome),
@@ -217,12 +227,20 @@ impl<'a> Supervisor<'a> {
             // An image may name another stop signal. But SIGQUIT also asks a running JVM for a thread dump.
             (Signal::TERM | Signal::INT, _) | (Signal::QUIT, None) => {
                 self.stop_signal = signal;
+                self.finish_hook();
                 self.events.push_back(Event::Terminated);
             }
             (_, Some(program)) => program.forward(signal),
             (_, None) => {}
         }
         Ok(())
+    }
+
+    /// Carries out the stop that a `preStop` hook has postponed, if there is one.
+    fn finish_hook(&mut self) {
+        if self.pre_stop.finish() {
+            self.program.iter_mut().for_each(|program| program.stop(self.stop_signal));
+        }
     }
 
     fn poll_program(&mut self) -> io::Result<()> {
@@ -233,6 +251,8 @@ impl<'a> Supervisor<'a> {
         self.events.extend(program.poll()?);
         if matches!(self.events.back(), Some(Event::AllExited)) {
             self.program = None;
+        } else if matches!(self.events.back(), Some(Event::ProgramExited(_))) {
+            self.finish_hook();
         }
         Ok(())
     }
@@ -253,6 +273,9 @@ impl<'a> Supervisor<'a> {
                     log::head_lost(*loss);
                 }
             }
+        }
+        if let (Ok(order), true) = (&order, self.member.is_running()) {
+            self.pre_stop.on_order(order, self.config);
         }
         self.events.push_back(order.map_or_else(Event::Lost, Event::Ordered));
     }
@@ -288,8 +311,12 @@ impl<'a> Supervisor<'a> {
             Action::Report(report) => self.report(report),
             Action::Disconnect => self.client = None,
             Action::Start { attempt } => self.start(attempt)?,
+            Action::Stop if self.pre_stop.postpones_stop() => {}
             Action::Stop => self.program.iter_mut().for_each(|program| program.stop(self.stop_signal)),
-            Action::Kill => self.program.iter_mut().for_each(Program::kill),
+            Action::Kill => {
+                self.pre_stop.finish();
+                self.program.iter_mut().for_each(Program::kill);
+            }
             Action::Record(incident) => self.history.add(incident),
             Action::Exit { code, reason } => {
                 self.output.as_ref().inspect(|output| output.drain(EXIT_DRAIN_TIMEOUT));
@@ -327,16 +354,22 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, attempt: u32) -> io::Result<()> {
-        let Config { command: argv, flags, uid, .. } = self.config;
+        let Config { command, flags, uid, pod, state_dir, .. } = self.config;
+        let head = self.client.as_ref().map(Client::head);
+        let ipv6::Invocation { argv, variables } = ipv6::invocation(command, &pod.own_ips, &flags.head_address, head);
         if attempt > 0 {
             log::line(&format!("starting attempt {attempt}"));
         }
         self.history.begin(attempt);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = child::command(program.as_ref(), argv, self.open_files.current)?;
+        let mut command = child::command(program.as_ref(), &argv, self.open_files.current)?;
+        command.envs(variables);
         command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
         (self.program, self.output) = Some(Program::start(command)?).unzip();
         self.silence = flags.silence_timeout.map(Silence::new);
+        if flags.serves {
+            check::reset(state_dir);
+        }
         self.started.set(uid, true)
     }
 }

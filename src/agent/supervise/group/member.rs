@@ -37,7 +37,6 @@ pub enum Event {
     /// Every process of the program has exited.
     AllExited,
     /// The kubelet is running a server's `preStop` hook, and will then tell the container to stop.
-    #[expect(dead_code)]
     Terminating,
     /// The kubelet has told the container to stop.
     Terminated,
