@@ -181,3 +181,16 @@ fn the_port_can_be_changed_and_a_service_link_does_not_change_it() {
         TcpStream::connect((group.head, port)).unwrap();
     }
 }
+
+#[test]
+fn a_head_restarts_if_its_post_start_hook_keeps_the_member_list_out_of_date() {
+    let group = Agents::new(2);
+    let mut head = group.start(0, &["--post-start-hook"], STAND_IN);
+    // A worker that is not in the list would take minutes to try this often.
+    for _ in 0..100 {
+        let mut stream = eventually("the head to listen", || TcpStream::connect((group.head, PORT)));
+        stream.write_all(b"{\"index\":1,\"life\":1,\"proof\":\"of a newer pod\"}\n").unwrap();
+    }
+    assert_eq!(head.exit().code(), Some(1));
+    assert_has(&group.message(0), &["postStart"]);
+}

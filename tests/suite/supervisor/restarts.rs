@@ -52,7 +52,7 @@ fn any_exit_of_a_server_is_a_failure() {
 fn silence_fails_an_attempt_only_once_every_member_is_silent() {
     let group = Agents::new(2);
     let flags = ["--silence-timeout=2s"];
-    let mut head = group.start(0, &flags, STAND_IN);
+    let mut head = group.start(0, &flags, &format!("trap 'exit 1' TERM; {IDLE}"));
     // The program writes without a pause, because it may be starved of CPU.
     let talker = "trap 'echo stopped; exit' TERM; end=$(($(date +%s) + 6))
         while [ $(date +%s) -lt $end ]; do echo talking; done; echo done talking; sleep 900 & wait";

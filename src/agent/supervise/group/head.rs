@@ -190,7 +190,7 @@ impl Head {
             self.order_all(&[State::Finished, State::Ready], &Order::Finish, State::Leaving);
         } else if self.is_replaced {
             // The next head cannot know about these members, so this one stays until their programs have stopped.
-            if self.connected().all(|peer| matches!(peer.state, State::Ready | State::Stopped)) {
+            if self.have_all_stopped() {
                 self.dismiss(self.settings.index, FailureCause::Replaced, now);
             }
         } else if self.fenced_until.is_none() && self.all_are(&[State::Ready]) {
@@ -288,8 +288,10 @@ impl Head {
         let Settings { index: own, restarts_container, .. } = self.settings;
         // The head's container restarts once it has the verdict, and a new head would not know who is still leaving.
         let holds_own = restarts_container && self.any_is(&[State::Leaving]);
+        // A member that restarts would join the new head, which would not know who is still stopping.
+        let holds_all = restarts_container && self.is_replaced && !self.have_all_stopped();
         let Phase::Failed(Incident { failures, verdict, .. }) = &mut self.phase else { return };
-        if verdict.is_none() && !is_complete {
+        if holds_all || (verdict.is_none() && !is_complete) {
             return;
         }
         let verdict = verdict.get_or_insert_with(|| failures.verdict(&self.attempt, own));
@@ -337,6 +339,10 @@ impl Head {
 
     fn all_are(&self, states: &[State]) -> bool {
         self.peers.iter().all(|peer| peer.as_ref().is_some_and(|peer| states.contains(&peer.state)))
+    }
+
+    fn have_all_stopped(&self) -> bool {
+        self.connected().all(|peer| matches!(peer.state, State::Ready | State::Stopped))
     }
 
     fn any_is(&self, states: &[State]) -> bool {

@@ -164,7 +164,9 @@ impl Member {
             Event::GroupFinished if self.is_waiting() && !self.settings.serves => self.obey(Order::Finish, now),
             Event::ProgramExited(code) => self.on_exit(code, now),
             Event::AllExited => self.processes = Processes::None,
-            Event::Terminating | Event::Terminated => self.leave(now),
+            // The kubelet adds its minimum after a hook that has used the whole grace period.
+            Event::Terminating => self.leave(now, now + self.settings.grace + MIN_KUBELET_GRACE),
+            Event::Terminated => self.leave(now, now + self.settings.grace.max(MIN_KUBELET_GRACE)),
             Event::GroupFinished | Event::Timer => {}
         }
         self.do_what_is_due(now);
@@ -288,7 +290,7 @@ impl Member {
         ProgramFailure { exit_code, early_in_reused_container, ..ProgramFailure::default() }
     }
 
-    fn leave(&mut self, now: Instant) {
+    fn leave(&mut self, now: Instant, kill_at: Instant) {
         let Settings { grace, index, serves, .. } = self.settings;
         self.exit_reason = Some(ExitReason::Terminated);
         self.actions.push(Action::Report(Report::Leaving));
@@ -297,7 +299,6 @@ impl Member {
             // The container is not exiting because of the way in which its program has exited.
             self.outcome = Outcome::Failed(TERMINATED);
         }
-        let kill_at = now + grace.max(MIN_KUBELET_GRACE);
         let is_worker = self.attempt.as_ref().and_then(|attempt| attempt.origin).is_some_and(|(head, _)| head != index);
         match self.processes {
             Processes::Running if serves && is_worker => {
@@ -394,6 +395,8 @@ impl Member {
     fn exit(&mut self, reason: ExitReason) {
         let code = match (reason, self.outcome) {
             (ExitReason::Finished, _) => 0,
+            // The program has not failed, whichever code it has chosen on being stopped.
+            (ExitReason::Silent | ExitReason::Partitioned | ExitReason::PeerUnreachable, _) => TERMINATED,
             (_, Outcome::Failed(code)) => code,
             (_, Outcome::Open | Outcome::Finished) => TERMINATED,
         };
