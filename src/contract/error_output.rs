@@ -69,20 +69,19 @@ impl<'a> ProgramError<'a> {
     pub fn find(output: &'a str) -> Option<Self> {
         let mut found = exceptions(output);
         found.retain(|exception| !exception.text.starts_with(LAUNCHER_MODULE));
-        if found.iter().any(Exception::is_uncaught) {
+        let signal = output.rsplit_once("failed (exitcode: ").and_then(|(_, code)| {
+            FATAL_SIGNALS.into_iter().find(|(number, _)| code.starts_with(number)).map(|(_, name)| Self::Signal(name))
+        });
+        if signal.is_some() || found.iter().any(Exception::is_uncaught) {
             found.retain(Exception::is_uncaught);
         } else {
             // An earlier exception may have been caught and logged.
             found.drain(..found.len().saturating_sub(1));
         }
         let (secondary, primary): (Vec<_>, Vec<_>) = found.into_iter().partition(|found| is_peer_error(found.text));
-        let signal = || {
-            let code = output.rsplit_once("failed (exitcode: ")?.1;
-            FATAL_SIGNALS.into_iter().find(|(number, _)| code.starts_with(number)).map(|(_, name)| Self::Signal(name))
-        };
         let first = |exceptions: Vec<Exception<'a>>| exceptions.into_iter().next().map(Self::Exception);
         let native = || output.lines().rfind(|line| line.contains("what():") && is_peer_error(line));
-        first(primary).or_else(signal).or_else(|| first(secondary)).or_else(|| native().map(Self::PeerLost))
+        first(primary).or(signal).or_else(|| first(secondary)).or_else(|| native().map(Self::PeerLost))
     }
 
     /// Whether the error only says that another rank has failed or has not answered.
@@ -274,6 +273,8 @@ mod tests {
         assert_eq!(summary(&(victim.clone() + &sibling)), Some(("ValueError at train.py:9".to_owned(), false)));
         let killed = victim + "E0102 api.py:882] failed (exitcode: -9) local_rank: 1 (pid: 8)\n";
         assert_eq!(summary(&killed), Some(("a rank was killed by SIGKILL".to_owned(), false)));
+        let retried = traceback("", "OSError: retrying").concat() + "E0102 api.py:882] failed (exitcode: -9)\n";
+        assert_eq!(summary(&retried), summary(&killed));
     }
 
     #[test]
