@@ -15,10 +15,6 @@ const REST: Duration = Duration::from_secs(10);
 const PROGRAM: &str = "exec 3>alive; echo >&3; exec sleep 3600";
 const CULPRIT: &str = "exec 3>alive; echo >&3; read -r _ <crash; exit 1";
 
-/// As in a pod, the agents run from a freshly written copy of the binary. The kernel maps more pages of such a copy
-/// than of a binary that it reads from disk.
-const COPY: &str = "rollcall";
-
 /// An agent that runs with its own set of processes, as in a container.
 struct Contained(Child);
 
@@ -26,7 +22,7 @@ impl Contained {
     fn start(group: &Agents, index: usize, script: &str) -> Self {
         let agent = group.command(index, 0, &[]);
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--pid", "--mount-proc", "--kill-child"]).arg(group.path(COPY));
+        command.args(["--map-root-user", "--pid", "--mount-proc", "--kill-child"]).arg(agent.get_program());
         command.args(agent.get_args()).args(["sh", "-c", script]).current_dir(group.path(""));
         command.envs(agent.get_envs().filter_map(|(name, value)| Some((name, value?))));
         Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
@@ -53,9 +49,9 @@ impl Drop for Contained {
 /// Measures how long a group takes to stop after a crash, and the agents' resource use before the crash.
 pub fn stopping() {
     println!(
-        "| members | all stopped after s | ratio | head MiB | worker MiB | head's own MiB | head CPU % | worker CPU % |"
+        "| members | all stopped after s | ratio | head's own MiB | worker's own MiB | head CPU % | worker CPU % |"
     );
-    println!("|--:|--:|--:|--:|--:|--:|--:|--:|");
+    println!("|--:|--:|--:|--:|--:|--:|--:|");
     let mut smallest = None;
     for size in [100, 1000] {
         let mut rounds: Vec<_> = (0..ROUNDS).map(|_| round(size)).collect();
@@ -68,7 +64,6 @@ pub fn stopping() {
 
 fn round(size: usize) -> (Duration, String) {
     let group = Agents::new(size);
-    fs::copy(rollcall().get_program(), group.path(COPY)).unwrap();
     Output::of(Command::new("mkfifo").args([group.path("alive"), group.path("crash")]), "").success();
     let script = |index| if index == size - 1 { CULPRIT } else { PROGRAM };
     let members: Vec<_> = (0..size).map(|index| Contained::start(&group, index, script(index))).collect();
@@ -79,11 +74,11 @@ fn round(size: usize) -> (Duration, String) {
     let before = watched.map(Contained::cpu);
     sleep(REST);
     let [head_cpu, worker_cpu] = [0, 1].map(|at| 100.0 * (watched[at].cpu() - before[at]).div_duration_f64(REST));
-    let [head, worker] = watched.map(|member| Process::memory_of(member.agent(), "VmRSS"));
-    let own = Process::memory_of(members[0].agent(), "RssAnon");
+    // The binary's pages are left out: the kernel can reclaim them, and maps more or fewer depending on its cache.
+    let [head, worker] = watched.map(|member| Process::memory_of(member.agent(), "RssAnon"));
 
     let crashed = Instant::now();
     fs::write(group.path("crash"), "\n").unwrap();
     assert_eq!(alive.read(&mut [0]).unwrap(), 0);
-    (crashed.elapsed(), format!("{head:.1} | {worker:.1} | {own:.1} | {head_cpu:.3} | {worker_cpu:.3}"))
+    (crashed.elapsed(), format!("{head:.1} | {worker:.1} | {head_cpu:.3} | {worker_cpu:.3}"))
 }
