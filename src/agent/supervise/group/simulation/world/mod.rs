@@ -1,4 +1,4 @@
-//! Simulated time, in milliseconds, and the agents that run in it. Each module plays one part of what is around them.
+//! Simulated time, in milliseconds, and the agents that run in it. Each module models one part of their environment.
 
 mod fault;
 mod kubernetes;
@@ -8,95 +8,87 @@ mod programs;
 pub use fault::Fault;
 
 use super::random::Random;
-use crate::{agent::supervise::group::*, contract::protocol::*};
+use crate::{
+    agent::supervise::group::*,
+    contract::{protocol::*, termination::FailedAttempt},
+};
+use kubernetes::Pod;
+use network::{HEAD, Link, MEMBER, Message, Packet};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
-/// Kubernetes marks a node lost after 50 s, evicts its pods 30 s later, and a Job waits 10 s. A heartbeat may be 10 s old.
-const REPLACED_AFTER: u64 = 80_000;
-
-pub struct Settings {
+#[derive(Clone, Copy, Debug)]
+pub struct Scenario {
+    pub seed: u64,
     pub size: usize,
     pub head: usize,
     /// In seconds.
     pub grace: u64,
+    /// Whether the kubelet restarts a failed container. Otherwise its pod is replaced.
     pub restarts_in_place: bool,
+    pub restarts_container: bool,
+    pub serves: bool,
+    pub victims: Victims,
 }
 
-#[derive(Debug, PartialEq)]
+/// What a program does when a peer has failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victims {
+    Hang,
+    /// The program fails with an error that the agent recognizes as secondary.
+    BlameAPeer,
+    FailWithoutAReason,
+}
+
+#[derive(Debug, Default)]
 pub struct Outcome {
-    pub attempts: usize,
+    /// The number of each attempt.
+    pub attempts: Vec<u32>,
+    pub last_start: i64,
     /// The index of each member whose failure Kubernetes has counted.
     pub failures: Vec<usize>,
+    /// The incidents in the termination messages that Kubernetes has seen, or will see when the containers exit.
+    pub records: Vec<FailedAttempt>,
+    /// The workers that were told to stop while the head's program ran, and when.
+    pub stops_before_head: Vec<(usize, u64)>,
 }
 
-/// One life of a main container.
+/// One run of a main container.
 struct Container {
     index: usize,
     pod: usize,
     member: Member,
     head: Option<Head>,
     is_alive: bool,
-    /// The attempt of its processes, if it has any.
-    attempt: Option<u32>,
-    /// Whether the program's own process is among them, and whether that has been told to stop.
+    /// The start time of the attempt to which its processes belong, if it has any.
+    attempt: Option<i64>,
+    /// The start time in the latest order to start.
+    ordered_attempt: i64,
+    /// Whether the program's first process is running, and whether it has been told to stop.
     has_program: bool,
-    is_told: bool,
+    is_stopping: bool,
+    /// The uncaught exception in the program's output.
+    error: Option<ProgramFailure>,
     runs: usize,
     link: Option<usize>,
     paused_until: u64,
 }
 
-#[derive(Default)]
-struct Pod {
-    cut: Option<std::ops::Range<u64>>,
-    /// Whether Kubernetes has counted its failure, and replaces it.
-    is_given_up: bool,
-    has_succeeded: bool,
-}
-
-/// A connection. Its ends are the member's container and the head's.
-struct Link {
-    ends: [usize; 2],
-    is_open: [bool; 2],
-    /// When the last message for each end arrives.
-    arrival: [u64; 2],
-}
-
-const MEMBER: usize = 0;
-const HEAD: usize = 1;
-
 enum Step {
-    Begin {
-        index: usize,
-        pod: usize,
-    },
-    Seek(usize),
+    StartContainer { pod: usize },
+    ReportExit { pod: usize, has_succeeded: bool },
+    CheckNode { pod: usize, marked: u64 },
+    Tick(usize),
     Wake(usize),
-    /// An event of the processes of a container's run.
-    Process {
-        container: usize,
-        run: usize,
-        event: Event,
-    },
-    Arrive {
-        link: usize,
-        end: usize,
-        message: Message,
-    },
-    Evict(usize),
-}
-
-enum Message {
-    Event(Event),
-    Report(Report),
-    End(Loss),
+    Process { container: usize, run: usize, event: Event },
+    PeerError { container: usize, run: usize },
+    Arrive { link: usize, end: usize, packet: Packet },
 }
 
 pub struct World {
-    settings: Settings,
+    scenario: Scenario,
     random: Random,
     epoch: Instant,
     now: u64,
@@ -106,35 +98,42 @@ pub struct World {
     pods: Vec<Pod>,
     /// The current pod of each index.
     current: Vec<usize>,
+    /// The barrier closes when every index has an unconfirmed old pod, and opens when none is left.
+    is_barrier_closed: bool,
     links: Vec<Link>,
-    attempts: usize,
-    failures: Vec<usize>,
-    /// For each attempt, the members whose programs have ended by themselves with 0.
-    finished: BTreeMap<u32, BTreeSet<usize>>,
+    outcome: Outcome,
+    /// For each attempt, the members whose programs have exited by themselves with 0.
+    finished: BTreeMap<i64, BTreeSet<usize>>,
     /// Whether programs now finish by themselves.
     is_finishing: bool,
 }
 
 impl World {
-    pub fn new(settings: Settings, random: Random) -> Self {
+    /// A group whose first attempt is running.
+    pub fn running(scenario: Scenario) -> Self {
         let mut world = Self {
-            current: (0..settings.size).collect(),
-            settings,
-            random,
+            scenario,
+            random: Random(scenario.seed),
             epoch: Instant::now(),
             now: 0,
             agenda: BTreeMap::new(),
             scheduled: 0,
             containers: Vec::new(),
             pods: Vec::new(),
+            current: (0..scenario.size).collect(),
+            is_barrier_closed: false,
             links: Vec::new(),
-            attempts: 0,
-            failures: Vec::new(),
+            outcome: Outcome::default(),
             finished: BTreeMap::new(),
             is_finishing: false,
         };
-        (0..world.settings.size).for_each(|index| world.make_pod(index, 0));
+        (0..scenario.size).for_each(|index| world.create_pod(index, 0));
+        world.run_until(Self::is_running);
         world
+    }
+
+    pub fn now(&self) -> u64 {
+        self.now
     }
 
     pub fn run_for(&mut self, time: u64) {
@@ -147,18 +146,24 @@ impl World {
         self.now = until;
     }
 
-    pub fn run_until_all_work(&mut self) {
-        let works = |container: &&Container| container.has_program && !container.is_told;
-        self.run_until(|world| world.containers.iter().filter(works).count() == world.settings.size);
+    /// Lets the group recover. Then a server must be running, and any other group must succeed when its programs finish.
+    pub fn finish(mut self) -> Outcome {
+        self.run_for(150_000);
+        self.run_until(|world| !world.has_outage());
+        self.run_for(150_000);
+        if self.scenario.serves {
+            self.run_until(Self::is_running);
+            self.outcome.records.extend(self.current.iter().flat_map(|pod| self.pods[*pod].records.clone()));
+        } else {
+            self.is_finishing = true;
+            (0..self.scenario.size).for_each(|index| self.inflict(Fault::FinishEarly, index));
+            self.run_until(|world| world.current.iter().all(|pod| world.pods[*pod].has_succeeded));
+        }
+        self.outcome
     }
 
-    /// Lets the group recover, and then its programs finish. Every member must then succeed.
-    pub fn finish(mut self) -> Outcome {
-        self.run_for(300_000);
-        self.is_finishing = true;
-        (0..self.settings.size).for_each(|index| self.inflict(Fault::FinishEarly, index));
-        self.run_until(|world| world.current.iter().all(|pod| world.pods[*pod].has_succeeded));
-        Outcome { attempts: self.attempts, failures: self.failures }
+    fn is_running(&self) -> bool {
+        self.containers.iter().filter(|found| found.has_program && !found.is_stopping).count() == self.scenario.size
     }
 
     fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
@@ -179,9 +184,10 @@ impl World {
 
     fn take(&mut self, step: Step) {
         let agent = match step {
-            Step::Seek(id) | Step::Wake(id) | Step::Process { container: id, .. } => Some(id),
+            Step::Tick(id) | Step::Wake(id) => Some(id),
+            Step::Process { container, .. } | Step::PeerError { container, .. } => Some(container),
             Step::Arrive { link, end, .. } => Some(self.links[link].ends[end]),
-            Step::Begin { .. } | Step::Evict(_) => None,
+            Step::StartContainer { .. } | Step::ReportExit { .. } | Step::CheckNode { .. } => None,
         };
         match agent.map(|id| &self.containers[id]) {
             Some(container) if !container.is_alive => return,
@@ -191,21 +197,17 @@ impl World {
             _ => {}
         }
         match step {
-            Step::Begin { index, pod } => self.begin(index, pod),
-            Step::Seek(id) => self.seek(id),
+            Step::StartContainer { pod } => self.start_container(pod),
+            Step::ReportExit { pod, has_succeeded } => self.report_exit(pod, has_succeeded),
+            Step::CheckNode { pod, marked } => self.check_node(pod, marked),
+            Step::Tick(id) => self.tick(id),
             Step::Wake(id) => {
                 self.decide(id);
                 self.notify(id, Event::Timer);
             }
             Step::Process { container, run, event } => self.on_process(container, run, event),
-            Step::Arrive { link, end, message } => self.arrive(link, end, message),
-            Step::Evict(id) => {
-                let Container { index, pod, .. } = self.containers[id];
-                if !self.pods[pod].is_given_up {
-                    self.give_up(pod, index);
-                    self.make_pod(index, 0);
-                }
-            }
+            Step::PeerError { container, run } => self.on_peer_error(container, run),
+            Step::Arrive { link, end, packet } => self.arrive(link, end, packet),
         }
     }
 
@@ -214,27 +216,28 @@ impl World {
         let Some(head) = &mut self.containers[id].head else { return };
         let (orders, wakes_at) = (head.decide(now), head.wakes_at());
         self.wake(id, wakes_at);
-        if orders.iter().any(|(_, order)| matches!(order, Order::Start { .. })) {
-            assert!(self.attempts <= self.failures.len(), "the group restarts at no cost");
-            self.attempts += 1;
+        if let Some((_, Order::Start { attempt, origin: Some(origin) })) = orders.last() {
+            assert!(self.outcome.attempts.len() <= self.outcome.failures.len(), "the group restarts at no cost");
+            self.outcome.attempts.push(*attempt);
+            self.outcome.last_start = origin.started;
         }
         for (index, order) in orders {
-            let is_its = |link: &Link| {
-                link.is_open[HEAD] && link.ends[HEAD] == id && self.containers[link.ends[MEMBER]].index == index
-            };
-            let link = self.links.iter().position(is_its).expect("an order for a member that is seated");
-            self.send(link, MEMBER, Message::Event(Event::Ordered(order)));
+            let link = self.link_to(id, index).expect("an order for a member that is connected");
+            self.send(link, HEAD, Message::Order(order));
         }
     }
 
     fn wake(&mut self, id: usize, time: Option<Instant>) {
         if let Some(time) = time {
-            // Under one key, so that asking again adds nothing.
+            // The key is the same each time, so that asking again adds nothing.
             self.agenda.insert(((time - self.epoch).as_millis() as u64, usize::MAX - id), Step::Wake(id));
         }
     }
 
     fn notify(&mut self, id: usize, event: Event) {
+        if let Event::Ordered(Order::Start { origin: Some(origin), .. }) = event {
+            self.containers[id].ordered_attempt = origin.started;
+        }
         let now = self.instant();
         for action in self.containers[id].member.on(event, now) {
             self.act(id, action);
@@ -243,27 +246,21 @@ impl World {
     }
 
     fn act(&mut self, id: usize, action: Action) {
+        let Container { link, pod, .. } = self.containers[id];
         match action {
             Action::Report(report) => {
-                if let Some(link) = self.containers[id].link {
-                    self.send(link, HEAD, Message::Report(report));
-                }
+                let report = self.with_error(id, report);
+                link.into_iter().for_each(|link| self.send(link, MEMBER, Message::Report(report.clone())));
             }
-            Action::Disconnect => unreachable!("no agent here is frozen for that long"),
+            Action::Disconnect => self.containers[id].link.take().into_iter().for_each(|link| self.close(link, MEMBER)),
             Action::Start { attempt } => self.start(id, attempt),
-            Action::Record(_) => {}
-            Action::Stop => {
-                self.containers[id].is_told = true;
-                // It ends at once, or saves its work first, or pays no heed. It may well end with 0.
-                let (after, status) = (self.random.pick(&[1, 1_500, 25_000, 900_000]), self.random.pick(&[0, 143]));
-                self.end_program(id, after, status);
+            Action::Record(record) => {
+                self.pods[pod].records.retain(|known| known.started != record.started);
+                self.pods[pod].records.push(record);
             }
-            Action::Kill => {
-                let (run, after) = (self.containers[id].runs, self.random.below(50));
-                self.end_program(id, after, 137);
-                self.schedule(after, Step::Process { container: id, run, event: Event::AllExited });
-            }
-            Action::Exit { code: status, .. } => self.exit(id, status),
+            Action::Stop => self.stop(id),
+            Action::Kill => self.kill(id),
+            Action::Exit { code, .. } => self.exit(id, code),
         }
     }
 }
