@@ -44,7 +44,6 @@ pub fn is_probed(container: ContainerRef<'_>) -> bool {
 }
 
 /// Whether `container` has Rollcall's readiness probe, and so is ready only while its program runs.
-#[allow(dead_code)]
 pub fn has_ready_probe(container: ContainerRef<'_>) -> bool {
     container.readiness_command().is_some_and(|command| ProbeKind::Ready.is_run_by(command))
 }

@@ -25,6 +25,7 @@ mod layers;
 mod leadership;
 mod limits;
 mod live_view;
+mod lost_groups;
 mod lost_members;
 mod lws_pods;
 mod lws_validation;

@@ -5,6 +5,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::time::Duration;
 
+/// The state of the program in a supervised container that is running.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    NotStarted,
+    Running,
+    Stopped,
+}
+
 impl Namespace {
     /// Reports a pod as running and ready. A pod that was already running keeps its start time.
     pub fn try_run_pod(&self, pod: &str, ip: &str) -> Result<Value, String> {
@@ -40,6 +48,26 @@ impl Namespace {
             earlier.iter().map(|container| completed_init_container(container, &since)).collect();
         statuses.push(container_status(agent, json!({"running": {"startedAt": since}})));
         let status = json!({"podIP": ip, "podIPs": [{"ip": ip}], "initContainerStatuses": statuses});
+        self.patch("Pod", &format!("{pod}/status"), json!({"status": status}));
+    }
+
+    /// Waits for a supervised pod to exist, and reports that its container runs, and that its `program` has been in this
+    /// state for a `duration`. The probes' results are those of Rollcall's own probes.
+    pub fn supervise_pod(&self, pod: &str, ip: &str, program: Program, duration: Duration) {
+        let found = self.wait("Pod", pod);
+        let since = format!("{:.0}", Timestamp::now() - duration);
+        let mut main = container_status(&found["spec"]["containers"][0], json!({"running": {"startedAt": since}}));
+        main["started"] = (program != Program::NotStarted).into();
+        main["ready"] = (program == Program::Running).into();
+        let ready = if program == Program::Running { "True" } else { "False" };
+        let conditions = ["Ready", "ContainersReady"]
+            .map(|kind| json!({"type": kind, "status": ready, "lastTransitionTime": since}));
+        let init_containers = list(&found["spec"]["initContainers"]).iter();
+        let status = json!({
+            "phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}], "conditions": conditions,
+            "containerStatuses": [main],
+            "initContainerStatuses": Vec::from_iter(init_containers.map(|one| completed_init_container(one, &since))),
+        });
         self.patch("Pod", &format!("{pod}/status"), json!({"status": status}));
     }
 

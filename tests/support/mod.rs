@@ -20,6 +20,7 @@ mod webhook;
 
 pub use api::{Api, Namespace, Output};
 pub use control_plane::ControlPlane;
+pub use kubelet::Program;
 pub use process::Process;
 pub use relay::Relay;
 pub use stored::PIPELINE_NAMESPACE;

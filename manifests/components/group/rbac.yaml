@@ -10,6 +10,8 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   # `patch` sets the annotation that makes the kubelet refresh mounted files.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
+  # A member is evicted when its node is unreachable and the rest of its group has stopped.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # Rollcall never execs, but Kubernetes lets it put only permissions that it has itself in a launcher's Role.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - apiGroups: [rbac.authorization.k8s.io]

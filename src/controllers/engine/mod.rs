@@ -8,6 +8,7 @@ mod budget;
 mod context;
 mod drift;
 mod events;
+mod evictions;
 mod fair_queue;
 mod followers;
 mod orphans;

@@ -58,6 +58,13 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// Evicts this pod, but not a newer pod with the same name.
+    pub async fn evict(&self, pod: &Object) -> Result<(), Error> {
+        self.count_write().evict(pod).await?;
+        self.unseen.borrow_mut().push(Write::Deleted { key: pod.key.clone(), uid: pod.uid.clone() });
+        Ok(())
+    }
+
     /// Creates an object that this reconcile need not see in the cache.
     pub async fn create(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<(), Error> {
         self.count_write().create(kind, namespace, object).await

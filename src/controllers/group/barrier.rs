@@ -18,8 +18,14 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
     if group.members.iter().find(|member| member.found.is_some()).is_some_and(LiveMember::is_supervised) {
         barrier.members = group.members.iter().map(|member| member.object().map_or("", |pod| &pod.uid)).collect();
         // A supervised member succeeds only after all members have finished. A member whose Job is terminating belongs
-        // to an earlier attempt of a JobSet.
-        let is_current = |member: &&LiveMember| member.owner.as_ref().is_some_and(|owner| !owner.is_deleting);
+        // to an earlier attempt of a JobSet. A pod that is older than its Job has been adopted from an earlier Job,
+        // which takes a manual selector.
+        let is_current = |member: &&LiveMember| {
+            member
+                .owner
+                .as_ref()
+                .is_some_and(|owner| !owner.is_deleting && member.found.iter().all(|pod| pod.created >= owner.created))
+        };
         has_finished = group.members.iter().filter(is_current).any(has_succeeded);
     }
     barrier.head =
@@ -42,7 +48,7 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
 /// Adds to `milestone` the facts that open or close the barrier for all pods with the same kind of `wait-for`.
 pub fn add_to_milestone(group: &LiveGroup, milestone: &mut Milestone) {
     let members = || group.members.iter();
-    milestone.all_present = members().all(LiveMember::is_present);
+    milestone.all_present = members().all(LiveMember::is_present) && group.earlier_attempt().is_none();
     if members().any(|member| matches!(member.wait_for, WaitFor::Head(_))) {
         milestone.head = Some((group.reachable_head_ips().to_vec(), members().all(|member| member.pod().is_some())));
     }

@@ -64,9 +64,12 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     let Some(outline) = outline else { return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service)))) };
     let JobViewResult { mut job, recheck } = job_view::of(observed, outline)?;
     let Some(group) = job.groups.first() else { return Ok(Plan::default()) };
+    lost_nodes::follow_earlier_pods(observed, group);
     let mut relabel = lost_nodes::marks(observed, group);
+    relabel.extend(lost_nodes::ended_attempts(group));
     relabel.extend(lost_nodes::service_removals(observed, group)?);
-    let mut plan = Plan { relabel, recheck, job: job_view::summary(&job), ..Plan::default() };
+    let evictions = if job.is_active() { lost_nodes::evictions(observed, group) } else { Vec::new() };
+    let mut plan = Plan { relabel, evictions, recheck, job: job_view::summary(&job), ..Plan::default() };
     incidents::report(observed, &job, None, &mut plan);
     if is_idle {
         return Ok(plan);

@@ -19,4 +19,4 @@ pub use observed::{Answers, Followed, LostNodes, NoPlan, Observed, Query};
 pub use problem::Problem;
 pub use singleton::{Purge, Singleton, SingletonInput};
 pub use status_update::{ConditionUpdate, StatusUpdate, Warning};
-pub use wanted::{Action, FilesRequest, GroupFailures, JobSummary, Objects, Plan, Refresh, Relabel, Wanted};
+pub use wanted::{Action, Eviction, FilesRequest, GroupFailures, JobSummary, Objects, Plan, Refresh, Relabel, Wanted};

@@ -21,6 +21,8 @@ pub struct Plan {
     /// again.
     pub relabel: Vec<Relabel>,
     pub objects: Objects,
+    /// The pods to evict after the objects have been applied.
+    pub evictions: Vec<Eviction>,
     /// The pods to refresh after the objects have been applied.
     pub refresh: Option<Refresh>,
     /// A problem to report that does not prevent the objects from being applied.
@@ -96,6 +98,13 @@ pub struct Relabel {
     pub pod: Rc<Object>,
     /// A value of `None` removes the label.
     pub labels: BTreeMap<String, Option<&'static str>>,
+}
+
+/// A request to evict a pod.
+pub struct Eviction {
+    pub pod: Rc<Object>,
+    /// The message of the event that reports the eviction.
+    pub message: String,
 }
 
 /// One object that a root should own. The engine adds the labels and the owner reference.

@@ -8,6 +8,7 @@ mod pod;
 mod recently_deleted;
 mod runs;
 mod store;
+mod supervision;
 #[cfg(test)]
 pub mod test_objects;
 mod views;

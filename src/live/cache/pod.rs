@@ -3,11 +3,12 @@
 use super::{
     obstacle::{self, Obstacle, ObstacleKind},
     runs::{ContainerStatus, Exit, Run, Termination},
+    supervision::Supervision,
     views::Condition,
 };
 use crate::{
     base::tags::Tags,
-    contract::pod::AGENT_CONTAINER,
+    contract::{pod::AGENT_CONTAINER, termination::MESSAGE_LIMIT},
     inject::{barrier, proxy, supervisor},
     model::pod::Pod,
 };
@@ -49,14 +50,18 @@ pub struct PodSummary {
     pub agent: AgentState,
     /// When the pod reached the start barrier, if it has.
     pub arrived: Option<Timestamp>,
-    /// Whether the main container is known to be running. The main container is the default for `kubectl exec`, and
-    /// runs the ranks.
+    /// Whether the main container is known to be running, and is not waiting for an attempt. The main container is the
+    /// default for `kubectl exec`, and runs the ranks.
     pub is_running: bool,
     /// The latest run of the main container, followed by the previous run, if they exist.
     pub runs: Vec<Run>,
     /// The terminations of the `runs` that have ended.
     pub terminations: Vec<Termination>,
     pub main_container: String,
+    /// `None` unless Rollcall's supervisor runs the main container's command.
+    pub supervision: Option<Supervision>,
+    /// Whether the pod says for itself how long it stays on an unreachable node.
+    pub has_own_toleration: bool,
     pub is_ready: bool,
     /// Whether the pod's node has stopped reporting, in which case the rest of the status may be out of date.
     pub is_unreachable: bool,
@@ -85,8 +90,8 @@ pub enum AgentState {
     NotStarted,
     /// The agent's init container has been running since this time, by the node's clock.
     Waiting(Option<Timestamp>),
-    /// The agent has been waiting in the main container since this time: first at the start barrier, and then for an
-    /// attempt to start.
+    /// The agent has been waiting in the main container since this time: at the start barrier, for the first attempt,
+    /// or for the next one after its program has stopped.
     Gathering(Option<Timestamp>),
     Passed,
 }
@@ -102,7 +107,12 @@ impl PodSummary {
     /// Whether the pod has progressed as far as it can without the other members: its agent has started or, if it has
     /// no agent, its main container has.
     pub fn is_present(&self) -> bool {
-        !self.is_unreachable && !self.ips.is_empty() && (self.agent != AgentState::NotStarted || !self.runs.is_empty())
+        !self.is_unreachable && self.has_been_present()
+    }
+
+    /// Whether the pod was [present](Self::is_present) when its node last reported.
+    pub fn has_been_present(&self) -> bool {
+        !self.ips.is_empty() && (self.agent != AgentState::NotStarted || !self.runs.is_empty())
     }
 
     /// Whether the latest run of the main container exited with code 0.
@@ -123,7 +133,10 @@ impl PodSummary {
         let messages = self.obstacle.iter().map(|found| &found.detail).chain(&self.proxy_warning);
         let others = self.config_maps.iter().chain(&self.ips).chain(messages);
         let others = others.chain(self.terminations.iter().map(|found| &found.message)).chain([&self.main_container]);
-        size_of::<Self>() + tags.chain(others.map(String::as_str)).map(|text| STRING + text.len()).sum::<usize>()
+        let records = self.terminations.iter().filter(|found| found.record.is_some()).count() * MESSAGE_LIMIT;
+        size_of::<Self>()
+            + records
+            + tags.chain(others.map(String::as_str)).map(|text| STRING + text.len()).sum::<usize>()
     }
 
     pub(super) fn of(json: &str) -> Self {
@@ -132,9 +145,11 @@ impl PodSummary {
         let main = pod.default_container().and_then(|main| status.containers().find(|found| found.name == main.name()));
         let runs = main.map_or_else(|| status.runs_by_phase(), ContainerStatus::runs);
         let has_started = main.is_some_and(|main| main.started);
-        let is_held = pod.default_container().is_some_and(supervisor::is_probed) && main.is_some() && !has_started;
+        let supervision = pod.default_container().and_then(|container| Supervision::of(container, main, json));
+        let is_held = main.is_some() && supervision.is_some_and(|found| found.is_idle);
         let held_run = runs.first().filter(|run| is_held && run.exit.is_none());
-        let agent = held_run.map_or_else(|| status.agent(), |run| AgentState::Gathering(run.started));
+        let stopped = status.condition("ContainersReady").filter(|_| has_started).and_then(Condition::since);
+        let agent = held_run.map_or_else(|| status.agent(), |run| AgentState::Gathering(run.started.max(stopped)));
         let reads_barrier = matches!(agent, AgentState::NotStarted | AgentState::Waiting(_))
             || pod.default_container().is_some_and(|main| supervisor::reads_barrier(main, has_started));
         let is_ready = status.condition("Ready").is_some_and(|ready| ready.status == "True");
@@ -167,6 +182,8 @@ impl PodSummary {
             arrived: status.agent_run().filter(|_| agent != AgentState::NotStarted).and_then(|run| run.started),
             unreachable_since: status.condition("Ready").filter(|_| status.is_unreachable()).and_then(Condition::since),
             disruption: status.disruption(),
+            supervision,
+            has_own_toleration: has_own_toleration(&pod),
             is_unreachable,
             is_ready,
             obstacle,
@@ -174,6 +191,11 @@ impl PodSummary {
             ips: status.ips(),
         }
     }
+}
+
+fn has_own_toleration(pod: &Pod<'_>) -> bool {
+    let mut tolerations = pod.spec.iter().flat_map(|spec| spec.tolerations.iter().flatten());
+    tolerations.any(|toleration| toleration.is_own_for_unreachable_node())
 }
 
 #[derive(Default, Deserialize)]

@@ -25,7 +25,7 @@ use kube::{
 };
 use reply::{REQUEST_TIMEOUT, Reply, Request, requests};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::time::Duration;
 
 /// The delay before a failed request to the API server is retried.
@@ -70,6 +70,8 @@ pub enum Precondition {
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
+    /// A client that does not retry. The API server refuses an eviction with 429, which `client` retries for minutes.
+    eviction_client: Client,
     /// The username with which the API server authenticates Rollcall.
     pub user: String,
 }
@@ -94,13 +96,15 @@ impl Cluster {
     async fn try_connect() -> Result<Self, Box<dyn std::error::Error>> {
         let mut config = Config::infer().await?;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        let client = Client::try_from(config)?;
+        let client = Client::try_from(config.clone())?;
+        config.default_retry = false;
+        let eviction_client = Client::try_from(config)?;
         let reviews = Api::<SelfSubjectReview>::all(client.clone());
         let review =
             within(REQUEST_TIMEOUT, reviews.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
         let user = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
         tracing::info!(user, "connected to the API server");
-        Ok(Self { client, user })
+        Ok(Self { client, eviction_client, user })
     }
 
     /// A client for the user's kubeconfig, in `context` or else the current context. No request is made.
@@ -112,7 +116,8 @@ impl Cluster {
             Err(error) => return Err(Error::Unreachable(error.to_string())),
         };
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        Ok(Self { client: Client::try_from(config)?, user: String::new() })
+        let client = Client::try_from(config)?;
+        Ok(Self { eviction_client: client.clone(), client, user: String::new() })
     }
 
     /// The namespace of the kubeconfig's context.
@@ -216,6 +221,19 @@ impl Cluster {
             Err(error) if error.code() == Some(404) => Ok(()),
             reply => reply?.discard().await,
         }
+    }
+
+    /// Evicts this pod, but not a newer pod with the same name. Unlike a deletion, an eviction respects
+    /// PodDisruptionBudgets and sets the condition `DisruptionTarget`.
+    pub async fn evict(&self, pod: &Object) -> Result<(), Error> {
+        let Key { kind, namespace, name } = &pod.key;
+        let eviction = json!({
+            "apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        });
+        let body = serde_json::to_vec(&eviction)?;
+        let request = requests(*kind, namespace).create_subresource("eviction", name, &PostParams::default(), body);
+        Reply::to(&self.eviction_client, request, *kind, Framing::Single).await?.discard().await
     }
 
     /// Deletes whatever the label `selector` selects.

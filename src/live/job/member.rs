@@ -2,6 +2,7 @@
 
 use super::{
     events::Events,
+    fencing::UnconfirmedPod,
     outline::{IndexStatus, MemberOutline},
     timed_obstacles,
 };
@@ -25,6 +26,8 @@ pub struct LiveMember {
     /// All pods of the member, including `found`.
     pub pods: Vec<Rc<Object>>,
     pub predecessors: Vec<Predecessor>,
+    /// The terminating pods with the member's index that may still be running a supervised program.
+    pub unconfirmed: Vec<UnconfirmedPod>,
     /// The StatefulSet, ReplicaSet or Job that should create the member's pod, if that owner exists.
     pub owner: Option<Rc<Object>>,
     /// What the member's live pod waits for, or has waited for.
@@ -110,7 +113,10 @@ impl LiveMember {
             .cloned()
             .filter_map(|pod| Predecessor::of(pod, now))
             .collect();
+        let unconfirmed: Vec<_> =
+            pods.iter().chain(&earlier_job_pods).filter_map(|pod| UnconfirmedPod::of(pod, now)).collect();
         let changes = predecessors.iter().filter_map(|predecessor| predecessor.changes_at);
+        let changes = changes.chain(unconfirmed.iter().filter_map(|old| old.changes_at));
         Self {
             wait_for: live.map_or(WaitFor::None, |pod| Options::of(&pod.annotations).wait_at(entry.index)),
             changes_at: changes.chain(timed.and_then(|timed| timed.changes_after(now))).min(),
@@ -121,6 +127,7 @@ impl LiveMember {
             found,
             pods,
             predecessors,
+            unconfirmed,
             owner,
         }
     }

@@ -6,6 +6,7 @@
 
 mod cause;
 mod events;
+mod fencing;
 mod group;
 mod incidents;
 mod member;
@@ -22,6 +23,7 @@ mod waits;
 
 pub use cause::{Cause, Reason};
 pub use events::{Events, MENDED};
+pub use fencing::ATTEMPT_OVER_LABEL;
 pub use group::LiveGroup;
 pub use incidents::{
     Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, leaving,

@@ -20,6 +20,9 @@ impl LiveGroup {
         if let Some(cause) = self.waits_for_finished_member() {
             return Some((Timestamp::MIN, cause));
         }
+        if self.earlier_attempt().is_some() {
+            return None;
+        }
         let waiters = || self.all_pods().filter(|member| member.state == MemberState::Waiting);
         let waits_for_names = |waiter: &&LiveMember| !matches!(waiter.wait_for, WaitFor::Head(_));
         let waiter = waiters().find(waits_for_names).or_else(|| waiters().next());

@@ -62,7 +62,8 @@ impl LiveJob {
                     job.groups.iter().filter_map(LiveGroup::stall).partition(|(since, _)| *since <= now);
                 let changes = job.all_pods().filter_map(|member| member.changes_at);
                 job.changes_at = changes.chain(may_stall.iter().map(|(since, _)| *since)).min();
-                job.add_causes(stalled.into_iter().map(|(_, cause)| cause).chain(gap));
+                let earlier_attempts = Vec::from_iter(job.groups.iter().filter_map(LiveGroup::earlier_attempt));
+                job.add_causes(stalled.into_iter().map(|(_, cause)| cause).chain(gap).chain(earlier_attempts));
             }
             Phase::Finished(finish) if !finish.has_succeeded => job.cause = Some(job.cause_of_failure(finish)),
             Phase::Delegated(manager) => {

@@ -39,6 +39,9 @@ impl LiveGroup {
 
     /// Why the start barrier is closed to a pod that waits for `wait_for`. `None` when the barrier is open.
     pub fn barrier_closed_to(&self, wait_for: WaitFor) -> Option<String> {
+        if let Some(cause) = self.earlier_attempt() {
+            return Some(cause.message);
+        }
         match wait_for {
             WaitFor::None => None,
             WaitFor::Group => self.waiting_for(Goal::Present),

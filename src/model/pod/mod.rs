@@ -14,7 +14,6 @@ mod patch;
 mod quantity;
 mod resources;
 pub mod shell;
-#[allow(dead_code)]
 mod toleration;
 mod view;
 mod volume;
@@ -23,7 +22,5 @@ pub use claim::Claim;
 pub use container::{ContainerPath, ContainerRef};
 pub use patch::{Patch, PatchBuilder};
 pub use quantity::Quantity;
-#[allow(unused_imports)]
-pub use toleration::NODE_TAINTS;
 pub use view::{DEFAULT_CONTAINER, Metadata, Pod, PodMeta, Spec};
 pub use volume::Mount;

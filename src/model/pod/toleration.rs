@@ -3,8 +3,10 @@
 use crate::base::text::Text;
 use serde::Deserialize;
 
-/// The taints that mark a lost node, and that make Kubernetes evict its pods.
-pub const NODE_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// The taint of a node that has stopped reporting.
+const UNREACHABLE_TAINT: &str = "node.kubernetes.io/unreachable";
+/// The API server adds a toleration of this length to a pod that does not tolerate the taint.
+const DEFAULT_SECONDS: i64 = 300;
 
 /// An entry of a pod's `tolerations`. The strings are boxed, so that a long list of empty entries takes little memory.
 #[derive(Debug, Deserialize)]
@@ -16,15 +18,11 @@ pub struct Toleration<'a> {
 }
 
 impl Toleration<'_> {
-    /// Whether the toleration determines how long the pod stays on a node with this `taint`.
-    pub fn delays_eviction_for(&self, taint: &str) -> bool {
-        ["", taint].contains(&text(&self.key)) && ["", "NoExecute"].contains(&text(&self.effect))
-    }
-
-    /// Whether this equals the default that the API server adds to a pod that does not tolerate one of the
-    /// [`NODE_TAINTS`].
-    pub fn is_like_default(&self) -> bool {
-        NODE_TAINTS.contains(&text(&self.key)) && self.toleration_seconds.as_deref() == Some(&300)
+    /// Whether the toleration determines how long the pod stays on an unreachable node, and is not Kubernetes' default.
+    pub fn is_own_for_unreachable_node(&self) -> bool {
+        let (key, effect) = (text(&self.key), text(&self.effect));
+        let is_default = key == UNREACHABLE_TAINT && self.toleration_seconds.as_deref() == Some(&DEFAULT_SECONDS);
+        ["", UNREACHABLE_TAINT].contains(&key) && ["", "NoExecute"].contains(&effect) && !is_default
     }
 }
 

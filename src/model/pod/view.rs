@@ -53,7 +53,6 @@ pub struct Spec<'a> {
     pub restart_policy: Option<Text<'a>>,
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: Option<i64>,
-    #[allow(dead_code)]
     pub tolerations: Option<Vec<Toleration<'a>>>,
     pub host_network: Option<bool>,
     #[serde(rename = "hostIPC")]

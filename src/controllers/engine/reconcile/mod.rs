@@ -7,6 +7,7 @@ use super::{
     budget::notice_key,
     context::Context,
     events::{EmittedWarnings, Notice, Throttle},
+    evictions::Evictor,
     pace::Pace,
     rbac::{self, Situation},
     recorder::Recorder,
@@ -56,6 +57,7 @@ pub struct RootState {
     rendering: Rendering,
     pace: Pace,
     recorder: Recorder,
+    evictor: Evictor,
     /// The root's contribution to the jobs metric.
     counted: Option<GaugeGuard>,
 }
@@ -235,7 +237,10 @@ impl Reconcile<'_> {
         }
         let report = plan.report.take();
         let (job, failures) = (plan.job, plan.failures.take());
+        let evictions = std::mem::take(&mut plan.evictions);
         let outcome = self.execute(plan).await;
+        let again = self.state.evictor.evict(self.writer, self.root, &evictions, self.now).await;
+        self.again_in(again);
         self.record(failures).await;
         self.count(job, outcome.as_ref().err());
         let reported = self.report(report, outcome.as_ref().err()).await;

@@ -38,6 +38,7 @@ impl Reconcile<'_> {
             Vec::from_iter(rendering.problem().map(|found| Notice::warning(status::TEMPLATE_FAILED, found)));
         warnings.extend(rendering.warnings().iter().map(|found| Notice::warning("TemplateWarning", found)));
         warnings.extend(self.state.recorder.warning());
+        warnings.extend(self.state.evictor.warning());
         let planned = report.as_ref().and_then(|report| report.warning.as_ref());
         warnings.extend(planned.map(|warning| self.notice(warning)));
         self.load_reported_problem().await;
