@@ -11,7 +11,7 @@ pub const ELASTIC_KEY: &str = "elastic";
 /// The variable that names the program to which Open MPI 5's `mpirun` hands the launch.
 pub const PRTERUN_VARIABLE: &str = "OMPI_PRTERUN";
 /// A link to the agent's binary. Called by this name, the agent wraps the launch.
-pub const PRTERUN: &str = "/opt/rollcall/prterun";
+pub const PRTERUN: &str = "/.rollcall/agent/prterun";
 /// The variable that replaces [`PRTERUN_VARIABLE`] for users who have their own `prterun`.
 pub const OWN_PRTERUN: &str = "ROLLCALL_PRTERUN";
 

@@ -4,10 +4,13 @@ use std::num::NonZeroU16;
 
 /// The init container that waits at the start barrier, and whose log says what it is waiting for.
 pub const AGENT_CONTAINER: &str = "rollcall-agent";
-/// The directory with the agent's binary, in containers that run the user's image.
-pub const AGENT_DIR: &str = "/opt/rollcall";
+/// The directory with the agent's binary, in containers that run the user's image. Like [`BARRIER_DIR`], it is
+/// outside every directory at which users mount volumes, because no mount point can be made in a read-only volume.
+pub const AGENT_DIR: &str = "/.rollcall/agent";
+/// [`AGENT_DIR`] in the MPI launchers of release 0.2 and before, whose pods and Jobs outlive an upgrade.
+pub const EARLIER_AGENT_DIR: &str = "/opt/rollcall";
 /// The directory with the start barrier's files. An MPI launcher also has a barrier among its host files.
-pub const BARRIER_DIR: &str = "/etc/rollcall-wait";
+pub const BARRIER_DIR: &str = "/.rollcall/barrier";
 
 /// The pod's UID, for the supervisor. The user's program does not inherit this variable.
 pub const UID_VARIABLE: &str = "ROLLCALL_POD_UID";

@@ -54,7 +54,7 @@ fn a_launchers_own_prterun_runs_under_the_agent() {
     let prteruns = |container: &Value| -> Vec<Value> {
         list(&container["env"]).iter().filter(|entry| text(&entry["name"]).ends_with("_PRTERUN")).cloned().collect()
     };
-    let agent = json!({"name": "OMPI_PRTERUN", "value": "/opt/rollcall/prterun"});
+    let agent = json!({"name": "OMPI_PRTERUN", "value": "/.rollcall/agent/prterun"});
     assert_eq!(prteruns(&launcher), [json!({"name": "ROLLCALL_PRTERUN", "valueFrom": source}), agent]);
     assert_eq!(prteruns(&admitted(1, frameworks("mpi"), own.clone())), prteruns(&own));
 }

@@ -39,7 +39,7 @@ fn the_webhook_wires_the_leaders_default_container_once() {
         list(&container["volumeMounts"]).iter().map(|mount| text(&mount["mountPath"])).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(mount_paths(&spec["containers"][0]), "/dev/shm /etc/rollcall");
-    assert_eq!(mount_paths(&spec["containers"][1]), "/dev/shm /etc/rollcall /opt/rollcall /etc/mpi");
+    assert_eq!(mount_paths(&spec["containers"][1]), "/dev/shm /etc/rollcall /.rollcall/agent /etc/mpi");
     assert_eq!(mount_paths(&spec["initContainers"][0]), "/dev/shm /etc/rollcall");
     assert_eq!(env(&spec["containers"][0], "HYDRA_LAUNCHER"), None);
     assert_eq!(env(&spec["containers"][1], "HYDRA_LAUNCHER"), Some("rsh"));

@@ -40,6 +40,7 @@ mod properties;
 mod protocol;
 mod registration;
 mod restart;
+mod restart_rules;
 mod server;
 mod status;
 mod supervisor;

@@ -37,7 +37,7 @@ fn the_command_runs_under_the_agent_after_one_init_container() {
     assert!(!webhook().mutate(&pods[1]).patched);
 
     let main = &pods[1]["spec"]["containers"][0];
-    let agent = "/opt/rollcall/rollcall agent supervise --index=1 --size=2 --head-address=j-0.j.";
+    let agent = "/.rollcall/agent/rollcall agent supervise --index=1 --size=2 --head-address=j-0.j.";
     assert!(command_line(&main["command"]).starts_with(agent), "{main}");
     assert_has(
         &command_line(&main["command"]),

@@ -74,7 +74,7 @@ fn a_launcher_waits_at_both_barriers_in_one_container() {
     assert!(!webhook().mutate(&launcher).patched);
     assert_eq!(init_containers(&launcher), ["rollcall-copy", "rollcall-agent"]);
     let agent = launcher["spec"]["initContainers"][1].to_string();
-    assert_has(&agent, &["install", "--head-address", "\"/etc/mpi\"", "/etc/rollcall-wait"]);
+    assert_has(&agent, &["install", "--head-address", "\"/etc/mpi\"", "/.rollcall/barrier"]);
     assert_eq!(list(&launcher["spec"]["volumes"]).len(), 4);
 }
 
@@ -92,7 +92,7 @@ fn a_wait_that_could_never_end_is_rejected() {
     };
     let ray = json!({"rollcall.dev/frameworks": "ray"});
     let mpi = json!({"rollcall.dev/frameworks": "mpi"});
-    set_with("LeaderReady", ray.clone(), ray).rejects(&["spec.startupPolicy", "wait-for: group", "ray"]);
+    set_with("LeaderReady", ray.clone(), ray).rejects(&["spec.startupPolicy", "frameworks: ray"]);
     set_with("LeaderReady", json!({}), wait_for("group")).accepts();
     set_with("LeaderReady", wait_for("head:80"), wait_for("head:80")).accepts();
     set_with("LeaderCreated", mpi.clone(), wait_for("head:80")).rejects(&["workerTemplate", "MPI launcher"]);

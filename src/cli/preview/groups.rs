@@ -47,7 +47,7 @@ impl<'a> Groups<'a> {
         match kind {
             "Pod" => {
                 let row = Row::of(object, self.namespace, None).map_err(unexpected)?;
-                Ok(vec![GroupReport { title: None, rows: Vec::from_iter(row), files: None }])
+                Ok(vec![GroupReport { title: None, note: None, rows: Vec::from_iter(row), files: None }])
             }
             "MPIJob" => Ok(vec![self.mpi_job(&MPIJob::deserialize(object).map_err(unexpected)?)?]),
             _ => Ok(Vec::new()),
@@ -65,7 +65,7 @@ impl<'a> Groups<'a> {
                 self.siblings().check_subdomain(&job.name_any(), &pod, false, &mut self.assessment.findings);
             }
         }
-        Ok(GroupReport { title: Some(title), rows: Vec::new(), files })
+        Ok(GroupReport { title: Some(title), note: None, rows: Vec::new(), files })
     }
 
     fn planned_group(&mut self, group: &dyn PlannedGroup) -> Result<GroupReport, DecodeError> {
@@ -76,7 +76,7 @@ impl<'a> Groups<'a> {
         let launcher = leader.as_ref().filter(|leader| leader.is_launcher());
         let rows = self.rows(group, launcher.map(|launcher| launcher.options.ranks))?;
         let files = leader.and_then(|leader| self.group_files(group, &leader));
-        Ok(GroupReport { title: Some(group.title()), rows, files })
+        Ok(GroupReport { title: Some(group.title()), note: group.note(), rows, files })
     }
 
     fn siblings(&self) -> Siblings<'a> {

@@ -40,6 +40,7 @@ pub struct Assessment {
 /// One group: a heading, a table of pods, and its rendered files.
 pub struct GroupReport {
     pub title: Option<String>,
+    pub note: Option<String>,
     pub rows: Vec<Row>,
     pub files: Option<Files>,
 }
@@ -90,8 +91,8 @@ impl Display for Assessment {
 
 impl Display for GroupReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if let Some(title) = &self.title {
-            writeln!(f, "  {title}")?;
+        for line in self.title.iter().chain(&self.note) {
+            writeln!(f, "  {line}")?;
         }
         write_table(f, &self.rows)?;
         for (name, contents) in self.files.iter().flatten() {

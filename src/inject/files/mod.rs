@@ -19,7 +19,9 @@ use std::collections::BTreeMap;
 pub const TEMPLATE_LABEL: &str = "rollcall.dev/template";
 /// The name of the volume with the rendered files.
 pub const VOLUME: &str = "rollcall-files";
-const MOUNT: Mount = Mount { name: VOLUME, path: "/etc/rollcall" };
+/// The directory with the rendered files.
+pub const DIR: &str = "/etc/rollcall";
+const MOUNT: Mount = Mount { name: VOLUME, path: DIR };
 
 /// File names, and their templates or contents.
 pub type Files = BTreeMap<String, String>;

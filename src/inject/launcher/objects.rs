@@ -6,7 +6,7 @@ use crate::{
     contract::barrier::Barrier,
     contract::{
         mpi::{ELASTIC_KEY, PODS_KEY},
-        pod::AGENT_DIR,
+        pod::{AGENT_DIR, EARLIER_AGENT_DIR},
     },
 };
 use k8s_openapi::api::{
@@ -57,7 +57,7 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], barrier: &Barrier<
     let files = [
         ("hostfile", open_mpi.collect()),
         ("hostfile.hydra", hydra.collect()),
-        ("kubexec.sh", format!("#!/bin/sh\nexec {AGENT_DIR}/rollcall agent shell {local} -- \"$@\"\n")),
+        ("kubexec.sh", remote_shell(local)),
         ("discover_hosts.sh", format!("#!/bin/sh\n{running}")),
     ];
     let mut files = objects::map(files);
@@ -72,6 +72,14 @@ pub fn host_files(job: &str, local: &str, hosts: &[Host<'_>], barrier: &Barrier<
         files.insert(PODS_KEY.to_owned(), hosts.iter().map(line).collect());
     }
     objects::config_map(&config_name(job), files)
+}
+
+/// The script that MPI calls instead of `ssh`. The controller also writes it for launchers of earlier releases.
+fn remote_shell(local: &str) -> String {
+    format!(
+        "#!/bin/sh\ndir={AGENT_DIR}\n[ -d $dir ] || dir={EARLIER_AGENT_DIR}\n\
+         exec $dir/rollcall agent shell {local} -- \"$@\"\n"
+    )
 }
 
 /// How many hosts fit in the ConfigMap when it includes [`PODS_KEY`], given the length of the longest hostname.

@@ -25,6 +25,8 @@ pub struct Job<'a> {
     pub own_slots: Option<u32>,
     /// Whether the job is being created. A job is rejected for its commands only on creation.
     pub is_new: bool,
+    /// Whether the job may have pods already.
+    pub may_be_running: bool,
 }
 
 /// A pod template, as it applies to one pod. A job lists its templates for the leader, and for the first and last

@@ -8,10 +8,13 @@ mod command;
 mod devices;
 mod job;
 mod launch;
+mod main_container;
+mod mounts;
 mod near_misses;
 mod owner;
 mod ray;
 mod restart;
+mod scripts;
 mod validity;
 mod variables;
 
@@ -44,6 +47,9 @@ pub fn check(job: &Job<'_>, findings: &mut Findings) {
             ray::check_command(template, &commands, &mut found);
             variables::check(template, &commands, &mut found);
             restart::check_template(template, spec, &mut found);
+            scripts::check(job, template, &commands, &mut found);
+            main_container::check(job, template, spec, &mut found);
+            mounts::check(job, template, spec, &mut found);
             near_misses::check_main_container(job, template, spec, &mut found);
         }
         findings.merge_from_pod(found, &template.name, |field| format!("{}.{field}", template.field));

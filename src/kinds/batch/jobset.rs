@@ -58,9 +58,13 @@ fn check(job_set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
         let problem = "leaves the pods without the DNS names that they need to find each other: remove it";
         findings.invalid("spec.network.enableDNSHostnames", false, problem);
     }
-    let waits_for_names = parent.members().any(|template| template.options().wait_for() == WaitFor::Group);
-    if waits_for_names && job_set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false)) {
-        let problem = "gives a pod no DNS name until it is ready, but wait-for: group waits for those names: remove it";
+    let waiting = parent.members().map(JobTemplate::options).find(|options| options.wait_for() == WaitFor::Group);
+    if let Some(options) = waiting
+        && job_set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false))
+    {
+        let cause = options.waiting_annotation();
+        let problem =
+            format_args!("gives a pod no DNS name until it is ready, but {cause} waits for those names: remove it");
         findings.invalid("spec.network.publishNotReadyAddresses", false, problem);
     }
     check_names(&parent, findings);

@@ -4,6 +4,7 @@
 //! of all that opt in form one group. `job` and `jobset` convert their kinds to the common form in `parent`, and the
 //! rest of the code is shared.
 
+mod backoff;
 mod cached_job;
 mod cron_job;
 mod job;

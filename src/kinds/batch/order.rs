@@ -15,7 +15,7 @@ use std::collections::HashMap;
 struct Waiter<'a> {
     name: &'a str,
     /// The option that makes the replicated job wait, as messages name it.
-    cause: &'static str,
+    cause: &'a str,
 }
 
 /// What prevents one replicated job from becoming ready, and from completing.
@@ -29,7 +29,8 @@ struct Obstacles<'a> {
 pub fn check(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings) {
     let policy = job_set.spec.as_ref().and_then(|spec| spec.startup_policy.as_ref());
     let is_in_order = policy.is_some_and(|policy| Text::or_empty(&policy.startup_policy_order) == "InOrder");
-    let members = own_obstacles(parent);
+    let causes = causes(parent);
+    let members = own_obstacles(parent, &causes);
 
     // A replicated job can depend only on earlier ones, so one pass finds every chain.
     let mut earlier: HashMap<&str, Obstacles<'_>> = HashMap::new();
@@ -62,24 +63,28 @@ pub fn check(job_set: &JobSet<'_>, parent: &Parent<'_>, findings: &mut Findings)
     }
 }
 
-/// For each replicated job in the group, the obstacles that follow from the annotations alone, ignoring startup order.
-fn own_obstacles<'a>(parent: &Parent<'a>) -> HashMap<&'a str, Obstacles<'a>> {
+/// For each replicated job in the group, the option that makes it wait for all members, if it has one.
+fn causes<'a>(parent: &Parent<'a>) -> Vec<(&'a str, Option<String>)> {
     let cause = |number: usize, options: Options<'_>| {
         if number == 0 && options.uses(Framework::Mpi) {
-            Some("mpi")
+            Some("mpi".to_owned())
         } else {
-            (options.wait_for() == WaitFor::Group).then_some("wait-for: group")
+            (options.wait_for() == WaitFor::Group).then(|| options.waiting_annotation())
         }
     };
-    let numbered = parent.members().enumerate();
-    let causes: Vec<_> = numbered.map(|(number, found)| (found.name, cause(number, found.options()))).collect();
+    parent.members().enumerate().map(|(number, found)| (found.name, cause(number, found.options()))).collect()
+}
+
+/// For each replicated job in the group, the obstacles that follow from the annotations alone, ignoring startup order.
+fn own_obstacles<'a>(parent: &Parent<'_>, causes: &'a [(&str, Option<String>)]) -> HashMap<&'a str, Obstacles<'a>> {
+    let causes = causes.iter().map(|(name, cause)| (*name, cause.as_deref()));
     // Once one member has completed, all members can never run at the same time again.
     let has_rendezvous = parent.members().any(|template| template.options().has_rendezvous());
-    let needs_all = causes.iter().find_map(|(_, cause)| *cause).or(has_rendezvous.then_some("the framework"));
+    let needs_all = causes.clone().find_map(|(_, cause)| cause).or(has_rendezvous.then_some("the framework"));
 
-    let obstacles = |(name, cause): (&'a str, Option<&'static str>)| {
-        let waiter = |cause: &'static str| Waiter { name, cause };
+    let obstacles = |(name, cause): (&'a str, Option<&'a str>)| {
+        let waiter = |cause: &'a str| Waiter { name, cause };
         (name, Obstacles { to_ready: cause.map(waiter), to_complete: needs_all.map(waiter) })
     };
-    causes.into_iter().map(obstacles).collect()
+    causes.map(obstacles).collect()
 }

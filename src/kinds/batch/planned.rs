@@ -1,7 +1,7 @@
 //! For preview: the group of a Job or a JobSet.
 
 use super::{
-    job, jobset,
+    backoff, job, jobset,
     parent::{Parent, ParentKind},
     view::{Job, JobSet},
 };
@@ -80,6 +80,10 @@ impl PlannedGroup for PlannedJobGroup<'_> {
                 format!("1 group of {pods}, in {}", count(jobs, "Job"))
             }
         }
+    }
+
+    fn note(&self) -> Option<String> {
+        backoff::describe(&self.parent())
     }
 
     fn layout(&self) -> Option<Layout> {

@@ -39,7 +39,10 @@ pub fn check(parent: &Parent<'_>, parts: &Parts, is_new: bool, findings: &mut Fi
     if templates.iter().any(|template| template.is_launcher) {
         check_launcher_opts_in(parent, findings);
     }
-    rules::check(&rules::Job { templates, size: parts.size().get(), own_slots: None, is_new }, findings);
+    rules::check(
+        &rules::Job { templates, size: parts.size().get(), own_slots: None, is_new, may_be_running: !is_new },
+        findings,
+    );
 }
 
 /// With `mpi` only on the workers, the first worker becomes the launcher, and the pod that runs `mpirun` is not

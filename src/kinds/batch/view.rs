@@ -24,11 +24,33 @@ pub struct JobSpec<'a> {
     pub completion_mode: Option<Text<'a>>,
     pub completions: Option<i32>,
     pub parallelism: Option<i32>,
+    pub backoff_limit: Option<i32>,
+    pod_failure_policy: Option<FailurePolicy<'a>>,
     pub backoff_limit_per_index: Option<i32>,
     pub max_failed_indexes: Option<i32>,
     pub selector: Option<Selector>,
     pub success_policy: Option<JobSuccessPolicy<'a>>,
     pub template: Option<Pod<'a>>,
+}
+
+impl JobSpec<'_> {
+    /// Whether a rule of the `podFailurePolicy` keeps some failures from counting against the backoff limit.
+    pub fn ignores_some_failures(&self) -> bool {
+        let mut rules = self.pod_failure_policy.iter().flat_map(|policy| &policy.rules).flatten();
+        rules.any(|rule| Text::or_empty(&rule.action) == "Ignore")
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a pod failure policy")]
+struct FailurePolicy<'a> {
+    rules: Option<Vec<FailureRule<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a rule of a pod failure policy")]
+struct FailureRule<'a> {
+    action: Option<Text<'a>>,
 }
 
 #[derive(Deserialize)]

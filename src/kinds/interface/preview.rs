@@ -22,6 +22,11 @@ pub trait PlannedGroup {
     /// A heading, such as `2 groups of 8 pods`.
     fn title(&self) -> String;
 
+    /// A line to print below the heading.
+    fn note(&self) -> Option<String> {
+        None
+    }
+
     /// `None` when the parent gives no usable size.
     fn layout(&self) -> Option<Layout>;
 

@@ -125,6 +125,7 @@ impl MPIJob {
             own_slots: self.spec.slots_per_worker.map(i32::unsigned_abs),
             // The MPIJob controller also applies these rules, to jobs that are already running.
             is_new: false,
+            may_be_running: self.status.is_some(),
         };
         rules::check(&job, findings);
     }

@@ -85,6 +85,7 @@ pub struct Variable<'a> {
 pub struct VolumeMount<'a> {
     pub name: Text<'a>,
     pub mount_path: Text<'a>,
+    pub read_only: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -236,6 +237,14 @@ impl<'a> ContainerRef<'a> {
         mounts.find(|mount| mount.mount_path.trim_end_matches('/') == path).map(|mount| &*mount.name)
     }
 
+    /// The innermost mount of a directory above `path`.
+    pub fn mount_around(self, path: &str) -> Option<&'a VolumeMount<'a>> {
+        let is_around = |mount: &&VolumeMount<'_>| {
+            path.strip_prefix(mount.mount_path.trim_end_matches('/')).is_some_and(|rest| rest.starts_with('/'))
+        };
+        self.volume_mounts().into_iter().flatten().filter(is_around).max_by_key(|mount| mount.mount_path.len())
+    }
+
     /// Whether this is an ordinary init container, and not a native sidecar or a regular container.
     pub fn is_plain_init_container(self) -> bool {
         let is_sidecar = self.container.restart_policy.as_deref().is_some_and(|policy| *policy == "Always");
@@ -341,6 +350,11 @@ impl<'a> ContainerRef<'a> {
     /// Whether the container asks for a device of any kind.
     pub fn has_devices(self) -> bool {
         self.has_claims() || self.resources().any(|(name, amount)| name.contains('/') && !amount.is_zero())
+    }
+
+    /// Whether the container asks for a GPU, a TPU or another accelerator.
+    pub fn has_accelerators(self) -> bool {
+        self.container.resources.as_deref().is_some_and(Resources::has_accelerators)
     }
 
     /// Whether the container has a limit or a request for TPUs that is not zero.

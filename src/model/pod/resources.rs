@@ -5,13 +5,18 @@ use crate::base::text::Text;
 use k8s_openapi::{api::core::v1::ResourceRequirements, apimachinery::pkg::api::resource};
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, MapAccess, Visitor},
+    de::{MapAccess, Visitor},
 };
 use std::{collections::HashMap, fmt};
 
 pub const TPU: &str = "google.com/tpu";
 /// The devices that Rollcall counts as slots.
 pub const GPUS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
+/// How the words start that name an accelerator other than a whole GPU, as in `aws.amazon.com/neuroncore`.
+const ACCELERATORS: [&str; 11] =
+    ["tpu", "mig", "neuron", "gaudi", "ascend", "npu", "xpu", "mlu", "ipu", "dcu", "accelerator"];
+/// How the words start that name a network device, which may be named after the GPU that it serves.
+const NETWORK_DEVICES: [&str; 6] = ["net", "nic", "rdma", "roce", "efa", "gpudirect"];
 /// The standard resources, which every container uses.
 const BASIC: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
@@ -21,7 +26,13 @@ const BASIC: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 pub struct Resources<'a> {
     limits: Option<Amounts<'a>>,
     requests: Option<Amounts<'a>>,
-    claims: Option<Vec<IgnoredAny>>,
+    claims: Option<Vec<ClaimRef<'a>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a resource claim")]
+struct ClaimRef<'a> {
+    name: Option<Box<Text<'a>>>,
 }
 
 /// Limits, or requests.
@@ -68,6 +79,22 @@ impl Resources<'_> {
     pub fn has_claims(&self) -> bool {
         self.claims.as_ref().is_some_and(|claims| !claims.is_empty())
     }
+
+    /// Whether a device is an accelerator. Admission cannot read a resource claim, so it goes by the claim's name.
+    pub fn has_accelerators(&self) -> bool {
+        let devices = self.all().filter(|(name, amount)| name.contains('/') && !amount.is_zero()).map(|(name, _)| name);
+        let claims = self.claims.iter().flatten().filter_map(|claim| claim.name.as_deref()).map(|name| &**name);
+        devices.chain(claims).any(names_accelerator)
+    }
+}
+
+fn names_accelerator(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let has_word = |prefixes: &[&str]| {
+        let mut words = name.split(|next: char| !next.is_ascii_alphanumeric());
+        words.any(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
+    };
+    (name.contains("gpu") || has_word(&ACCELERATORS)) && !has_word(&NETWORK_DEVICES)
 }
 
 impl Amounts<'_> {

@@ -2,7 +2,7 @@
 
 use super::{
     affinity::Affinity,
-    container::{ContainerPath, ContainerRef},
+    container::{ContainerPath, ContainerRef, VolumeMount},
     containers::Containers,
     mesh,
     toleration::Toleration,
@@ -12,9 +12,13 @@ use crate::{
     model::group::Options,
 };
 use serde::{Deserialize, de::IgnoredAny};
+use std::collections::HashMap;
 
 /// Names the container that `kubectl exec` chooses.
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+
+/// The programs that start an MPI job.
+const MPI_LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "horovodrun"];
 
 /// A pod, or a pod template.
 #[derive(Debug, Default, Deserialize)]
@@ -69,10 +73,36 @@ struct NodeSelector<'a> {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(bound = "'de: 'a", expecting = "a volume")]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a volume")]
 pub struct Volume<'a> {
     #[serde(default)]
     name: Text<'a>,
+    config_map: Option<IgnoredAny>,
+    secret: Option<IgnoredAny>,
+    projected: Option<IgnoredAny>,
+    #[serde(rename = "downwardAPI")]
+    downward_api: Option<IgnoredAny>,
+    image: Option<IgnoredAny>,
+    persistent_volume_claim: Option<VolumeSource>,
+    nfs: Option<VolumeSource>,
+    csi: Option<VolumeSource>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a volume's source")]
+struct VolumeSource {
+    read_only: Option<bool>,
+}
+
+impl Volume<'_> {
+    /// Whether nothing can be mounted inside this `mount` of the volume, unless the volume has the directory already.
+    /// The kubelet creates such directories in the volumes that it fills itself.
+    pub fn refuses_mount_points(&self, mount: &VolumeMount<'_>) -> bool {
+        let is_filled = [self.config_map, self.secret, self.projected, self.downward_api].iter().any(Option::is_some);
+        let mut sources = [&self.persistent_volume_claim, &self.nfs, &self.csi].into_iter().flatten();
+        let is_read_only = self.image.is_some() || sources.any(|source| source.read_only == Some(true));
+        !is_filled && (is_read_only || mount.read_only == Some(true))
+    }
 }
 
 /// The metadata that determines a pod's position in its group, whether the pod is being admitted, cached or only
@@ -163,11 +193,29 @@ impl Spec<'_> {
         self.all_containers().filter(|container| !container.is_plain_init_container())
     }
 
-    /// The pod's main container: the one that the annotations name, or else the first that is not a service mesh proxy.
+    /// The regular containers that ask for accelerators.
+    pub fn accelerated_containers(&self) -> impl Iterator<Item = ContainerRef<'_>> {
+        self.all_containers()
+            .filter(|found| matches!(found.path, ContainerPath::Regular(_)) && found.has_accelerators())
+    }
+
+    /// The pod's main container: the one that the annotations name, or else the only regular container with
+    /// accelerators, or else the first that is not a service mesh proxy.
     pub fn default_container(&self, annotations: &Tags<'_>) -> Option<ContainerRef<'_>> {
         let name = annotations.get(DEFAULT_CONTAINER);
-        let named = self.running_containers().find(|container| Some(container.name()) == name);
-        named.or_else(|| self.running_containers().min_by_key(|container| mesh::is_proxy(container.name())))
+        if let Some(named) = self.running_containers().find(|container| Some(container.name()) == name) {
+            return Some(named);
+        }
+        let first = self.running_containers().min_by_key(|container| mesh::is_proxy(container.name()))?;
+        let mut accelerated = self.accelerated_containers();
+        let (Some(only), None) = (accelerated.next(), accelerated.next()) else { return Some(first) };
+        // An MPI launcher needs the host files, wherever the accelerators are. A container without a command cannot be
+        // supervised: a new job is rejected for that, but a stored job must still get its replacement pods.
+        let needs_first = || {
+            MPI_LAUNCHERS.into_iter().any(|launcher| first.mentions(launcher))
+                || (first.has_command() && !only.has_command() && Options::of(annotations).is_supervised())
+        };
+        Some(if only.path == first.path || needs_first() { first } else { only })
     }
 
     /// Whether the pod's containers are meant to run indefinitely.
@@ -206,6 +254,11 @@ impl Spec<'_> {
     /// The name of each volume.
     pub fn volume_names(&self) -> impl Iterator<Item = &str> {
         self.volumes.iter().flatten().map(|volume| &*volume.name)
+    }
+
+    /// Each volume, by its name.
+    pub fn volumes_by_name(&self) -> HashMap<&str, &Volume<'_>> {
+        self.volumes.iter().flatten().map(|volume| (&*volume.name, volume)).collect()
     }
 
     /// The pod's ServiceAccount, unless that is the namespace's default.

@@ -94,6 +94,9 @@ fn lost_or_changed_fields(path: &str, old: &Value, new: &Value) -> Vec<String> {
             .flat_map(|index| lost_or_changed_fields(&format!("{path}[{index}]"), &old[index], &new[index]))
             .collect(),
         (Value::String(old), Value::String(new)) if is_within(".data.hostfile") && keeps_lines(old, new) => Vec::new(),
+        (Value::String(old), Value::String(new)) if is_within(".data.kubexec.sh") && calls_same_agent(old, new) => {
+            Vec::new()
+        }
         _ if old == new => Vec::new(),
         _ => vec![format!("{path} was {old}, and is {new}")],
     }
@@ -103,6 +106,15 @@ fn lost_or_changed_fields(path: &str, old: &Value, new: &Value) -> Vec<String> {
 fn keeps_lines(old: &str, new: &str) -> bool {
     let mut remaining = new.lines();
     old.lines().all(|line| remaining.any(|candidate| candidate == line))
+}
+
+/// Whether the `new` remote shell runs the same command as the `old` one, in a launcher with the old release's mounts.
+fn calls_same_agent(old: &str, new: &str) -> bool {
+    let command = |script: &str| {
+        let script = script.replace("exec ", "echo ");
+        std::process::Command::new("sh").args(["-c", &script, "kubexec.sh", "host", "a b"]).output().unwrap().stdout
+    };
+    !command(old).is_empty() && command(old) == command(new)
 }
 
 /// The comparison must report every harmful change, and must allow harmless ones.
@@ -146,6 +158,7 @@ fn additions_are_harmless_but_restarts_and_lost_fields_are_reported() {
         (POD, json!({"metadata": {"uid": "another"}})),
         (POD, json!({"metadata": {"deletionTimestamp": "2000-01-01T00:00:00Z"}})),
         (HOST_FILES, hostfile("train-worker-1 slots=2\ntrain-worker-0 slots=2\n")),
+        (HOST_FILES, json!({"data": {"kubexec.sh": "exec /elsewhere/rollcall agent shell"}})),
         ("Role running-mpijob/train-launcher", json!({"rules": []})),
         ("Secret rollcall-pipeline/jenkins", json!({"data": {"password": "YW5vdGhlcg=="}})),
         ("Job finished-mpijob/added", json!({"kind": "Job"})),

@@ -4,6 +4,7 @@
 //! which [`shell`] reads. An argument that cannot be expanded keeps a `$` in it, which [`known`] detects.
 
 mod expansion;
+mod failure;
 mod flags;
 mod variables;
 mod wrappers;
@@ -51,7 +52,20 @@ pub struct Program {
     pub is_python: bool,
     /// Whether the program runs on every path through the script.
     pub is_certain: bool,
+    /// Whether the program is certain to run, and the container's command fails if the program does.
+    pub failure_ends_script: bool,
+    /// Whether a shell starts the program with `exec`.
+    pub replaces_shell: bool,
     started: Moment,
+}
+
+/// Where a command is in the container's scripts.
+#[derive(Clone, Copy)]
+struct Position {
+    is_certain: bool,
+    failure_ends_script: bool,
+    /// How many shells are around the command.
+    depth: usize,
 }
 
 impl Program {
@@ -102,7 +116,7 @@ impl<'a> Command<'a> {
         if words.first().is_some_and(|first| first.starts_with('-')) {
             words.insert(0, ENTRY_POINT.to_owned());
         }
-        if command.run(words, true, 0).is_none() {
+        if command.run(words, Position { is_certain: true, failure_ends_script: true, depth: 0 }).is_none() {
             command.programs.clear();
         }
         command
@@ -135,7 +149,9 @@ impl<'a> Command<'a> {
     }
 
     /// Follows one simple command. Returns `None` if it runs a script that cannot be read.
-    fn run(&mut self, words: Vec<String>, is_certain: bool, depth: usize) -> Option<()> {
+    fn run(&mut self, words: Vec<String>, position: Position) -> Option<()> {
+        let Position { is_certain, depth, .. } = position;
+        let nested = Position { depth: depth + 1, ..position };
         let (before, words) = words.split_at(before_program(&words));
         let assignments = before.iter().filter_map(|word| assignment(word));
         let Some((name, arguments)) = words.split_first() else {
@@ -146,19 +162,21 @@ impl<'a> Command<'a> {
         let earlier = self.variables.set_for_one_program(assignments);
         let name = file_name(name);
         match (name, script_of(name, arguments)) {
-            (_, Some(script)) if depth < MAX_SHELL_DEPTH => self.run_script(script, is_certain, depth + 1)?,
+            (_, Some(script)) if depth < MAX_SHELL_DEPTH => {
+                self.run_script(script, failure::errexit(arguments) == Some(true), nested)?
+            }
             ("export" | "declare" | "readonly" | "local", _) => {
                 let assignments = arguments.iter().filter(|word| assignment(word).is_some());
-                self.run(assignments.cloned().collect(), is_certain, depth)?;
+                self.run(assignments.cloned().collect(), position)?;
             }
             ("read" | "unset" | "for", _) => arguments.iter().for_each(|name| self.variables.set(name, UNKNOWN)),
             ("source" | ".", _) => self.variables.forget(),
             _ => {
-                let program = self.program(name, arguments, is_certain);
+                let program = self.program(name, arguments, position, before.iter().any(|word| word == "exec"));
                 // Ray runs what follows `--`, once its cluster is up.
                 if let Some(own) = program.called_as("ray symmetric-run").filter(|_| depth < MAX_SHELL_DEPTH) {
                     let rest = own.iter().skip_while(|word| *word != "--").skip(1);
-                    self.run(rest.cloned().collect(), is_certain, depth + 1)?;
+                    self.run(rest.cloned().collect(), nested)?;
                 }
                 self.programs.push(program);
                 if name == "eval" {
@@ -170,17 +188,28 @@ impl<'a> Command<'a> {
         Some(())
     }
 
-    fn program(&self, name: &str, arguments: &[String], is_certain: bool) -> Program {
+    fn program(&self, name: &str, arguments: &[String], position: Position, replaces_shell: bool) -> Program {
         let is_python = name.trim_end_matches(|last: char| last == '.' || last.is_ascii_digit()) == "python";
         let (name, arguments) = python_target(arguments).filter(|_| is_python).unwrap_or((name, arguments));
         let started = self.variables.now();
-        Program { name: name.to_owned(), arguments: arguments.to_vec(), is_python, is_certain, started }
+        let Position { is_certain, failure_ends_script, .. } = position;
+        Program {
+            name: name.to_owned(),
+            arguments: arguments.to_vec(),
+            is_python,
+            is_certain,
+            failure_ends_script,
+            replaces_shell,
+            started,
+        }
     }
 
-    fn run_script(&mut self, text: &str, mut is_reached: bool, depth: usize) -> Option<()> {
+    fn run_script(&mut self, text: &str, mut errexit: bool, shell: Position) -> Option<()> {
+        let mut is_reached = shell.is_certain;
         // Whether the `&&` or `||` before the command makes it depend on a test.
         let mut is_guarded = false;
-        for command in shell::commands(text)? {
+        let commands = shell::commands(text)?;
+        for (command, ends_script) in commands.iter().zip(failure::ends_script(&commands)) {
             let words: Vec<String> = command.words.iter().flat_map(|word| expand(*word, &mut self.variables)).collect();
             let Some(first) = words.first().map(String::as_str) else { continue };
 
@@ -191,9 +220,14 @@ impl<'a> Command<'a> {
                 Separator::And => is_guarded || TESTS.contains(&first) || ["true", "false"].contains(&first),
                 Separator::Or => true,
                 Separator::Pipe => is_guarded,
-                Separator::End => false,
+                Separator::End | Separator::Background => false,
             };
-            self.run(words, is_certain, depth)?;
+            if let ("set", Some(is_on)) = (first, words.get(1..).and_then(failure::errexit)) {
+                errexit = is_on && (is_certain || errexit);
+            }
+            let ends_script = ends_script || (errexit && command.separator == Separator::End);
+            let failure_ends_script = shell.failure_ends_script && is_certain && ends_script;
+            self.run(words, Position { is_certain, failure_ends_script, ..shell })?;
         }
         Some(())
     }

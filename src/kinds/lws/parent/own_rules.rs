@@ -137,8 +137,10 @@ fn check_templates_together(lws: &ResolvedLws<'_>, findings: &mut Findings) {
     }
 
     if leader.wait_for() == WaitFor::Group && startup_policy == "LeaderReady" {
-        let problem = "cannot be combined with wait-for: group, which ray and restart: group imply, because the \
-             leader waits for its workers: use LeaderCreated";
+        let problem = format_args!(
+            "cannot be combined with {}, because the leader waits for its workers: use LeaderCreated",
+            leader.waiting_annotation()
+        );
         findings.invalid(lws.field("spec.startupPolicy"), startup_policy, problem);
     }
     if startup_policy == "LeaderReady" && has_probe && leader.has_rendezvous() && leader.ranks == Ranks::All {

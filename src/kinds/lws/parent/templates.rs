@@ -53,7 +53,10 @@ pub fn check(lws: &ResolvedLws<'_>, layout: &Layout, is_new: bool, findings: &mu
             member,
         });
     }
-    rules::check(&rules::Job { templates, size: layout.size.get(), own_slots: None, is_new }, findings);
+    rules::check(
+        &rules::Job { templates, size: layout.size.get(), own_slots: None, is_new, may_be_running: !is_new },
+        findings,
+    );
 }
 
 /// With an incomplete claim template, the StatefulSet would be stored but could not create any pods.

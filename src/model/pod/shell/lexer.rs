@@ -19,6 +19,7 @@ pub enum Separator {
     And,
     Or,
     Pipe,
+    Background,
     /// Any other operator, or the end of a line.
     End,
 }
@@ -77,9 +78,11 @@ impl<'a> Lexer<'a> {
             return Some(if after_descriptor.starts_with("<<") { Token::HereDocument } else { Token::Redirection });
         }
         // `()` ends a function's name, and the body is then a block like any other.
-        let ends = ["\n", ";", "&", ")", "()"].map(|operator| (operator, Separator::End));
+        let ends = ["\n", ";", ")", "()"].map(|operator| (operator, Separator::End));
         let mut operators =
-            [("&&", Separator::And), ("||", Separator::Or), ("|", Separator::Pipe)].into_iter().chain(ends);
+            [("&&", Separator::And), ("||", Separator::Or), ("|", Separator::Pipe), ("&", Separator::Background)]
+                .into_iter()
+                .chain(ends);
         operators.find(|(operator, _)| self.take(operator)).map(|(_, separator)| Token::Separator(separator))
     }
 

@@ -1,0 +1,167 @@
+//! Warns of steps in a Job's visible script that work in a container of its own, but fail under `restart`.
+
+use super::{
+    Job, OwnerKind, Template,
+    command::{Command, Program, known},
+};
+use crate::{
+    base::findings::{Findings, truncate},
+    model::{
+        group::{Restart, keys::RESTART},
+        pod::shell::{self, Part, Word},
+    },
+};
+use std::collections::HashSet;
+
+/// How much of a step a warning quotes.
+const MAX_STEP_LENGTH: usize = 40;
+/// The programs with which a script can remove what an earlier attempt has left.
+const CLEANERS: [&str; 7] = ["rm", "rmdir", "unlink", "mv", "find", "userdel", "deluser"];
+
+pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
+    // In a LeaderWorkerSet, every attempt has a new container, and no exit code means success.
+    let member = template.member.as_ref().filter(|_| template.owner == OwnerKind::Job);
+    let Some(member) = member.filter(|member| member.options.is_supervised()) else { return };
+    let main = template.pod.default_container().map(|main| main.path);
+    let Some(command) = commands.iter().find(|command| Some(command.container.path) == main) else { return };
+    let path = command.container.path;
+
+    if member.options.restart == Restart::Group
+        && job.size > 1
+        && let Some(step) = first_unrepeatable(&command.programs)
+    {
+        let step = truncate(format!("{} {}", step.name, step.arguments.join(" ")), MAX_STEP_LENGTH);
+        findings.warn(format_args!(
+            "{path}: `{step}` fails when a restart runs it again in the same container: make the step safe to repeat, \
+             or use {RESTART}: containers"
+        ));
+    }
+    if kills_itself_on_exit(&command.programs) {
+        findings.warn(format_args!(
+            "{path}: the EXIT trap also kills its own shell, which is not PID 1 under {RESTART}, so every attempt \
+             fails: use trap 'trap \"\" TERM; kill 0' EXIT"
+        ));
+    }
+}
+
+/// The first step that ends the script if it has run before.
+fn first_unrepeatable(programs: &[Program]) -> Option<&Program> {
+    let is_unknown = |argument: &String| known(argument).is_none() || argument.contains(['*', '?']);
+    let traps_cleanup = |program: &Program| Trap::of(program).is_some_and(|trap| trap.action.contains("rm "));
+    let enters_unknown_directory =
+        |program: &Program| ["cd", "pushd"].contains(&&*program.name) && program.arguments.iter().any(is_unknown);
+    let cleaners = programs.iter().filter(|program| CLEANERS.contains(&&*program.name));
+    let removed: Vec<&String> = cleaners.flat_map(|cleaner| &cleaner.arguments).collect();
+    if programs.iter().any(traps_cleanup) || removed.iter().copied().any(is_unknown) {
+        return None;
+    }
+    // Relative paths are not resolved, so removing any directory of the same name counts.
+    let removed: HashSet<&str> = removed.into_iter().map(|path| last_component(path)).collect();
+    let entered = programs.iter().filter(|program| program.name == "cd").flat_map(|program| &program.arguments);
+    if entered.flat_map(|path| path.split('/')).any(|name| removed.contains(name)) || removed.contains(".") {
+        return None;
+    }
+    let mut steps = programs.iter().take_while(|program| !enters_unknown_directory(program));
+    steps.find(|step| {
+        let remains = |path: &str| known(path).is_some() && !path.split('/').any(|name| removed.contains(name));
+        step.failure_ends_script && created_by(step).is_some_and(remains)
+    })
+}
+
+/// What the `program` creates, if the program fails when that exists already.
+fn created_by(program: &Program) -> Option<&str> {
+    let has_flag = |short: &[char], long: &[&str]| {
+        program.arguments.iter().any(|argument| match argument.strip_prefix("--") {
+            Some(name) => long.iter().any(|flag| name.starts_with(flag)),
+            None => argument.starts_with('-') && argument.contains(short),
+        })
+    };
+    let mut operands = program.arguments.iter().map(String::as_str).filter(|argument| !argument.starts_with('-'));
+    // An unknown argument may hold flags.
+    let is_known = program.arguments.iter().all(|argument| known(argument).is_some());
+    match program.name.as_str() {
+        "mkdir" if is_known && !has_flag(&['p'], &["parents"]) => operands.next_back(),
+        "ln" if is_known && !has_flag(&['f', 'b'], &["force", "backup"]) => match operands.next_back()? {
+            "." | "./" => operands.next_back().map(last_component),
+            link => Some(link),
+        },
+        "mkfifo" | "useradd" if is_known => operands.next_back(),
+        "git" if program.called_as("git clone").is_some() => {
+            let mut rest = operands.skip(1).skip_while(|operand| !operand.contains(':'));
+            let repository = last_component(rest.next()?).trim_end_matches(".git");
+            Some(rest.last().unwrap_or(repository))
+        }
+        _ => None,
+    }
+}
+
+fn last_component(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
+}
+
+/// A call of the shell's `trap`.
+struct Trap<'a> {
+    action: &'a str,
+    conditions: &'a [String],
+}
+
+impl<'a> Trap<'a> {
+    fn of(program: &'a Program) -> Option<Self> {
+        Self::parse(program.called_as("trap")?)
+    }
+
+    fn parse(arguments: &'a [String]) -> Option<Self> {
+        let (action, conditions) = arguments.strip_prefix(&["--".to_owned()]).unwrap_or(arguments).split_first()?;
+        Some(Self { action, conditions })
+    }
+
+    fn covers(&self, condition: &str) -> bool {
+        self.conditions.iter().any(|found| signal_name(found) == condition)
+    }
+}
+
+/// Whether the script's EXIT trap signals the shell's own process group, with a signal that kills the shell. The kernel
+/// protects PID 1 from such a signal, so the same script succeeds without the agent.
+fn kills_itself_on_exit(programs: &[Program]) -> bool {
+    let mut traps = programs.iter().enumerate().filter_map(|(position, found)| Some((position, Trap::of(found)?)));
+    let Some((position, trap)) = traps.rfind(|(_, trap)| trap.covers("EXIT")) else { return false };
+    let Some((setting, later)) = programs.get(position..).and_then(<[Program]>::split_first) else { return false };
+    if !setting.is_certain || later.iter().any(|program| program.replaces_shell) {
+        return false;
+    }
+    let steps = shell::commands(trap.action).unwrap_or_default();
+    let steps: Vec<Vec<String>> = steps.iter().map(|step| step.words.iter().map(unquoted).collect()).collect();
+    let calls = |name: &'static str| {
+        steps.iter().filter_map(|words| words.split_first()).filter(move |(first, _)| *first == name)
+    };
+    let Some(signal) = calls("kill").find_map(|(_, arguments)| signal_for_own_group(arguments)) else { return false };
+    let others = programs.iter().filter_map(Trap::of).filter(|other| other.action != trap.action);
+    let in_action = calls("trap").filter_map(|(_, arguments)| Trap::parse(arguments));
+    let last_handler = others.chain(in_action).rfind(|other| other.covers(&signal));
+    signal == "KILL" || last_handler.is_none_or(|handler| handler.action == "-")
+}
+
+/// The signal that `kill` sends with these `arguments`, if it sends a fatal one to the shell's own process group.
+fn signal_for_own_group(arguments: &[String]) -> Option<String> {
+    let (target, options) = arguments.split_last()?;
+    let option = options.iter().rfind(|option| *option != "--");
+    let signal = option.map_or("TERM".to_owned(), |option| signal_name(option.trim_start_matches('-')));
+    (["0", "-$$"].contains(&target.as_str()) && ["TERM", "KILL", "INT", "HUP"].contains(&&*signal)).then_some(signal)
+}
+
+fn signal_name(written: &str) -> String {
+    let name = match written {
+        "0" => "EXIT",
+        "1" => "HUP",
+        "2" => "INT",
+        "9" => "KILL",
+        "15" => "TERM",
+        name => name,
+    };
+    name.to_ascii_uppercase().trim_start_matches("SIG").to_owned()
+}
+
+/// The `word` without its quotes. Every expansion becomes a `$`.
+fn unquoted(word: &Word<'_>) -> String {
+    word.parts().map(|part| if let Part::Literal(text) = part { text } else { "$" }).collect()
+}
