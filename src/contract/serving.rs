@@ -74,7 +74,6 @@ impl Handler {
     }
 
     /// The command of a `preStop` hook that tells the supervisor that its container is terminating, and then does this.
-    #[expect(dead_code)]
     pub fn pre_stop_command(&self) -> Vec<String> {
         vec![agent_binary(), "agent".to_owned(), "pre-stop".to_owned(), self.to_argument()]
     }
@@ -90,7 +89,6 @@ impl FromStr for Handler {
 
 impl Check {
     /// The command of the exec probe that takes the place of the user's.
-    #[expect(dead_code)]
     pub fn command_line(self) -> Vec<String> {
         let Self { kind, delay, period, timeout, successes, failures, handler, command } = self;
         let numbers = [

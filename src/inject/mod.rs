@@ -3,6 +3,7 @@
 pub mod barrier;
 pub mod files;
 pub mod launcher;
+pub mod probes;
 pub mod proxy;
 pub mod rules;
 pub mod supervisor;

@@ -1,5 +1,6 @@
 //! Admission for `restart`: wraps the main container's command in the agent, which then supervises it.
 
+use super::probes;
 use crate::{
     base::{findings::Findings, objects},
     contract::{
@@ -13,7 +14,6 @@ use crate::{
     },
 };
 use json_patch::jsonptr::Pointer;
-use k8s_openapi::api::core::v1::{ExecAction, Probe};
 use std::num::NonZeroU16;
 
 const SPEC: &Pointer = Pointer::from_static("/spec");
@@ -24,8 +24,6 @@ const MIN_GRACE_SECONDS: u32 = 1;
 const POD_MESSAGE_LIMIT: usize = 12 << 10;
 /// Rollcall's init container, and room for two containers that a later webhook or `kubectl debug` adds.
 const ADDED_CONTAINERS: usize = 3;
-/// The timeout of Rollcall's probes, which is so long that a busy node does not fail them.
-const PROBE_TIMEOUT_SECONDS: i32 = 600;
 
 /// Whether `container` runs its command under the agent.
 pub fn is_supervised(container: ContainerRef<'_>) -> bool {
@@ -89,12 +87,7 @@ pub fn attach(
     for (name, field) in [(UID_VARIABLE, "metadata.uid"), (OWN_IPS_VARIABLE, "status.podIPs")] {
         patch.append(&main.path.pointer("env"), !main.variables().is_empty(), objects::field_env_var(name, field));
     }
-    if main.startup_command().is_none() {
-        patch.add(main.path.pointer("startupProbe"), startup_probe());
-    }
-    if !main.has_readiness_probe() {
-        patch.add(main.path.pointer("readinessProbe"), readiness_probe(spec.always_restarts()));
-    }
+    probes::supervise(member, main, spec, patch);
     if spec.grace_seconds() < MIN_GRACE_SECONDS {
         patch.set(SPEC, "terminationGracePeriodSeconds", MIN_GRACE_SECONDS);
     }
@@ -159,30 +152,10 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
         message_limit: MESSAGE_LIMIT.min(POD_MESSAGE_LIMIT / (spec.all_containers().count() + ADDED_CONTAINERS)),
         publish_output: main.publishes_log(),
         post_start_hook: main.has_post_start_hook(),
-        pre_stop: None,
+        pre_stop: probes::pre_stop(main, spec),
         shared_memory: has_shared_memory.then_some(sharing),
         silence_timeout: member.options.silence_timeout,
         wait_timeout: member.options.wait_timeout,
         termination_log: main.termination_log().unwrap_or(DEFAULT_TERMINATION_LOG).to_owned(),
-    }
-}
-
-/// The probe that delays the pod's readiness and its other probes until the program has started, with no time limit.
-fn startup_probe() -> Probe {
-    probe(ProbeKind::Started, 1, i32::MAX)
-}
-
-/// The probe that makes the pod ready only while its program runs. A pod that `serves` must leave its Services quickly.
-fn readiness_probe(serves: bool) -> Probe {
-    probe(ProbeKind::Ready, if serves { 1 } else { 3 }, 1)
-}
-
-fn probe(kind: ProbeKind, period_seconds: i32, failure_threshold: i32) -> Probe {
-    Probe {
-        exec: Some(ExecAction { command: Some(kind.command()) }),
-        period_seconds: Some(period_seconds),
-        timeout_seconds: Some(PROBE_TIMEOUT_SECONDS),
-        failure_threshold: Some(failure_threshold),
-        ..Probe::default()
     }
 }

@@ -31,7 +31,14 @@ const NON_ACCELERATORS: [&str; 14] = [
 /// Whether the number of processes in the template's pods depends on their slots.
 fn counts_slots(job: &Job<'_>, template: &Template<'_>) -> bool {
     let options = Options::of(template.pod.annotations());
-    template.has_rank && (job.has_launcher() || options.uses(Framework::Torch) || options.uses(Framework::Env))
+    // An inference engine starts as many processes as its own flags say.
+    let is_told = || {
+        let mut containers = template.pod.spec.iter().flat_map(Spec::running_containers);
+        !options.frameworks.is_empty()
+            && containers.any(|found| found.mentions("ROLLCALL_SLOTS") || found.mentions("ROLLCALL_WORLD_SIZE"))
+    };
+    template.has_rank
+        && (job.has_launcher() || options.uses(Framework::Torch) || options.uses(Framework::Env) || is_told())
 }
 
 /// Warns of accelerators that are not counted as slots. With one slot and eight devices, a job runs but leaves seven

@@ -3,8 +3,8 @@
 use super::job::{Job, Template};
 use crate::{
     base::{findings::Findings, tags, text::Text},
-    contract::pod::PORT_VARIABLE,
-    inject::supervisor,
+    contract::{pod::PORT_VARIABLE, serving::CheckKind},
+    inject::{probes, supervisor},
     model::{
         group::{Options, keys},
         pod::{ContainerPath, ContainerRef, Spec},
@@ -18,7 +18,42 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
     }
     let Some(main) = template.pod.default_container() else { return };
     let path = main.path;
-    if main.has_liveness_probe() {
+    if spec.always_restarts() {
+        check_server(template, main, findings);
+    } else {
+        check_probes(main, findings);
+    }
+    let is_other = |other: &ContainerRef<'_>| matches!(other.path, ContainerPath::Regular(_)) && other.path != path;
+    if let (Some(other), "Never") = (spec.running_containers().find(is_other), Text::or_empty(&spec.restart_policy)) {
+        findings.warn(format_args!(
+            "{} can keep running after the main container fails, which keeps the pod from being replaced: make it a \
+             native sidecar, \
+             or use restartPolicy OnFailure",
+            other.path
+        ));
+    }
+}
+
+/// The agent runs a server's probes and hook, so they need no warning unless only the kubelet can run them.
+fn check_server(template: &Template<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
+    if template.member.as_ref().is_some_and(|member| member.options.silence_timeout.is_some()) {
+        findings.warn(format_args!(
+            "{} restarts a healthy server that is idle, and access logs hide a stuck one from it: remove it, and use a \
+             livenessProbe that generates a token",
+            keys::SILENCE_TIMEOUT
+        ));
+    }
+    for field in probes::with_other_host(main) {
+        findings.warn(format_args!(
+            "{}.{field} names a host, so Rollcall cannot make it follow the state of the group: remove the host",
+            main.path
+        ));
+    }
+}
+
+fn check_probes(main: ContainerRef<'_>, findings: &mut Findings) {
+    let path = main.path;
+    if main.probe(CheckKind::Liveness).is_some() {
         findings.warn(format_args!(
             "{path}.livenessProbe fails while the group restarts, so the kubelet also restarts healthy containers: \
              remove it, or use {} to detect hangs",
@@ -31,19 +66,10 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
              healthy container: use a readinessProbe instead"
         ));
     }
-    if main.has_pre_stop_hook() {
+    if main.pre_stop_hook().is_some() {
         findings.warn(format_args!(
             "{path}.lifecycle.preStop runs before Rollcall learns of the shutdown, so a program that it stops is \
              reported as finished or failed: handle SIGTERM instead"
-        ));
-    }
-    let is_other = |other: &ContainerRef<'_>| matches!(other.path, ContainerPath::Regular(_)) && other.path != path;
-    if let (Some(other), "Never") = (spec.running_containers().find(is_other), Text::or_empty(&spec.restart_policy)) {
-        findings.warn(format_args!(
-            "{} can keep running after the main container fails, which keeps the pod from being replaced: make it a \
-             native sidecar, \
-             or use restartPolicy OnFailure",
-            other.path
         ));
     }
 }

@@ -13,10 +13,11 @@ mod shared_memory;
 mod tpu;
 
 pub use environment::framework_variables;
-pub use flags::flag_variable;
+pub use flags::{flag_variable, has_flag_element};
 pub use new_pod::{Label, NewPod};
 pub use tpu::has_own_tpu_hosts;
 
+use super::probes;
 use crate::{
     base::findings::Findings,
     model::{
@@ -34,6 +35,7 @@ pub fn wire(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings)
     placement::colocate(pod, patch, findings);
     environment::inject(pod, patch, findings);
     shared_memory::attach(pod, patch);
+    probes::remove_head_only(pod.member, pod.spec, patch);
     mounts::attach(pod, patch, findings);
     if patch.is_too_large() {
         let problem = "needs an admission patch of over 1 MiB for these containers: use fewer containers or smaller \

@@ -1,10 +1,10 @@
 //! The view of a container.
 
 use super::{
-    Quantity,
+    Probe, Quantity,
     resources::{GPUS, Resources, TPU},
 };
-use crate::base::text::Text;
+use crate::{base::text::Text, contract::serving::CheckKind};
 use json_patch::jsonptr::PointerBuf;
 use k8s_openapi::api::core::v1::{ResourceRequirements, SeccompProfile};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -34,7 +34,7 @@ pub struct Container<'a> {
     startup_probe: Option<Box<Probe>>,
     termination_message_path: Option<Box<Text<'a>>>,
     tty: Option<bool>,
-    lifecycle: Option<Lifecycle>,
+    lifecycle: Option<Box<Lifecycle>>,
 }
 
 /// A list that takes one machine word when boxed, whereas a boxed slice takes two.
@@ -51,13 +51,7 @@ fn items<T>(list: &Option<Box<List<T>>>) -> &[T] {
 #[serde(rename_all = "camelCase", expecting = "a container's hooks")]
 struct Lifecycle {
     post_start: Option<IgnoredAny>,
-    pre_stop: Option<IgnoredAny>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a command to run")]
-struct Exec {
-    command: Option<Box<List<String>>>,
+    pre_stop: Option<Box<Probe>>,
 }
 
 /// The user, group and seccomp profile that a container runs with.
@@ -95,21 +89,6 @@ struct Port<'a> {
     container_port: Option<i32>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "a probe")]
-struct Probe {
-    exec: Option<Exec>,
-    http_get: Option<Connection>,
-    tcp_socket: Option<Connection>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(expecting = "a probe's action")]
-struct Connection {
-    port: Option<IntOrString>,
-    host: Option<IgnoredAny>,
-}
-
 /// A container's position in its pod. Displays as a field path, such as `spec.containers[0]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ContainerPath {
@@ -128,12 +107,6 @@ impl Variable<'_> {
     /// The value, unless it comes from `valueFrom`, which admission cannot read.
     pub fn literal(&self) -> Option<&str> {
         if self.value_from.is_some() { None } else { Some(Text::or_empty(&self.value)) }
-    }
-}
-
-impl Probe {
-    fn command(&self) -> &[String] {
-        self.exec.as_ref().map_or(&[], |exec| items(&exec.command))
     }
 }
 
@@ -271,25 +244,36 @@ impl<'a> ContainerRef<'a> {
         self.container.readiness_probe.is_some()
     }
 
-    /// The ports in the same pod that the container's probes connect to.
-    pub fn probed_ports(self) -> impl Iterator<Item = u64> {
-        let Container { readiness_probe, liveness_probe, startup_probe, ports, .. } = self.container;
-        let probes = [readiness_probe, liveness_probe, startup_probe].into_iter().flatten();
-        let connections = probes.flat_map(|probe| [&probe.http_get, &probe.tcp_socket]).flatten();
-        connections.filter(|connection| connection.host.is_none()).filter_map(|connection| {
-            let number = match connection.port.as_ref()? {
-                IntOrString::Int(number) => *number,
-                IntOrString::String(name) => {
-                    items(ports).iter().find(|port| Text::or_empty(&port.name) == name)?.container_port?
-                }
-            };
-            number.try_into().ok()
-        })
+    /// The container's probe of this `kind`.
+    pub fn probe(self, kind: CheckKind) -> Option<&'a Probe> {
+        match kind {
+            CheckKind::Startup => self.container.startup_probe.as_deref(),
+            CheckKind::Readiness => self.container.readiness_probe.as_deref(),
+            CheckKind::Liveness => self.container.liveness_probe.as_deref(),
+        }
     }
 
-    /// Whether the container has a liveness probe.
-    pub fn has_liveness_probe(self) -> bool {
-        self.container.liveness_probe.is_some()
+    /// The ports in the same pod that the container's probes connect to.
+    pub fn probed_ports(self) -> impl Iterator<Item = u64> {
+        let Container { readiness_probe, liveness_probe, startup_probe, .. } = self.container;
+        let probes = [readiness_probe, liveness_probe, startup_probe].into_iter().flatten();
+        probes.filter_map(move |probe| self.probed_port(probe)).map(u64::from)
+    }
+
+    /// The port in the same pod that one of the container's probes or hooks connects to.
+    pub fn probed_port(self, probe: &Probe) -> Option<u16> {
+        let number = match probe.connection()?.port.as_ref()? {
+            IntOrString::Int(number) => *number,
+            IntOrString::String(name) => {
+                items(&self.container.ports).iter().find(|port| Text::or_empty(&port.name) == name)?.container_port?
+            }
+        };
+        number.try_into().ok().filter(|number| *number != 0)
+    }
+
+    /// Whether the container declares this port.
+    pub fn has_port(self, number: u16) -> bool {
+        items(&self.container.ports).iter().any(|port| port.container_port == Some(number.into()))
     }
 
     /// The command of the startup probe, if there is a startup probe. Empty unless it is an `exec` probe.
@@ -307,9 +291,9 @@ impl<'a> ContainerRef<'a> {
         self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.post_start.is_some())
     }
 
-    /// Whether the container has a `preStop` hook.
-    pub fn has_pre_stop_hook(self) -> bool {
-        self.container.lifecycle.as_ref().is_some_and(|hooks| hooks.pre_stop.is_some())
+    /// The container's `preStop` hook.
+    pub fn pre_stop_hook(self) -> Option<&'a Probe> {
+        self.container.lifecycle.as_ref()?.pre_stop.as_deref()
     }
 
     /// The container's `terminationMessagePath`.

@@ -2,6 +2,7 @@
 
 use super::{
     address::{Destination, destination},
+    serving,
     table::{Call, Problem, SettingKind, SettingValue},
 };
 use crate::{
@@ -43,6 +44,10 @@ pub fn problems(call: &Call<'_>, job: &Job<'_>, capacity: Capacity, template: &T
     let capacity = if call.launcher.frameworks == [Framework::Mpi] { Some(capacity.slots) } else { capacity.devices };
     let given: Vec<SettingValue<'_>> = call.given().collect();
     let mut problems = Vec::from_iter(too_many_in_group(&given, capacity));
+    if call.program.is_some_and(|program| serving::runs_on_ray_head(call.command, program)) {
+        problems.extend(serving::misuse_on_ray(call).filter(|_| job.ranks() > 1));
+        return problems;
+    }
     problems.extend((call.launcher.misuse)(call).filter(|_| job.ranks() > 1));
     let Some(member) = call.member.filter(|member| member.rank().is_some()) else { return problems };
 
@@ -78,7 +83,7 @@ fn check_against_group(given: &SettingValue<'_>, member: &Member<'_>) -> Option<
             let (min, max) = given.value.split_once(':').unwrap_or((given.value, given.value));
             (!(min.parse().ok()?..=max.parse().ok()?).contains(&nodes)).then(wrong_size)?
         }
-        SettingKind::MinNodes if given.number()? > nodes => wrong_size(),
+        SettingKind::MinNodes if ![0, 1, nodes].contains(&given.number()?) => wrong_size(),
         SettingKind::Rank if given.number()? != rank => {
             "does not give each pod its own rank, so the pods cannot form a group: use $(ROLLCALL_NODE_RANK)".to_owned()
         }

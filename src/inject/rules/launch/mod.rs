@@ -5,11 +5,13 @@
 
 mod address;
 mod consistency;
+mod engine;
 mod serving;
 mod table;
 mod training;
 
 pub use consistency::Capacity;
+pub use engine::{head_only_port, is_vllm_headless};
 
 use super::{
     command::{Command, Flags, MAX_TEXT_BYTES, Program, known},
@@ -119,8 +121,7 @@ fn calls<'a>(template: &'a Template<'a>, commands: &'a [Command<'a>]) -> Vec<Cal
 
     let whole = |program: &'a Program| (program, program.arguments.as_slice());
     let as_entry_point = |engine| {
-        let has_flags =
-            !main.container.has_command() && main.container.texts().any(|text| wiring::flag_variable(text).is_some());
+        let has_flags = !main.container.has_command() && wiring::has_flag_element(main.container);
         call(engine, main, Some(whole(main.programs.first().filter(|_| has_flags)?)))
     };
     // Another framework's program may start PyTorch's processes.

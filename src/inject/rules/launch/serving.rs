@@ -2,7 +2,10 @@
 
 use super::table::{Call, Launcher, Problem, SettingKind::*, flag};
 use crate::{
-    inject::rules::command::{Program, Syntax},
+    inject::{
+        rules::command::{Command, Program, Syntax},
+        wiring,
+    },
     model::group::Framework,
 };
 
@@ -22,11 +25,13 @@ pub static VLLM: Launcher = Launcher {
         flag(Processes, &["--pipeline-parallel-size", "-pp"]),
         flag(Processes, &["--prefill-context-parallel-size", "-pcp"]),
         flag(Processes, &["--data-parallel-size", "-dp"]).when(uses_node_flags),
-        flag(HeadPort, &["--port"]).or_default("8000").when(|call| call.flags.has(&["--headless"]) || is_on_ray(call)),
     ],
     misuse: |call| {
         if call.name() == API_SERVER && call.flags.has(&["--headless"]) {
             return Some(Problem::likely(API_SERVER, "ignores --headless, so the worker pods fail: use vllm serve"));
+        }
+        if let Some(problem) = head_only_flag(call) {
+            return Some(problem);
         }
         // Ray may be started by a script, and vLLM then finds it.
         let may_start_ray = |program: &Program| program.name == "ray" || program.hides_a_shell();
@@ -49,11 +54,41 @@ fn places_ranks_itself(call: &Call<'_>) -> bool {
     call.flags.has(&long) || call.flags.has(&["-dpa", "-dpn", "-dpr", "-dpb", "--config"])
 }
 
-fn is_on_ray(call: &Call<'_>) -> bool {
-    call.command.programs.iter().any(|program| program.called_as("ray symmetric-run").is_some())
+/// Reports a flag that makes a `--headless` follower fail, and that admission cannot remove from a script.
+fn head_only_flag(call: &Call<'_>) -> Option<Problem> {
+    if !call.flags.has(&["--headless"]) || wiring::has_flag_element(call.container) {
+        return None;
+    }
+    let text = "makes a pod with --headless fail: pass it only if $ROLLCALL_NODE_RANK is 0, or write the command as a \
+        list with $(ROLLCALL_VLLM_ARGS)";
+    if let Some((flag, _)) = call.flags.get(&["--grpc"]) {
+        return Some(Problem::fatal(flag, text));
+    }
+    let (flag, count) = call.flags.get(&["--api-server-count", "-asc"]).filter(|(_, count)| *count != "0")?;
+    // Older versions of vLLM accept a count of 1.
+    let is_fatal = count.parse::<u32>().is_ok_and(|count| count > 1);
+    Some(Problem { is_fatal, ..Problem::likely(flag, text) })
 }
 
-/// SGLang's worker pods answer probes themselves, so there is no `HeadPort` setting.
+/// Whether the `program` follows the `--` of `ray symmetric-run`, which runs it in the head alone.
+pub fn runs_on_ray_head(command: &Command<'_>, program: &Program) -> bool {
+    let later = command.programs.iter().skip_while(|other| !std::ptr::eq(*other, program)).skip(1);
+    let mut entry_points = later.filter_map(|other| other.called_as("ray symmetric-run"));
+    entry_points.any(|words| words.iter().skip_while(|word| *word != "--").any(|word| word.contains(&program.name)))
+}
+
+/// Reports an engine that Ray runs in the head alone, but that would wait for followers in the other pods.
+pub fn misuse_on_ray(call: &Call<'_>) -> Option<Problem> {
+    let (flag, fix) = match call.launcher.frameworks {
+        [Framework::Sglang] => ("--use-ray", "add --use-ray"),
+        [Framework::Vllm] => ("--distributed-executor-backend", "remove it, and add $(ROLLCALL_VLLM_ARGS)"),
+        _ => return None,
+    };
+    let text = format!("waits for other pods, but ray symmetric-run runs the engine in the head alone: {fix}");
+    let waits = call.number(&["--nnodes"])? > 1 && call.lacks(&[flag, "--config"]);
+    waits.then(|| Problem::likely("--nnodes", text))
+}
+
 pub static SGLANG: Launcher = Launcher {
     names: &["sglang serve", "sglang.launch_server"],
     frameworks: &[Framework::Sglang],

@@ -37,7 +37,7 @@ pub enum SettingKind {
     Standalone,
     /// The number of pods, or a range `min:max`.
     Nodes,
-    /// The minimum number of pods to wait for.
+    /// The number of pods to wait for, if it is more than 1. Despite the flag's name, Ray waits for exactly that many.
     MinNodes,
     /// The pod's rank.
     Rank,

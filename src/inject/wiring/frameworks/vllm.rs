@@ -1,12 +1,16 @@
 //! `vllm`: the flags that make `vllm serve` run across the group.
 
-use super::Target;
-use crate::model::{
-    group::Framework,
-    pod::env::{Var, pod_ip, var},
+use super::{Target, common};
+use crate::{
+    contract::serving::{VLLM_FLAGS, VLLM_HEAD_FLAG},
+    inject::rules,
+    model::{
+        group::Framework,
+        pod::env::{Var, pod_ip, var},
+    },
 };
 
-pub const FLAGS: &str = "ROLLCALL_VLLM_ARGS";
+pub const FLAGS: &str = VLLM_FLAGS;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
@@ -15,9 +19,11 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     let flags = if is_on_ray {
         "--distributed-executor-backend ray".to_owned()
     } else {
-        let nodes = target.member.ranks().len();
-        let headless = if rank > 0 { " --headless" } else { "" };
-        format!("--nnodes {nodes} --node-rank {rank} --master-addr {}{headless}", target.head)
+        let nodes = target.member.ranks().len().try_into().ok()?;
+        let is_headless =
+            rank > 0 && rules::is_vllm_headless(target.container, &common::variables(target)?, rank, nodes);
+        let headless = if is_headless { " --headless" } else { "" };
+        format!("--nnodes {nodes} --node-rank {rank} {VLLM_HEAD_FLAG} {}{headless}", target.head)
     };
     let mut variables = vec![var(FLAGS, flags), pod_ip("VLLM_HOST_IP")];
     variables.extend((is_on_ray && target.container.wants_tpus()).then(|| var("TPU_MULTIHOST_BACKEND", "ray")));
