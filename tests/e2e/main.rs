@@ -11,6 +11,7 @@ mod mpi;
 mod nodes;
 mod restart;
 mod sandbox;
+mod serving;
 mod spark;
 mod status;
 mod torch;

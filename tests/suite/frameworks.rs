@@ -78,6 +78,29 @@ fn each_engine_gets_head_or_worker_flags() {
 }
 
 #[test]
+fn a_vllm_follower_is_headless_only_if_it_serves_no_requests_and_then_loses_the_heads_flags() {
+    let command_line = |index, args: &str| {
+        let args = Vec::from_iter(args.split(' '));
+        let container = json!({"command": ["vllm", "serve", "$(ROLLCALL_VLLM_ARGS)"], "args": args});
+        let container = admitted(index, frameworks("vllm"), container);
+        list(&container["command"])
+            .iter()
+            .chain(list(&container["args"]))
+            .skip(8)
+            .map(text)
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    let for_head = "--grpc -a --api-server-count 4 -b --api-server-count=2 --grpc-port=1";
+    assert_eq!(command_line(0, for_head), for_head);
+    assert_eq!(command_line(1, for_head), "--headless -a -b --grpc-port=1");
+    for serving in ["--data-parallel-hybrid-lb -asc 2", "-dpe -dp $(ROLLCALL_NUM_NODES)"] {
+        assert_eq!(command_line(1, serving), serving);
+    }
+    assert_eq!(command_line(1, "-dpe -dp 1"), "--headless -dpe -dp 1");
+}
+
+#[test]
 fn only_an_element_that_is_exactly_the_reference_becomes_the_flags() {
     let untouched =
         ["x $(ROLLCALL_RAY_ARGS)", "$$(ROLLCALL_RAY_ARGS)", "$ROLLCALL_RAY_ARGS", "$(ROLLCALL_SGLANG_ARGS)"];

@@ -16,7 +16,7 @@ fn read(file: &str) -> String {
 
 #[test]
 fn each_command_fixture_has_its_expected_result_and_its_fixed_version_passes() {
-    let caught: [(&str, &str, &[&str]); 20] = [
+    let caught: [(&str, &str, &[&str]); 19] = [
         ("standalone", REJECTED, &["--standalone"]),
         ("stale-nnodes", REJECTED, &["--nnodes=2", "4 pods"]),
         ("fixed-rank", REJECTED, &["--node_rank=0"]),
@@ -32,7 +32,6 @@ fn each_command_fixture_has_its_expected_result_and_its_fixed_version_passes() {
         ("too-many-processes", WARNED, &["8 processes", "for 4"]),
         ("np-over-slots", WARNED, &["8 processes", "for 4"]),
         ("torch-on-tpu", WARNED, &["rollcall.dev/slots"]),
-        ("follower-probe", WARNED, &["8000", "probe"]),
         ("service-stale-selector", WARNED, &["Service fit does not select"]),
         ("subdomain-typo", WARNED, &["is peers", "is peer,"]),
         ("service-selects-followers", WARNED, &["Service talk-api selects followers"]),
@@ -244,16 +243,55 @@ fn inference_engines_are_validated_against_the_group() {
 }
 
 #[test]
+fn a_flag_that_a_vllm_follower_cannot_take_is_rejected_only_where_admission_cannot_remove_it() {
+    let script = |flags: &str| format!("sh: vllm serve m $ROLLCALL_VLLM_ARGS {flags}");
+    assert_cases("vllm", 8, REJECTED, &[(&script("--grpc"), "--grpc"), (&script("-asc 4"), "-asc")]);
+    assert_cases("vllm", 8, WARNED, &[(&script("--api-server-count=1"), "--api-server-count")]);
+    let valid = [
+        "vllm serve m $(ROLLCALL_VLLM_ARGS) --grpc --api-server-count 4",
+        &script("--grpc-port 1"),
+        &script("-dp 24 --data-parallel-hybrid-lb --api-server-count 4"),
+        "sh: [ $ROLLCALL_NODE_RANK = 0 ] && HEAD=--grpc; vllm serve m $ROLLCALL_VLLM_ARGS $HEAD",
+    ];
+    assert_valid("vllm", 8, &valid);
+}
+
+#[test]
+fn ray_runs_its_command_in_the_head_alone_once_exactly_its_number_of_nodes_has_joined() {
+    let on_ray = |line: &str| format!("sh: ray symmetric-run $ROLLCALL_RAY_ARGS -- {line}; true");
+    let valid = ["sglang serve --use-ray --nnodes 3", "sglang serve $ROLLCALL_SGLANG_ARGS --use-ray"].map(on_ray);
+    assert_valid("ray,sglang", 8, &valid.each_ref().map(String::as_str));
+    assert_cases("ray,sglang", 8, WARNED, &[(&on_ray("sglang serve $ROLLCALL_SGLANG_ARGS"), "--use-ray")]);
+    assert_cases("ray", 8, REJECTED, &[("ray symmetric-run --address j-0.j:1 --min-nodes 2 -- a", "--min-nodes=2")]);
+    assert_valid("ray", 8, &["sh: ray symmetric-run --address j-0.j:1 --min-nodes 1 -- a; true"]);
+}
+
+#[test]
+fn an_engine_whose_size_comes_from_uncounted_gpus_gets_a_warning() {
+    let claiming = |engine: &str, annotations: Value, size: &str| {
+        let line = format!("{engine} serve m $(ROLLCALL_{}_ARGS) --tensor-parallel-size={size}", engine.to_uppercase());
+        let main = main_with(merged(container(&line), json!({"resources": {"claims": [{"name": "gpus"}]}})));
+        let claims = json!({"spec": {"resourceClaims": [{"name": "gpus", "resourceClaimTemplateName": "eight"}]}});
+        let template = template(merged(annotations, json!({"rollcall.dev/frameworks": engine})));
+        job("j", 2, merged(merged(template, main), claims)).to_string()
+    };
+    for engine in ["vllm", "sglang"] {
+        assert_found(&claiming(engine, json!({}), "$(ROLLCALL_WORLD_SIZE)"), WARNED, &["rollcall.dev/slots"]);
+        assert_quiet(&claiming(engine, json!({"rollcall.dev/slots": "8"}), "$(ROLLCALL_WORLD_SIZE)"));
+        assert_quiet(&claiming(engine, json!({}), "16"));
+    }
+}
+
+#[test]
 fn a_probe_on_a_port_that_only_the_head_opens_gets_a_warning() {
     let probed = |frameworks: &str, args: Value, port: Value| {
         let ports = json!([{"name": "http", "containerPort": 81}]);
         let container = json!({"args": args, "ports": ports, "readinessProbe": {"tcpSocket": {"port": port}}});
         job("j", 2, running(frameworks, 1, container)).to_string()
     };
-    let vllm = json!(["--model=m", "$(ROLLCALL_VLLM_ARGS)", "--port=81"]);
-    assert_found(&probed("vllm", vllm.clone(), json!("http")), WARNED, &["--port=81"]);
     assert_found(&probed("torch", json!(["torchrun", "a.py"]), json!(29500)), WARNED, &["29500"]);
-    assert_quiet(&probed("vllm", vllm, json!(8000)));
+    // Admission removes an engine's probe from its followers.
+    assert_quiet(&probed("vllm", json!(["--model=m", "$(ROLLCALL_VLLM_ARGS)", "--port=81"]), json!("http")));
     assert_quiet(&probed("sglang", json!(["$(ROLLCALL_SGLANG_ARGS)", "--port=81"]), json!(81)));
 }
 

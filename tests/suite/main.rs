@@ -42,6 +42,7 @@ mod registration;
 mod restart;
 mod restart_rules;
 mod server;
+mod serving;
 mod status;
 mod supervisor;
 mod tenants;
