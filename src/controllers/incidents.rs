@@ -6,10 +6,10 @@ use super::{
 };
 use crate::live::{
     cache::{Key, Kind, Object},
-    job::{Evidence, LiveJob, ProvenLoss},
+    job::{Evidence, GroupFailure, LiveJob, ProvenLoss},
 };
 
-/// Adds to `plan` those failures of the `job`'s only group for which the member that failed first is certain.
+/// Adds to `plan` those failures of the `job`'s only group that the kubelets have had time to report.
 pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_>>, plan: &mut Plan) {
     let Observed { root, cache, now, .. } = *observed;
     let Some((parent, uid)) = parent(observed, job.kind) else { return };
@@ -18,11 +18,12 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_
     // With `groupIdentity: Hash`, a LeaderWorkerSet's replacement group has another name, and cannot see this group's
     // pods.
     let is_last_chance = root.is_deleting && root.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::REPLICA_SET));
-    let settled = found.partition_point(|found| is_last_chance || found.settled <= now);
-    if let Some(wait) = found.get(settled).and_then(|next| time_until(next.settled, now)) {
+    let is_settled = |found: &GroupFailure| is_last_chance || found.settled <= now;
+    let next = found.iter().filter(|found| !is_settled(found)).map(|found| found.settled).min();
+    if let Some(wait) = next.and_then(|next| time_until(next, now)) {
         plan.recheck_in(wait);
     }
-    found.truncate(settled);
+    found.retain(is_settled);
     plan.failures = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
 }
 

@@ -1,31 +1,31 @@
 //! A job's incidents as text.
 
+use super::summary::Summary;
 use crate::{
     base::{
         findings::truncate,
         table::{Align, Table, WIDTH, wrap},
     },
-    live::job::Incident,
+    live::job::{Incident, SuspectNode},
 };
 use std::fmt;
 
-/// A node is flagged if at least this many incidents began on it, they are the majority, and the job uses other nodes.
-const MIN_RECURRING_INCIDENTS: usize = 3;
 /// The prefix of a line of error output, after the table's own indentation.
 const QUOTE: &str = "  | ";
+/// The table names this many candidates, unless it is shown in full.
+const MAX_CANDIDATES: usize = 3;
 
-/// A table of incidents, each with the most informative line of its error output.
+/// A table of incidents, each with the most informative line of its error output, and what follows from them.
 pub struct Incidents<'a> {
-    pub incidents: &'a [Incident],
-    /// The nodes of the job's members.
-    pub nodes: Vec<&'a String>,
-    /// Whether the full error output is shown.
+    pub summary: &'a Summary,
+    /// Whether the full error output and all recorded candidates are shown.
     pub is_in_full: bool,
 }
 
 impl fmt::Display for Incidents<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Align::{Left, Right};
+        let Summary { incidents, suspect_nodes, are_logs_forbidden, .. } = self.summary;
         let mut table = Table::new(&[
             ("INCIDENT", Left),
             ("FAILED FIRST", Left),
@@ -33,54 +33,41 @@ impl fmt::Display for Incidents<'_> {
             ("REASON", Left),
             ("EXIT", Right),
         ]);
-        for incident in self.incidents {
-            table.add(vec![
-                incident.time.0.strftime("%F %T UTC").to_string(),
-                incident.member.clone(),
-                incident.node.clone().unwrap_or_default(),
-                format!("{:?}", incident.reason),
-                incident.exit_code.map(|code| code.to_string()).unwrap_or_default(),
-            ]);
-            let prefix = incident.output_of.as_ref().map(|launcher| format!("{launcher}: ")).unwrap_or_default();
-            let quote = |line: &str| format!("{QUOTE}{prefix}{line}");
-            if self.is_in_full {
-                incident.output.iter().flat_map(|output| output.lines()).for_each(|line| table.note(quote(line)));
-            } else if let Some(line) = incident.headline() {
-                table.note(truncate(quote(&line), WIDTH - 2));
-            }
-        }
+        incidents.iter().for_each(|incident| self.add(incident, &mut table));
         write!(f, "{table}")?;
-        self.recurring_node().map_or(Ok(()), |remark| write!(f, "\n{}", wrap(&remark)))
+
+        let suspects = suspect_nodes.iter().map(|SuspectNode { node, failures }| {
+            format!("Check node {node}: its members caused {failures} of these incidents, which is more than its share.")
+        });
+        let forbidden = are_logs_forbidden.then(|| "Error output is not shown, because you may not get pods/log.".into());
+        let mut remarks = suspects.chain(incidents.iter().rev().find_map(Incident::warning)).chain(forbidden);
+        remarks.try_for_each(|remark| write!(f, "\n{}", wrap(&remark)))
     }
 }
 
 impl Incidents<'_> {
-    fn recurring_node(&self) -> Option<String> {
-        let nodes = || self.incidents.iter().filter_map(|incident| incident.node.as_ref());
-        let (count, node) = nodes().map(|node| (nodes().filter(|other| *other == node).count(), node)).max()?;
-        let all = self.incidents.len();
-        let has_other_nodes = nodes().chain(self.nodes.iter().copied()).any(|other| other != node);
-        (has_other_nodes && count >= MIN_RECURRING_INCIDENTS && 2 * count > all)
-            .then(|| format!("Check node {node}: {count} of these {all} incidents began there."))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use serde_json::json;
-
-    #[test]
-    fn a_node_recurs_only_if_the_job_has_others() {
-        let recurs = |(began_on, members_on): (&str, &str)| {
-            let incident = |node: char| json!({"time": "2026-01-01T12:00:00Z", "group": "j", "member": "j-0", "reason": "Exited", "node": node});
-            let incidents: Vec<Incident> = serde_json::from_value(began_on.chars().map(incident).collect()).unwrap();
-            let nodes = Vec::from_iter(members_on.chars().map(String::from));
-            let text =
-                Incidents { incidents: &incidents, nodes: nodes.iter().collect(), is_in_full: false }.to_string();
-            text.contains("Check node a:")
-        };
-        let cases = [("aaa", "ab"), ("aaab", "aa"), ("aaa", "aa"), ("aa", "ab"), ("aaabbb", "ab")];
-        assert_eq!(cases.map(recurs), [true, true, false, false, false]);
+    fn add(&self, incident: &Incident, table: &mut Table) {
+        let candidates = incident.describe_candidates(MAX_CANDIDATES);
+        table.add(vec![
+            incident.time.0.strftime("%F %T UTC").to_string(),
+            candidates.unwrap_or_else(|| incident.member.clone()),
+            // The first candidate's node would read as an accusation.
+            incident.node.clone().filter(|_| incident.is_certain()).unwrap_or_default(),
+            format!("{:?}", incident.reason),
+            incident.exit_code.map(|code| code.to_string()).unwrap_or_default(),
+        ]);
+        if self.is_in_full && incident.candidates.len() > MAX_CANDIDATES {
+            incident.describe_candidates(usize::MAX).into_iter().for_each(|all| table.note(format!("  {all}")));
+        }
+        let author = incident.output_of.as_ref().or((!incident.is_certain()).then_some(&incident.member));
+        let prefix = author.map(|author| format!("{author}: ")).unwrap_or_default();
+        let quote = |line: &str| format!("{QUOTE}{prefix}{line}");
+        match &incident.output {
+            Some(output) if self.is_in_full => output.lines().for_each(|line| table.note(quote(line))),
+            _ => {
+                let line = incident.headline().or_else(|| incident.error.clone());
+                line.into_iter().for_each(|line| table.note(truncate(quote(&line), WIDTH - 2)));
+            }
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Builds the view of each job from a snapshot of its namespace.
 
 use super::{
-    kueue, objects,
+    error_logs, kueue, objects,
     snapshot::{self, Error, Scope, Snapshot},
     summary::Summary,
     target::Target,
@@ -35,8 +35,9 @@ pub async fn one(scope: Scope<'_>, target: &Target) -> Result<Summary, Error> {
     let mut snapshot = Snapshot::read(scope, Some(target)).await?;
     let absent = not_found_error(target, &mut snapshot);
     let owners = owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?;
-    let job = view(target, &owners, &snapshot).await?;
-    Ok(Summary::of(target, scope.namespace, &job).with_details(job))
+    let mut job = view(target, &owners, &snapshot).await?;
+    let are_logs_forbidden = error_logs::add_output(scope.cluster, &mut job).await;
+    Ok(Summary { are_logs_forbidden, ..Summary::of(target, scope.namespace, &job).with_details(job) })
 }
 
 /// The error to return if the `snapshot` has no objects of the `target`.

@@ -5,6 +5,7 @@
 
 mod cluster_args;
 mod command;
+mod error_logs;
 mod incidents;
 mod jobs;
 mod kueue;

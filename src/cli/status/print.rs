@@ -38,8 +38,7 @@ impl fmt::Display for Detail<'_> {
             write!(f, "\n{}", self.table())?;
         }
         if !incidents.is_empty() {
-            let nodes = members.iter().filter_map(|member| member.node.as_ref()).collect();
-            write!(f, "\n{}", Incidents { incidents, nodes, is_in_full: self.lists_all })?;
+            write!(f, "\n{}", Incidents { summary: self.summary, is_in_full: self.lists_all })?;
         }
         for member in survivors {
             let remark = format!(

@@ -3,12 +3,13 @@
 use super::target::Target;
 use crate::kinds::JOB_KINDS;
 use crate::live::cache::Kind;
-use crate::live::job::{Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason};
+use crate::live::job::{Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason, SuspectNode, suspect_nodes};
 use serde::Serialize;
 use std::fmt::Display;
 
 /// One job.
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Summary {
     /// The job as the command line names it.
     #[serde(skip)]
@@ -26,6 +27,11 @@ pub struct Summary {
     pub members: Vec<Row>,
     /// The last ten incidents, oldest first.
     pub incidents: Vec<Incident>,
+    /// The nodes whose members have caused more than their share of the incidents.
+    pub suspect_nodes: Vec<SuspectNode>,
+    /// Whether an incident's error output is missing because the caller may not read logs.
+    #[serde(skip)]
+    pub are_logs_forbidden: bool,
     /// The members that kept running through an incident in which all the others failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub survivors: Vec<String>,
@@ -75,6 +81,7 @@ impl Summary {
             // Unlike the start barrier, this does not count a member that has run and is now crashing.
             present: job.all_pods().filter(|member| member.state >= MemberState::Waiting).count(),
             size: job.all_pods().count(),
+            suspect_nodes: suspect_nodes(&job.incidents),
             ..Self::without_members(target, namespace, job.state(), job.cause.clone())
         }
     }
@@ -113,6 +120,8 @@ impl Summary {
             cause,
             members: Vec::new(),
             incidents: Vec::new(),
+            suspect_nodes: Vec::new(),
+            are_logs_forbidden: false,
             survivors: Vec::new(),
         }
     }

@@ -1,4 +1,4 @@
-//! Maintains a job's incident record, and emits an event for each new incident.
+//! Maintains a job's incident record, and emits an event for each new or corrected incident.
 //!
 //! The record belongs to the user's object and not to the root, and all groups of a LeaderWorkerSet share it. So the
 //! record is read from the API server, and written with the resource version that was read. Applying a job's objects
@@ -36,11 +36,7 @@ pub struct Recorder {
 impl Recorder {
     /// Adds these `failures` to the record. Returns the delay before the next attempt, if one is needed.
     pub async fn record(&mut self, writer: &Writer<'_>, failures: &GroupFailures, now: Timestamp) -> Option<Duration> {
-        let known = failures.found.iter().map(|found| {
-            let GroupFailure { id, same_from, incident, .. } = found;
-            format!("{id} {same_from} {} {}", incident.exit_code.is_some(), incident.output.is_some())
-        });
-        let hash = digest(&[&String::from_iter(known)]);
+        let hash = digest(&[&String::from_iter(failures.found.iter().map(GroupFailure::fingerprint))]);
         if self.recorded_hash == hash {
             return None;
         }
@@ -92,11 +88,11 @@ async fn update(writer: &Writer<'_>, failures: &GroupFailures, now: Timestamp) -
         };
         written.map_err(|error| problem(&key, error))?;
     }
-    for incident in &recorded.added {
-        writer.context.metrics.count_incident(kind.name, incident.reason);
-        if Some(&incident.member) != announced.as_ref() {
-            Notice::warning("Incident", incident.describe()).record_about(writer, parent, Some(uid.clone()), now).await;
-        }
+    recorded.added.iter().for_each(|incident| writer.context.metrics.count_incident(kind.name, incident.reason));
+    let news = recorded.added.iter().chain(&recorded.corrected);
+    for incident in news.filter(|incident| Some(&incident.member) != announced.as_ref()) {
+        let message = Vec::from_iter([incident.describe()].into_iter().chain(incident.warning())).join(". ");
+        Notice::warning("Incident", message).record_about(writer, parent, Some(uid.clone()), now).await;
     }
     Ok(recorded.deferred_until)
 }

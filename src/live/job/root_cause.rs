@@ -5,17 +5,25 @@
 
 use super::{
     cause::{Cause, Reason},
+    incidents::first_to_crash,
     member::{LiveMember, MemberState},
 };
-use crate::live::cache::ObstacleKind;
-use k8s_openapi::jiff::Timestamp;
-use std::cmp::Reverse;
+use crate::{base::text::count, live::cache::ObstacleKind};
 
 /// The first cause among these `members`. `None` when all of them run.
 pub fn first_cause<'a>(members: impl IntoIterator<Item = &'a LiveMember>) -> Option<Cause> {
-    let with_reasons = members.into_iter().filter_map(|member| Some((reason_of(member)?, member)));
-    let (reason, member) = with_reasons.min_by_key(|(reason, member)| (*reason, crash_order(member)))?;
-    Some(Cause::of_member(reason, &member.entry.name, member.describe()))
+    let with_reasons = Vec::from_iter(members.into_iter().filter_map(|member| Some((reason_of(member)?, member))));
+    let &(reason, first) = with_reasons.iter().min_by_key(|(reason, _)| *reason)?;
+    let has_crashed = |reason: Reason| matches!(reason, Reason::Crashing | Reason::Failed);
+    let crashed = with_reasons.iter().filter(|(other, _)| has_crashed(reason) && *other == reason);
+    let candidates = first_to_crash(crashed.map(|(_, member)| *member));
+    let member = candidates.first().unwrap_or(&first);
+    let mut message = member.describe();
+    if let others @ 1.. = candidates.len().saturating_sub(1) {
+        let others = count(i64::try_from(others).unwrap_or(i64::MAX), "other member");
+        message.push_str(&format!("; {others} also crashed, and may have failed first"));
+    }
+    Some(Cause::of_member(reason, &member.entry.name, message))
 }
 
 fn reason_of(member: &LiveMember) -> Option<Reason> {
@@ -37,14 +45,4 @@ fn reason_of(member: &LiveMember) -> Option<Reason> {
         MemberState::Waiting => Reason::Waiting,
         MemberState::Running | MemberState::Succeeded => return None,
     })
-}
-
-/// Orders crashed members by how likely each is to have caused the other crashes: the most restarts first, then the
-/// earliest exit. Within the same second, a worker comes before its leader.
-fn crash_order(member: &LiveMember) -> Option<(Reverse<i32>, Timestamp, bool)> {
-    if !matches!(member.state, MemberState::Stuck(ObstacleKind::Crashing | ObstacleKind::Failed)) {
-        return None;
-    }
-    let last = member.found.as_ref()?.pod()?.runs.iter().find(|run| run.exit.is_some())?;
-    Some((Reverse(last.number), last.exit?.time.unwrap_or(Timestamp::MIN), member.entry.index == 0))
 }

@@ -1,79 +1,107 @@
-//! When a pod took part in its group, and how that ended.
+//! When each run of a pod's main container took part in its group, and how the run ended.
 
-use super::{dismissal::Dismisses, incident::IncidentReason};
+use super::{
+    deletions::OwnerDeletes,
+    incident::{IncidentReason, LogSource},
+};
 use crate::{
-    contract::termination::ExitReason,
+    base::names::digest,
+    contract::termination::{ExitReason, FailedAttempt},
     live::cache::{DeletionContext, Kind, Object, PodSummary, Run, Termination},
     model::group::Options,
 };
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-/// One run of a pod's main container, with the wait at the barrier before its first.
+/// Times come from several clocks, in whole seconds. Two times that are no further apart than this have no known order.
+pub const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(1);
+
+/// One run of a pod's main container. The first run includes the wait at the start barrier.
 pub struct ContainerRun<'a> {
     pub pod: &'a Object,
+    /// `None` for a pod that is still at the start barrier.
     pub run: Option<Run>,
     pub termination: Option<&'a Termination>,
     pub from: Timestamp,
     pub end: End,
+    /// How the pod was ended from outside, if this is its last run. The run may have exited before that.
+    pub interruption: Option<End>,
+    /// Whether the pod is terminating or deleted.
+    pub is_deleted: bool,
+    /// In a LeaderWorkerSet, the UID of the pod's leader, which may be the pod itself.
+    pub leader: Option<&'a str>,
 }
 
-/// How a life has ended.
+/// How a run has ended.
 #[derive(Clone, Copy)]
 pub enum End {
     NotYet,
-    /// With 0, in a Job. The group stays whole without it.
+    /// The container of a Job's pod has exited with 0. The group stays whole without it.
     Finished(Timestamp),
-    /// It was sent away, or went or gave up before it had run.
-    Dismissed(Timestamp),
+    /// The run has ended without failing: its own controllers deleted the pod, or its program never started.
+    Cancelled(Timestamp),
     /// The time is not always known.
     Failed(IncidentReason, Option<Timestamp>),
 }
 
-/// What is known of a pod that is being deleted, or has been.
+/// What is known of a pod that is terminating or deleted.
 #[derive(Clone, Copy)]
 pub struct Deletion {
     pub leaving: DeletionContext,
-    pub owner: Dismisses,
+    pub owner: OwnerDeletes,
 }
 
-/// The lives of `object`, as far back as its status shows them.
-pub fn of(object: &Object, deletion: Option<Deletion>) -> Vec<ContainerRun<'_>> {
+/// The leader of a LeaderWorkerSet's group. Deleting the leader deletes the whole group.
+#[derive(Clone, Copy)]
+pub struct Leader<'a> {
+    pub uid: &'a str,
+    pub deleted: Option<Timestamp>,
+}
+
+/// The runs of the pod `object` that its status still shows, the latest first.
+pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Leader<'a>>) -> Vec<ContainerRun<'a>> {
     let Some(pod) = object.pod() else { return Vec::new() };
     let interruption = interruption(object, pod, deletion);
-    // Under the supervisor, the waiting is done in the main container.
+    let group_deleted = leader.filter(|leader| leader.uid != object.uid).and_then(|leader| leader.deleted);
+    let new_run = |run, termination, from, end, interruption| ContainerRun {
+        pod: object,
+        run,
+        termination,
+        from,
+        end: within_group(end, group_deleted),
+        interruption,
+        is_deleted: deletion.is_some(),
+        leader: leader.map(|leader| leader.uid),
+    };
+    // A supervised pod waits in its main container.
     let arrived = pod.arrived.filter(|_| !Options::of(&pod.annotations).is_supervised());
     if pod.runs.is_empty() {
-        let end = interruption.map_or(End::NotYet, |end| End::Dismissed(end.time().unwrap_or(Timestamp::MIN)));
-        return Vec::from_iter(arrived.map(|from| ContainerRun {
-            pod: object,
-            run: None,
-            termination: None,
-            from,
-            end,
-        }));
+        let end = interruption.map_or(End::NotYet, |end| End::Cancelled(end.time().unwrap_or(Timestamp::MIN)));
+        return Vec::from_iter(arrived.map(|from| new_run(None, None, from, end, interruption)));
     }
 
     let runs_once = object.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::JOB));
-    let life = |(position, run): (usize, &Run)| {
+    let of_run = |(position, run): (usize, &Run)| {
         let termination = pod.terminations.iter().find(|found| found.run == run.number);
         let next_start = || pod.runs[..position].last()?.started;
-        let own = termination.map(|found| by_itself(found, found.time.or_else(next_start), runs_once));
-        let end = match (own, interruption.filter(|_| position == 0)) {
+        let own = termination.map(|found| own_end(found, found.time.or_else(next_start), runs_once));
+        let interruption = interruption.filter(|_| position == 0);
+        let end = match (own, interruption) {
             (Some(own), Some(interruption)) if came_first(own, interruption, pod, deletion) => own,
             // A pod that its node has rejected has an end, but has never run.
             (None, _) if run.exit.is_some() && pod.ips.is_empty() => return None,
             (own, interruption) => interruption.or(own).unwrap_or(End::NotYet),
         };
         let from = arrived.filter(|_| run.number == 0).or(run.started).or(object.created);
-        Some(ContainerRun { pod: object, run: Some(*run), termination, from: from.unwrap_or(Timestamp::MIN), end })
+        Some(new_run(Some(*run), termination, from.unwrap_or(Timestamp::MIN), end, interruption))
     };
-    pod.runs.iter().enumerate().filter_map(life).collect()
+    pod.runs.iter().enumerate().filter_map(of_run).collect()
 }
 
-fn by_itself(termination: &Termination, time: Option<Timestamp>, runs_once: bool) -> End {
+/// The end of a run according to its `termination` alone.
+pub fn own_end(termination: &Termination, time: Option<Timestamp>, runs_once: bool) -> End {
     let reason = match termination.record.as_ref().map(|record| record.reason) {
         _ if termination.code == 0 && runs_once => return End::Finished(time.unwrap_or(Timestamp::MAX)),
-        Some(ExitReason::WaitTimeout) => return End::Dismissed(time.unwrap_or(Timestamp::MIN)),
+        Some(ExitReason::WaitTimeout) => return End::Cancelled(time.unwrap_or(Timestamp::MIN)),
         _ if termination.is_out_of_memory => IncidentReason::OOMKilled,
         Some(ExitReason::Silent) => IncidentReason::Silent,
         Some(ExitReason::Partitioned) => IncidentReason::NodeLost,
@@ -82,23 +110,24 @@ fn by_itself(termination: &Termination, time: Option<Timestamp>, runs_once: bool
     End::Failed(reason, time)
 }
 
-/// What has ended the pod from outside, if anything has.
+/// What has ended the pod from outside, if anything has. An unreachable node alone ends nothing, because the pod's
+/// program may still be running.
 fn interruption(object: &Object, pod: &PodSummary, deletion: Option<Deletion>) -> Option<End> {
     let deleted = deletion.map(|deletion| deletion.leaving.requested);
-    let earliest = |time: Option<Timestamp>| time.into_iter().chain(deleted).min();
-    if pod.is_unreachable {
-        return Some(End::Failed(IncidentReason::NodeLost, earliest(pod.unreachable_since)));
-    }
-    // Kubernetes marks a pod before it evicts it, and may think better of that.
+    let failed = |reason, time: Option<Timestamp>| {
+        let reason = if pod.is_unreachable { IncidentReason::NodeLost } else { reason };
+        End::Failed(reason, [time, deleted, pod.unreachable_since].into_iter().flatten().min())
+    };
+    // Kubernetes marks a pod before evicting it, and may then cancel the eviction.
     if let Some(disruption) = pod.disruption.filter(|_| deletion.is_some() || pod.has_ended) {
         let reason = if disruption.is_of_node { IncidentReason::NodeLost } else { IncidentReason::Evicted };
-        // A kubelet that evicts a pod says so only once it has stopped it.
+        // A kubelet that evicts a pod reports the eviction only after it has stopped the pod.
         let stopped = pod.latest_termination().filter(|_| disruption.is_by_kubelet).and_then(|found| found.time);
-        return Some(End::Failed(reason, earliest(disruption.time.into_iter().chain(stopped).min())));
+        return Some(failed(reason, disruption.time.into_iter().chain(stopped).min()));
     }
     let (Deletion { leaving, owner }, deleted) = deletion.zip(deleted)?;
-    let is_taken = leaving.was_wanted && !owner.covers(object);
-    Some(if is_taken { End::Failed(IncidentReason::Deleted, Some(deleted)) } else { End::Dismissed(deleted) })
+    let is_unexpected = leaving.was_wanted && !owner.covers(object);
+    Some(if is_unexpected { failed(IncidentReason::Deleted, None) } else { End::Cancelled(deleted) })
 }
 
 /// Whether a run had come to its `own` end before the `interruption`. Times are in whole seconds.
@@ -108,12 +137,63 @@ fn came_first(own: End, interruption: End, pod: &PodSummary, deletion: Option<De
     is_earlier || (had_ended && pod.disruption.is_none())
 }
 
+/// A LeaderWorkerSet's worker belongs to no group once its leader is deleted, even if it outlives the next leader's start.
+fn within_group(end: End, group_deleted: Option<Timestamp>) -> End {
+    let Some(deleted) = group_deleted else { return end };
+    match end {
+        End::Failed(_, time) if time.is_none_or(|time| time.duration_since(deleted) <= CLOCK_SKEW) => end,
+        End::Cancelled(time) => End::Cancelled(time.min(deleted)),
+        _ => End::Cancelled(deleted),
+    }
+}
+
+impl<'a> ContainerRun<'a> {
+    /// Identifies the run in the incident record.
+    pub fn id(&self) -> String {
+        digest(&[&self.pod.uid, &self.number().to_string()])
+    }
+
+    pub fn number(&self) -> i32 {
+        self.run.map_or(0, |run| run.number)
+    }
+
+    pub fn node(&self) -> Option<&'a String> {
+        self.pod.pod()?.node.as_ref()
+    }
+
+    /// The pod's summary, if this run seems to be going on but its node has stopped reporting.
+    pub fn unreachable(&self) -> Option<&'a PodSummary> {
+        self.pod.pod().filter(|pod| pod.is_unreachable && self.run.is_some() && matches!(self.end, End::NotYet))
+    }
+
+    /// The failed attempts that the run's supervisor has recorded, the earliest first.
+    pub fn failed_attempts(&self) -> &'a [FailedAttempt] {
+        self.termination.and_then(|found| found.record.as_ref()).map_or(&[], |record| &record.incidents)
+    }
+
+    /// The failed attempt that made the run's supervisor exit. A container that was killed could not record one.
+    pub fn final_attempt(&self) -> Option<&'a FailedAttempt> {
+        use ExitReason::{Error, Finished, Killed, WaitTimeout};
+        let reason = self.termination?.record.as_ref()?.reason;
+        self.failed_attempts().last().filter(|_| !matches!(reason, Killed | Finished | WaitTimeout | Error))
+    }
+
+    /// The text that the container has published in its termination message.
+    pub fn output(&self) -> Option<String> {
+        Some(self.termination?.message.clone()).filter(|message| !message.is_empty())
+    }
+
+    pub fn log(&self) -> LogSource {
+        LogSource { pod_uid: self.pod.uid.clone(), restart_count: self.number() }
+    }
+}
+
 impl End {
-    /// When it came, if it has and that is known.
+    /// When the run ended, if it has and the time is known.
     pub fn time(self) -> Option<Timestamp> {
         match self {
             Self::NotYet => None,
-            Self::Finished(time) | Self::Dismissed(time) => Some(time),
+            Self::Finished(time) | Self::Cancelled(time) => Some(time),
             Self::Failed(_, time) => time,
         }
     }

@@ -6,34 +6,78 @@ use crate::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
+use std::ops::Not;
 
-/// The most bytes of last words.
-const MOST_OUTPUT: usize = 4096;
-/// That of any name in Kubernetes.
-const LONGEST_NAME: usize = 253;
+/// The maximum size of an incident's error output, in bytes.
+const MAX_OUTPUT: usize = 4096;
+/// The maximum length of any name in Kubernetes.
+const MAX_NAME: usize = 253;
+/// An incident lists at most this many candidates.
+const MAX_CANDIDATES: usize = 16;
+/// A description names at most this many candidates, so that it fits in an event.
+const MAX_DESCRIBED: usize = 4;
 
-/// The failure of a running group, by the member that failed first.
+/// One failure of a running group. The fields from `node` on describe `member`.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Incident {
     pub time: Time,
     #[serde(default)]
     pub group: String,
-    /// The host name of the culprit.
+    /// The number of the attempt that has failed, in a supervised group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    /// The hostname of the member that failed first, or else the first of the `candidates`.
     pub member: String,
+    /// The members of which any may have failed first. Empty if `member` is certain.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<String>,
+    /// How many further candidates are not listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlisted_candidates: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_share: Option<NodeShare>,
     pub reason: IncidentReason,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Whether the failure is known not to be a reaction to another member, as a collective's timeout is.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub own_failure: bool,
+    /// Whether the program failed soon after its start, in a container that had already run an earlier attempt.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub early_in_reused_container: bool,
+    /// The error output. It is stored only if the container has published it in its termination message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
-    /// The launcher, if the `output` is its own. What an MPI worker's ranks print goes there.
+    /// The launcher, if `output` and `log` are its own. The ranks of an MPI worker print through the launcher.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_of: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log: Option<LogSource>,
 }
 
-/// How a member has failed. Within one second, each is more likely a cause than those after it.
+/// How much of its group a node held at the time of an incident.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeShare {
+    pub members: usize,
+    pub group_size: usize,
+}
+
+/// The container run whose log holds an incident's error output.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogSource {
+    pub pod_uid: String,
+    pub restart_count: i32,
+}
+
+/// How a member has failed. Each reason says more about the cause than those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub enum IncidentReason {
     NodeLost,
@@ -50,19 +94,55 @@ impl IncidentReason {
 }
 
 impl Incident {
-    /// Says what happened, with none of the output.
+    /// Whether `member` is known to have failed first.
+    pub fn is_certain(&self) -> bool {
+        self.candidates.is_empty()
+    }
+
+    /// Whether the member with this hostname may have failed first.
+    pub(super) fn names(&self, host: &str) -> bool {
+        self.member == host || self.candidates.iter().any(|candidate| candidate == host)
+    }
+
+    /// Says what happened, without any text from the log.
     pub fn describe(&self) -> String {
         let Self { member, node, .. } = self;
         let place = node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
-        match (self.reason, self.exit_code) {
-            (IncidentReason::NodeLost, _) => format!("{member}{place} was lost with its node"),
-            (IncidentReason::Evicted, _) => format!("{member}{place} was evicted"),
-            (IncidentReason::Deleted, _) => format!("{member}{place} was deleted"),
-            (IncidentReason::OOMKilled, _) => format!("{member}{place} ran out of memory"),
-            (IncidentReason::Silent, _) => format!("{member}{place} ended the attempt, as no member wrote any output"),
-            (IncidentReason::Exited, Some(code)) => format!("{member}{place} exited with {code}"),
-            (IncidentReason::Exited, None) => format!("{member}{place} exited"),
+        let what = match (self.reason, self.exit_code) {
+            (IncidentReason::NodeLost, _) => "became unreachable",
+            (IncidentReason::Evicted, _) => "was evicted",
+            (IncidentReason::Deleted, _) => "was deleted",
+            (IncidentReason::OOMKilled, _) => "ran out of memory",
+            (IncidentReason::Silent, _) => "ended the attempt, as no member wrote any output",
+            (IncidentReason::Exited, Some(code)) => &format!("exited with {code}"),
+            (IncidentReason::Exited, None) => "exited",
+        };
+        let error = self.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
+        match self.describe_candidates(MAX_DESCRIBED) {
+            Some(candidates) => format!("{candidates} failed first; {member}{place} {what}{error}"),
+            None => format!("{member}{place} {what}{error}"),
         }
+    }
+
+    /// Such as `one of j-1, j-2 or 5 more`, with at most `limit` names. `None` if `member` is certain.
+    pub fn describe_candidates(&self, limit: usize) -> Option<String> {
+        let (named, others) = self.candidates.split_at(self.candidates.len().min(limit));
+        let (last, earlier) = named.split_last()?;
+        Some(match others.len().saturating_add(self.unlisted_candidates.unwrap_or(0)) {
+            0 => format!("one of {} or {last}", earlier.join(", ")),
+            more => format!("one of {} or {more} more", named.join(", ")),
+        })
+    }
+
+    /// Advice for the user, if the failure may come from running the command twice in one container.
+    pub fn warning(&self) -> Option<String> {
+        self.early_in_reused_container.then(|| {
+            format!(
+                "{} failed soon after its command was run again in the same container. If the command's set-up steps \
+                 cannot run twice, set the annotation rollcall.dev/restart: containers.",
+                self.member
+            )
+        })
     }
 
     /// The line of the output that says most about the failure.
@@ -70,14 +150,38 @@ impl Incident {
         error_output::headline(self.output.as_ref()?)
     }
 
-    /// The same within its limits, and with nothing that would steer a terminal. Users write both logs and ConfigMaps.
-    pub(super) fn sanitized(self) -> Self {
-        let name = |name: String| truncate(name.replace(char::is_control, " "), LONGEST_NAME);
-        let output = self.output.map(|output| {
+    /// The incident within its size limits and without terminal control sequences. Users write both logs and ConfigMaps.
+    pub fn sanitized(mut self) -> Self {
+        if self.candidates.len() > MAX_CANDIDATES {
+            self.unlisted_candidates = Some(
+                self.candidates.split_off(MAX_CANDIDATES).len().saturating_add(self.unlisted_candidates.unwrap_or(0)),
+            );
+        }
+        let names = [&mut self.group, &mut self.member].into_iter().chain(&mut self.candidates);
+        let names = names.chain([&mut self.node, &mut self.output_of, &mut self.error].into_iter().flatten());
+        for name in names.chain(self.log.as_mut().map(|log| &mut log.pod_uid)) {
+            *name = truncate(name.replace(char::is_control, " "), MAX_NAME);
+        }
+        self.output = self.output.map(|output| {
             let output = strip_control_sequences(&output);
-            output[output.ceil_char_boundary(output.len().saturating_sub(MOST_OUTPUT))..].to_owned()
+            output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT))..].to_owned()
         });
-        let (node, output_of) = (self.node.map(name), self.output_of.map(name));
-        Self { group: name(self.group), member: name(self.member), node, output, output_of, ..self }
+        self
+    }
+
+    /// Fills in what is unknown here from the `other` account, if that names the same member. A deleted pod reports its
+    /// exit later than its deletion, and so does a launcher that has lost a worker.
+    pub(super) fn complete_from(&mut self, other: &Self) {
+        if self.member != other.member {
+            return;
+        }
+        self.exit_code = self.exit_code.or(other.exit_code);
+        self.error = self.error.take().or_else(|| other.error.clone());
+        if self.node.is_none() {
+            (self.node, self.node_share) = (other.node.clone(), other.node_share);
+        }
+        if self.output.is_none() && (other.output.is_some() || self.log.is_none()) {
+            (self.output, self.output_of, self.log) = (other.output.clone(), other.output_of.clone(), other.log.clone());
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What comes on record for a Job's pods. Times are in seconds, and the view is taken at 1,000.
 
-use super::{failures::GroupFailure, *};
+use super::*;
 use crate::{
     contract::termination::{ExitReason, TerminationRecord},
     inject::files::RosterEntry,
@@ -108,7 +108,7 @@ fn a_deletion_that_is_seen_after_a_failure_in_its_second_is_the_jobs_own() {
         let failed = json!({"metadata": {"name": "other", "uid": "other"}, "status": {"phase": "Failed"}});
         let cache = cache(&[object(Kind::JOB, "j"), ran(&[exited(0, failed_at, 1)]).with(failed)]);
         let survivor = ran(&[running(0)]);
-        super::dismissal::leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
+        leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
     };
     assert_eq!([9, 10].map(was_wanted), [true, false]);
 }
@@ -125,7 +125,7 @@ fn so_is_one_after_a_failure_in_another_job_of_its_set_even_if_that_pod_has_gone
             cache.recently_deleted.keep(last, at(10));
         }
         let survivor = ran(&[running(0)]);
-        super::dismissal::leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
+        leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
     };
     assert_eq!([("s", false), ("s", true), ("t", false), ("t", true)].map(was_wanted), [false, false, true, true]);
 }
@@ -246,7 +246,7 @@ fn break_of_group(second: i64, output: &str) -> GroupFailure {
     let mut end = exited(0, second, 1);
     end["terminated"]["message"] = output.into();
     let found = breaks(&[ran(&[end])]).remove(0);
-    GroupFailure { id: second.to_string(), incident: Incident { group: second.to_string(), ..found.incident }, ..found }
+    GroupFailure { incident: Incident { group: second.to_string(), ..found.incident }, ..found }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Telling a pod that its owner has sent away from one that was taken from it. Only the second has failed.
+//! Tells a pod that its own controller has deleted from one that something else has deleted. Only the second has failed.
 
 use crate::{
     base::names,
@@ -14,15 +14,15 @@ use k8s_openapi::{
 use serde::Deserialize;
 use std::{iter, rc::Rc};
 
-/// Which of its pods an owner deletes by itself.
+/// Which of its pods an owner is deleting by itself.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dismisses {
+pub enum OwnerDeletes {
     None,
-    /// It is suspended, or has ended for a reason that is not its pods'.
+    /// The owner is suspended, or has ended for a reason other than pod failures.
     Any,
     /// A StatefulSet is scaling down or rolling out, from this ordinal on.
     From(u32),
-    /// A Job that its pods have failed deletes the rest. It may have failed by a deletion, too.
+    /// A Job that has failed because of some pods deletes the others. But a deletion may also be what failed the Job.
     Survivors,
 }
 
@@ -41,8 +41,8 @@ struct Spec {
     update_strategy: StatefulSetUpdateStrategy,
 }
 
-impl Dismisses {
-    /// By the spec and the status of this `owner`.
+impl OwnerDeletes {
+    /// Derives the answer from the spec and the status of this `owner`.
     pub fn of(owner: &Object) -> Self {
         match owner.key.kind {
             Kind::JOB => match Phase::of(owner) {
@@ -52,7 +52,7 @@ impl Dismisses {
             },
             Kind::STATEFUL_SET => {
                 let View { spec, status } = owner.view().unwrap_or_default();
-                // Its controller deletes a pod first, and writes the status after that.
+                // The StatefulSet controller deletes a pod first, and writes the status afterwards.
                 let is_outdated = status.observed_generation != owner.generation
                     || (status.current_revision != status.update_revision && status.updated_replicas < status.replicas);
                 let StatefulSetUpdateStrategy { type_, rolling_update } = spec.update_strategy;
@@ -65,7 +65,7 @@ impl Dismisses {
         }
     }
 
-    /// Whether the owner has sent this `pod` away, if it is going.
+    /// Whether the owner accounts for a deletion of this `pod`.
     pub fn covers(self, pod: &Object) -> bool {
         match self {
             Self::None | Self::Survivors => false,
@@ -75,17 +75,18 @@ impl Dismisses {
     }
 }
 
-/// What holds `now` that a pod is going. `pod` is its version before the `latest`, if one has been seen.
+/// The circumstances of a pod that is `now` terminating. `pod` is its version before the `latest`, if one has been seen.
 pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> DeletionContext {
     let run = pod.pod().and_then(|pod| pod.runs.first());
-    // One watch shows both a leader and its workers, so that order is certain. That of their StatefulSet is not.
+    // One watch shows both a leader and its workers, so the order of their changes is certain. The order relative
+    // to their StatefulSet's changes is not.
     let has_lost_leader = |link: &Object| {
         link.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::POD)) && cache.owner(link).is_none()
     };
     let requested = [pod, latest].into_iter().find_map(|version| version.pod()?.deletion_requested).unwrap_or(now);
     let wants_it = |owner: &Rc<Object>| {
         cache.chain(owner).all(|link| !link.is_deleting && !has_lost_leader(link))
-            && !Dismisses::of(owner).covers(pod)
+            && !OwnerDeletes::of(owner).covers(pod)
             && !is_surplus(pod, owner, cache)
             && !has_just_failed(owner, requested, cache)
     };
@@ -99,7 +100,8 @@ pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> 
 }
 
 /// Whether a pod of this Job, or of its JobSet, has been seen to fail in the second of a deletion that is `requested`.
-/// They may then be deleting the rest before any Job shows that, and the times alone would put the deletion first.
+/// The controllers may then be deleting the other pods before any Job's status says so, and the times alone would put the
+/// deletion first.
 fn has_just_failed(owner: &Rc<Object>, requested: Timestamp, cache: &Cache) -> bool {
     if owner.key.kind != Kind::JOB {
         return false;
@@ -116,7 +118,7 @@ fn has_just_failed(owner: &Rc<Object>, requested: Timestamp, cache: &Cache) -> b
         || departed.any(|pod| jobs().any(|job| pod.is_owned_by(job)))
 }
 
-/// A ReplicaSet makes a replacement only after a deletion. So if it has enough without `pod`, it is scaling down.
+/// A ReplicaSet creates a replacement only after a deletion. So if it has enough without `pod`, it is scaling down.
 fn is_surplus(pod: &Object, owner: &Object, cache: &Cache) -> bool {
     let others = || cache.children(owner).filter(|other| other.uid != pod.uid && other.live_pod().is_some()).count();
     owner.key.kind == Kind::REPLICA_SET

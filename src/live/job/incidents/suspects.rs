@@ -1,0 +1,50 @@
+//! Finds the nodes on which a job's members fail more often than chance explains.
+
+use super::incident::{Incident, IncidentReason};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+/// One failure never makes a node suspect.
+const MIN_FAILURES: usize = 2;
+
+/// A node that should be checked.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SuspectNode {
+    pub node: String,
+    /// How many incidents were certainly caused by the node's members.
+    pub failures: usize,
+}
+
+/// The suspect nodes, by name. Only the recorded `incidents` are needed, so the answer outlives the job's pods.
+pub fn suspect_nodes(incidents: &[Incident]) -> Vec<SuspectNode> {
+    let counted = Vec::from_iter(incidents.iter().filter(|incident| counts_against_node(incident, incidents)));
+    let mut by_node: BTreeMap<&String, Vec<&Incident>> = BTreeMap::new();
+    for incident in &counted {
+        incident.node.iter().for_each(|node| by_node.entry(node).or_default().push(incident));
+    }
+    let is_suspect = |on_node: &[&Incident]| {
+        let in_same_groups = counted.iter().filter(|other| on_node.iter().any(|own| own.group == other.group)).count();
+        let exceeds_share = |incident: &&Incident| {
+            incident.node_share.is_some_and(|share| {
+                on_node.len().saturating_mul(share.group_size) > in_same_groups.saturating_mul(share.members)
+            })
+        };
+        on_node.len() >= MIN_FAILURES && on_node.iter().all(exceeds_share)
+    };
+    let suspects = by_node.into_iter().filter(|(_, on_node)| is_suspect(on_node));
+    suspects.map(|(node, on_node)| SuspectNode { node: node.clone(), failures: on_node.len() }).collect()
+}
+
+/// Whether the `incident`, which is one of `all`, is certainly a failure of one member and could be its node's fault.
+fn counts_against_node(incident: &Incident, all: &[Incident]) -> bool {
+    use IncidentReason::*;
+    let could_be_node = match incident.reason {
+        NodeLost | OOMKilled | Exited => incident.own_failure && !incident.early_in_reused_container,
+        Evicted | Deleted | Silent => false,
+    };
+    // An error that ranks on other nodes also raise is the program's.
+    let is_raised_elsewhere =
+        |other: &Incident| other.error == incident.error && (other.node != incident.node || !other.is_certain());
+    could_be_node && incident.is_certain() && !(incident.error.is_some() && all.iter().any(is_raised_elsewhere))
+}
