@@ -4,10 +4,13 @@ use crate::{
     status::wait_cause,
     support::{batch::*, jobs::*, objects::*, user::*, *},
 };
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
-const TRACEBACK: &str = "Traceback (most recent call last):\n    step()\n\u{1b}[31mValueError: bad batch\nbye\n";
+/// Output that a container has published in its termination message.
+const TRACEBACK: &str =
+    "[rank1]: Traceback (most recent call last):\n[rank1]:     step()\n[rank1]: ValueError: \u{1b}[31mbad batch\nbye\n";
 
 fn start(namespace: &str, controller: &str) -> (Namespace, Rollcall, PathBuf) {
     let ns = ControlPlane::shared().api.namespace(namespace);
@@ -29,7 +32,6 @@ fn an_incident_and_its_error_output_survive_pod_deletion_and_a_controller_restar
     let (ns, server, viewer) = start("incident-job", "group");
     ns.create(&merged(job("j", 3, wired()), json!({"spec": {"backoffLimit": 0}})));
     let pods = run_hosts(&ns, &["j-0", "j-1", "j-2"]);
-    assert_eq!(ns.get("Pod", &pods[0])["spec"]["containers"][0]["terminationMessagePolicy"], "FallbackToLogsOnError");
     wait_status(&viewer, &["job/j"], 0, &["whole"]);
     assert_eq!(ns.get("ConfigMap", "j-incidents"), Value::Null);
 
@@ -47,7 +49,7 @@ fn an_incident_and_its_error_output_survive_pod_deletion_and_a_controller_restar
     wait_cause(&viewer, "job/j", "failed Failed j-1", &["7"]);
     let expected = ["failed", "j-1 - Exited 7 | ValueError: bad batch"];
     assert!(!wait_status(&viewer, &["job/j"], 1, &expected).contains(['\u{1b}', '[']));
-    wait_status(&viewer, &["job/j", "--all"], 1, &["| step()", "| bye"]);
+    wait_status(&viewer, &["job/j", "--all"], 1, &["| [rank1]: step()", "| bye"]);
     let events = ns.list("Event", "");
     assert_eq!(events.iter().filter(|event| event["reason"] == "Incident").count(), 1);
     assert!(!json!(events).to_string().contains("bad batch"));
@@ -133,12 +135,82 @@ fn leader_worker_set_groups_share_one_record_that_ignores_scaling_and_rollouts()
     wait_incidents(&viewer, "lws/s", &["s-0-1 Exited", "s-1 Deleted"]);
 }
 
+/// Reports that the container of a supervised `pod` has exited for this `reason`, with a record of these `attempts`.
+fn fail_with_record(ns: &Namespace, pod: &str, reason: &str, attempts: &[Value]) {
+    ns.fail_pod(pod, 1, &json!({"rollcall": 1, "reason": reason, "incidents": attempts}).to_string());
+}
+
+/// The verdict on an attempt that the member `index` has just ended for this `cause`.
+fn verdict(attempt: i64, cause: &str, index: usize) -> Value {
+    let now = Timestamp::now().as_millisecond();
+    json!({"attempt": attempt, "started": now - 9 + attempt, "failed": now, "cause": cause, "candidates": [index]})
+}
+
+fn supervised() -> Value {
+    let template = unscheduled(json!({"rollcall.dev/restart": "group"}));
+    let main = merged(template["spec"]["containers"][0].clone(), json!({"command": ["train"]}));
+    merged(template, json!({"spec": {"containers": [main]}}))
+}
+
+#[test]
+fn a_suspect_node_and_the_advice_on_reused_containers_outlive_the_failed_job_and_its_pods() {
+    let (ns, _server, viewer) = start("incident-verdict", "group");
+    ns.create(&merged(job("j", 3, supervised()), json!({"spec": {"backoffLimit": 0}})));
+    let pods = ["j-0", "j-1", "j-2"].map(|host| name(&ns.pod_at(host)).to_owned());
+    ns.bind_pod(&pods[1], "bad-node");
+    run_hosts(&ns, &["j-0", "j-1", "j-2"]);
+    wait_status(&viewer, &["job/j"], 0, &["whole"]);
+    let own = |attempt| merged(verdict(attempt, "exited", 1), json!({"error": "OSError at load.py:7"}));
+    let early = json!({"candidates": [1, 2], "earlyInReusedContainer": true});
+    fail_with_record(&ns, &pods[1], "ProgramFailed", &[own(0), own(1), merged(verdict(2, "exited", 1), early)]);
+    wait_incidents(&viewer, "job/j", &["j-1 Exited"; 3]);
+    ns.wait_event("j", &["Warning Incident", "one of j-1 or j-2", "restart: containers"]);
+
+    ns.kubectl(&["delete", "pods", "--all", "--force"], "").success();
+    let expected =
+        ["failed", "| OSError at load.py:7", "one of j-1 or j-2", "Check node bad-node", "restart: containers"];
+    wait_status(&viewer, &["job/j"], 1, &expected);
+    let summary: Value = serde_json::from_str(&status(&viewer, &["job/j", "-o", "json"]).stdout).unwrap();
+    assert_eq!(summary["suspectNodes"], json!([{"node": "bad-node", "failures": 2}]));
+}
+
+#[test]
+fn deleting_the_head_of_a_supervised_leader_worker_set_is_an_incident() {
+    let (ns, _server, viewer) = start("incident-head", "group");
+    ns.create_service("s");
+    ns.create_leaders("s", 1, 2, supervised());
+    for expected in [&["s-0 Deleted"][..], &["s-0 Deleted"; 2]] {
+        ns.create_workers("s-0", supervised());
+        run_hosts(&ns, &["s-0", "s-0-1"]);
+        wait_status(&viewer, &["lws/s"], 0, &["whole"]);
+        ns.delete("Pod", "s-0");
+        wait_incidents(&viewer, "lws/s", expected);
+        ns.wait_gone("StatefulSet", "s-0");
+        ns.wait_gone("Pod", "s-0-1");
+    }
+}
+
+#[test]
+fn status_says_when_the_caller_may_not_read_the_culprits_log() {
+    let (ns, _server, viewer) = start("incident-no-logs", "group");
+    let resources = ["pods", "services", "configmaps", "events", "jobs", "statefulsets", "replicasets", "deployments"];
+    let rules = json!([{"apiGroups": ["*"], "resources": resources, "verbs": ["get", "list"]}]);
+    ns.create(&json!({"kind": "Role", "metadata": {"name": "no-logs"}, "rules": rules}));
+    ns.create(&json!({"kind": "ServiceAccount", "metadata": {"name": "no-logs"}}));
+    ns.bind("no-logs", "Role", "no-logs");
+    ns.create(&merged(job("j", 2, wired()), json!({"spec": {"backoffLimit": 0}})));
+    ns.fail_pod(&run_hosts(&ns, &["j-0", "j-1"])[1], 1, "");
+    let incidents = wait_incidents(&viewer, "job/j", &["j-1 Exited"]);
+    assert_eq!([&incidents[0]["candidates"], &incidents[0]["output"]], [&json!(["j-1", "j-0"]), &Value::Null]);
+    wait_status(&ns.kubeconfig_of("no-logs", &ns.api.url), &["job/j"], 1, &["one of j-1 or j-0", "pods/log"]);
+    assert!(!status(&viewer, &["job/j"]).stdout.contains("pods/log"));
+}
+
 #[test]
 fn an_mpi_job_records_the_launcher_output_for_a_lost_worker() {
     let (ns, _server, viewer) = start("incident-mpi", "mpijob");
     ns.start_job(&mpijob("j", 2));
     let (first, launcher) = (ns.get("Job", "j-launcher"), ns.launcher_pod("j"));
-    assert_eq!(launcher["spec"]["containers"][0]["terminationMessagePolicy"], "FallbackToLogsOnError");
     ns.delete("Pod", "j-worker-1");
     wait_incidents(&viewer, "mpijob/j", &["j-worker-1 Deleted"]);
     ns.fail_pod(name(&launcher), 1, "lost contact with a daemon\n");

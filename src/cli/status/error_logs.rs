@@ -38,7 +38,8 @@ pub async fn add_output(cluster: &Cluster, job: &mut LiveJob) -> bool {
     let requests = Vec::from_iter(job.incidents.iter().map(|incident| LogRequest::of(incident, job)));
     let read = async |request: Option<LogRequest>| Some(within(LOG_TIMEOUT, request?.read(cluster)).await);
     let outcomes = join_all(requests.into_iter().map(read)).await;
-    let is_forbidden = outcomes.iter().flatten().any(|found| found.as_ref().is_err_and(|error| error.code() == Some(403)));
+    let is_forbidden =
+        outcomes.iter().flatten().any(|found| found.as_ref().is_err_and(|error| error.code() == Some(403)));
     for (incident, outcome) in job.incidents.iter_mut().zip(outcomes) {
         if let Some(output) = outcome.and_then(Result::ok).filter(|output| !output.is_empty()) {
             *incident = Incident { output: Some(output), ..incident.clone() }.sanitized();

@@ -37,9 +37,12 @@ impl fmt::Display for Incidents<'_> {
         write!(f, "{table}")?;
 
         let suspects = suspect_nodes.iter().map(|SuspectNode { node, failures }| {
-            format!("Check node {node}: its members caused {failures} of these incidents, which is more than its share.")
+            format!(
+                "Check node {node}: its members caused {failures} of these incidents, which is more than its share."
+            )
         });
-        let forbidden = are_logs_forbidden.then(|| "Error output is not shown, because you may not get pods/log.".into());
+        let forbidden =
+            are_logs_forbidden.then(|| "Error output is not shown, because you may not get pods/log.".into());
         let mut remarks = suspects.chain(incidents.iter().rev().find_map(Incident::warning)).chain(forbidden);
         remarks.try_for_each(|remark| write!(f, "\n{}", wrap(&remark)))
     }

@@ -3,7 +3,9 @@
 use super::target::Target;
 use crate::kinds::JOB_KINDS;
 use crate::live::cache::Kind;
-use crate::live::job::{Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason, SuspectNode, suspect_nodes};
+use crate::live::job::{
+    Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason, SuspectNode, suspect_nodes,
+};
 use serde::Serialize;
 use std::fmt::Display;
 

@@ -26,7 +26,8 @@ pub use events::{Events, MENDED};
 pub use fencing::ATTEMPT_OVER_LABEL;
 pub use group::LiveGroup;
 pub use incidents::{
-    Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, SuspectNode, leaving, suspect_nodes,
+    Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, SuspectNode, leaving,
+    suspect_nodes,
 };
 pub use member::{LiveMember, MemberState, Predecessor, REPLACED_LABEL};
 pub use outline::{GroupOutline, IndexStatus, JobOutline, Leader, MAX_MEMBERS, MemberOutline, NoOutline};

@@ -181,7 +181,8 @@ impl Incident {
             (self.node, self.node_share) = (other.node.clone(), other.node_share);
         }
         if self.output.is_none() && (other.output.is_some() || self.log.is_none()) {
-            (self.output, self.output_of, self.log) = (other.output.clone(), other.output_of.clone(), other.log.clone());
+            (self.output, self.output_of, self.log) =
+                (other.output.clone(), other.output_of.clone(), other.log.clone());
         }
     }
 }

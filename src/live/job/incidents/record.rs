@@ -184,7 +184,9 @@ impl Entry {
             (None, None) => {
                 // If a lost node returns, each of its pods reports the loss again, with another time.
                 let is_same_loss = is_node_loss && (known.reason, &known.node) == (new.reason, &new.node);
-                has_same_run || lag.is_zero() || (is_same_loss && known.time.0 >= found.began && lag <= NODE_LOSS_DURATION)
+                has_same_run
+                    || lag.is_zero()
+                    || (is_same_loss && known.time.0 >= found.began && lag <= NODE_LOSS_DURATION)
             }
         };
         is_same.then_some((true, lag.abs()))
@@ -224,5 +226,9 @@ fn attempt_started(found: &GroupFailure) -> Option<i64> {
 /// The part of an `incident` whose change is worth another event.
 fn conclusion(incident: &Incident) -> Option<(&String, IncidentReason, bool)> {
     let Incident { member, reason, early_in_reused_container, .. } = incident;
-    (incident.is_certain() || *reason != IncidentReason::Exited).then_some((member, *reason, *early_in_reused_container))
+    (incident.is_certain() || *reason != IncidentReason::Exited).then_some((
+        member,
+        *reason,
+        *early_in_reused_container,
+    ))
 }

@@ -95,7 +95,9 @@ fn failed_runs<'a>(history: &'a GroupHistory<'a>) -> (Vec<FailedRun<'a>>, Attend
         attendance.add(spans);
         failed.extend(unseen);
     }
-    failed.sort_by_key(|failed| failed.failure.time);
+    // Within one second, the watch still shows the order of deletions.
+    let seen_deleted = |run: &ContainerRun<'_>| Some(history.evidence.cache.recently_deleted.leaving(run.pod)?.seen);
+    failed.sort_by_key(|failed| (failed.failure.time, failed.run.and_then(seen_deleted)));
     attendance.starts.sort();
     attendance.ends.sort();
     (failed, attendance)
@@ -135,7 +137,8 @@ fn attribute(history: &GroupHistory<'_>, failed: &[FailedRun<'_>], whole_since: 
     if !ranking.is_explained && history.launcher().is_none() && !failure.member.is_supervised() {
         let has_failed: HashSet<_> = failures.iter().map(|failure| &failure.member.entry.name).collect();
         let has_finished = |run: &ContainerRun<'_>| matches!(run.end, End::Finished(_));
-        let others = active.iter().filter(|(member, run)| !has_failed.contains(&member.entry.name) && !has_finished(run));
+        let others =
+            active.iter().filter(|(member, run)| !has_failed.contains(&member.entry.name) && !has_finished(run));
         let mut others = Vec::from_iter(others.map(|(member, run)| (history.end_of(member, run), *member, run)));
         others.dedup_by_key(|(_, member, _)| member.entry.index);
         others.sort_by_key(|(end, ..)| *end);

@@ -3,7 +3,10 @@
 //! The agents know who failed first, but only Kubernetes knows why a container was stopped or killed. So each verdict is
 //! refined with the status of its culprit's pod. The records are tenant input.
 
-use super::{AFTERMATH, Basis, GroupFailure, GroupHistory, KILL_REPORT_DELAY, MAX_FAILURES, NODE_GRACE, Participant, REPORT_DELAY};
+use super::{
+    AFTERMATH, Basis, GroupFailure, GroupHistory, KILL_REPORT_DELAY, MAX_FAILURES, NODE_GRACE, Participant,
+    REPORT_DELAY,
+};
 use crate::{
     contract::termination::{FailedAttempt, FailureCause, MAX_CANDIDATES},
     live::job::incidents::{
@@ -150,7 +153,11 @@ fn refined_reason(cause: FailureCause, run: &ContainerRun<'_>, failed: Timestamp
 }
 
 /// The reason when no pod shows the culprit's run any more, as after Rollcall has been down.
-fn reason_without_pod(attempt: &FailedAttempt, first: &Candidate<'_>, accounts: &[Account<'_>]) -> Option<IncidentReason> {
+fn reason_without_pod(
+    attempt: &FailedAttempt,
+    first: &Candidate<'_>,
+    accounts: &[Account<'_>],
+) -> Option<IncidentReason> {
     let has_same_pod = first.participant.runs.iter().any(|run| Some(&run.pod.uid) == attempt.pod.as_ref());
     // The job's own controllers never delete only a part of a group.
     let has_survived = |Account { witness, .. }: &Account<'_>| {

@@ -1,4 +1,7 @@
-//! What comes on record for a Job's pods. Times are in seconds, and the view is taken at 1,000.
+//! The incidents that are recorded for a group's pods. Times are in seconds, and the view is taken at 1,000.
+
+mod inferred;
+mod supervised;
 
 use super::*;
 use crate::{
@@ -43,6 +46,27 @@ fn with_condition(pod: TestObject, r#type: &str, status: &str, time: i64) -> Tes
     pod.with(json!({"status": {"conditions": [condition, {"type": "ContainersReady", "status": "True"}]}}))
 }
 
+/// The status of a pod whose node Kubernetes has marked unreachable at this `time`.
+fn unreachable(pod: TestObject, time: i64) -> TestObject {
+    with_condition(pod, "Ready", "False", time)
+}
+
+/// Adds each of these successive `views` to one record. Returns the incidents, each as its candidates and its reason.
+fn record_of(views: &[&[TestObject]]) -> Vec<String> {
+    let mut record = IncidentRecord::default();
+    for pods in views {
+        record.add(&failures(pods), at(1000));
+        record = IncidentRecord::read(&json!({"data": record.into_data()})).unwrap();
+        assert!(!record.add(&failures(pods), at(1001)).has_changed);
+    }
+    record.into_incidents().iter().map(brief).collect()
+}
+
+fn brief(incident: &Incident) -> String {
+    let names = if incident.is_certain() { incident.member.clone() } else { incident.candidates.join("|") };
+    format!("{names} {:?}", incident.reason)
+}
+
 fn deleted(pod: TestObject, time: i64) -> TestObject {
     pod.with(json!({"metadata": {"deletionTimestamp": Time(at(time + 30)), "deletionGracePeriodSeconds": 30}}))
 }
@@ -64,7 +88,7 @@ fn view(pods: &[TestObject]) -> LiveJob {
     view_of(group(pods))
 }
 
-fn breaks(pods: &[TestObject]) -> Vec<GroupFailure> {
+fn failures(pods: &[TestObject]) -> Vec<GroupFailure> {
     let cache = &cache(&[object(Kind::JOB, "j")]);
     view(pods).breaks(&Evidence { cache, namespace: NAMESPACE, parent: "Job j", loss: None, now: at(1000) })
 }
@@ -72,13 +96,13 @@ fn breaks(pods: &[TestObject]) -> Vec<GroupFailure> {
 /// What is added to an empty record. Adding it again must change nothing.
 fn recorded(pods: &[TestObject]) -> Vec<String> {
     let mut record = IncidentRecord::default();
-    let added = record.add(&breaks(pods), at(1000)).added;
-    assert!(!record.add(&breaks(pods), at(1001)).has_changed);
+    let added = record.add(&failures(pods), at(1000)).added;
+    assert!(!record.add(&failures(pods), at(1001)).has_changed);
     added.iter().map(|incident| format!("{} {:?}", incident.member, incident.reason)).collect()
 }
 
 #[test]
-fn the_first_to_fail_is_the_culprit_however_often_the_others_do() {
+fn a_failure_and_the_exits_that_follow_it_are_one_incident() {
     let victim = || ran(&[exited(0, 12, 1), exited(13, 20, 1)]);
     assert_eq!(recorded(&[victim(), ran(&[exited(0, 10, 1)]), victim()]), ["j-1 Exited"]);
     assert_eq!(recorded(&[ran(&[exited(0, 10, 137)]), ran(&[exited(0, 10, 1)])]), ["j-0 Exited"]);
@@ -114,7 +138,7 @@ fn a_deletion_that_is_seen_after_a_failure_in_its_second_is_the_jobs_own() {
 }
 
 #[test]
-fn so_is_one_after_a_failure_in_another_job_of_its_set_even_if_that_pod_has_gone() {
+fn a_deletion_after_a_failure_in_another_job_of_the_job_set_is_expected_even_if_that_pod_is_deleted() {
     let was_wanted = |(set, has_gone): (&str, bool)| {
         let job = |name: &str, set: &str| object(Kind::JOB, name).owned_by(&object(Kind::STATEFUL_SET, set));
         let failed = json!({"metadata": {"name": "other", "uid": "other"}, "status": {"phase": "Failed"}});
@@ -131,32 +155,6 @@ fn so_is_one_after_a_failure_in_another_job_of_its_set_even_if_that_pod_has_gone
 }
 
 #[test]
-fn one_run_is_one_incident_whatever_its_pod_shows_later() {
-    let pods = |culprit: TestObject| [culprit, ran(&[running(0)])];
-    let mut record = IncidentRecord::default();
-    let mut add = |culprit: TestObject| record.add(&breaks(&pods(culprit)), at(1000)).added.len();
-    assert_eq!(add(with_condition(ran(&[running(0)]), "Ready", "False", 50)), 1);
-    assert_eq!(add(ran(&[exited(0, 60, 1)])), 0);
-    assert_eq!(add(ran(&[exited(0, 900, 1)])), 1);
-}
-
-#[test]
-fn a_lost_node_that_is_marked_late_takes_the_place_of_the_exit_that_it_has_caused() {
-    let incidents = |marked: i64| {
-        let mut record = IncidentRecord::default();
-        let lost = || with_condition(ran(&[running(0)]), "Ready", "False", marked);
-        let added = [ran(&[running(0)]), lost(), lost()]
-            .map(|peer| record.add(&breaks(&[ran(&[exited(0, 20, 1)]), peer]), at(1000)).added.len());
-        (
-            added,
-            Vec::from_iter(record.into_incidents().iter().map(|found| format!("{} {:?}", found.member, found.reason))),
-        )
-    };
-    assert_eq!(incidents(50), ([1, 1, 0], vec!["j-1 NodeLost".to_owned()]));
-    assert_eq!(incidents(80), ([1, 0, 0], vec!["j-0 Exited".to_owned()]));
-}
-
-#[test]
 fn a_supervised_group_that_has_never_gathered_has_no_incident() {
     let agent = json!({"name": "rollcall-agent", "state": exited(0, 0, 0)});
     let without_image = pod("p").with(json!({
@@ -166,17 +164,6 @@ fn a_supervised_group_that_has_never_gathered_has_no_incident() {
     let mut gave_up = exited(0, 10, 1);
     gave_up["terminated"]["message"] = TerminationRecord::new(ExitReason::WaitTimeout, None).into_line(4096).into();
     assert_eq!(recorded(&[ran(&[gave_up]), ran(&[running(0)])]), [""; 0]);
-}
-
-#[test]
-fn a_node_with_two_members_is_one_incident_until_it_is_lost_again() {
-    let on_node = |states: &[Value]| ran(states).with(json!({"spec": {"nodeName": "n"}}));
-    let lost = |states: &[Value], time: i64| with_condition(on_node(states), "Ready", "False", time);
-    let mut record = IncidentRecord::default();
-    let mut add = |pods: [TestObject; 2]| record.add(&breaks(&pods), at(1000)).added.len();
-    assert_eq!(add([lost(&[running(0)], 50), lost(&[running(0)], 50)]), 1);
-    assert_eq!(add([lost(&[running(0)], 80), on_node(&[running(0)])]), 0);
-    assert_eq!(add([lost(&[running(100)], 200), lost(&[running(0)], 200)]), 1);
 }
 
 #[test]
@@ -220,17 +207,17 @@ fn a_victim_that_ends_just_after_the_culprit_is_back_begins_no_new_incident() {
 }
 
 #[test]
-fn the_first_cause_is_the_culprit_and_one_that_has_run_on_is_pointed_out() {
+fn the_first_cause_names_the_candidates_and_a_member_that_kept_running_is_pointed_out() {
     let pods = [ran(&[exited(0, 12, 1)]), ran(&[exited(0, 10, 2), running(30)]), ran(&[running(0)])];
     let mut job = view(&pods);
-    job.add_incidents(breaks(&pods).into_iter().map(|found| found.incident).collect());
-    assert!(job.cause.as_ref().unwrap().message.starts_with("j-1 exited with 2. Since then, j-0: "));
+    job.add_incidents(failures(&pods).into_iter().map(|found| found.incident).collect());
+    assert!(job.cause.as_ref().unwrap().message.contains("one of j-1, j-0 or j-2 failed first"));
     assert_eq!(Vec::from_iter(job.survivors().map(|member| &member.entry.name)), ["j-2"]);
 }
 
 #[test]
 fn an_old_incident_is_not_the_cause_of_a_later_start() {
-    let incident = || breaks(&[ran(&[running(0)]), ran(&[exited(0, 10, 2)])]).remove(0).incident;
+    let incident = || failures(&[ran(&[running(0)]), ran(&[exited(0, 10, 2)])]).remove(0).incident;
     let blamed = |created: i64| {
         let crashed =
             ran(&[exited(created, created + 1, 1)]).with(json!({"metadata": {"creationTimestamp": Time(at(created))}}));
@@ -241,17 +228,17 @@ fn an_old_incident_is_not_the_cause_of_a_later_start() {
     assert_eq!([30, 990].map(blamed), ["j-1", "j-0"]);
 }
 
-/// A break of its own group at this `second`, with these last words.
-fn break_of_group(second: i64, output: &str) -> GroupFailure {
+/// The failure of a group of its own at this `second`, with this error `output`.
+fn failure_of_group(second: i64, output: &str) -> GroupFailure {
     let mut end = exited(0, second, 1);
     end["terminated"]["message"] = output.into();
-    let found = breaks(&[ran(&[end])]).remove(0);
+    let found = failures(&[ran(&[end])]).remove(0);
     GroupFailure { incident: Incident { group: second.to_string(), ..found.incident }, ..found }
 }
 
 #[test]
 fn however_many_groups_fail_a_record_takes_ten_a_minute_and_none_twice() {
-    let all: Vec<_> = (1..=500).map(|second| break_of_group(second, &"\"\u{1}".repeat(9000))).collect();
+    let all: Vec<_> = (1..=500).map(|second| failure_of_group(second, &"\"\u{1}".repeat(9000))).collect();
     let mut record = IncidentRecord::default();
     let mut added = Vec::new();
     for second in (1000..1180).step_by(10) {
@@ -277,7 +264,7 @@ fn a_stored_record_is_read_with_what_a_later_release_adds_and_a_later_version_is
 
 #[test]
 fn the_headline_is_the_programs_exception_and_not_its_launchers() {
-    let headline = |output: &str| break_of_group(1, output).incident.headline();
+    let headline = |output: &str| failure_of_group(1, output).incident.headline();
     let torchrun = "Traceback (most recent call last):\n    raise ChildFailedError(\n\
         torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n====\n  traceback : Signal 9\n====\n";
     let own = format!(
