@@ -206,6 +206,45 @@ fn status_says_when_the_caller_may_not_read_the_culprits_log() {
     assert!(!status(&viewer, &["job/j"]).stdout.contains("pods/log"));
 }
 
+/// Fails a `pod` whose log ends with `line`. Like a kubelet, this publishes the line only under `FallbackToLogsOnError`.
+fn fail_with_log(ns: &Namespace, pod: &str, line: &str) {
+    let policy = ns.get("Pod", pod)["spec"]["containers"][0]["terminationMessagePolicy"].take();
+    ns.fail_pod(pod, 1, if policy == "FallbackToLogsOnError" { line } else { "" });
+}
+
+#[test]
+fn no_object_of_any_kind_of_job_holds_log_text_unless_the_container_has_chosen_that() {
+    let (ns, _server, viewer) = start("incident-canary", "group,mpijob");
+    let main =
+        merged(wired()["spec"]["containers"][0].clone(), json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
+    ns.create(&job("public", 1, merged(wired(), json!({"spec": {"containers": [main]}}))));
+    ns.create(&job("plain", 1, wired()));
+    ns.create(&job("supervised", 1, supervised()));
+    ns.start_job_set(&job_set("set", &[replicated("w", 1, 1, wired())]));
+    ns.create_service("lws");
+    ns.create_leaders("lws", 1, 1, wired());
+    ns.start_job(&mpijob("mpi", 1));
+    let launcher = name(&ns.launcher_pod("mpi")).to_owned();
+    for pod in run_hosts(&ns, &["plain-0", "supervised-0", "set-w-0-0", "lws-0"]).into_iter().chain([launcher]) {
+        fail_with_log(&ns, &pod, "the canary");
+    }
+    fail_with_log(&ns, &ns.run_host("public-0", "10.0.0.1"), "published");
+
+    assert_eq!(wait_incidents(&viewer, "job/public", &["public-0 Exited"])[0]["output"], "published");
+    for (job, incident) in [
+        ("job/plain", "plain-0 Exited"),
+        ("job/supervised", "supervised-0 Exited"),
+        ("jobset/set", "set-w-0-0 Exited"),
+        ("lws/lws", "lws-0 Exited"),
+        ("mpijob/mpi", "mpi-launcher Exited"),
+    ] {
+        wait_incidents(&viewer, job, &[incident]);
+    }
+    for kind in ["Pod", "ConfigMap", "Event", "Job", "MPIJob"] {
+        assert!(!json!(ns.list(kind, "")).to_string().contains("the canary"), "{kind}");
+    }
+}
+
 #[test]
 fn an_mpi_job_records_the_launcher_output_for_a_lost_worker() {
     let (ns, _server, viewer) = start("incident-mpi", "mpijob");

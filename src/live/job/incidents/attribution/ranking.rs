@@ -18,7 +18,7 @@ use crate::{
     },
 };
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use std::collections::HashSet;
+use std::{cmp::Reverse, collections::HashSet};
 
 /// The exit code of a container that was killed with SIGKILL.
 const KILLED: i32 = 137;
@@ -129,7 +129,7 @@ pub fn rank(failures: &[Failure<'_>], is_launcher: impl Fn(&LiveMember) -> bool)
 /// Those of the `crashed` members that may have failed first, judging by the last exit of each.
 pub fn first_to_crash<'a>(crashed: impl Iterator<Item = &'a LiveMember>) -> Vec<&'a LiveMember> {
     let failure = |member: &'a LiveMember| {
-        let exit = member.found.as_ref().and_then(|found| found.pod()?.terminations.first());
+        let exit = last_exit(member);
         let (reason, time) = match exit.map(|exit| own_end(exit, exit.time, false)) {
             Some(End::Failed(reason, time)) => (reason, time),
             _ => (IncidentReason::Exited, None),
@@ -137,5 +137,15 @@ pub fn first_to_crash<'a>(crashed: impl Iterator<Item = &'a LiveMember>) -> Vec<
         Failure::new(member, reason, time.unwrap_or(Timestamp::MAX), exit)
     };
     let failures = Vec::from_iter(crashed.map(failure));
-    rank(&failures, |_| false).candidates.into_iter().map(|position| failures[position].member).collect()
+    let Ranking { candidates, is_explained } = rank(&failures, |_| false);
+    let mut members = Vec::from_iter(candidates.into_iter().map(|position| failures[position].member));
+    if !is_explained {
+        // In a crash loop the last exits say little. The member that has crashed most often is the likeliest culprit.
+        members.sort_by_key(|member| Reverse(last_exit(member).map(|exit| exit.run)));
+    }
+    members
+}
+
+fn last_exit(member: &LiveMember) -> Option<&Termination> {
+    member.found.as_ref()?.pod()?.terminations.first()
 }

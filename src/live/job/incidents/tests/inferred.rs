@@ -65,7 +65,7 @@ fn a_lost_node_that_is_marked_late_becomes_the_first_candidate() {
 #[test]
 fn a_node_with_two_members_is_one_incident() {
     let evicted = |time| deleted(unreachable(ran(&[running(0)]), time), 350).with(json!({"spec": {"nodeName": "n"}}));
-    assert_eq!(record_of(&[&[evicted(50), evicted(50)], &[evicted(80), evicted(80)]]), ["j-0|j-1 NodeLost"]);
+    assert_eq!(record_of(&[&[evicted(50), evicted(50)], &[evicted(80), evicted(80)]]), ["j-1|j-0 NodeLost"]);
 }
 
 #[test]
