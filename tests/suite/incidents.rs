@@ -214,7 +214,8 @@ fn fail_with_log(ns: &Namespace, pod: &str, line: &str) {
 
 #[test]
 fn no_object_of_any_kind_of_job_holds_log_text_unless_the_container_has_chosen_that() {
-    let (ns, _server, viewer) = start("incident-canary", "group,mpijob");
+    let (ns, _server, viewer) = start("incident-canary", "group");
+    let (mpi, _mpi_server, mpi_viewer) = start("incident-canary-mpi", "mpijob");
     let main =
         merged(wired()["spec"]["containers"][0].clone(), json!({"terminationMessagePolicy": "FallbackToLogsOnError"}));
     ns.create(&job("public", 1, merged(wired(), json!({"spec": {"containers": [main]}}))));
@@ -223,9 +224,9 @@ fn no_object_of_any_kind_of_job_holds_log_text_unless_the_container_has_chosen_t
     ns.start_job_set(&job_set("set", &[replicated("w", 1, 1, wired())]));
     ns.create_service("lws");
     ns.create_leaders("lws", 1, 1, wired());
-    ns.start_job(&mpijob("mpi", 1));
-    let launcher = name(&ns.launcher_pod("mpi")).to_owned();
-    for pod in run_hosts(&ns, &["plain-0", "supervised-0", "set-w-0-0", "lws-0"]).into_iter().chain([launcher]) {
+    mpi.start_job(&mpijob("mpi", 1));
+    fail_with_log(&mpi, name(&mpi.launcher_pod("mpi")), "the canary");
+    for pod in run_hosts(&ns, &["plain-0", "supervised-0", "set-w-0-0", "lws-0"]) {
         fail_with_log(&ns, &pod, "the canary");
     }
     fail_with_log(&ns, &ns.run_host("public-0", "10.0.0.1"), "published");
@@ -236,12 +237,12 @@ fn no_object_of_any_kind_of_job_holds_log_text_unless_the_container_has_chosen_t
         ("job/supervised", "supervised-0 Exited"),
         ("jobset/set", "set-w-0-0 Exited"),
         ("lws/lws", "lws-0 Exited"),
-        ("mpijob/mpi", "mpi-launcher Exited"),
     ] {
         wait_incidents(&viewer, job, &[incident]);
     }
+    wait_incidents(&mpi_viewer, "mpijob/mpi", &["mpi-launcher Exited"]);
     for kind in ["Pod", "ConfigMap", "Event", "Job", "MPIJob"] {
-        assert!(!json!(ns.list(kind, "")).to_string().contains("the canary"), "{kind}");
+        assert!(!json!([ns.list(kind, ""), mpi.list(kind, "")]).to_string().contains("the canary"), "{kind}");
     }
 }
 
