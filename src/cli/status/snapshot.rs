@@ -201,7 +201,7 @@ impl<'a> Snapshot<'a> {
 
     async fn read_events(&self) -> Result<Events, Error> {
         let mut events = Events::default();
-        for fields in ["type=Warning".to_owned(), format!("reason={MENDED}")] {
+        for fields in ["type=Warning".to_owned(), format!("reason={MENDED}"), "reason=WithinBudget".to_owned()] {
             let mut list = self.cluster.list(Selector::Fields(fields).among(Kind::EVENT, self.namespace));
             while let Some(event) = list.next().await.map_err(|source| self.unreadable(Kind::EVENT, source))? {
                 events.add(&event, &self.cache);

@@ -171,8 +171,6 @@ impl GroupHistory<'_> {
         time: Timestamp,
     ) -> Option<Incident> {
         let names = Vec::from_iter(candidates.iter().map(|member| member.entry.name.clone()));
-        let node = run.and_then(ContainerRun::node);
-        let is_on_node = |found: &&Participant<'_>| found.runs.iter().any(|run| run.node() == node);
         let mut incident = Incident {
             time: Time(Timestamp::from_second(time.as_second()).ok()?),
             group: self.group.name.clone(),
@@ -180,11 +178,8 @@ impl GroupHistory<'_> {
             member: names.first()?.clone(),
             candidates: if names.len() > 1 { names } else { Vec::new() },
             unlisted_candidates: None,
-            node: node.cloned(),
-            node_share: node.map(|_| NodeShare {
-                members: self.participants.iter().filter(is_on_node).count(),
-                group_size: self.participants.len(),
-            }),
+            node: None,
+            node_share: None,
             reason,
             exit_code: run.and_then(|run| run.termination).map(|found| found.code),
             error: None,
@@ -194,6 +189,7 @@ impl GroupHistory<'_> {
             output_of: None,
             log: run.map(ContainerRun::log),
         };
+        self.set_node(&mut incident, run.and_then(ContainerRun::node));
         let launcher = self.launcher().filter(|found| found.member.entry.name != incident.member);
         if let (None, Some(Participant { member, runs })) = (&incident.output, launcher)
             && let Some(launch) = runs.iter().find(|run| self.covers(member, run, time))
@@ -202,6 +198,15 @@ impl GroupHistory<'_> {
             (incident.output, incident.log) = (launch.output(), Some(launch.log()));
         }
         Some(incident)
+    }
+
+    fn set_node(&self, incident: &mut Incident, node: Option<&String>) {
+        let is_on_node = |found: &&Participant<'_>| found.runs.iter().any(|run| run.node() == node);
+        incident.node = node.cloned();
+        incident.node_share = node.map(|_| NodeShare {
+            members: self.participants.iter().filter(is_on_node).count(),
+            group_size: self.participants.len(),
+        });
     }
 
     fn launcher(&self) -> Option<&Participant<'_>> {

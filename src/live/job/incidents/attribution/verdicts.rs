@@ -90,6 +90,14 @@ fn failure(history: &GroupHistory<'_>, accounts: &[Account<'_>], earlier: &[Grou
     }
     let names = Vec::from_iter(candidates.iter().map(|found| found.participant.member));
     let mut incident = history.incident(&names, first.run, reason, time)?;
+    if first.run.is_none() {
+        // The kubelet shows only a pod's last two runs, but the pod is still on the same node.
+        let is_same_pod = |run: &&ContainerRun<'_>| match &attempt.pod {
+            Some(uid) => run.pod.uid == *uid,
+            None => run.pod.created.is_some_and(|created| created <= started),
+        };
+        history.set_node(&mut incident, first.participant.runs.iter().find(is_same_pod).and_then(ContainerRun::node));
+    }
     incident.attempt = Some(attempt.attempt);
     incident.unlisted_candidates = Some(unlisted).filter(|count| *count > 0 && !incident.is_certain());
     incident.exit_code = attempt.program.exit_code.map(i32::from).or(incident.exit_code);
