@@ -55,7 +55,7 @@ pub enum Task {
     /// In an MPI launcher: copy the binary, wait at the start barrier, and wait until every worker runs
     Install(Waiter),
     /// Run a program once for each attempt of its group
-    Supervise(supervise::Config),
+    Supervise(Box<supervise::Config>),
     /// Answer one of the kubelet's probes of a supervised container
     Probe {
         kind: ProbeKind,
@@ -66,6 +66,11 @@ pub enum Task {
     Check(Prober),
     /// Run a server's preStop hook
     PreStop(Hook),
+    /// In the head's container: print the stacks of the group's ranks as JSON
+    Stacks {
+        #[arg(long, env = UID_VARIABLE)]
+        uid: String,
+    },
     /// Run a command in a worker, with ssh's arguments
     Shell { local_host: String, args: Vec<OsString> },
     /// Wrap Open MPI 5's prterun, given its name and its arguments
@@ -124,6 +129,7 @@ impl Task {
             Self::Probe { kind, uid } => block_on(succeeds(supervise::probe::run(kind, &uid))),
             Self::Check(prober) => block_on(succeeds(prober.run())),
             Self::PreStop(hook) => block_on(succeeds(hook.run())),
+            Self::Stacks { uid } => Ok(supervise::print_stacks(&uid).map(|()| ExitCode::SUCCESS)?),
             Self::Shell { local_host, args } => block_on(shell(&local_host, &args)),
             Self::Launch { name, args } => block_on(async { Ok(launch::run(&name, &args).await?) }),
             Self::Exec { open_files, program, name, args } => {

@@ -9,6 +9,7 @@ mod preview;
 mod process;
 mod register;
 mod serve;
+mod stacks;
 mod status;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -29,6 +30,8 @@ pub enum Command {
     Status(status::Args),
     /// Print the logs of all members of a job, merged in timestamp order
     Logs(logs::Args),
+    /// Print the Python stacks of a job's ranks, with equal ones merged
+    Stacks(stacks::Args),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Print a shell completion script
@@ -65,6 +68,7 @@ impl Command {
             Self::Preview(args) => args.run(),
             Self::Status(args) => args.run(),
             Self::Logs(args) => args.run(),
+            Self::Stacks(args) => args.run(),
             Self::Crds => crds::run(),
             Self::Completions { shell } => completions::run(shell, &Self::command()),
             Self::Agent(task) => task.run(),

@@ -7,7 +7,7 @@ const TRACEBACK: &str = "Traceback (most recent call last):";
 /// torchrun's own exceptions only say that a worker has failed, or that torchrun was told to stop.
 const LAUNCHER_MODULE: &str = "torch.distributed.elastic.multiprocessing.";
 /// How PyTorch, Gloo and NCCL report that another rank has gone away or has not answered, in lower case.
-const PEER_ERRORS: [&str; 12] = [
+const PEER_ERRORS: [&str; 13] = [
     "connection closed by peer",
     "connection reset by peer",
     "broken pipe",
@@ -20,6 +20,7 @@ const PEER_ERRORS: [&str; 12] = [
     "nccl communicator was aborted",
     "collective operation timeout",
     "rendezvousconnectionerror",
+    "deadline_exceeded",
 ];
 /// The signals with which the kernel or an operator kills a rank, as torchrun reports them.
 const FATAL_SIGNALS: [(&str, &str); 5] =

@@ -3,11 +3,14 @@
 //! A replacement pod may run the agent of another release. An agent therefore skips any message or field that it does
 //! not know, and whatever is added here must be safe to skip. No line may be longer than [`MAX_LINE`].
 
-use super::termination::{FailedAttempt, FailureCause};
+use super::{
+    stacks::{Activity, Stack},
+    termination::{FailedAttempt, FailureCause},
+};
 use serde::{Deserialize, Serialize};
 
-/// A longer line closes the connection.
-pub const MAX_LINE: usize = 1024;
+/// A longer line closes the connection. The limit of an agent that cannot resume a session is 1,024 bytes.
+pub const MAX_LINE: usize = 16 << 10;
 
 /// A member's first line.
 #[derive(Deserialize, Serialize)]
@@ -45,8 +48,14 @@ pub struct Welcome {
 pub enum Report {
     /// The member has no processes, and can take part in this attempt or a later one.
     Ready { attempt: u32 },
-    /// The program has written nothing for the silence timeout, or has written again.
+    /// The program has exceeded its silence timeout or its hang timeout, or no longer does.
     Output { is_quiet: bool },
+    /// The ranks have stopped making progress, or make progress again.
+    Activity { activity: Activity },
+    /// Part of the answer to [`Order::SendStacks`]: a stack, and the value of `RANK` in each process that has it.
+    Stack { request: u32, stack: Box<Stack>, ranks: Vec<Option<u32>> },
+    /// The end of that answer.
+    StacksSent { request: u32 },
     /// The program has succeeded.
     Finished,
     /// The program has failed without being told to stop.
@@ -92,6 +101,8 @@ pub enum Order {
         #[serde(rename = "failure")]
         cause: FailureCause,
     },
+    /// Report the stacks of the rank processes.
+    SendStacks { request: u32 },
     /// Every program has succeeded, so exit with 0.
     Finish,
     /// For the log: the group is waiting for this many members, of which this is the first.

@@ -37,6 +37,9 @@ pub struct SupervisorFlags {
     /// Fail an attempt in which no member has written any output for this long
     #[arg(long)]
     pub silence_timeout: Option<SignedDuration>,
+    /// Fail an attempt in which no rank has made progress for this long
+    #[arg(long)]
+    pub hang_timeout: Option<SignedDuration>,
     /// Fail after waiting this long for an attempt to start
     #[arg(long)]
     pub wait_timeout: Option<SignedDuration>,
@@ -113,6 +116,7 @@ impl SupervisorFlags {
             self.pre_stop.as_ref().map(|handler| format!("--pre-stop={}", handler.to_argument())),
             self.shared_memory.map(|sharing| format!("--shared-memory={}", value_name(sharing))),
             self.silence_timeout.map(|timeout| format!("--silence-timeout={}s", timeout.as_secs())),
+            self.hang_timeout.map(|timeout| format!("--hang-timeout={}s", timeout.as_secs())),
             self.wait_timeout.map(|timeout| format!("--wait-timeout={}s", timeout.as_secs())),
             // The kubelet would expand `$(NAME)`.
             (self.termination_log != DEFAULT_TERMINATION_LOG)

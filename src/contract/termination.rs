@@ -3,7 +3,7 @@
 //! The kubelet reports only a container's last two runs, and a container that is killed writes nothing. So each record
 //! repeats the group's last few incidents, and the controller loses none if it misses a record.
 
-use super::protocol::ProgramFailure;
+use super::{protocol::ProgramFailure, stacks::StackGroup};
 use serde::{Deserialize, Serialize};
 
 /// The kubelet reads at most this many bytes of a termination message.
@@ -53,6 +53,9 @@ pub struct FailedAttempt {
     /// What the first candidate has reported, if its program has failed.
     #[serde(flatten)]
     pub program: ProgramFailure,
+    /// If the attempt has hung, the first few ranks that stood out, and the most telling frames of their stack.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<Box<StackGroup>>,
     /// Whether this is one member's view and not the head's verdict, which is to be preferred if any record has it. A
     /// group whose head has failed never gets a verdict.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -74,6 +77,8 @@ pub enum FailureCause {
     Replaced,
     /// No member has written any output for the silence timeout. The head is named on behalf of the group.
     Silent,
+    /// The attempt has timed out during a stall. If no rank stood out, every member is a candidate.
+    Hung,
     /// The member's program has failed.
     #[serde(other)]
     Exited,
@@ -94,6 +99,8 @@ pub enum ExitReason {
     Terminated,
     /// No member wrote any output for the silence timeout. The head exits on behalf of the group.
     Silent,
+    /// The attempt timed out during a stall. This member is the suspect, or else exits on behalf of the group.
+    Hung,
     /// A network partition separated this member from its group, and has healed.
     Partitioned,
     /// Another member has stayed unreachable although its node is healthy. The head exits on behalf of the group.
@@ -120,6 +127,9 @@ impl TerminationRecord {
         loop {
             let line = serde_json::to_string(&self).unwrap_or_default() + "\n";
             let excess = line.len().saturating_sub(limit);
+            if excess > 0 && self.shorten_only_stack() {
+                continue;
+            }
             match &mut self.message {
                 _ if excess == 0 => return line,
                 _ if !self.incidents.is_empty() => drop(self.incidents.remove(0)),
@@ -129,6 +139,12 @@ impl TerminationRecord {
                 _ => return line,
             }
         }
+    }
+
+    /// Drops the outermost frame if there is one incident with a stack. Returns whether there was such a frame.
+    fn shorten_only_stack(&mut self) -> bool {
+        let [FailedAttempt { suspect: Some(suspect), .. }] = self.incidents.as_mut_slice() else { return false };
+        suspect.stack.frames.pop().is_some()
     }
 
     /// Splits a termination `message` into its record, if it has one, and the text that follows.

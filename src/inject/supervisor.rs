@@ -2,7 +2,7 @@
 
 use super::probes;
 use crate::{
-    base::{findings::Findings, objects},
+    base::{findings::Findings, objects, tags},
     contract::{
         pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
         supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SharedMemory, SupervisorFlags},
@@ -76,7 +76,7 @@ pub fn attach(
     if let Some(supervised) = spec.all_containers().find(|container| is_supervised(*container)) {
         return update_shared_memory(supervised, &command_line, patch);
     }
-    check(member, main, findings);
+    check(member, main, spec, findings);
     if main.command().is_empty() {
         return;
     }
@@ -107,7 +107,7 @@ fn update_shared_memory(supervised: ContainerRef<'_>, wanted: &[String], patch: 
     }
 }
 
-fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
+fn check(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, findings: &mut Findings) {
     let path = main.path;
     if main.command().is_empty() {
         let problem = format_args!(
@@ -123,10 +123,18 @@ fn check(member: &Member<'_>, main: ContainerRef<'_>, findings: &mut Findings) {
         );
         findings.error(path, problem);
     }
-    if main.has_terminal() && member.options.silence_timeout.is_some() {
-        let problem =
-            format_args!("hides the program's output from {}: remove one of the two settings", keys::SILENCE_TIMEOUT);
+    let options = &member.options;
+    // If stacks cannot be read, the hang timeout counts silence too.
+    let counts_silence =
+        options.silence_timeout.map(|_| keys::SILENCE_TIMEOUT).or(options.hang_timeout.map(|_| keys::HANG_TIMEOUT));
+    if let Some(key) = counts_silence.filter(|_| main.has_terminal()) {
+        let problem = format_args!("hides the program's output from {key}: remove one of the two settings");
         findings.invalid(format_args!("{path}.tty"), true, problem);
+    }
+    if options.hang_timeout.is_some() && spec.always_restarts() {
+        let problem = "cannot be used in a LeaderWorkerSet, because an idle server makes no progress: remove it, and use a \
+            liveness probe that generates a token";
+        findings.error(tags::annotation(keys::HANG_TIMEOUT), problem);
     }
     let port = main.variable(PORT_VARIABLE).and_then(|port| port.literal()).filter(|port| !port.contains("$("));
     if let Some(port) = port.filter(|port| port.trim().parse::<NonZeroU16>().is_err()) {
@@ -155,6 +163,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
         pre_stop: probes::pre_stop(main, spec),
         shared_memory: has_shared_memory.then_some(sharing),
         silence_timeout: member.options.silence_timeout,
+        hang_timeout: member.options.hang_timeout,
         wait_timeout: member.options.wait_timeout,
         termination_log: main.termination_log().unwrap_or(DEFAULT_TERMINATION_LOG).to_owned(),
     }

@@ -1,7 +1,11 @@
 //! The supervisor's own lines in the container's log.
 
 use super::group::Loss;
-use crate::contract::termination::{ExitReason, FailureCause};
+use crate::contract::{
+    stacks::{Stall, StallRecord},
+    termination::{ExitReason, FailureCause},
+};
+use k8s_openapi::jiff::Timestamp;
 use std::{
     io::{self, Write},
     sync::mpsc,
@@ -12,6 +16,7 @@ use std::{
 /// The log accepts nothing while the container runtime is down, and the group must not wait for that.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 const SILENT: &str = "no member has written any output for the silence timeout";
+const HUNG: &str = "the attempt has timed out while no rank was making progress";
 
 /// Adds a line to the log, in a single write so that the program's output cannot get into it.
 pub fn line(message: &str) {
@@ -29,6 +34,7 @@ pub fn stopping(culprit: usize, cause: FailureCause) {
         FailureCause::Unreachable => format!("member {culprit} is unreachable"),
         FailureCause::Replaced => format!("member {culprit} is being replaced"),
         FailureCause::Silent => SILENT.to_owned(),
+        FailureCause::Hung => HUNG.to_owned(),
     };
     line(&format!("stopping the program, because {why}"));
 }
@@ -39,11 +45,19 @@ pub fn head_lost(loss: Loss) {
     line(&format!("stopping the program, because the head {why}"));
 }
 
+/// Says whether the group is stalled: in a sentence, and in a record for `rollcall status`.
+pub fn stall(stall: Option<&Stall>) {
+    let describe = |stall: &Stall| stall.describe(Timestamp::now().as_millisecond(), |index| format!("member {index}"));
+    line(&stall.map_or("the stall is over".to_owned(), describe));
+    line(&StallRecord { stall: stall.cloned() }.to_message());
+}
+
 /// Why the container exits, where the program's own output does not say so.
 pub fn explanation(reason: ExitReason) -> Option<&'static str> {
     match reason {
         ExitReason::GroupRestart => Some("restarting this container with the rest of its group"),
         ExitReason::Silent => Some(SILENT),
+        ExitReason::Hung => Some(HUNG),
         ExitReason::Partitioned => Some("a network partition has separated this member from its group"),
         ExitReason::PeerUnreachable => {
             Some("a member has been unreachable for minutes, although its node is healthy: check the pod network")

@@ -11,8 +11,10 @@ mod log;
 mod net;
 pub mod probe;
 mod program;
+mod progress;
 pub mod serving;
 mod supervisor;
 
 pub use config::Config;
+pub use net::query::print_stacks;
 pub use supervisor::run;

@@ -2,7 +2,7 @@
 
 use super::{
     barrier::{self, HeadWatch, MemberList},
-    clock::{self, Silence},
+    clock,
     config::Config,
     group::{Action, Epoch, Event, Head, Loss, Member},
     history::History,
@@ -10,6 +10,7 @@ use super::{
     net::{Client, Server},
     probe::Condition,
     program::{self, Output, Program},
+    progress::Progress,
     serving::{
         check, ipv6,
         pre_stop::{HookEvent, PreStop},
@@ -90,7 +91,9 @@ struct Supervisor<'a> {
     stop_signal: Signal,
     program: Option<Program>,
     output: Option<Output>,
-    silence: Option<Silence>,
+    progress: Option<Progress>,
+    /// Whether the log says that the stacks cannot be read.
+    has_explained_stacks: bool,
     wait: Wait,
     started: Condition,
     ready: Condition,
@@ -116,7 +119,8 @@ impl<'a> Supervisor<'a> {
             stop_signal: Signal::TERM,
             program: None,
             output: None,
-            silence: None,
+            progress: None,
+            has_explained_stacks: false,
             wait: Wait::new(config.flags.wait_timeout),
             started: Condition::new(ProbeKind::Started),
             ready: Condition::new(ProbeKind::Ready),
@@ -169,7 +173,7 @@ impl<'a> Supervisor<'a> {
         process::setrlimit(Resource::Nofile, Rlimit { current: self.open_files.maximum, ..self.open_files })?;
         let epoch = Epoch { instant: Instant::now(), unix_millis: Timestamp::now().as_millisecond() };
         let (head, members) = (Head::new(self.config.settings(), epoch), MemberList::new(pod.barrier()));
-        match Server::listen(head, members, &pod.own_ips, port.get(), self.unlisted.clone()) {
+        match Server::listen(head, members, &self.config.uid, &pod.own_ips, port.get(), self.unlisted.clone()) {
             Ok(server) => {
                 task::spawn(server);
                 self.must_listen = false;
@@ -250,7 +254,7 @@ impl<'a> Supervisor<'a> {
         };
         self.events.extend(program.poll()?);
         if matches!(self.events.back(), Some(Event::AllExited)) {
-            self.program = None;
+            (self.program, self.progress) = (None, None);
         } else if matches!(self.events.back(), Some(Event::ProgramExited(_))) {
             self.finish_hook();
         }
@@ -265,6 +269,10 @@ impl<'a> Supervisor<'a> {
                 let goal = if self.member.has_finished() { "finish" } else { "be ready" };
                 self.wait.reason =
                     format!("waiting for {count} of {} members to {goal}, such as member {first}", flags.size);
+            }
+            &Ok(Order::SendStacks { request }) => {
+                let stacks = self.progress.as_ref().map(|progress| progress.stacks(request)).into_iter().flatten();
+                stacks.chain([Report::StacksSent { request }]).for_each(|report| self.report(report));
             }
             Ok(_) => {}
             Err(loss) => {
@@ -281,10 +289,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn on_tick(&mut self) -> io::Result<()> {
-        if let (Some(silence), Some(output), true) = (&mut self.silence, &self.output, self.member.is_running())
-            && let Some(is_quiet) = silence.tick(TICK, output.has_grown())
-        {
-            self.report(Report::Output { is_quiet });
+        if let (Some(progress), Some(output), true) = (&mut self.progress, &self.output, self.member.is_running()) {
+            let reports = progress.tick(TICK, output.has_grown(), &mut self.has_explained_stacks);
+            reports.into_iter().for_each(|report| self.report(report));
         }
         let barrier = self.config.pod.barrier();
         self.events.extend(self.head_watch.check(barrier.head(), self.client.as_ref().map(Client::head)));
@@ -366,7 +373,7 @@ impl<'a> Supervisor<'a> {
         command.envs(variables);
         command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
         (self.program, self.output) = Some(Program::start(command)?).unzip();
-        self.silence = flags.silence_timeout.map(Silence::new);
+        self.progress = self.program.as_ref().map(|program| Progress::new(program.sampler(), flags));
         if flags.serves {
             check::reset(state_dir);
         }

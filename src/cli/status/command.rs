@@ -42,8 +42,9 @@ pub struct Args {
     output: Output,
 }
 
+/// The values of `--output`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
+pub enum Output {
     Table,
     Json,
 }

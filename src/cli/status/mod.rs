@@ -16,7 +16,7 @@ mod summary;
 mod target;
 
 pub use cluster_args::ClusterArgs;
-pub use command::Args;
+pub use command::{Args, Output};
 pub use jobs::find as find_job;
 pub use snapshot::{Error, Scope};
 pub use target::Target;

@@ -97,6 +97,7 @@ fn differing_annotation(one: &Options<'_>, other: &Options<'_>) -> Option<&'stat
         (keys::RESTART, one.restart != other.restart),
         (keys::RANKS, one.ranks != other.ranks),
         (keys::SILENCE_TIMEOUT, one.silence_timeout != other.silence_timeout),
+        (keys::HANG_TIMEOUT, one.hang_timeout != other.hang_timeout),
     ];
     annotations.into_iter().find_map(|(key, differs)| differs.then_some(key))
 }

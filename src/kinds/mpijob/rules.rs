@@ -155,7 +155,14 @@ impl MPIJob {
 
     fn check_annotations(&self, pod: &Pod<'_>, findings: &mut Findings) {
         let options = Options::parse(pod.annotations(), findings);
-        for key in [keys::FRAMEWORKS, keys::RANKS, keys::COLOCATE_TOPOLOGY, keys::WAIT_FOR, keys::SILENCE_TIMEOUT] {
+        for key in [
+            keys::FRAMEWORKS,
+            keys::RANKS,
+            keys::COLOCATE_TOPOLOGY,
+            keys::WAIT_FOR,
+            keys::SILENCE_TIMEOUT,
+            keys::HANG_TIMEOUT,
+        ] {
             if pod.annotations().has(key) {
                 findings.warn(format_args!("{} has no effect in an MPIJob", tags::annotation(key)));
             }

@@ -12,9 +12,20 @@ pub const WAIT_FOR: &str = "rollcall.dev/wait-for";
 pub const WAIT_TIMEOUT: &str = "rollcall.dev/wait-timeout";
 pub const RESTART: &str = "rollcall.dev/restart";
 pub const SILENCE_TIMEOUT: &str = "rollcall.dev/silence-timeout";
+pub const HANG_TIMEOUT: &str = "rollcall.dev/hang-timeout";
 /// The annotations that users set.
-pub const OPTIONS: [&str; 9] =
-    [FRAMEWORKS, RANKS, SLOTS, COLOCATE_TOPOLOGY, FILES, WAIT_FOR, WAIT_TIMEOUT, RESTART, SILENCE_TIMEOUT];
+pub const OPTIONS: [&str; 10] = [
+    FRAMEWORKS,
+    RANKS,
+    SLOTS,
+    COLOCATE_TOPOLOGY,
+    FILES,
+    WAIT_FOR,
+    WAIT_TIMEOUT,
+    RESTART,
+    SILENCE_TIMEOUT,
+    HANG_TIMEOUT,
+];
 
 /// A hash of the ConfigMaps that a pod mounts.
 pub const CONFIG_HASH: &str = "rollcall.dev/config-hash";

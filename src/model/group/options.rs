@@ -31,6 +31,8 @@ pub struct Options<'a> {
     pub restart: Restart,
     /// How long all members may produce no output before the attempt fails.
     pub silence_timeout: Option<SignedDuration>,
+    /// How long no rank may make progress before the attempt fails.
+    pub hang_timeout: Option<SignedDuration>,
 }
 
 /// What Rollcall restarts when a member fails.
@@ -143,9 +145,10 @@ impl<'a> Options<'a> {
                 (keys::RESTART, "none") => options.restart = Restart::None,
                 (keys::RESTART, _) => findings.invalid(field, value, "is not supported: use containers, group or none"),
                 (keys::SILENCE_TIMEOUT, _) => options.silence_timeout = parse_duration(key, value, findings),
+                (keys::HANG_TIMEOUT, _) => options.hang_timeout = parse_duration(key, value, findings),
                 _ => findings.warn(format_args!(
                     "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology, \
-                     files, wait-for, wait-timeout, restart and silence-timeout"
+                     files, wait-for, wait-timeout, restart, silence-timeout and hang-timeout"
                 )),
             }
         }
@@ -221,8 +224,9 @@ impl<'a> Options<'a> {
     /// Reports options that conflict with `restart`, or have no effect without it.
     pub(super) fn check_restart(&self, findings: &mut Findings) {
         if !self.is_supervised() {
-            if self.silence_timeout.is_some() {
-                findings.warn(format_args!("{} has no effect without {}", keys::SILENCE_TIMEOUT, keys::RESTART));
+            let timeouts = [(keys::SILENCE_TIMEOUT, self.silence_timeout), (keys::HANG_TIMEOUT, self.hang_timeout)];
+            for (key, _) in timeouts.into_iter().filter(|(_, timeout)| timeout.is_some()) {
+                findings.warn(format_args!("{key} has no effect without {}", keys::RESTART));
             }
             return;
         }

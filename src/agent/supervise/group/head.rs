@@ -5,10 +5,12 @@
 
 use super::{
     Epoch, FENCE, Identity, KILL_TIMEOUT, Loss, Settings,
+    stall::StallWatch,
     verdict::{self, Attempt, Failures, MemberFailure},
 };
 use crate::contract::{
     protocol::{Order, Origin, ProgramFailure, Report},
+    stacks::{Activity, GroupStacks, Stall},
     termination::{FailedAttempt, FailureCause},
 };
 use std::{
@@ -38,6 +40,7 @@ pub struct Head {
     fenced_until: Option<Instant>,
     /// Whether a newer pod has the head's own index.
     is_replaced: bool,
+    stalls: StallWatch,
     orders: Vec<(usize, Order)>,
 }
 
@@ -103,6 +106,7 @@ impl Head {
             last_loss: None,
             fenced_until: None,
             is_replaced: false,
+            stalls: StallWatch::default(),
             orders: Vec::new(),
         }
     }
@@ -153,7 +157,15 @@ impl Head {
             (State::Running | State::Quiet, Report::Output { is_quiet }) => {
                 peer.state = if is_quiet { State::Quiet } else { State::Running };
             }
-            (State::Running | State::Quiet, Report::Finished) => peer.state = State::Finished,
+            (State::Running | State::Quiet, Report::Finished) => {
+                peer.state = State::Finished;
+                self.stalls.on_activity(index, Activity::Active, now);
+            }
+            (State::Running | State::Quiet, Report::Activity { activity }) => {
+                self.stalls.on_activity(index, activity, now)
+            }
+            (_, Report::Stack { request, stack, ranks }) => self.stalls.on_stack(index, request, *stack, ranks),
+            (_, Report::StacksSent { request }) => self.stalls.on_stacks_sent(index, request),
             (_, Report::Failed { failure }) => self.note_failure(index, FailureCause::Exited, failure, now),
             // The report has crossed an order on its way.
             _ => {}
@@ -177,6 +189,10 @@ impl Head {
     /// Returns the orders that follow from everything the head has heard, each with its member's index.
     pub fn decide(&mut self, now: Instant) -> Vec<(usize, Order)> {
         self.fenced_until.take_if(|until| *until <= now);
+        let is_running =
+            |peer: &Option<Peer>| peer.as_ref().is_some_and(|peer| matches!(peer.state, State::Running | State::Quiet));
+        let running = self.peers.iter().enumerate().filter(|(_, peer)| is_running(peer)).map(|(index, _)| index);
+        self.orders.extend(self.stalls.decide(running, self.epoch, now));
         if matches!(self.phase, Phase::Running) {
             if self.all_are(&[State::Finished]) {
                 self.phase = Phase::Finished;
@@ -204,7 +220,22 @@ impl Head {
     /// When to call [`Head::decide`] again, even if nothing has happened.
     pub fn wakes_at(&self) -> Option<Instant> {
         let for_culprit = if let Phase::Failed(incident) = &self.phase { incident.wait_until } else { None };
-        for_culprit.into_iter().chain(self.fenced_until).min()
+        for_culprit.into_iter().chain(self.fenced_until).chain(self.stalls.wakes_at()).min()
+    }
+
+    /// The stall that is going on.
+    pub fn stall(&self) -> Option<&Stall> {
+        self.stalls.current()
+    }
+
+    /// Asks the members for their stacks on behalf of a user.
+    pub fn request_stacks(&mut self) {
+        self.stalls.request_stacks();
+    }
+
+    /// Those stacks, once they have been collected.
+    pub fn take_stacks(&mut self) -> Option<GroupStacks> {
+        self.stalls.take_collected()
     }
 
     /// The members that are not ready for the next attempt or, once a program has finished, that are still running.
@@ -239,13 +270,14 @@ impl Head {
         let origin = Some(Origin { head: self.settings.index, started });
         self.order_all(&[State::Ready], &Order::Start { attempt: number, origin }, State::Running);
         self.next_attempt = number.saturating_add(1);
+        self.stalls.end_attempt(now);
         self.phase = Phase::Running;
     }
 
     /// Records a failure of the member `index`, unless that member has already acknowledged the end of its attempt.
     fn note_failure(&mut self, index: usize, cause: FailureCause, program: ProgramFailure, now: Instant) {
         if matches!(self.phase, Phase::Running) {
-            let failures = Failures::new(self.epoch.unix_millis_at(now));
+            let failures = Failures::new(self.epoch.unix_millis_at(now), self.stalls.end_attempt(now));
             self.phase = Phase::Failed(Incident { failures, wait_until: Some(now + CULPRIT_TIMEOUT), verdict: None });
         }
         let is_unaware = |peer: &Peer| peer.state == State::Unanswered || IN_ATTEMPT.contains(&peer.state);
@@ -261,10 +293,7 @@ impl Head {
     fn stop_programs(&mut self, now: Instant) {
         let Phase::Failed(Incident { failures, wait_until, .. }) = &mut self.phase else { return };
         wait_until.take_if(|until| *until <= now || !failures.is_cause_outstanding(self.settings.size));
-        let candidates = failures.candidates();
-        let (None, Some(&&MemberFailure { index: culprit, cause, .. })) = (wait_until, candidates.first()) else {
-            return;
-        };
+        let (None, Some((culprit, cause))) = (wait_until, failures.first()) else { return };
 
         // A server's workers keep running while its head finishes the requests that it has accepted.
         let own = self.settings.index;

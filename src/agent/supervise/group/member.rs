@@ -248,7 +248,7 @@ impl Member {
                 self.stop(now + grace);
             }
             Order::Finish => self.exit_reason = Some(ExitReason::Finished),
-            Order::Start { .. } | Order::Waiting { .. } => {}
+            Order::Start { .. } | Order::Waiting { .. } | Order::SendStacks { .. } => {}
         }
     }
 
@@ -325,6 +325,7 @@ impl Member {
             unlisted: 0,
             pod: None,
             program: ProgramFailure::default(),
+            suspect: None,
             provisional: true,
         }));
     }
@@ -413,5 +414,6 @@ fn exit_reason(cause: FailureCause) -> ExitReason {
         FailureCause::Unreachable => ExitReason::PeerUnreachable,
         FailureCause::Replaced => ExitReason::Replaced,
         FailureCause::Silent => ExitReason::Silent,
+        FailureCause::Hung => ExitReason::Hung,
     }
 }

@@ -7,6 +7,8 @@ mod member;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod stall;
+mod suspect;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -23,6 +25,8 @@ use std::time::{Duration, Instant};
 pub const HOST_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the kernel probes an idle connection.
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
+/// A group in which no rank has made progress for this long is stalled.
+pub const STALL_AFTER: Duration = Duration::from_secs(20);
 /// The longest grace period on either side of a network partition.
 const PARTITION_GRACE: Duration = Duration::from_secs(20);
 /// How long a program may still run on a host after this side has found that host lost. This side can time out one

@@ -1,9 +1,13 @@
 //! Deciding which member has ended an attempt, from the failures that the head has heard of.
 
+use super::{stall::Finding, suspect};
 use crate::contract::{
     protocol::ProgramFailure,
     termination::{FailedAttempt, FailureCause, MAX_CANDIDATES},
 };
+
+/// The exit code of a process that SIGKILL has killed.
+const KILLED: u8 = 128 + 9;
 
 /// One run of a member's main container.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +33,8 @@ pub struct Failures {
     /// When the first was noticed, in milliseconds since the Unix epoch.
     first_noticed: i64,
     list: Vec<MemberFailure>,
+    /// The stall during which the first happened.
+    stall: Option<Box<Finding>>,
 }
 
 pub struct MemberFailure {
@@ -38,8 +44,8 @@ pub struct MemberFailure {
 }
 
 impl Failures {
-    pub fn new(first_noticed: i64) -> Self {
-        Self { first_noticed, list: Vec::new() }
+    pub fn new(first_noticed: i64, stall: Option<Finding>) -> Self {
+        Self { first_noticed, list: Vec::new(), stall: stall.map(Box::new) }
     }
 
     /// Only a member's first failure counts, unless its host is then found unreachable.
@@ -60,7 +66,7 @@ impl Failures {
     }
 
     /// The failures that may have come first, the most likely one at the front.
-    pub fn candidates(&self) -> Vec<&MemberFailure> {
+    fn candidates(&self) -> Vec<&MemberFailure> {
         // A partition comes before the errors that it causes, although it is noticed after them.
         let unreachable = Vec::from_iter(self.unreachable());
         if !unreachable.is_empty() {
@@ -74,6 +80,28 @@ impl Failures {
         if found.is_empty() { Vec::from_iter(&self.list) } else { found }
     }
 
+    /// The most likely culprit so far, and how it has failed.
+    pub fn first(&self) -> Option<(usize, FailureCause)> {
+        let first = *self.candidates().first()?;
+        let Some(hang) = self.hang() else { return Some((first.index, first.cause)) };
+        Some((hang.members().first().copied().unwrap_or(first.index), FailureCause::Hung))
+    }
+
+    /// The stall, if it explains every failure. That is so for a timeout, and for a suspect that hangs after an error.
+    fn hang(&self) -> Option<&Finding> {
+        let stall = self.stall.as_deref()?;
+        let is_explained = |MemberFailure { index, cause, program }: &MemberFailure| match cause {
+            FailureCause::Silent => true,
+            FailureCause::Exited if program.secondary => true,
+            FailureCause::Exited if !stall.is_suspect_still_stalled => false,
+            FailureCause::Exited if stall.members().contains(index) => program.exit_code.is_none(),
+            // A library that times out may abort with no message that is known here.
+            FailureCause::Exited => program.error.is_none() && program.exit_code != Some(KILLED),
+            _ => false,
+        };
+        self.candidates().into_iter().all(is_explained).then_some(stall)
+    }
+
     /// The verdict of the member `head` on this `attempt`.
     pub fn verdict(&self, attempt: &Attempt, head: usize) -> FailedAttempt {
         let failures = self.candidates();
@@ -84,14 +112,26 @@ impl Failures {
             std::cmp::Ordering::Equal => candidates.push(head),
             std::cmp::Ordering::Less => {}
         }
+        let hang = self.hang();
+        let mut program = failures.first().map(|first| first.program.clone()).unwrap_or_default();
+        if let Some(suspects) = hang.map(Finding::members) {
+            // Only a suspect's own error says anything about the hang.
+            if program.secondary || suspects.first() != candidates.first() {
+                program = ProgramFailure::default();
+            }
+            let everyone = || [head].into_iter().chain((0..attempt.members.len()).filter(|index| *index != head));
+            candidates = if suspects.is_empty() { everyone().collect() } else { suspects };
+        }
+        let cause = failures.first().map_or(FailureCause::Exited, |first| first.cause);
         let unlisted = candidates.split_off(candidates.len().min(MAX_CANDIDATES)).len();
         FailedAttempt {
             attempt: attempt.number,
             started: attempt.started,
             failed: self.first_noticed,
-            cause: failures.first().map_or(FailureCause::Exited, |first| first.cause),
+            cause: if hang.is_some() { FailureCause::Hung } else { cause },
             pod: candidates.first().and_then(|index| attempt.members.get(*index)).map(|member| member.pod.clone()),
-            program: failures.first().map(|first| first.program.clone()).unwrap_or_default(),
+            program,
+            suspect: hang.and_then(|hang| hang.suspect.as_ref()).map(|found| Box::new(suspect::abridge(found))),
             provisional: false,
             candidates,
             unlisted,
@@ -111,7 +151,7 @@ mod tests {
 
     /// The candidates in a group of four whose head is 0, given each failure's index, cause and whether it is secondary.
     fn candidates(heard: &[(usize, FailureCause, bool)]) -> Vec<usize> {
-        let mut failures = Failures::new(0);
+        let mut failures = Failures::new(0, None);
         for &(index, cause, secondary) in heard {
             failures.add(MemberFailure { index, cause, program: ProgramFailure { secondary, ..Default::default() } });
         }

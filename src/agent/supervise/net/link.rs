@@ -182,6 +182,7 @@ mod tests {
             unlisted: 4095,
             pod: Some("0".repeat(36)),
             program: ProgramFailure { exit_code: Some(255), error, secondary: true, early_in_reused_container: true },
+            suspect: None,
             provisional: true,
         });
         let verdict = Order::Verdict { incident };

@@ -2,6 +2,7 @@
 
 mod client;
 mod link;
+pub mod query;
 mod server;
 
 pub use client::Client;

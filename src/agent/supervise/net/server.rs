@@ -1,13 +1,20 @@
 //! The sockets around the [`Head`].
 
-use super::link::{self, Incoming, Link, LinkError, Outgoing, Side};
+use super::{
+    link::{self, Incoming, Link, LinkError, Outgoing, Side},
+    query::Queries,
+};
 use crate::{
     agent::supervise::{
         barrier::MemberList,
         clock::{self, sleep_until},
         group::{Absent, HOST_TIMEOUT, Head, Identity, Loss, Session},
+        log,
     },
-    contract::protocol::{Hello, Order, Report, Welcome},
+    contract::{
+        protocol::{Hello, Order, Report, Welcome},
+        stacks::{STALL_REPEAT_SECONDS, Stall},
+    },
 };
 use futures::{StreamExt, stream};
 use std::{
@@ -48,6 +55,9 @@ pub struct Server {
     /// The indices and connection numbers of the peers whose connections were reset, each with its deadline, in order.
     resets: VecDeque<(Instant, usize, u64)>,
     last_notice: Option<Absent>,
+    /// The stall that the log last reported, and when it did.
+    logged_stall: Option<(Stall, Instant)>,
+    queries: Queries,
     /// Counts the connections from pods that are not in the member list.
     unlisted: Arc<AtomicU32>,
     inputs: mpsc::Sender<Input>,
@@ -79,15 +89,29 @@ impl Server {
     pub fn listen(
         head: Head,
         members: MemberList,
+        uid: &str,
         ips: &[IpAddr],
         port: u16,
         unlisted: Arc<AtomicU32>,
     ) -> io::Result<impl Future<Output = Infallible> + use<>> {
         let listeners = ips.iter().map(|ip| listen((*ip, port).into())).collect::<io::Result<Vec<_>>>()?;
+        let queries = Queries::listen(uid)?;
         let (inputs, inbox) = mpsc::channel(BACKLOG as usize);
         task::spawn(accept(listeners, inputs.clone()));
         let (peers, resets) = Default::default();
-        Ok(Self { head, members, peers, connections: 0, resets, last_notice: None, unlisted, inputs }.run(inbox))
+        Ok(Self {
+            head,
+            members,
+            peers,
+            connections: 0,
+            resets,
+            last_notice: None,
+            logged_stall: None,
+            queries,
+            unlisted,
+            inputs,
+        }
+        .run(inbox))
     }
 
     async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> Infallible {
@@ -98,6 +122,7 @@ impl Server {
             tokio::select! {
                 _ = inbox.recv_many(&mut batch, BACKLOG as usize) => {}
                 () = sleep_until(wakes_at) => {}
+                () = self.queries.next() => self.head.request_stacks(),
                 _ = notices.tick() => {
                     self.head.check_partition(Instant::now(), |pod| self.members.is_released(pod));
                     self.send_notice();
@@ -115,6 +140,8 @@ impl Server {
             for (index, order) in self.head.decide(Instant::now()) {
                 self.peers.get_mut(&index).into_iter().for_each(|peer| peer.send(order.clone()));
             }
+            self.head.take_stacks().inspect(|stacks| self.queries.answer(stacks));
+            self.log_stall();
         }
     }
 
@@ -179,6 +206,15 @@ impl Server {
         Some(())
     }
 
+    fn log_stall(&mut self) {
+        let (stall, logged) = (self.head.stall(), self.logged_stall.as_ref());
+        let is_due = logged.is_some_and(|(_, time)| time.elapsed().as_secs() >= STALL_REPEAT_SECONDS);
+        if is_due || stall != logged.map(|(stall, _)| stall) {
+            log::stall(stall);
+            self.logged_stall = stall.map(|stall| (stall.clone(), Instant::now()));
+        }
+    }
+
     fn send_notice(&mut self) {
         let absent = self.head.absent();
         if let Some(Absent { count, first }) = absent.filter(|_| absent != self.last_notice) {
@@ -190,6 +226,10 @@ impl Server {
 
 impl Peer {
     fn send(&mut self, order: Order) {
+        // An agent that cannot resume knows no verdicts, and would close the connection on a long one.
+        if self.secret.is_none() && matches!(order, Order::Verdict { .. }) {
+            return;
+        }
         self.outgoing.iter_mut().for_each(|outgoing| outgoing.send(&order));
         self.session.record(order);
     }

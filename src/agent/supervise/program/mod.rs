@@ -2,11 +2,14 @@
 
 mod output;
 mod proc;
+mod python;
+mod sampler;
 pub mod shared_memory;
 mod shutdown;
 mod tree;
 
 pub use output::Output;
+pub use sampler::{Sample, Sampler};
 
 use super::group::Event;
 use crate::agent::child;
@@ -44,6 +47,11 @@ impl Program {
         }
         let output = Output::relay(&mut command)?;
         Ok((Self { first: Some(Pid::from_child(&command.spawn()?)), phase: Phase::Running }, output))
+    }
+
+    /// Starts watching the rank processes.
+    pub fn sampler(&self) -> Sampler {
+        Sampler::start(self.first)
     }
 
     /// Passes `signal` on to the first process.

@@ -76,12 +76,15 @@ pub fn pending_signals(pid: Pid) -> u64 {
     field(&status, "ShdPnd:", 16).unwrap_or(0)
 }
 
+/// The process's arguments, each followed by a NUL.
+pub fn command_line(pid: Pid) -> String {
+    String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).into_owned()
+}
+
 /// The file name in the process's first argument. For a script, that is its interpreter's.
 pub fn program_name(pid: Pid) -> Option<String> {
-    let command = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    let path = String::from_utf8_lossy(command.split(|byte| *byte == 0).next()?);
     // A login shell's name begins with a dash.
-    Some(path.rsplit('/').next()?.trim_start_matches('-').to_owned())
+    Some(command_line(pid).split('\0').next()?.rsplit('/').next()?.trim_start_matches('-').to_owned())
 }
 
 /// What the process's standard input is.
@@ -97,12 +100,29 @@ pub fn reads_null(pid: Pid) -> bool {
         && flags().is_some_and(|flags| flags & ACCESS_MODE == 0)
 }
 
-/// Whether the process was started with this environment variable.
-pub fn has_variable(pid: Pid, name: &str) -> bool {
-    let environment = as_owner(pid, || fs::read(format!("/proc/{pid}/environ"))).unwrap_or_default();
-    environment
-        .split(|byte| *byte == 0)
-        .any(|entry| entry.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
+/// The environment variables with which a process was started.
+pub struct Environment(String);
+
+impl Environment {
+    pub fn of(pid: Pid) -> Self {
+        let bytes = as_owner(pid, || fs::read(format!("/proc/{pid}/environ"))).unwrap_or_default();
+        Self(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+/// Whether the process's executable is a Python interpreter. Unlike its name, a process cannot change that.
+pub fn runs_python(pid: Pid) -> bool {
+    let executable = as_owner(pid, || fs::read_link(format!("/proc/{pid}/exe"))).unwrap_or_default();
+    executable.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
+}
+
+/// How often the process's main thread has written to a file, a pipe or a terminal.
+pub fn main_thread_writes(pid: Pid) -> Option<u64> {
+    field(&fs::read(format!("/proc/{pid}/task/{pid}/io")).ok()?, "syscw:", 10)
 }
 
 /// Whether the process is outside the agent's cgroup and the cgroups below it.
@@ -138,16 +158,21 @@ fn as_owner<T: Send>(pid: Pid, action: impl Fn() -> io::Result<T> + Sync) -> io:
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
         result => return result,
     };
-    let status = fs::read(format!("/proc/{pid}/status"))?;
-    let id = |key: &str| u32::try_from(field(&status, key, 10)?).ok();
-    let (Some(uid), Some(gid)) = (id("Uid:"), id("Gid:")) else { return Err(error) };
-    // To the kernel, credentials belong to a thread, so the rest of the agent keeps its own.
-    let switch_and_run = || {
-        let _ = set_thread_res_gid(None, Gid::from_raw(gid), None);
-        set_thread_res_uid(None, Uid::from_raw(uid), None)?;
-        action()
-    };
+    let switch_and_run = || switch_thread_to_owner(pid).and_then(|()| action());
     thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, switch_and_run)?.join().unwrap_or(Err(error)))
+}
+
+/// Makes the calling thread run as the user of `pid`. To the kernel, credentials belong to a thread, so the rest of the
+/// agent keeps its own.
+pub fn switch_thread_to_owner(pid: Pid) -> io::Result<()> {
+    let status = fs::read(format!("/proc/{pid}/status"))?;
+    let id =
+        |key: &str| field(&status, key, 10).and_then(|id| u32::try_from(id).ok()).ok_or(io::ErrorKind::InvalidData);
+    let (uid, gid) = (Uid::from_raw(id("Uid:")?), Gid::from_raw(id("Gid:")?));
+    // A thread that has switched before gets its capabilities back from its saved user ID, if that is root.
+    let _ = set_thread_res_uid(None, Uid::ROOT, None);
+    let _ = set_thread_res_gid(gid, gid, None);
+    Ok(set_thread_res_uid(uid, uid, None)?)
 }
 
 /// The first number in the line of a `file` that begins with `key`.

@@ -91,7 +91,7 @@ impl Shutdown {
 
         let is_draining = !is_first && self.pipes_deadline.is_none_or(|deadline| now < deadline);
         let is_due = |process: &Process| is_pending(process) && !(is_draining && process.reads_pipe);
-        let mut targets = tree.rank_processes(signal, is_due);
+        let mut targets = tree.rank_processes(|process| process.stat.catches(signal), is_due);
         let is_above_target =
             |shell: &&Process| targets.iter().any(|target| tree.ancestors(target).any(|above| above.pid == shell.pid));
         let shells = tree.0.iter().filter(|found| found.is_shell && is_pending(found));

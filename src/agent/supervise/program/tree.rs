@@ -29,6 +29,11 @@ pub struct Process {
     /// Whether its input is a pipe within the program, as for `tee` at the end of a pipeline.
     pub reads_pipe: bool,
     pub is_under_torchrun: bool,
+    /// Whether it runs a Python program, other than the helper that `multiprocessing` starts to clean up after itself.
+    pub is_python: bool,
+    /// Its environment variables `RANK` and `LOCAL_RANK`.
+    pub rank: Option<u32>,
+    pub local_rank: Option<u32>,
 }
 
 /// A snapshot of the program's processes. A parent comes before its children.
@@ -45,6 +50,8 @@ impl Tree {
         let is_marker_inherited = env::var_os(TORCHRUN_VARIABLE).is_some();
         let describe = |(pid, stat): (Pid, proc::Stat), parent: Option<usize>| {
             let name = proc::program_name(pid).unwrap_or_default();
+            let environment = proc::Environment::of(pid);
+            let number = |name: &str| environment.get(name)?.parse().ok();
             let is_shell = SHELLS.contains(&name.as_str());
             Process {
                 is_wrapper: is_shell || name == TIMEOUT_COMMAND,
@@ -54,7 +61,11 @@ impl Tree {
                 reads_pipe: proc::input(pid).is_some_and(|input| {
                     input.to_string_lossy().starts_with("pipe:") && Some(&input) != own_input.as_ref()
                 }),
-                is_under_torchrun: !is_marker_inherited && proc::has_variable(pid, TORCHRUN_VARIABLE),
+                is_under_torchrun: !is_marker_inherited && environment.get(TORCHRUN_VARIABLE).is_some(),
+                is_python: proc::runs_python(pid)
+                    && !proc::command_line(pid).contains("multiprocessing.resource_tracker"),
+                rank: number("RANK"),
+                local_rank: number("LOCAL_RANK"),
                 is_shell,
                 pid,
                 parent,
@@ -75,14 +86,18 @@ impl Tree {
         Self(found)
     }
 
-    /// The processes that do the program's work, and that should be the first to get `signal`. Only processes that are
-    /// `eligible` are returned, and the search passes through the others.
+    /// The processes that do the program's work: torchrun's workers, or else the topmost processes that `qualify`. To be
+    /// signalled first, a process qualifies by handling the signal, and to be sampled, by running Python. Only processes
+    /// that are `eligible` are returned, and the search passes through the others.
     ///
-    /// These are torchrun's workers, because torchrun would signal their whole process groups. Workers that do not handle
-    /// the signal lose nothing by that, and a script around torchrun may have another way to make them save. In that
-    /// case, as without torchrun, the ranks are the topmost processes that handle the signal.
-    pub fn rank_processes(&self, signal: Signal, eligible: impl Fn(&Process) -> bool) -> Vec<&Process> {
-        let handles = |process: &Process| eligible(process) && process.stat.catches(signal);
+    /// torchrun itself would signal its workers' whole process groups. If no worker qualifies, nothing is lost by that,
+    /// and a script around torchrun may have another way to make them save.
+    pub fn rank_processes(
+        &self,
+        qualifies: impl Fn(&Process) -> bool,
+        eligible: impl Fn(&Process) -> bool,
+    ) -> Vec<&Process> {
+        let handles = |process: &Process| eligible(process) && qualifies(process);
         let is_worker = |process: &&Process| {
             process.is_under_torchrun && !self.ancestors(process).any(|above| above.is_under_torchrun)
         };
@@ -94,6 +109,11 @@ impl Tree {
         });
         let workers = Vec::from_iter(workers.filter(|worker| eligible(worker)));
         if workers.iter().any(|worker| handles(worker)) { workers } else { self.topmost_handlers(None, &handles) }
+    }
+
+    /// The topmost descendants of `process` that `qualify`.
+    pub fn topmost_below(&self, process: &Process, qualifies: impl Fn(&Process) -> bool) -> Vec<&Process> {
+        self.topmost_handlers(Some(process), &|below| below.pid != process.pid && qualifies(below))
     }
 
     /// The parent of `process`, the parent of that one, and so on.
@@ -142,5 +162,5 @@ impl Tree {
 /// Whether an orphan that the agent has adopted was started from outside the program: by a lifecycle hook or by
 /// `kubectl exec`, whose processes have the variable that the program does not inherit, or by a debug container.
 fn is_foreign(orphan: Pid) -> bool {
-    proc::has_variable(orphan, UID_VARIABLE) || proc::is_in_another_container(orphan)
+    proc::Environment::of(orphan).get(UID_VARIABLE).is_some() || proc::is_in_another_container(orphan)
 }
