@@ -2,6 +2,7 @@
 
 mod barrier;
 mod connections;
+mod hangs;
 mod program;
 mod record;
 mod restarts;

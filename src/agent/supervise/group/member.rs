@@ -397,7 +397,9 @@ impl Member {
         let code = match (reason, self.outcome) {
             (ExitReason::Finished, _) => 0,
             // The program has not failed, whichever code it has chosen on being stopped.
-            (ExitReason::Silent | ExitReason::Partitioned | ExitReason::PeerUnreachable, _) => TERMINATED,
+            (ExitReason::Silent | ExitReason::Hung | ExitReason::Partitioned | ExitReason::PeerUnreachable, _) => {
+                TERMINATED
+            }
             (_, Outcome::Failed(code)) => code,
             (_, Outcome::Open | Outcome::Finished) => TERMINATED,
         };

@@ -6,7 +6,7 @@
 mod random;
 mod world;
 
-use crate::base::test_settings;
+use crate::{base::test_settings, contract::termination::FailureCause};
 use random::Random;
 use std::panic::{self, RefUnwindSafe};
 use world::{Fault, Outcome, Scenario, Victims, World};
@@ -50,10 +50,11 @@ fn run_one(scenario: Scenario, fault: Fault, index: usize) -> Outcome {
 }
 
 #[test]
-fn resets_pauses_and_frozen_kubelets_cost_no_attempt_and_no_failure() {
+fn resets_pauses_stalls_and_frozen_kubelets_cost_no_attempt_and_no_failure() {
     for_each_seed(|scenario, random| {
         let faults = random.pick(&[
             &[Fault::Pause, Fault::BriefPartition][..],
+            &[Fault::Stall, Fault::Reset, Fault::Resume, Fault::Stall],
             &[Fault::Reset, Fault::FinishEarly, Fault::Reset, Fault::BriefPartition, Fault::Reset],
             &[Fault::FreezeKubelet, Fault::FreezeKubelet, Fault::Reset],
         ]);
@@ -112,7 +113,7 @@ fn a_reset_during_an_incident_changes_neither_its_cost_nor_its_verdict() {
 #[test]
 fn a_partition_that_heals_and_a_silence_are_each_one_incident() {
     for_each_seed(|scenario, random| {
-        let fault = random.pick(&[Fault::Partition, Fault::Hang]);
+        let fault = random.pick(&[Fault::Partition, Fault::Timeout]);
         let Outcome { attempts, failures, .. } = run(scenario, random, &[fault]);
         let cost = if scenario.restarts_container { scenario.size } else { 1 };
         assert_eq!((attempts, failures.len()), (vec![0, 1], cost), "{fault:?}");
@@ -161,5 +162,48 @@ fn no_second_group_starts_while_the_first_runs_under_frozen_kubelets() {
     for_each_seed(|scenario, _| {
         let outcome = run_one(scenario, Fault::FreezeAllKubelets, 0);
         assert_eq!((outcome.attempts.len(), outcome.failures.len()), (2, scenario.size));
+    });
+}
+
+/// The cause and the candidates of each verdict, when `faults` follow a stall of one rank after some time.
+fn verdicts_after_stall(
+    scenario: Scenario,
+    hung: usize,
+    faults: &[(Fault, usize)],
+) -> (Vec<(FailureCause, Vec<usize>)>, Outcome) {
+    let mut world = World::running(Scenario { serves: false, restarts_container: false, ..scenario });
+    for (fault, index) in [(Fault::Stall, hung)].iter().chain(faults) {
+        world.inflict(*fault, *index);
+        world.run_for(15_000);
+    }
+    let outcome = world.finish();
+    let verdicts = outcome.records.iter().filter(|record| !record.provisional);
+    let mut verdicts = Vec::from_iter(verdicts.map(|record| (record.cause, record.candidates.clone())));
+    verdicts.dedup();
+    (verdicts, outcome)
+}
+
+#[test]
+fn a_timeout_during_a_stall_costs_only_the_hung_rank_a_failure() {
+    for_each_seed(|scenario, random| {
+        let scenario =
+            Scenario { victims: random.pick(&[Victims::BlameAPeer, Victims::FailWithoutAReason]), ..scenario };
+        let (hung, timeout) = (random.index(scenario.size), random.pick(&[Fault::Timeout, Fault::CollectiveTimeout]));
+        let (verdicts, outcome) = verdicts_after_stall(scenario, hung, &[(Fault::Reset, hung), (timeout, hung)]);
+        assert_eq!((verdicts, outcome.failures), (vec![(FailureCause::Hung, vec![hung])], vec![hung]), "{timeout:?}");
+    });
+}
+
+#[test]
+fn a_rank_that_was_only_slow_is_not_blamed_for_another_failure() {
+    for_each_seed(|scenario, random| {
+        let scenario = Scenario { victims: Victims::BlameAPeer, ..scenario };
+        let slow = random.index(scenario.size);
+        let other = (slow + 1) % scenario.size;
+        let (crash, eviction) = ([(Fault::Resume, slow), (Fault::Crash, other)], [(Fault::Evict, other)]);
+        let faults = random.pick(&[&crash[..], &eviction]);
+        let (verdicts, outcome) = verdicts_after_stall(scenario, slow, faults);
+        assert!(verdicts.iter().all(|(cause, _)| *cause != FailureCause::Hung), "{faults:?}: {verdicts:?}");
+        assert_eq!(outcome.failures, [other], "{faults:?}");
     });
 }

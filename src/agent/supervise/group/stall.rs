@@ -15,8 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long the head waits for the members' stacks. An agent that is frozen never answers.
-const COLLECTION_TIMEOUT: Duration = Duration::from_millis(1500);
+/// How long the head waits for the members' stacks, and how long if a user is waiting. A frozen agent never answers.
+const COLLECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const USER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A rank that times out makes progress while it raises and exits. So a failure this soon after a stall belongs to it.
 const VICTIM_EXIT_TIME: Duration = Duration::from_secs(30);
 /// More ranks than this in one member are not believed.
@@ -52,6 +53,7 @@ pub struct Finding {
     pub suspect: Option<StackGroup>,
     /// False once a suspect has made progress, which it also does when it times out in a collective of its own.
     pub is_suspect_still_stalled: bool,
+    has_all_answered: bool,
     /// When some rank made progress again.
     ended: Option<Instant>,
 }
@@ -123,8 +125,7 @@ impl StallWatch {
         let last_stalled =
             running.clone().map(stalled_since).try_fold(None, |last, since| Some(last.max(Some(since?)))).flatten();
         let mut orders = Vec::new();
-        if self.collection.is_none() && (self.is_wanted_by_user || (last_stalled.is_some() && self.current().is_none()))
-        {
+        if self.collection.is_none() && (self.is_wanted_by_user || (last_stalled.is_some() && !self.is_examined())) {
             self.request = self.request.wrapping_add(1);
             orders.extend(running.clone().map(|index| (index, Order::SendStacks { request: self.request })));
             self.collection = Some(Collection {
@@ -134,6 +135,9 @@ impl StallWatch {
                 deadline: now + COLLECTION_TIMEOUT,
                 is_during_stall: last_stalled.is_some(),
             });
+        }
+        if let Some(collection) = self.collection.as_mut().filter(|_| self.is_wanted_by_user) {
+            collection.deadline = collection.deadline.min(now + USER_TIMEOUT);
         }
         if let Some(collection) = self.collection.take_if(|found| found.outstanding.is_empty() || found.deadline <= now)
         {
@@ -159,6 +163,11 @@ impl StallWatch {
         self.latest.take().filter(|latest| latest.ended.is_none_or(|ended| now < ended + VICTIM_EXIT_TIME))
     }
 
+    /// Whether the head has the stacks of every member for the stall that is going on.
+    fn is_examined(&self) -> bool {
+        self.latest.as_ref().is_some_and(|latest| latest.ended.is_none() && latest.has_all_answered)
+    }
+
     fn conclude(&mut self, collection: Collection, stalled_since: Option<i64>) {
         let stacks = GroupStacks {
             stacks: collection.stacks.into_groups(),
@@ -170,8 +179,13 @@ impl StallWatch {
             let is_complete = stacks.unreadable.is_empty() && stacks.unanswered.is_empty();
             let position = suspect::suspect(&stacks.stacks).filter(|_| is_complete);
             let suspect = position.and_then(|position| stacks.stacks.get(position)).cloned();
-            self.latest =
-                Some(Finding { is_suspect_still_stalled: suspect.is_some(), stall: suspect::stall(since, &stacks.stacks, position), suspect, ended: None });
+            self.latest = Some(Finding {
+                is_suspect_still_stalled: suspect.is_some(),
+                has_all_answered: stacks.unanswered.is_empty(),
+                stall: suspect::stall(since, &stacks.stacks, position),
+                suspect,
+                ended: None,
+            });
         }
         if std::mem::take(&mut self.is_wanted_by_user) {
             self.collected = Some(stacks);

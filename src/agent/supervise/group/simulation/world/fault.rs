@@ -26,8 +26,14 @@ pub enum Fault {
     FreezeKubelet,
     /// Every node is unreachable for longer than the toleration, and all pods keep running.
     FreezeAllKubelets,
-    /// Every program stops writing output.
-    Hang,
+    /// Every program exceeds its silence timeout or its hang timeout.
+    Timeout,
+    /// The member's rank hangs, and the others wait for it in a collective.
+    Stall,
+    /// Every rank makes progress again.
+    Resume,
+    /// The ranks that wait for this member time out by themselves.
+    CollectiveTimeout,
     /// The agent is stopped for a minute.
     Pause,
     /// The program finishes before the others.
@@ -37,7 +43,7 @@ pub enum Fault {
 impl Fault {
     /// The faults that may overlap. A pod that runs on under a dead kubelet is left out: only the head knows of it, so
     /// nobody does once the head has failed too.
-    pub const COMBINED: [Self; 9] = [
+    pub const COMBINED: [Self; 10] = [
         Self::Crash,
         Self::Kill,
         Self::Evict,
@@ -45,7 +51,8 @@ impl Fault {
         Self::Partition,
         Self::BriefPartition,
         Self::Reset,
-        Self::Hang,
+        Self::Timeout,
+        Self::Stall,
         Self::FinishEarly,
     ];
 }
@@ -69,7 +76,16 @@ impl World {
                 self.exit(id, 137);
             }
             Fault::Pause => self.containers[id].paused_until = self.now + 60_000,
-            Fault::Hang => {
+            Fault::Stall | Fault::Resume => {
+                for other in 0..self.containers.len() {
+                    let file = if other == id { "data.py" } else { "torch/distributed/distributed_c10d.py" };
+                    if self.containers[other].is_alive && self.containers[other].member.is_running() {
+                        self.set_stack(other, (fault == Fault::Stall).then_some(file));
+                    }
+                }
+            }
+            Fault::CollectiveTimeout => self.fail_victims(id, 0),
+            Fault::Timeout => {
                 for id in 0..self.containers.len() {
                     if self.containers[id].is_alive && self.containers[id].member.is_running() {
                         self.act(id, Action::Report(Report::Output { is_quiet: true }));

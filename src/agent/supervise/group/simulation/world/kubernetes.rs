@@ -71,6 +71,7 @@ impl World {
             has_program: false,
             is_stopping: false,
             error: None,
+            stack: None,
             runs: 0,
             link: None,
             paused_until: 0,

@@ -8,6 +8,7 @@ mod programs;
 pub use fault::Fault;
 
 use super::random::Random;
+use crate::contract::stacks::Stack;
 use crate::{
     agent::supervise::group::*,
     contract::{protocol::*, termination::FailedAttempt},
@@ -71,6 +72,8 @@ struct Container {
     is_stopping: bool,
     /// The uncaught exception in the program's output.
     error: Option<ProgramFailure>,
+    /// The stack at which its rank is stalled.
+    stack: Option<Stack>,
     runs: usize,
     link: Option<usize>,
     paused_until: u64,
@@ -237,6 +240,9 @@ impl World {
     fn notify(&mut self, id: usize, event: Event) {
         if let Event::Ordered(Order::Start { origin: Some(origin), .. }) = event {
             self.containers[id].ordered_attempt = origin.started;
+        }
+        if let Event::Ordered(Order::SendStacks { request }) = event {
+            self.send_stack(id, request);
         }
         let now = self.instant();
         for action in self.containers[id].member.on(event, now) {

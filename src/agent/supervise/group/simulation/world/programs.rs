@@ -3,7 +3,10 @@
 use super::{Step, Victims, World};
 use crate::{
     agent::supervise::group::*,
-    contract::protocol::{ProgramFailure, Report},
+    contract::{
+        protocol::{ProgramFailure, Report},
+        stacks::{Activity, Frame, Stack},
+    },
 };
 
 impl World {
@@ -17,7 +20,7 @@ impl World {
         assert!(number >= self.pods[container.pod].next_attempt, "a pod repeats an attempt number");
         self.pods[container.pod].next_attempt = number + 1;
         (container.attempt, container.runs) = (Some(attempt), container.runs + 1);
-        (container.has_program, container.is_stopping, container.error) = (true, false, None);
+        (container.has_program, container.is_stopping, container.error, container.stack) = (true, false, None, None);
         if self.is_finishing {
             let after = self.random.below(5_000);
             self.end_program(id, after, 0);
@@ -49,9 +52,28 @@ impl World {
 
     pub(super) fn on_peer_error(&mut self, id: usize, run: usize) {
         if self.containers[id].runs == run {
+            self.set_stack(id, None);
             let after = self.random.below(500);
             self.raise(id, self.scenario.victims == Victims::BlameAPeer, after);
         }
+    }
+
+    /// Makes the rank stall in a function of this `file`, or with none make progress.
+    pub(super) fn set_stack(&mut self, id: usize, file: Option<&str>) {
+        let frame =
+            |file: &str| Frame { function: "f".into(), file: file.into(), line: 1, library: file.contains('/') };
+        let stack = file.map(|file| Stack { frames: vec![frame(file)], stopped: false });
+        if std::mem::replace(&mut self.containers[id].stack, stack).is_some() != file.is_some() {
+            let activity = if file.is_some() { Activity::Stalled } else { Activity::Active };
+            self.act(id, Action::Report(Report::Activity { activity }));
+        }
+    }
+
+    pub(super) fn send_stack(&mut self, id: usize, request: u32) {
+        let ranks = vec![Some(self.containers[id].index as u32)];
+        let stack = Box::new(self.containers[id].stack.clone().unwrap_or_default());
+        self.act(id, Action::Report(Report::Stack { request, stack, ranks }));
+        self.act(id, Action::Report(Report::StacksSent { request }));
     }
 
     /// Adds what the supervisor would find in the program's output.
