@@ -146,8 +146,10 @@ pub fn replace(ns: &Namespace, host: &str, ip: &str) {
     let new = ns.pod_at(host);
     let [old_main, new_main] = [&old, &new].map(|pod| &pod["spec"]["containers"][0]);
     for field in ["env", "volumeMounts"] {
-        // The token's volume has a random name.
-        let kept = list(&old_main[field]).iter().filter(|entry| !text(&entry["name"]).starts_with("kube-api-access"));
+        // The token's volume has a random name, and only the pod's own agent reads the other two.
+        let may_differ = ["kube-api-access", "rollcall-agent", "rollcall-wait"];
+        let is_kept = |entry: &&Value| !may_differ.iter().any(|name| text(&entry["name"]).starts_with(name));
+        let kept = list(&old_main[field]).iter().filter(is_kept);
         for entry in kept {
             assert!(list(&new_main[field]).contains(entry), "{host} has lost {entry}: {new_main}");
         }
