@@ -8,7 +8,10 @@ pub mod ledger;
 mod mpirun;
 
 use super::child;
-use crate::contract::mpi::{CONFIG_DIR, ELASTIC_KEY, OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE};
+use crate::contract::{
+    mpi::{CONFIG_DIR, ELASTIC_KEY, OWN_PRTERUN, PRTERUN, PRTERUN_VARIABLE},
+    pod::EARLIER_AGENT_DIR,
+};
 use ledger::Ledger;
 use std::{env, ffi::OsString, io, path::Path};
 
@@ -43,7 +46,8 @@ pub async fn run(name: &Path, args: &[OsString]) -> Result<u8, Error> {
 /// Whether a launch that has no ledger got past [`run`] because its script has replaced the variable, and could
 /// therefore pass a loss for success.
 pub fn is_bypassed() -> bool {
-    env::var_os(PRTERUN_VARIABLE).is_some_and(|program| program != PRTERUN) && !is_elastic()
+    let is_agent = |program: &OsString| program == PRTERUN || Path::new(program).starts_with(EARLIER_AGENT_DIR);
+    env::var_os(PRTERUN_VARIABLE).is_some_and(|program| !is_agent(&program)) && !is_elastic()
 }
 
 /// Whether the job may lose workers. This can change while the launch runs.

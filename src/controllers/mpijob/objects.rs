@@ -50,6 +50,15 @@ pub fn workers(job: &MPIJob, stored: Option<&Object>) -> Result<Wanted, NoPlan> 
     if stored.is_some_and(|stored| !names_main(&stored.json()["spec"]["template"])) {
         template["metadata"]["annotations"] = job.template(Role::Worker)["metadata"]["annotations"].clone();
     }
+    // For the same reason, the workers keep the main container that an earlier release has chosen.
+    if let Some(stored) = stored.map(Object::json)
+        && let Some(main) = stored["spec"]["template"]["metadata"]["annotations"][DEFAULT_CONTAINER].as_str()
+        && !names_main(job.template(Role::Worker))
+        && stored["spec"]["template"]["spec"]["containers"][0]["name"] == main
+        && template["spec"]["containers"][0]["name"] == main
+    {
+        template["metadata"]["annotations"][DEFAULT_CONTAINER] = main.into();
+    }
     Ok(Wanted::new(workers).with_pod_template(template))
 }
 
