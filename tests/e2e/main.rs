@@ -6,6 +6,7 @@ mod support;
 
 mod alone;
 mod files;
+mod hangs;
 mod logs;
 mod mpi;
 mod nodes;

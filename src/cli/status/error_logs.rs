@@ -20,7 +20,7 @@ const TAIL_LINES: i64 = 1000;
 const MAX_LOG_BYTES: usize = 1 << 20;
 const MAX_EXCERPT_BYTES: usize = 4096;
 /// The kubelet of a lost node does not answer, and the status must not wait for it.
-const LOG_TIMEOUT: Duration = Duration::from_secs(3);
+pub const LOG_TIMEOUT: Duration = Duration::from_secs(3);
 /// A container's exit time is in whole seconds, and its last lines can be logged a moment later.
 const EXIT_MARGIN: SignedDuration = SignedDuration::from_secs(2);
 /// The agent writes its own lines to the container's log too.
@@ -68,16 +68,22 @@ impl LogRequest {
     }
 
     async fn read(self, cluster: &Cluster) -> Result<String, Error> {
-        let mut log = cluster.log(&self.pod, &self.params).await?;
-        let mut tail = Vec::new();
-        while let Some(bytes) = log.next().await? {
-            tail.extend_from_slice(&bytes);
-            if tail.len() > 2 * MAX_LOG_BYTES {
-                tail.drain(..tail.len() - MAX_LOG_BYTES);
-            }
-        }
-        Ok(error_output::excerpt(&program_output(&String::from_utf8_lossy(&tail), self.exited), MAX_EXCERPT_BYTES))
+        let tail = read_tail(cluster, &self.pod, &self.params).await?;
+        Ok(error_output::excerpt(&program_output(&tail, self.exited), MAX_EXCERPT_BYTES))
     }
+}
+
+/// The end of a container's log, within a limit on its size.
+pub async fn read_tail(cluster: &Cluster, pod: &Key, params: &LogParams) -> Result<String, Error> {
+    let mut log = cluster.log(pod, params).await?;
+    let mut tail = Vec::new();
+    while let Some(bytes) = log.next().await? {
+        tail.extend_from_slice(&bytes);
+        if tail.len() > 2 * MAX_LOG_BYTES {
+            tail.drain(..tail.len() - MAX_LOG_BYTES);
+        }
+    }
+    Ok(String::from_utf8_lossy(&tail).into_owned())
 }
 
 /// The program's lines in a `log` with timestamps. Lines from after the run `exited` belong to a later run, which the

@@ -65,6 +65,11 @@ impl Incidents<'_> {
         let author = incident.output_of.as_ref().or((!incident.is_certain()).then_some(&incident.member));
         let prefix = author.map(|author| format!("{author}: ")).unwrap_or_default();
         let quote = |line: &str| format!("{QUOTE}{prefix}{line}");
+        if self.is_in_full {
+            incident.stack.iter().for_each(|frame| table.note(quote(&frame.to_string())));
+        } else {
+            incident.describe_hang().into_iter().for_each(|line| table.note(truncate(quote(&line), WIDTH - 2)));
+        }
         match &incident.output {
             Some(output) if self.is_in_full => output.lines().for_each(|line| table.note(quote(line))),
             _ => {

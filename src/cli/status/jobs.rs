@@ -3,6 +3,7 @@
 use super::{
     error_logs, kueue, objects,
     snapshot::{self, Error, Scope, Snapshot},
+    stall,
     summary::Summary,
     target::Target,
 };
@@ -37,7 +38,8 @@ pub async fn one(scope: Scope<'_>, target: &Target) -> Result<Summary, Error> {
     let owners = owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?;
     let mut job = view(target, &owners, &snapshot).await?;
     let are_logs_forbidden = error_logs::add_output(scope.cluster, &mut job).await;
-    Ok(Summary { are_logs_forbidden, ..Summary::of(target, scope.namespace, &job).with_details(job) })
+    let stall = stall::read(scope.cluster, &job).await;
+    Ok(Summary { are_logs_forbidden, stall, ..Summary::of(target, scope.namespace, &job).with_details(job) })
 }
 
 /// The error to return if the `snapshot` has no objects of the `target`.

@@ -12,6 +12,7 @@ mod kueue;
 mod objects;
 mod print;
 mod snapshot;
+mod stall;
 mod summary;
 mod target;
 

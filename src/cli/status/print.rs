@@ -40,6 +40,9 @@ impl fmt::Display for Detail<'_> {
         if !incidents.is_empty() {
             write!(f, "\n{}", Incidents { summary: self.summary, is_in_full: self.lists_all })?;
         }
+        if let Some(stall) = &self.summary.stall {
+            write!(f, "\n{}", wrap(&stall.message))?;
+        }
         for member in survivors {
             let remark = format!(
                 "{member} kept running while all the other members failed. If they timed out, it may be hanging."

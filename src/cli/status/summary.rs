@@ -1,6 +1,6 @@
 //! The printed summary of a job. `-o json` serializes these types directly.
 
-use super::target::Target;
+use super::{stall::StallSummary, target::Target};
 use crate::kinds::JOB_KINDS;
 use crate::live::cache::Kind;
 use crate::live::job::{
@@ -26,6 +26,9 @@ pub struct Summary {
     pub size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    /// Only for a single job, and for a caller who may read its head's log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall: Option<StallSummary>,
     pub members: Vec<Row>,
     /// The last ten incidents, oldest first.
     pub incidents: Vec<Incident>,
@@ -120,6 +123,7 @@ impl Summary {
             present: 0,
             size: 0,
             cause,
+            stall: None,
             members: Vec::new(),
             incidents: Vec::new(),
             suspect_nodes: Vec::new(),

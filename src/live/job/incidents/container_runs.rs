@@ -104,6 +104,7 @@ pub fn own_end(termination: &Termination, time: Option<Timestamp>, runs_once: bo
         Some(ExitReason::WaitTimeout) => return End::Cancelled(time.unwrap_or(Timestamp::MIN)),
         _ if termination.is_out_of_memory => IncidentReason::OOMKilled,
         Some(ExitReason::Silent) => IncidentReason::Silent,
+        Some(ExitReason::Hung) => IncidentReason::Hung,
         Some(ExitReason::Partitioned) => IncidentReason::NodeLost,
         _ => IncidentReason::Exited,
     };

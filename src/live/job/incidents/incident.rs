@@ -2,7 +2,10 @@
 
 use crate::{
     base::{findings::truncate, text::strip_control_sequences},
-    contract::error_output,
+    contract::{
+        error_output,
+        stacks::{Frame, Stack},
+    },
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -14,6 +17,8 @@ const MAX_OUTPUT: usize = 4096;
 const MAX_NAME: usize = 253;
 /// An incident lists at most this many candidates.
 const MAX_CANDIDATES: usize = 16;
+/// An incident keeps at most this many frames of a stack.
+const MAX_FRAMES: usize = 8;
 /// A description names at most this many candidates, so that it fits in an event.
 const MAX_DESCRIBED: usize = 4;
 
@@ -45,6 +50,12 @@ pub struct Incident {
     /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// For `Hung`, the value of `RANK` in the process that stood out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
+    /// For `Hung`, the most telling frames of that process's stack, the innermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stack: Vec<Frame>,
     /// Whether the failure is known not to be a reaction to another member, as a collective's timeout is.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub own_failure: bool,
@@ -84,13 +95,14 @@ pub enum IncidentReason {
     Evicted,
     Deleted,
     OOMKilled,
+    Hung,
     Silent,
     Exited,
 }
 
 impl IncidentReason {
-    pub const ALL: [Self; 6] =
-        [Self::NodeLost, Self::Evicted, Self::Deleted, Self::OOMKilled, Self::Silent, Self::Exited];
+    pub const ALL: [Self; 7] =
+        [Self::NodeLost, Self::Evicted, Self::Deleted, Self::OOMKilled, Self::Hung, Self::Silent, Self::Exited];
 }
 
 impl Incident {
@@ -113,14 +125,26 @@ impl Incident {
             (IncidentReason::Evicted, _) => "was evicted",
             (IncidentReason::Deleted, _) => "was deleted",
             (IncidentReason::OOMKilled, _) => "ran out of memory",
+            (IncidentReason::Hung, _) => "stopped making progress",
             (IncidentReason::Silent, _) => "ended the attempt, as no member wrote any output",
             (IncidentReason::Exited, Some(code)) => &format!("exited with {code}"),
             (IncidentReason::Exited, None) => "exited",
         };
-        let error = self.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default();
+        let error =
+            self.describe_hang().or_else(|| self.error.clone()).map(|error| format!(" ({error})")).unwrap_or_default();
         match self.describe_candidates(MAX_DESCRIBED) {
             Some(candidates) => format!("{candidates} failed first; {member}{place} {what}{error}"),
             None => format!("{member}{place} {what}{error}"),
+        }
+    }
+
+    /// Where the rank that stood out was hanging, such as `rank 17 was in load_batch (data.py:7)`.
+    pub fn describe_hang(&self) -> Option<String> {
+        let location = Stack { frames: self.stack.clone(), stopped: false }.location();
+        match (self.rank, location) {
+            (Some(rank), Some(location)) => Some(format!("rank {rank} was in {location}")),
+            (Some(rank), None) => Some(format!("rank {rank} was outside Python code")),
+            (None, location) => location.map(|location| format!("its process was in {location}")),
         }
     }
 
@@ -157,7 +181,9 @@ impl Incident {
                 self.candidates.split_off(MAX_CANDIDATES).len().saturating_add(self.unlisted_candidates.unwrap_or(0)),
             );
         }
-        let names = [&mut self.group, &mut self.member].into_iter().chain(&mut self.candidates);
+        self.stack.truncate(MAX_FRAMES);
+        let frames = self.stack.iter_mut().flat_map(|frame| [&mut frame.function, &mut frame.file]);
+        let names = [&mut self.group, &mut self.member].into_iter().chain(&mut self.candidates).chain(frames);
         let names = names.chain([&mut self.node, &mut self.output_of, &mut self.error].into_iter().flatten());
         for name in names.chain(self.log.as_mut().map(|log| &mut log.pod_uid)) {
             *name = truncate(name.replace(char::is_control, " "), MAX_NAME);
@@ -177,6 +203,9 @@ impl Incident {
         }
         self.exit_code = self.exit_code.or(other.exit_code);
         self.error = self.error.take().or_else(|| other.error.clone());
+        if self.rank.is_none() && self.stack.is_empty() {
+            (self.rank, self.stack) = (other.rank, other.stack.clone());
+        }
         if self.node.is_none() {
             (self.node, self.node_share) = (other.node.clone(), other.node_share);
         }

@@ -41,7 +41,7 @@ fn counts_against_node(incident: &Incident, all: &[Incident]) -> bool {
     use IncidentReason::*;
     let could_be_node = match incident.reason {
         NodeLost | OOMKilled | Exited => incident.own_failure && !incident.early_in_reused_container,
-        Evicted | Deleted | Silent => false,
+        Evicted | Deleted | Hung | Silent => false,
     };
     // An error that ranks on other nodes also raise is the program's.
     let is_raised_elsewhere =

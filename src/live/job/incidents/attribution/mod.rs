@@ -183,6 +183,8 @@ impl GroupHistory<'_> {
             reason,
             exit_code: run.and_then(|run| run.termination).map(|found| found.code),
             error: None,
+            rank: None,
+            stack: Vec::new(),
             own_failure: false,
             early_in_reused_container: false,
             output: run.and_then(ContainerRun::output),

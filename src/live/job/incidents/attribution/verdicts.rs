@@ -106,8 +106,12 @@ fn failure(history: &GroupHistory<'_>, accounts: &[Account<'_>], earlier: &[Grou
     incident.own_failure = match attempt.cause {
         FailureCause::Exited => !attempt.program.secondary && !attempt.provisional,
         FailureCause::Disconnected | FailureCause::Unreachable => true,
-        FailureCause::Left | FailureCause::Replaced | FailureCause::Silent => false,
+        FailureCause::Left | FailureCause::Replaced | FailureCause::Silent | FailureCause::Hung => false,
     };
+    if let Some(suspect) = &attempt.suspect {
+        incident.rank = suspect.ranks.first().and_then(|found| found.rank);
+        incident.stack.clone_from(&suspect.stack.frames);
+    }
     // Any other candidate's container may have gone on to later attempts.
     let has_ended =
         |run: &&ContainerRun<'_>| run.end.time().is_some_and(|end| end.duration_since(failed) <= KILL_REPORT_DELAY);
@@ -151,6 +155,7 @@ fn refined_reason(cause: FailureCause, run: &ContainerRun<'_>, failed: Timestamp
         (FailureCause::Left | FailureCause::Disconnected | FailureCause::Replaced, End::Cancelled(_)) => return None,
         (_, End::Cancelled(time)) if time.as_second() < failed.as_second() => return None,
         (FailureCause::Silent, _) => IncidentReason::Silent,
+        (FailureCause::Hung, _) => IncidentReason::Hung,
         (FailureCause::Unreachable, _) => IncidentReason::NodeLost,
         (FailureCause::Exited, End::Failed(IncidentReason::OOMKilled, _)) => IncidentReason::OOMKilled,
         (FailureCause::Exited, _) => IncidentReason::Exited,
@@ -174,6 +179,7 @@ fn reason_without_pod(
     Some(match attempt.cause {
         FailureCause::Exited => IncidentReason::Exited,
         FailureCause::Silent => IncidentReason::Silent,
+        FailureCause::Hung => IncidentReason::Hung,
         FailureCause::Unreachable => IncidentReason::NodeLost,
         _ if !accounts.iter().any(has_survived) => return None,
         FailureCause::Left | FailureCause::Replaced if !has_same_pod => IncidentReason::Deleted,
