@@ -6,7 +6,7 @@ use crate::{
     kinds::WORKLOADS,
     live::{
         cache::{Kind, NODE_LOST_LABEL, Object},
-        job::{ATTEMPT_OVER_LABEL, LiveGroup, LiveMember, MemberState, REPLACED_LABEL},
+        job::{ATTEMPT_LABEL, LiveGroup, LiveMember, MemberState, REPLACED_LABEL},
     },
 };
 use k8s_openapi::api::core::v1::Service;
@@ -38,10 +38,10 @@ pub fn follow_earlier_pods(observed: &Observed<'_>, group: &LiveGroup) {
     }
 }
 
-/// Labels the `group`'s pods that are stuck terminating, once their attempt is known to be over.
-pub fn ended_attempts(group: &LiveGroup) -> impl Iterator<Item = Relabel> {
-    let labels = || [(ATTEMPT_OVER_LABEL.to_owned(), Some("true"))].into();
-    group.pods_of_ended_attempts().map(move |pod| Relabel { pod: pod.clone(), labels: labels() })
+/// Labels the `group`'s pods that are stuck terminating with what is known about their attempt.
+pub fn attempt_labels(group: &LiveGroup) -> impl Iterator<Item = Relabel> {
+    let labels = |value| [(ATTEMPT_LABEL.to_owned(), Some(value))].into();
+    group.attempt_labels().into_iter().map(move |(pod, value)| Relabel { pod: pod.clone(), labels: labels(value) })
 }
 
 /// Evicts the supervised members that are on unreachable nodes, once the other members have stopped their programs.
@@ -68,8 +68,8 @@ pub fn service_removals(observed: &Observed<'_>, group: &LiveGroup) -> Result<Ve
     let replaced = group.members.iter().flat_map(|member| &member.predecessors);
     let mut stuck = replaced.filter(|old| old.state != MemberState::Terminating).peekable();
     let (Some(name), Some(_)) = (&group.subdomain, stuck.peek()) else { return Ok(Vec::new()) };
-    // The pods stay visible as predecessors for as long as they keep a new attempt from starting.
-    if group.earlier_attempt().is_some() {
+    // The pods stay visible as predecessors for as long as they block the job.
+    if group.earlier_attempt().is_some_and(|cause| cause.is_obstacle()) {
         return Ok(Vec::new());
     }
     let service = observed.get_live_if_possible(observed.root.key.sibling(Kind::SERVICE, name))?;

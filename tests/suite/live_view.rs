@@ -1,6 +1,7 @@
 //! The start barrier, the metric and `rollcall status` agree about a job's state.
 
 use crate::{
+    lost_groups::supervised,
     status::wait_cause,
     support::{batch::*, jobs::*, objects::*, user::*, *},
 };
@@ -80,27 +81,112 @@ fn a_name_conflict_clears_even_if_it_was_resolved_while_the_controller_was_down(
     assert_eq!(Vec::from_iter(mended.map(|event| event["involvedObject"]["name"].clone())), ["seen", "unseen"]);
 }
 
+/// Reports that a pod's container has restarted five times, and that its last run ended with this termination
+/// `message` after nine minutes. The container is waiting to restart, or has been running for some seconds.
+fn restart(ns: &Namespace, pod: &str, message: &str, running_for: Option<i64>, is_ready: bool) {
+    let ago = |seconds: i64| format!("{:.0}", Timestamp::now() - SignedDuration::from_secs(seconds));
+    let mut main = ns.get("Pod", pod)["status"]["containerStatuses"][0].take();
+    let waiting = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    main["restartCount"] = 5.into();
+    main["state"] = running_for.map_or(waiting, |seconds| json!({"running": {"startedAt": ago(seconds)}}));
+    (main["started"], main["ready"]) = (is_ready.into(), is_ready.into());
+    main["lastState"] =
+        json!({"terminated": {"exitCode": 1, "startedAt": ago(1440), "finishedAt": ago(900), "message": message}});
+    let conditions = json!([{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]);
+    ns.patch(
+        "Pod",
+        &format!("{pod}/status"),
+        json!({"status": {"conditions": conditions, "containerStatuses": [main]}}),
+    );
+}
+
 #[test]
-fn a_crash_looping_member_blocks_its_job_until_it_has_run_long_enough() {
+fn a_crash_looping_server_is_blocked_until_it_is_ready_or_has_run_long_enough() {
     let (ns, controller, viewer) = start("view-crashes");
     ns.create_leaders("s", 1, 1, torch());
     ns.run_pod("s-0", "10.0.0.1");
     controller.wait_counts(&["LeaderWorkerSet whole 1"]);
-    let restart = |started_ago: i64| {
-        let ago = |seconds: i64| format!("{:.0}", Timestamp::now() - SignedDuration::from_secs(seconds));
-        let mut main = ns.get("Pod", "s-0")["status"]["containerStatuses"][0].take();
-        main["restartCount"] = 5.into();
-        main["state"] = json!({"running": {"startedAt": ago(started_ago)}});
-        main["lastState"] = json!({"terminated": {"exitCode": 1, "startedAt": ago(9000), "finishedAt": ago(900)}});
-        ns.patch("Pod", "s-0/status", json!({"status": {"containerStatuses": [main]}}));
-    };
-    restart(0);
-    wait_cause(&viewer, "lws/s", "blocked Crashing s-0", &[]);
+    restart(&ns, "s-0", "", Some(0), false);
+    wait_cause(&viewer, "lws/s", "blocked Crashing s-0", &["restarted 5 times"]);
     controller.wait_counts(&["LeaderWorkerSet blocked 1"]);
     // The ten-minute recovery time ends in three seconds, without any change to the pod.
-    restart(597);
-    controller.wait_counts(&["LeaderWorkerSet whole 1"]);
+    restart(&ns, "s-0", "", Some(597), false);
+    controller.wait_counts(&["LeaderWorkerSet starting 1"]);
+    wait_cause(&viewer, "lws/s", "starting NotReady s-0", &[]);
+    restart(&ns, "s-0", "", Some(0), true);
     wait_status(&viewer, &["lws/s"], 0, &["whole"]);
+}
+
+#[test]
+fn a_job_is_whole_once_all_its_ranks_run_again_even_if_their_own_readiness_probes_fail() {
+    let (ns, controller, viewer) = start("view-resumed");
+    let restarting = merged(torch(), json!({"spec": {"restartPolicy": "OnFailure"}}));
+    ns.create(&merged(job("j", 2, restarting), json!({"spec": {"backoffLimit": 100}})));
+    let pods = [ns.run_host("j-0", "10.0.0.1"), ns.run_host("j-1", "10.0.0.2")];
+    restart(&ns, &pods[0], "", Some(0), false);
+    restart(&ns, &pods[1], "", None, false);
+    controller.wait_counts(&["Job blocked 1"]);
+    restart(&ns, &pods[1], "", Some(0), false);
+    controller.wait_counts(&["Job whole 1"]);
+    wait_status(&viewer, &["job/j"], 0, &["whole"]);
+}
+
+#[test]
+fn a_container_that_restarts_with_its_group_is_not_crashing() {
+    let (ns, _controller, viewer) = start("view-followers");
+    ns.create_service("s");
+    ns.create_leaders("s", 1, 2, supervised(json!({})));
+    ns.create_workers("s-0", supervised(json!({})));
+    let record = |reason: &str| format!("{}\n", json!({"rollcall": 1, "reason": reason}));
+    for pod in ["s-0", "s-0-1"] {
+        ns.supervise_pod(pod, "10.0.0.1", Program::Running, Duration::ZERO);
+    }
+    restart(&ns, "s-0", &record("GroupRestart"), None, false);
+    restart(&ns, "s-0-1", &record("GroupRestart"), Some(0), false);
+    wait_cause(&viewer, "lws/s", "starting Starting s-0", &[]);
+    restart(&ns, "s-0-1", &record("ProgramFailed"), Some(0), false);
+    wait_cause(&viewer, "lws/s", "blocked Crashing s-0-1", &[]);
+}
+
+#[test]
+fn a_group_whose_programs_have_stopped_is_waiting() {
+    let (ns, controller, viewer) = start("view-partitioned");
+    ns.create(&job("j", 2, supervised(json!({}))));
+    let pods = ["j-0", "j-1"].map(|host| name(&ns.pod_at(host)).to_owned());
+    let report = |program| pods.iter().for_each(|pod| ns.supervise_pod(pod, "10.0.0.1", program, Duration::ZERO));
+    report(Program::Running);
+    controller.wait_counts(&["Job whole 1"]);
+    report(Program::Stopped);
+    wait_cause(&viewer, "job/j", "starting Waiting j-0", &[&format!("kubectl logs {}", pods[0])]);
+    controller.wait_counts(&["Job starting 1"]);
+}
+
+#[test]
+fn an_annotated_job_whose_pods_have_missed_admission_is_blocked() {
+    let plane = ControlPlane::start();
+    let ns = plane.api.namespace("unwired");
+    let viewer = ns.user_with("view");
+    let set = ns.create(&job_set("admitted", &[replicated("a", 1, 2, torch())]));
+    for kind in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
+        ns.kubectl(&["delete", kind, "--all"], "").success();
+    }
+    let probe = job("probe", 1, torch()).to_string();
+    let admitted = || ns.kubectl(&["create", "--dry-run=server", "-o=json", "-f", "-"], &probe).stdout;
+    until("admission to end", admitted, |job| job.contains("probe") && !job.contains("rollcall.dev/kind"));
+
+    ns.create(&job("j", 2, torch()));
+    ns.create(&job("plain", 1, unscheduled(json!({}))));
+    ns.start_job_set(&job_set("js", &[replicated("a", 1, 2, waiting())]));
+    ns.create(&jobs_of(&set, 0)[0]);
+    ns.create_leaders("s", 1, 1, torch());
+    let unwired =
+        [("job/j", "j-0"), ("jobset/js", "js-a-0-0"), ("jobset/admitted", "admitted-a-0-0"), ("lws/s", "s-0")];
+    for (target, host) in unwired {
+        ns.run_host(host, "10.0.0.1");
+        wait_cause(&viewer, target, &format!("blocked NotWired {host}"), &["create it again"]);
+    }
+    ns.run_host("plain-0", "10.0.0.2");
+    wait_status(&viewer, &["job/plain"], 0, &["whole"]);
 }
 
 #[test]

@@ -49,12 +49,19 @@ impl Scene {
         self.ns.supervise_pod(pod, "10.0.0.1", program, Duration::ZERO);
     }
 
-    /// Marks a `node` unreachable and its `pods` not ready, as Kubernetes does, and waits until Rollcall has seen that.
+    /// Loses a `node` so long ago that the agents there have noticed.
     fn lose(&self, node: &str, pods: &[&str]) {
-        let status = |status: &str| json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
-        self.ns.api.cluster().patch("Node", &format!("{}-{node}/status", self.ns.name), status("Unknown"));
+        self.lose_at(node, pods, Timestamp::now() - Duration::from_mins(1));
+    }
+
+    /// Marks a `node` unreachable and its `pods` not ready, as Kubernetes does, and waits until Rollcall has seen that.
+    fn lose_at(&self, node: &str, pods: &[&str], time: Timestamp) {
+        let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": format!("{time:.0}")});
+        let conditions = json!([unready, {"type": "ContainersReady", "status": "True"}]);
+        let unknown = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+        self.ns.api.cluster().patch("Node", &format!("{}-{node}/status", self.ns.name), unknown);
         for pod in pods {
-            self.ns.patch("Pod", &format!("{pod}/status"), status("False"));
+            self.ns.patch("Pod", &format!("{pod}/status"), json!({"status": {"conditions": conditions}}));
             self.wait_label(pod, "rollcall.dev/node-lost");
         }
     }
@@ -106,6 +113,20 @@ fn a_member_on_a_lost_node_is_evicted_only_after_every_survivor_has_stopped() {
     scene.ns.wait_event("j", &["EvictedLostMember", &pods[2], "lost-evicted-b"]);
     scene.place("j-2", "c", Program::NotStarted);
     assert_eq!(scene.released("j", 3), 3);
+}
+
+#[test]
+fn a_replacement_waits_until_a_cut_off_predecessor_has_had_time_to_stop() {
+    let scene = Scene::start("lost-fence");
+    scene.ns.create(&supervised_job("j", 2));
+    scene.place("j-0", "a", Program::Stopped);
+    let lost = scene.place("j-1", "b", Program::Running);
+    let marked = Timestamp::now() - Duration::from_secs(20);
+    scene.lose_at("b", &[&lost], marked);
+    scene.wait_terminating(&lost);
+    scene.place("j-1", "c", Program::NotStarted);
+    until_eq(|| scene.released("j", 2), 2);
+    assert!(Timestamp::now().duration_since(marked).as_secs() >= 39);
 }
 
 #[test]
@@ -173,10 +194,12 @@ fn no_attempt_starts_while_every_member_of_the_previous_one_is_unreachable() {
         }
         wait_cause(&scene.viewer, "job/j", "blocked Unreachable j-0", &["previous attempt", &old[0], "out-of-service"]);
         scene.controller.wait_counts(&["Job blocked 1"]);
-        assert_eq!(scene.released("j", size), 0);
 
-        // Giving a node up removes its pods. One is enough, because the attempt needs them all.
-        scene.delete(&old[0], 0);
+        // Giving a node up removes its pods. While one remains, it may be saving a checkpoint.
+        for pod in &old {
+            assert_eq!(scene.released("j", size), 0);
+            scene.delete(pod, 0);
+        }
         until_eq(|| scene.released("j", size), size);
     }
 }
@@ -188,7 +211,7 @@ fn nodes_that_were_lost_in_different_attempts_do_not_block_the_job() {
     let first = scene.place("j-0", "a", Program::Running);
     let second = scene.place("j-1", "b", Program::Stopped);
     scene.lose("a", &[&first]);
-    scene.wait_label(&first, "rollcall.dev/attempt-over");
+    scene.wait_label(&first, "rollcall.dev/attempt");
 
     scene.place("j-0", "c", Program::NotStarted);
     scene.lose("b", &[&second]);
@@ -218,7 +241,7 @@ fn a_recreated_job_waits_for_its_predecessors_attempt_even_if_it_is_larger() {
     scene.lose("a", &[&old[0], &old[1]]);
     wait_cause(&scene.viewer, "job/j", "blocked Unreachable j-0", &["previous attempt", "out-of-service"]);
     assert_eq!(scene.released("j", 3), 0);
-    scene.ns.end_pod(&old[1], "Failed");
+    old.iter().for_each(|pod| scene.ns.end_pod(pod, "Failed"));
     until_eq(|| scene.ns.file("j-wait", "ready").lines().count(), 3);
 }
 

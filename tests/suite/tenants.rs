@@ -170,6 +170,7 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
     other.create(&mpijob("late", 1));
     other.wait_state("MPIJob", "late", "Waiting");
     assert_eq!(greedy.get("MPIJob", "late")["status"], Value::Null);
+    crate::status::wait_cause(&greedy.user_with("view"), "mpijob/late", "blocked OverBudget", &["--namespace-budget"]);
     greedy.delete("MPIJob", "late");
 
     make_room();

@@ -75,7 +75,8 @@ spec:
           annotations:
             summary: Namespace {{ $labels.watched_namespace }} uses over 80% of its budget. Once the budget is exceeded, Rollcall stops serving its jobs.
         - alert: RollcallJobsBlocked
-          expr: sum by (kind) (rollcall_jobs{state="blocked"}) > 0
+          # A job in a crash loop is whole for as long as each of its runs lasts.
+          expr: sum by (kind) (max_over_time(rollcall_jobs{state="blocked"}[3m])) > 0
           for: 30m
           labels: {severity: info}
           annotations:

@@ -61,6 +61,7 @@ impl Notice {
             reason: Some(self.reason.clone()),
             message: Some(truncate(self.message, MESSAGE_LENGTH)),
             source: Some(EventSource { component: Some("rollcall".to_owned()), host: None }),
+            reporting_instance: Some(writer.context.name().to_owned()),
             first_timestamp: Some(Time(now)),
             last_timestamp: Some(Time(now)),
             count: Some(1),

@@ -66,7 +66,7 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     let Some(group) = job.groups.first() else { return Ok(Plan::default()) };
     lost_nodes::follow_earlier_pods(observed, group);
     let mut relabel = lost_nodes::marks(observed, group);
-    relabel.extend(lost_nodes::ended_attempts(group));
+    relabel.extend(lost_nodes::attempt_labels(group));
     relabel.extend(lost_nodes::service_removals(observed, group)?);
     let evictions = if job.is_active() { lost_nodes::evictions(observed, group) } else { Vec::new() };
     let mut plan = Plan { relabel, evictions, recheck, job: job_view::summary(&job), ..Plan::default() };

@@ -1,6 +1,6 @@
 //! What keeps a pod from running, from the status that the scheduler and the kubelet report for it.
 
-use super::runs::ContainerStatus;
+use super::runs::{ContainerStatus, Termination};
 
 /// A problem that keeps a pod from running and is unlikely to clear soon without intervention.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,8 +52,14 @@ pub(super) fn of_lost_node(node: Option<&str>) -> Obstacle {
     ObstacleKind::Unreachable.with(format!("its node{node} has stopped reporting: {LOST_NODE_ADVICE}"))
 }
 
-/// The problem that keeps one container from running. A container that is merely starting has none.
+/// The problem that keeps one container from running. A container that is merely starting has none, and nor has one
+/// that restarts because another member has failed.
 pub(super) fn of_container(container: &ContainerStatus) -> Option<Obstacle> {
+    let follows_group = || container.terminations().first().is_some_and(Termination::is_group_restart);
+    problem_of(container).filter(|problem| problem.kind != ObstacleKind::Crashing || !follows_group())
+}
+
+fn problem_of(container: &ContainerStatus) -> Option<Obstacle> {
     let Some((reason, message)) = container.waiting() else {
         return container.has_failed().then(|| ObstacleKind::Crashing.with(container.describe_exit()));
     };

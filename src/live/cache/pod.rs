@@ -62,7 +62,11 @@ pub struct PodSummary {
     pub supervision: Option<Supervision>,
     /// Whether the pod says for itself how long it stays on an unreachable node.
     pub has_own_toleration: bool,
+    /// Whether the pod has something that admission adds. Not every admitted pod does.
+    pub is_wired: bool,
     pub is_ready: bool,
+    /// When the pod last became ready or stopped being ready.
+    pub readiness_changed: Option<Timestamp>,
     /// Whether the pod's node has stopped reporting, in which case the rest of the status may be out of date.
     pub is_unreachable: bool,
     /// When Kubernetes marked the node unreachable. Known only if the pod was ready until then.
@@ -145,7 +149,7 @@ impl PodSummary {
         let main = pod.default_container().and_then(|main| status.containers().find(|found| found.name == main.name()));
         let runs = main.map_or_else(|| status.runs_by_phase(), ContainerStatus::runs);
         let has_started = main.is_some_and(|main| main.started);
-        let supervision = pod.default_container().and_then(|container| Supervision::of(container, main, json));
+        let supervision = pod.default_container().and_then(|container| Supervision::of(container, main));
         let is_held = main.is_some() && supervision.is_some_and(|found| found.is_idle);
         let held_run = runs.first().filter(|run| is_held && run.exit.is_none());
         let stopped = status.condition("ContainersReady").filter(|_| has_started).and_then(Condition::since);
@@ -163,6 +167,8 @@ impl PodSummary {
             deletion_requested: metadata.requested(),
             deletion_due: metadata.due(),
             scheduled: scheduled.and_then(Condition::since),
+            is_wired: agent != AgentState::NotStarted || is_wired(&pod, &spec),
+            readiness_changed: status.condition("Ready").and_then(Condition::since),
             slots: pod.slots(),
             config_maps: spec.config_maps(reads_barrier),
             hostname: spec.hostname,
@@ -191,6 +197,17 @@ impl PodSummary {
             ips: status.ips(),
         }
     }
+}
+
+/// Admission labels every pod of a Job, gives a variable to every pod with a framework and a rank, and mounts a volume
+/// for files, the start barrier and MPI.
+fn is_wired(pod: &Pod<'_>, spec: &Spec) -> bool {
+    /// The first release gave only the frameworks' own variables.
+    const VARIABLES: [&str; 3] = ["ROLLCALL_NUM_NODES", "PET_NODE_RANK", "JAX_PROCESS_ID"];
+    let mut containers = pod.spec.iter().flat_map(|spec| spec.all_containers());
+    pod.labels().has("rollcall.dev/group")
+        || containers.any(|container| VARIABLES.iter().any(|name| container.variable(name).is_some()))
+        || spec.volumes.iter().filter_map(|volume| volume.name.as_ref()).any(|name| name.starts_with("rollcall-"))
 }
 
 fn has_own_toleration(pod: &Pod<'_>) -> bool {

@@ -47,6 +47,8 @@ pub(super) struct ContainerStatus {
     pub image: String,
     /// Whether the container's startup probe has passed.
     pub started: bool,
+    /// Whether the container's readiness probe passes.
+    pub ready: bool,
     restart_count: i32,
     state: State,
     last_state: State,

@@ -1,8 +1,7 @@
 //! What a pod's status proves about the program that Rollcall's supervisor runs in its main container.
 
-use super::runs::ContainerStatus;
-use crate::{inject::supervisor, model::pod::ContainerRef};
-use serde::Deserialize;
+use super::runs::{ContainerStatus, Termination};
+use crate::{contract::termination::ExitReason, inject::supervisor, model::pod::ContainerRef};
 
 /// The state of a supervised container. Only Rollcall's own probes are evidence: a user's probe can fail while the
 /// program runs, and pass while it does not.
@@ -17,38 +16,26 @@ pub struct Supervision {
     pub is_idle: bool,
 }
 
+impl Termination {
+    /// Whether the container exited only to restart with its group, after another member had failed.
+    pub fn is_group_restart(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.reason == ExitReason::GroupRestart)
+    }
+}
+
 impl Supervision {
     /// `None` unless the `main` container is supervised.
-    pub(super) fn of(main: ContainerRef<'_>, status: Option<&ContainerStatus>, json: &str) -> Option<Self> {
+    pub(super) fn of(main: ContainerRef<'_>, status: Option<&ContainerStatus>) -> Option<Self> {
         if !supervisor::is_supervised(main) {
             return None;
         }
         let running = status.filter(|status| status.runs().first().is_some_and(|run| run.exit.is_none()));
         let started = supervisor::is_probed(main).then(|| running.is_some_and(|status| status.started));
-        let ready = supervisor::has_ready_probe(main).then(|| running.is_some() && is_ready(json, main.name()));
+        let ready = supervisor::has_ready_probe(main).then(|| running.is_some_and(|status| status.ready));
         Some(Self {
             group_size: main.command().iter().find_map(|argument| argument.strip_prefix("--size=")?.parse().ok()),
             has_started: [started, ready].contains(&Some(true)),
             is_idle: running.is_none() || [started, ready].contains(&Some(false)),
         })
     }
-}
-
-fn is_ready(pod: &str, container: &str) -> bool {
-    #[derive(Deserialize)]
-    struct Pod {
-        status: Status,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Status {
-        container_statuses: Vec<Readiness>,
-    }
-    #[derive(Deserialize)]
-    struct Readiness {
-        name: String,
-        ready: bool,
-    }
-    let statuses = serde_json::from_str::<Pod>(pod).map(|pod| pod.status.container_statuses).unwrap_or_default();
-    statuses.iter().any(|status| status.name == container && status.ready)
 }

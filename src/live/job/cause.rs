@@ -21,10 +21,14 @@ pub struct Cause {
 pub enum Reason {
     /// The job cannot be read, or can be read only in part.
     Unreadable,
+    /// A pod has Rollcall's annotations, but has missed admission.
+    NotWired,
     Refused,
     Gated,
     Unschedulable,
     NoImage,
+    /// The controller has stopped reconciling the namespace, which takes too much of its memory.
+    OverBudget,
     CannotStart,
     Unreachable,
     /// A pod is still terminating well after its grace period, and blocks its replacement.

@@ -1,18 +1,30 @@
 //! Problems that only events report: failed pod creation, kubelet setup errors, and objects Rollcall could not create.
 
 use crate::{
-    base::findings::truncate,
+    base::{findings::truncate, settings::ControllerName},
     live::cache::{Cache, Object},
 };
-use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Event,
+    jiff::{SignedDuration, Timestamp},
+};
 use std::{collections::HashMap, rc::Rc};
 
 /// The reason of the event with which a Rollcall controller reports that its last problem is resolved.
 pub const MENDED: &str = "Mended";
+/// The reasons of the events with which a controller reports that it has stopped and resumed reconciling a namespace.
+pub const OVER_BUDGET: &str = "OverBudget";
+pub const WITHIN_BUDGET: &str = "WithinBudget";
+/// [`OVER_BUDGET`] is repeated this often. A controller that is restarted with a larger budget does not report the end
+/// of a problem that it never had, so an event that has not been repeated no longer applies.
+pub const BUDGET_EVENT_INTERVAL: SignedDuration = SignedDuration::from_mins(1);
 /// How much of an event's message is kept. A user can store one of any length.
 const MAX_MESSAGE_LENGTH: usize = 1024;
+/// The controllers whose budget a job can depend on.
+const BUDGETED: [ControllerName; 2] = [ControllerName::Group, ControllerName::Mpijob];
 
-/// The latest event on each topic, by the UID of the object that it is about.
+/// The latest event on each topic, by the UID of the object that it is about. Events about the namespace's budget are
+/// kept by the name of their controller.
 #[derive(Default)]
 pub struct Events(HashMap<String, HashMap<Topic, Latest>>);
 
@@ -24,6 +36,8 @@ enum Topic {
     Kubelet,
     /// The group controller cannot create a group's objects.
     Objects,
+    /// A controller does not reconcile the namespace.
+    Budget,
 }
 
 struct Latest {
@@ -68,13 +82,19 @@ impl Events {
             }
             "NameTaken" | "Refused" | "Invalid" => (Topic::Objects, event.message.as_deref()),
             MENDED => (Topic::Objects, None),
+            OVER_BUDGET => (Topic::Budget, event.message.as_deref()),
+            WITHIN_BUDGET => (Topic::Budget, None),
             _ => return,
         };
         let problem = problem.map(|text| truncate(text.to_owned(), MAX_MESSAGE_LENGTH).into());
         let time = event.last_timestamp.map(|time| time.0).or(object.created);
-        let (Some(about), Some(time)) = (event.involved_object.uid.filter(|uid| cache.has_uid(uid)), time) else {
-            return;
+        let about = match topic {
+            Topic::Budget => {
+                event.reporting_instance.filter(|name| BUDGETED.iter().any(|known| known.as_str() == name))
+            }
+            _ => event.involved_object.uid.filter(|uid| cache.has_uid(uid)),
         };
+        let (Some(about), Some(time)) = (about, time) else { return };
         let new = Latest { time, version: object.version.parse().unwrap_or(0), problem };
         let topics = self.0.entry(about).or_default();
         if topics.get(&topic).is_none_or(|old| (old.time, old.version) < (new.time, new.version)) {
@@ -96,6 +116,12 @@ impl Events {
     /// Why the group controller cannot create the objects of `root`.
     pub fn objects_problem(&self, root: &Object) -> Option<&str> {
         self.problem(root, &Topic::Objects)
+    }
+
+    /// Why the `controller` does not reconcile the namespace `now`.
+    pub(super) fn budget_problem(&self, controller: ControllerName, now: Timestamp) -> Option<&str> {
+        let latest = self.0.get(controller.as_str())?.get(&Topic::Budget)?;
+        latest.problem.as_deref().filter(|_| now.duration_since(latest.time) <= BUDGET_EVENT_INTERVAL * 2)
     }
 
     fn problem(&self, object: &Object, topic: &Topic) -> Option<&str> {

@@ -3,9 +3,9 @@
 use super::{
     events::Events,
     member::LiveMember,
-    outline::{GroupOutline, Leader, MemberOutline},
+    outline::{GroupOutline, IndexStatus, Leader, MemberOutline},
 };
-use crate::inject::files::Roster;
+use crate::{inject::files::Roster, live::cache::PodSummary};
 use k8s_openapi::jiff::Timestamp;
 
 /// The members of one group, or the workers of one MPIJob.
@@ -21,15 +21,24 @@ pub struct LiveGroup {
     pub subdomain: Option<String>,
     /// The ConfigMap that holds the group's file templates.
     pub files: Option<String>,
+    /// Whether the group is a server, which is whole only while its pods are ready.
+    pub(super) serves: bool,
     leader: Leader,
     head: u32,
 }
 
 impl LiveGroup {
-    pub(super) fn of(outline: GroupOutline, events: &Events, now: Timestamp) -> Self {
+    pub(super) fn of(outline: GroupOutline, serves: bool, events: &Events, now: Timestamp) -> Self {
         let GroupOutline { name, members, others, leader, head, subdomain, files } = outline;
-        let evaluate = |all: Vec<MemberOutline>| all.into_iter().map(|one| LiveMember::of(one, events, now)).collect();
-        Self { name, members: evaluate(members), others: evaluate(others), subdomain, files, leader, head }
+        let is_up = |pod: &PodSummary| pod.is_running && (pod.is_ready || !serves);
+        let has_resumed = members.iter().all(|member| {
+            member.record == Some(IndexStatus::Completed)
+                || member.pods.iter().filter_map(|pod| pod.live_pod()).any(is_up)
+        });
+        let evaluate = |all: Vec<MemberOutline>| {
+            all.into_iter().map(|one| LiveMember::of(one, has_resumed, events, now)).collect()
+        };
+        Self { name, members: evaluate(members), others: evaluate(others), subdomain, files, serves, leader, head }
     }
 
     /// The pods that are not members, followed by the members.

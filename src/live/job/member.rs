@@ -64,7 +64,8 @@ pub enum MemberState {
 }
 
 impl LiveMember {
-    pub(super) fn of(outline: MemberOutline, events: &Events, now: Timestamp) -> Self {
+    /// `has_resumed` says whether all programs of the member's group are running.
+    pub(super) fn of(outline: MemberOutline, has_resumed: bool, events: &Events, now: Timestamp) -> Self {
         let refusal = outline.owner_creating_pod().and_then(|owner| events.refusal(owner));
         let MemberOutline { mut entry, pods, earlier_job_pods, owner, record } = outline;
         let found = pods.iter().max_by_key(|pod| precedence(pod)).cloned();
@@ -79,9 +80,9 @@ impl LiveMember {
         }
 
         let timed = match (&found, live) {
-            (Some(found), Some(pod)) => {
-                timed_obstacles::between_crashes(pod).or_else(|| timed_obstacles::in_setup(found, events))
-            }
+            (Some(found), Some(pod)) => timed_obstacles::between_crashes(pod)
+                .filter(|_| !has_resumed)
+                .or_else(|| timed_obstacles::in_setup(found, events)),
             _ => pod.filter(|_| is_terminating).and_then(timed_obstacles::while_terminating),
         };
         let current_obstacle = timed.as_ref().and_then(|timed| timed.at(now));
@@ -174,7 +175,11 @@ impl LiveMember {
         let pod = found.pod()?;
         let run = pod.runs.first();
         let of_run = [run.and_then(|run| run.started), pod.latest_termination().and_then(|end| end.time)];
-        [found.created, pod.scheduled, pod.agent.waiting_since()].into_iter().chain(of_run).flatten().max()
+        [found.created, pod.scheduled, pod.agent.waiting_since(), pod.readiness_changed]
+            .into_iter()
+            .chain(of_run)
+            .flatten()
+            .max()
     }
 
     /// Describes the member's state, for a message about who is being waited for.

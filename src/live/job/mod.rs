@@ -20,10 +20,11 @@ mod tests;
 mod timed_obstacles;
 mod view;
 mod waits;
+mod wiring;
 
 pub use cause::{Cause, Reason};
-pub use events::{Events, MENDED};
-pub use fencing::ATTEMPT_OVER_LABEL;
+pub use events::{BUDGET_EVENT_INTERVAL, Events, MENDED, OVER_BUDGET, WITHIN_BUDGET};
+pub use fencing::ATTEMPT_LABEL;
 pub use group::LiveGroup;
 pub use incidents::{
     Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, SuspectNode, leaving,

@@ -55,14 +55,16 @@ impl LiveGroup {
         ))
     }
 
-    /// Describes a stall in which no pod waits at the start barrier: either a pod has not started, or one member runs
-    /// while another has no owner to create its pod.
+    /// Describes a stall in which no pod waits at the start barrier: a pod has not started, a server is not ready, or
+    /// one member runs while another has no owner to create its pod.
     fn waiting_on_kubernetes(&self) -> Option<String> {
         let has_no_owner = |member: &&LiveMember| member.state == MemberState::Missing && member.owner.is_none();
         let ownerless =
             || self.members.iter().find(has_no_owner).filter(|_| self.members.iter().any(LiveMember::is_running));
-        let (late, advice) = match self.members.iter().find(|member| member.state == MemberState::Starting) {
-            Some(starting) => (starting, "run kubectl describe pod to see what it is waiting for"),
+        let is_unready_server = |member: &&LiveMember| self.serves && member.state == MemberState::NotReady;
+        let starting = self.members.iter().find(|member| member.state == MemberState::Starting);
+        let (late, advice) = match starting.or_else(|| self.members.iter().find(is_unready_server)) {
+            Some(late) => (late, "run kubectl describe pod to see what it is waiting for"),
             None => (
                 ownerless()?,
                 "check that the earlier members are ready, and check the job's events for why the pod was not created",

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::{
+    contract::{pod::agent_binary, supervisor::ProbeKind},
     inject::files::RosterEntry,
     live::cache::{
         Kind, NODE_LOST_LABEL,
@@ -68,7 +69,7 @@ fn the_member_with_most_restarts_is_the_cause_and_the_earliest_crash_breaks_ties
 }
 
 #[test]
-fn a_restarted_member_is_crashing_until_it_has_run_longer_than_its_previous_run() {
+fn a_restarted_member_is_crashing_until_its_group_resumes_or_it_outlasts_its_previous_run() {
     let running = |restarts: i32, tried: &str, started: &str| {
         let time = |minute: &str| format!("2026-01-01T11:{minute}:00Z");
         let last = json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "startedAt": time(tried)}});
@@ -76,10 +77,15 @@ fn a_restarted_member_is_crashing_until_it_has_run_longer_than_its_previous_run(
     };
     let both = view(Leader::Member, [crashing(2, 0), running(37, "50", "58")].iter().map(pod_with));
     assert_blocked(&both, Reason::Crashing, "j-1");
-    let recovering = view(Leader::Member, [pod_with(&running(37, "50", "58"))]);
+    assert_eq!(view(Leader::Member, [runner(), pod_with(&running(37, "50", "58"))]).state(), JobState::Whole);
+    let recovering = view(Leader::Member, [pod_with(&running(37, "50", "58")), pod_with(&crashing(2, 0))]);
     assert_eq!(recovering.changes_at.unwrap().to_string(), "2026-01-01T12:06:00Z");
-    for recovered in [running(37, "57", "58"), running(1, "50", "58"), running(37, "00", "45")] {
-        assert_eq!(view(Leader::Member, [pod_with(&recovered)]).groups[0].members[0].state, MemberState::NotReady);
+    for recovered in [running(37, "57", "58"), running(1, "50", "58"), running(37, "00", "45"), running(37, "00", "58")]
+    {
+        assert_eq!(
+            view(Leader::Member, [pod_with(&recovered), Vec::new()]).groups[0].members[0].state,
+            MemberState::NotReady
+        );
     }
 }
 
@@ -215,4 +221,95 @@ fn a_mount_that_keeps_failing_blocks_and_one_that_is_only_late_does_not() {
     };
     assert_blocked(&with_failure_at(ago(1)), Reason::CannotStart, "j-0: no Secret s");
     assert_eq!([9, 7].map(|minutes| with_failure_at(ago(minutes)).state()), [JobState::Starting; 2]);
+}
+
+/// A supervised pod whose attempt ended this many `minutes` ago, and whose container keeps running.
+fn stopped(minutes: u32) -> Vec<TestObject> {
+    let probe = |kind: ProbeKind| json!({"exec": {"command": kind.command()}});
+    let main = json!({
+        "name": "main", "command": [agent_binary(), "agent", "supervise"],
+        "startupProbe": probe(ProbeKind::Started), "readinessProbe": probe(ProbeKind::Ready),
+    });
+    let status = json!({
+        "conditions": [{"type": "ContainersReady", "status": "False", "lastTransitionTime": ago(minutes)}],
+        "containerStatuses": [{"name": "main", "started": true, "state": {"running": {"startedAt": ago(50)}}}],
+    });
+    let annotations = json!({"rollcall.dev/restart": "group"});
+    let changes = json!({"metadata": {"annotations": annotations}, "spec": {"containers": [main]}, "status": status});
+    vec![runner().remove(0).with(changes)]
+}
+
+#[test]
+fn a_group_whose_programs_stay_stopped_is_blocked_after_three_minutes() {
+    assert_eq!(view(Leader::Member, [stopped(5), stopped(2)]).state(), JobState::Starting);
+    assert_blocked(&view(Leader::Member, [stopped(5), stopped(3)]), Reason::Stalled, "j-0 takes part in no attempt");
+}
+
+/// The view of a job of this `kind` with one member, which has these `pods` and no owner.
+fn view_of_one(kind: Kind, phase: Phase, pods: &[TestObject], events: &Events) -> LiveJob {
+    let pods = pods.iter().map(TestObject::cached).collect();
+    let members = vec![MemberOutline { pods, ..MemberOutline::vacant(RosterEntry::non_member("j-0")) }];
+    let group = GroupOutline { members, ..GroupOutline::default() };
+    LiveJob::of(JobOutline::of_group(kind, phase, group), events, NOW.parse().unwrap())
+}
+
+#[test]
+fn a_server_that_stays_unready_is_blocked_after_half_an_hour() {
+    let unready = |minutes| {
+        let conditions = json!([{"type": "Ready", "status": "False", "lastTransitionTime": ago(minutes)}]);
+        let pod = runner().remove(0).with(json!({"status": {"conditions": conditions}}));
+        view_of_one(Kind { name: "LeaderWorkerSet", api_version: "" }, Phase::Active, &[pod], &Events::default())
+    };
+    assert_eq!(unready(29).state(), JobState::Starting);
+    assert_blocked(&unready(30), Reason::Stalled, "j-0 is not ready");
+}
+
+#[test]
+fn a_budget_event_blocks_a_waiting_job_until_it_is_resolved_or_no_longer_repeated() {
+    let state = |events: &[(&str, &str, u32)], pods: &[TestObject]| {
+        let event = |(reason, controller, minutes): &(&str, &str, u32)| {
+            let fields = json!({
+                "reason": reason, "message": "m", "reportingInstance": controller, "lastTimestamp": ago(*minutes),
+                "involvedObject": {},
+            });
+            object(Kind::EVENT, "e").with(fields).cached()
+        };
+        let events = Vec::from_iter(events.iter().map(event));
+        let events = Events::of(events.iter().map(AsRef::as_ref), &cache(&[]));
+        view_of_one(Kind::JOB, Phase::Active, pods, &events).state()
+    };
+    let (over, waiting) = ((OVER_BUDGET, "group", 2), waiter("group", 1));
+    assert_eq!(state(&[over, (WITHIN_BUDGET, "mpijob", 1)], &waiting), JobState::Blocked);
+    assert_eq!(state(&[over, (WITHIN_BUDGET, "group", 1)], &waiting), JobState::Starting);
+    assert_eq!(state(&[(OVER_BUDGET, "group", 3)], &waiting), JobState::Starting);
+    assert_eq!(state(&[over], &runner()), JobState::Whole);
+}
+
+#[test]
+fn a_failed_job_blames_its_last_incident_only_if_that_is_recent_and_nothing_has_failed_since() {
+    let blamed = |incident_minutes: u32, pods: &[TestObject]| {
+        let condition =
+            json!({"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded", "lastTransitionTime": NOW});
+        let phase = Phase::of(&object(Kind::JOB, "j").with(json!({"status": {"conditions": [condition]}})).cached());
+        let mut job = view_of_one(Kind::JOB, phase, pods, &Events::default());
+        let incident = json!({"time": ago(incident_minutes), "member": "earlier", "reason": "Exited"});
+        job.add_incidents(vec![serde_json::from_value(incident).unwrap()]);
+        job.cause.unwrap().member
+    };
+    let failed = pod_with(&container(0, json!({"terminated": {"exitCode": 1, "startedAt": ago(5)}}), json!({})));
+    assert_eq!(blamed(1, &failed).as_deref(), Some("earlier"));
+    assert_eq!(blamed(10, &failed).as_deref(), Some("j-0"));
+    assert_eq!(blamed(10, &[]).as_deref(), Some("earlier"));
+    assert_eq!(blamed(20, &[]), None);
+}
+
+#[test]
+fn a_pod_that_the_first_release_has_wired_has_not_missed_admission() {
+    let with_env = |env: Value| {
+        let metadata = json!({"annotations": {"rollcall.dev/frameworks": "torch"}});
+        let changes = json!({"metadata": metadata, "spec": {"containers": [{"name": "main", "env": env}]}});
+        view(Leader::Member, [runner(), vec![runner().remove(0).with(changes)]])
+    };
+    assert_eq!(with_env(json!([{"name": "PET_NODE_RANK", "value": "1"}])).state(), JobState::Whole);
+    assert_blocked(&with_env(json!([{"name": "ROLLCALL_PORT", "value": "1"}])), Reason::NotWired, "j-1");
 }

@@ -41,19 +41,19 @@ pub fn while_terminating(pod: &PodSummary) -> Option<TimedObstacle> {
     Some(TimedObstacle { obstacle, from, until: Timestamp::MAX })
 }
 
-/// A container that has restarted more than once counts as crashing until it has run longer than its previous run.
+/// While its group has not resumed, a container that has restarted more than once counts as crashing if its previous
+/// run was short, until it has run longer than that.
 pub fn between_crashes(pod: &PodSummary) -> Option<TimedObstacle> {
     let [current, last] = pod.runs.as_slice() else { return None };
-    if current.number < 2 || last.exit?.is_success {
+    let end = pod.terminations.iter().find(|end| end.run == last.number)?;
+    let (started, last_started) = (current.started?, last.started?);
+    let was_short = end.time.unwrap_or(started).duration_since(last_started) < CRASH_RECOVERY_TIME;
+    if current.number < 2 || end.code == 0 || end.is_group_restart() || !was_short {
         return None;
     }
-    let started = current.started?;
-    let until = started.checked_add(started.duration_since(last.started?).min(CRASH_RECOVERY_TIME)).ok()?;
-    Some(TimedObstacle {
-        obstacle: ObstacleKind::Crashing.with("the container is running now, but keeps crashing"),
-        from: Timestamp::MIN,
-        until,
-    })
+    let until = started.checked_add(started.duration_since(last_started).min(CRASH_RECOVERY_TIME)).ok()?;
+    let detail = format!("the container has restarted {} times, and last exited with {}", current.number, end.code);
+    Some(TimedObstacle { obstacle: ObstacleKind::Crashing.with(detail), from: Timestamp::MIN, until })
 }
 
 /// The time by which the kubelet should have set up a pod that is scheduled but has no IP yet.

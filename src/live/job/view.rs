@@ -10,13 +10,20 @@ use super::{
     phase::{Finish, Phase, WORKER_LOST},
     root_cause::first_cause,
 };
-use crate::{base::text::count, contract::pod::AGENT_CONTAINER, live::cache::Kind, model::group::keys::WAIT_TIMEOUT};
+use crate::{
+    base::{settings::ControllerName, text::count},
+    contract::pod::AGENT_CONTAINER,
+    live::cache::{Kind, PodSummary, Termination},
+    model::group::{WaitFor, keys::WAIT_TIMEOUT},
+};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::fmt;
 
 /// Pods that failed in an incident are replaced within this time, even after a Job's longest back-off.
 const POD_REPLACEMENT_WINDOW: SignedDuration = SignedDuration::from_mins(15);
+/// The kind of job that serves requests, and does not run to completion.
+const SERVING_KIND: &str = "LeaderWorkerSet";
 
 /// A job in the cluster, at one moment.
 pub struct LiveJob {
@@ -53,7 +60,9 @@ impl LiveJob {
     /// The view of the job with this `outline`.
     pub fn of(outline: JobOutline, events: &Events, now: Timestamp) -> Self {
         let JobOutline { kind, phase, groups, gap } = outline;
-        let groups: Vec<LiveGroup> = groups.into_iter().map(|group| LiveGroup::of(group, events, now)).collect();
+        let serves = kind.name == SERVING_KIND;
+        let groups: Vec<LiveGroup> =
+            groups.into_iter().map(|group| LiveGroup::of(group, serves, events, now)).collect();
         let mut job = Self { kind, groups, cause: None, incidents: Vec::new(), changes_at: None, phase };
         match &job.phase {
             Phase::Active => {
@@ -62,8 +71,10 @@ impl LiveJob {
                     job.groups.iter().filter_map(LiveGroup::stall).partition(|(since, _)| *since <= now);
                 let changes = job.all_pods().filter_map(|member| member.changes_at);
                 job.changes_at = changes.chain(may_stall.iter().map(|(since, _)| *since)).min();
-                let earlier_attempts = Vec::from_iter(job.groups.iter().filter_map(LiveGroup::earlier_attempt));
-                job.add_causes(stalled.into_iter().map(|(_, cause)| cause).chain(gap).chain(earlier_attempts));
+                let of_groups = job.groups.iter().flat_map(|group| [group.unwired_member(), group.earlier_attempt()]);
+                let of_groups = Vec::from_iter(of_groups.flatten());
+                job.add_causes(stalled.into_iter().map(|(_, cause)| cause).chain(gap).chain(of_groups));
+                job.add_causes(job.budget_cause(events, now));
             }
             Phase::Finished(finish) if !finish.has_succeeded => job.cause = Some(job.cause_of_failure(finish)),
             Phase::Delegated(manager) => {
@@ -108,9 +119,11 @@ impl LiveJob {
         let Some(cause) = &self.cause else { return };
         let of_incident = |incident: &Incident, reason, message| Cause::of_member(reason, &incident.member, message);
         let first = match &self.phase {
-            Phase::Finished(finish) if finish.is_caused_by_pods() || finish.reason == WORKER_LOST => {
-                self.incidents.last().map(|last| of_incident(last, Reason::Failed, last.describe()))
-            }
+            Phase::Finished(finish) if finish.is_caused_by_pods() || finish.reason == WORKER_LOST => self
+                .incidents
+                .last()
+                .filter(|last| self.explains_failure(last, finish))
+                .map(|last| of_incident(last, Reason::Failed, last.describe())),
             Phase::Active if matches!(cause.reason, Reason::Crashing | Reason::Failed) => {
                 let last = self.group_of(cause).and_then(|group| self.last_incident_of(group));
                 last.filter(|last| self.member_of(cause).is_some_and(|member| is_secondary_failure(member, last))).map(
@@ -176,8 +189,10 @@ impl LiveJob {
     }
 
     fn cause_among_members(&self, events: &Events, now: Timestamp) -> Option<Cause> {
-        // A running member may never become ready. That matters only if other members are created once it is ready.
-        let readiness_matters = self.all_pods().any(|member| member.state == MemberState::Missing);
+        // A running member may never become ready. Unless the job serves requests, that matters only if other members
+        // are created once it is ready.
+        let readiness_matters = self.groups.iter().any(|group| group.serves)
+            || self.all_pods().any(|member| member.state == MemberState::Missing);
         let awaited = self.all_pods().filter(|member| readiness_matters || member.state != MemberState::NotReady);
         let mut cause = first_cause(awaited)?;
         let member = self.member_of(&cause);
@@ -198,10 +213,42 @@ impl LiveJob {
         Some(cause)
     }
 
+    /// The cause to report if the job is not whole, and needs a controller that does not reconcile its namespace.
+    fn budget_cause(&self, events: &Events, now: Timestamp) -> Option<Cause> {
+        self.cause.as_ref()?;
+        let waits = |group: &LiveGroup| group.members.iter().any(|member| member.wait_for != WaitFor::None);
+        let group =
+            self.groups.iter().find(|group| group.launcher().is_some() || group.files.is_some() || waits(group))?;
+        let controller = if group.leader().is_some() { ControllerName::Group } else { ControllerName::Mpijob };
+        Some(Cause::new(Reason::OverBudget, events.budget_problem(controller, now)?))
+    }
+
+    /// Whether `incident` can be what has failed the job: it was recent, and no container that started after it has
+    /// failed since. A container that fails before its group runs is no incident.
+    fn explains_failure(&self, incident: &Incident, finish: &Finish) -> bool {
+        let (time, end) = (incident.time.0, finish.time.as_ref().map_or(incident.time.0, |time| time.0));
+        let has_failed_since = |pod: &PodSummary| {
+            let started = |run: i32| pod.runs.iter().find(|found| found.number == run)?.started;
+            // The controller terminates the containers that are still running when the job fails.
+            let own = pod.terminations.iter().filter(|_| pod.deletion_requested.is_none());
+            own.filter(|exit| exit.code != 0 && !exit.is_group_restart()).any(|exit| started(exit.run) > Some(time))
+        };
+        let mut pods = self.all_pods().flat_map(|member| &member.pods).filter_map(|object| object.pod());
+        end.duration_since(time) <= POD_REPLACEMENT_WINDOW && !pods.any(has_failed_since)
+    }
+
     /// The cause of a failed job. A crashed member is named only if pod failures failed the job. After any other
     /// failure, such as a lost worker, a crash is a secondary failure.
     fn cause_of_failure(&self, finish: &Finish) -> Cause {
-        let crashed = self.all_pods().filter(|member| matches!(member.state, MemberState::Stuck(_)));
+        let follows_group = |member: &LiveMember| {
+            member
+                .found
+                .as_ref()
+                .and_then(|found| found.pod()?.latest_termination())
+                .is_some_and(Termination::is_group_restart)
+        };
+        let crashed =
+            self.all_pods().filter(|member| matches!(member.state, MemberState::Stuck(_)) && !follows_group(member));
         let of_member = first_cause(crashed).filter(|_| finish.is_caused_by_pods());
         of_member.unwrap_or_else(|| Cause::new(Reason::Failed, format!("{}: {}", finish.reason, finish.message)))
     }

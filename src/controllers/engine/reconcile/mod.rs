@@ -27,7 +27,7 @@ use crate::{
     live::{
         cache::{Key, Kind, Object},
         cluster::Precondition,
-        job::JobState,
+        job::{BUDGET_EVENT_INTERVAL, JobState, OVER_BUDGET, WITHIN_BUDGET},
     },
 };
 use k8s_openapi::jiff::Timestamp;
@@ -53,6 +53,8 @@ pub struct RootState {
     emitted: EmittedWarnings,
     /// Whether the last event about the root's objects reported a problem. `None` until this process has found out.
     has_reported_problem: Option<bool>,
+    /// For a namespace that is over its budget: when to repeat the event.
+    budget_event_due: Option<Instant>,
     throttle: Throttle,
     rendering: Rendering,
     pace: Pace,
@@ -162,17 +164,19 @@ async fn report_budget(writer: &Writer<'_>, key: Key, mut state: RootState) -> R
             "this namespace is within its memory budget again, and the {} controller has resumed reconciling it",
             context.name()
         );
-        let notice = Notice { is_warning: false, reason: "WithinBudget".to_owned(), message };
-        if state.emitted.next_reminder(Instant::now()).is_some() {
+        let notice = Notice { is_warning: false, reason: WITHIN_BUDGET.to_owned(), message };
+        if state.budget_event_due.is_some() {
             notice.record_about(writer, &key, None, Timestamp::now()).await;
         }
         return Reconciled { key, state: None, again: None };
     }
-    let warning = Notice::warning("OverBudget", context.share.borrow().explanation());
-    for warning in state.emitted.due(vec![warning], Instant::now()) {
+    if state.budget_event_due.is_none_or(|due| due <= Instant::now()) {
+        state.budget_event_due = Some(Instant::now() + BUDGET_EVENT_INTERVAL.unsigned_abs());
+        let warning = Notice::warning(OVER_BUDGET, context.share.borrow().explanation());
         warning.record_about(writer, &key, None, Timestamp::now()).await;
     }
-    Reconciled { key, again: state.emitted.next_reminder(Instant::now()), state: Some(state) }
+    let again = state.budget_event_due.map(|due| due.saturating_duration_since(Instant::now()));
+    Reconciled { key, again, state: Some(state) }
 }
 
 fn earliest(first: Option<Duration>, second: Option<Duration>) -> Option<Duration> {
