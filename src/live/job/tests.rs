@@ -304,6 +304,15 @@ fn a_failed_job_blames_its_last_incident_only_if_that_is_recent_and_nothing_has_
 }
 
 #[test]
+fn a_cause_names_no_member_if_its_incident_has_several_candidates() {
+    let mut job = view(Leader::Member, [runner(), pod_with(&crashing(2, 0))]);
+    let incident = json!({"time": NOW, "member": "j-0", "candidates": ["j-0", "j-1"], "reason": "Exited"});
+    job.add_incidents(vec![serde_json::from_value(incident).unwrap()]);
+    assert_blocked(&job, Reason::Crashing, "one of");
+    assert_eq!(job.cause.unwrap().member, None);
+}
+
+#[test]
 fn a_pod_that_the_first_release_has_wired_has_not_missed_admission() {
     let with_env = |env: Value| {
         let metadata = json!({"annotations": {"rollcall.dev/frameworks": "torch"}});

@@ -117,7 +117,10 @@ impl LiveJob {
     pub fn add_incidents(&mut self, incidents: Vec<Incident>) {
         self.incidents = incidents;
         let Some(cause) = &self.cause else { return };
-        let of_incident = |incident: &Incident, reason, message| Cause::of_member(reason, &incident.member, message);
+        let of_incident = |incident: &Incident, reason, message| Cause {
+            member: incident.candidates.is_empty().then(|| incident.member.clone()),
+            ..Cause::new(reason, message)
+        };
         let first = match &self.phase {
             Phase::Finished(finish) if finish.is_caused_by_pods() || finish.reason == WORKER_LOST => self
                 .incidents
