@@ -32,6 +32,7 @@ const PARTS: &[(&str, fn())] = &[
     ("fairness", budget::fairness),
     ("preview", preview::large_output),
     ("agents", supervisor::stopping),
+    ("stacks", supervisor::stacks),
     ("nodes", nodes::on_a_new_cluster),
 ];
 

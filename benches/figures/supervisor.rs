@@ -33,10 +33,11 @@ impl Contained {
         fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
     }
 
-    /// The CPU time of the agent's main thread. The other threads only wait for output.
+    /// The CPU time of the agent's threads.
     fn cpu(&self) -> Duration {
-        let statistics = fs::read_to_string(format!("/proc/{}/schedstat", self.agent())).unwrap();
-        Duration::from_nanos(statistics.split(' ').next().unwrap().parse().unwrap())
+        let threads = fs::read_dir(format!("/proc/{}/task", self.agent())).unwrap();
+        let statistics = threads.map(|thread| fs::read_to_string(thread.unwrap().path().join("schedstat")).unwrap());
+        statistics.map(|line| Duration::from_nanos(line.split(' ').next().unwrap().parse().unwrap())).sum()
     }
 }
 
@@ -59,6 +60,35 @@ pub fn stopping() {
         let (time, at_rest) = &rounds[ROUNDS / 2];
         let ratio = time.div_duration_f64(*smallest.get_or_insert(*time));
         println!("| {size} | {:.3} | {ratio:.1} | {at_rest} |", time.as_secs_f64());
+    }
+}
+
+/// Measures how long the head takes to collect and merge the stacks of a group of Python programs.
+pub fn stacks() {
+    println!("| members | answered after s | ratio | head's own MiB |\n|--:|--:|--:|--:|");
+    let mut smallest = None;
+    for size in [100, 1000] {
+        let group = Agents::new(size);
+        let script = "exec python3 -S -c 'import time; time.sleep(3600)'";
+        let members: Vec<_> = (0..size).map(|index| Contained::start(&group, index, script)).collect();
+        // The head answers only within its own PID namespace.
+        let query = || {
+            let mut command = Command::new("nsenter");
+            command.args(["--user", "--preserve-credentials", "--pid", "--target", &members[0].agent().to_string()]);
+            command.arg(rollcall().get_program()).args(["agent", "stacks"]).env("ROLLCALL_POD_UID", group.uid(0, 0));
+            let started = Instant::now();
+            let stacks: serde_json::Value =
+                serde_json::from_str(&Output::of(&mut command, "").stdout).unwrap_or_default();
+            (started.elapsed(), list(&stacks["stacks"][0]["ranks"]).len())
+        };
+        until("every rank's stack", || query().1, |ranks| *ranks == size);
+        let mut rounds = Vec::from_iter((0..ROUNDS).map(|_| query()));
+        rounds.sort();
+        let (time, ranks) = rounds[ROUNDS / 2];
+        assert_eq!(ranks, size);
+        let ratio = time.div_duration_f64(*smallest.get_or_insert(time));
+        let memory = Process::memory_of(members[0].agent(), "RssAnon");
+        println!("| {size} | {:.3} | {ratio:.1} | {memory:.1} |", time.as_secs_f64());
     }
 }
 

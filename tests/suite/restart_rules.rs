@@ -272,3 +272,24 @@ fn an_exit_trap_that_kills_its_own_shell_gets_a_warning() {
         if is_fatal { assert_found(&input, "warning", &[ignoring]) } else { assert_quiet(&input) }
     }
 }
+
+#[test]
+fn a_hang_timeout_reaches_the_agent_and_is_refused_where_it_would_end_a_healthy_program() {
+    let timeout = |value: &str| json!({"rollcall.dev/hang-timeout": value});
+    let pod = admitted_pod(&supervised(timeout("5m"), json!({})));
+    assert!(list(&pod["spec"]["containers"][0]["command"]).contains(&json!("--hang-timeout=300s")), "{pod}");
+
+    webhook().admit(&supervised(timeout("300"), json!({}))).rejects(&["hang-timeout", "duration"]);
+    let terminal = json!({"containers": [container("main", json!({"tty": true}))]});
+    webhook().admit(&supervised(timeout("5m"), terminal)).rejects(&["tty", "hang-timeout"]);
+    webhook().admit(&job("j", 2, template(timeout("5m")))).warns(&["hang-timeout has no effect"]);
+
+    let of_job = |value: &str| supervised(timeout(value), json!({}))["spec"]["template"].take();
+    let differing = job_set("s", &[replicated("a", 1, 1, of_job("5m")), replicated("b", 1, 1, of_job("6m"))]);
+    webhook().admit(&differing).rejects(&["hang-timeout", "must be the same"]);
+
+    let server = merged(of_job("5m"), json!({"spec": {"restartPolicy": null}}));
+    let group = json!({"leaderTemplate": null, "workerTemplate": server});
+    let set = merged(leader_worker_set("chat", 2), json!({"spec": {"leaderWorkerTemplate": group}}));
+    webhook().validate(&set).rejects(&["hang-timeout", "LeaderWorkerSet"]);
+}
