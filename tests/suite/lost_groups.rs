@@ -223,14 +223,11 @@ fn nodes_that_were_lost_in_different_attempts_do_not_block_the_job() {
 #[test]
 fn a_recreated_job_waits_for_its_predecessors_attempt_even_if_it_is_larger() {
     let scene = Scene::start("lost-recreated");
-    let sized = |size| merged(supervised_job("j", size), json!({"spec": {"template": {"spec": {"subdomain": "j"}}}}));
-    let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {"job-name": "j"}});
-    scene.ns.create(&json!({"kind": "Service", "metadata": {"name": "j"}, "spec": spec}));
-    scene.ns.create(&sized(2));
+    scene.ns.create(&supervised_job("j", 2));
     let old = ["j-0", "j-1"].map(|host| scene.place(host, "a", Program::Running));
     scene.ns.kubectl(&["delete", "job", "j"], "").success();
     old.iter().for_each(|pod| _ = scene.wait_terminating(pod));
-    scene.ns.create(&sized(3));
+    scene.ns.create(&supervised_job("j", 3));
     for host in ["j-0", "j-1", "j-2"] {
         scene.place(host, "b", Program::NotStarted);
     }

@@ -111,11 +111,12 @@ impl<'a> CachedJob<'a> {
         }
     }
 
-    /// The terminating pods of an earlier Job with the same name. A JobSet's Service, or the user's own, still selects
-    /// them.
+    /// The terminating pods of an earlier Job with the same name. They have the members' DNS names, and may still run
+    /// their programs.
     fn pods_of_earlier_job<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
         let spec = self.view.template().and_then(|template| template.spec.as_ref());
-        let subdomain = spec.and_then(|spec| spec.subdomain.as_deref());
+        // Admission gives a pod without a subdomain its Job's name as one.
+        let subdomain = spec.and_then(|spec| spec.subdomain.as_deref()).or(Some(&self.object.key.name));
         cache.terminating_pods(&self.object.key.namespace, &self.object.key.name).filter(move |object| {
             !object.is_owned_by(self.object)
                 && object.pod().is_some_and(|pod| Some(pod.subdomain.as_str()) == subdomain)
