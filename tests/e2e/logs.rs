@@ -46,7 +46,10 @@ fn logs_are_merged_by_time_and_followed_through_a_crash_and_a_new_pod() {
     let mut follower = Process::start(&mut command(&["--follow", "--tail=1"]));
     follower.logs("j-1 | three");
     send("j-1", "3");
-    wait_status(&viewer, &["job/j"], 0, &["Running, 1 restart", "Exited 3 | three"]);
+    wait_status(&viewer, &["job/j"], 0, &["Running, 1 restart", "Exited 3 | j-1: three"]);
+    for kind in ["Pod", "ConfigMap", "Event"] {
+        assert!(!json!(ns.list(kind, "")).to_string().contains("three"), "a {kind} holds text from the log");
+    }
     assert_eq!(logs(&["--previous"]), "j-1 | up\nj-1 | one\nj-1 | three\n");
     follower.logs("j-1 | up");
     ns.delete("Pod", name(&ns.pod_at("j-0")));

@@ -6,10 +6,12 @@ mod support;
 
 mod alone;
 mod files;
+mod graceful_stop;
 mod hangs;
 mod logs;
 mod mpi;
 mod nodes;
+mod pod_shapes;
 mod restart;
 mod sandbox;
 mod serving;
@@ -20,7 +22,7 @@ mod variables;
 mod waiting;
 
 use nodes::*;
-use sandbox::{SLEEP, Sandbox, template};
+use sandbox::{SLEEP, Sandbox, container_status, template};
 use serde_json::{Value, json};
 use std::{
     fs,

@@ -62,6 +62,11 @@ impl LostNode {
         Self::lose(node, "unplug", "plug")
     }
 
+    /// Stops the node's kubelet. Its containers keep running, and stay reachable.
+    pub fn freeze_kubelet(node: &str) -> Self {
+        Self::lose(node, "freeze", "thaw")
+    }
+
     fn lose(node: &str, fail_command: &str, restore_command: &'static str) -> Self {
         assert_ne!(node, CONTROL_NODE, "this node cannot be lost");
         disturb(&[fail_command, node]);

@@ -1,7 +1,13 @@
-//! `restart: group` under real kubelets, with a stub program. `alone/restart.rs` uses a real training program.
+//! `restart` under real kubelets, with a stub program. `alone/restart.rs` uses a real training program.
 
 use crate::{
-    support::{agents::STAND_IN, batch::*, jobs::uid, objects::IMAGE, user::wait_status},
+    support::{
+        agents::STAND_IN,
+        batch::*,
+        jobs::uid,
+        objects::IMAGE,
+        user::{wait_incidents, wait_status},
+    },
     *,
 };
 
@@ -11,9 +17,25 @@ pub fn supervised(script: &str, restart_policy: &str) -> Value {
     merged(template(IMAGE, &["sh", "-c", script], json!({"rollcall.dev/restart": "group"})), json!({"spec": spec}))
 }
 
+/// A [`supervised`] template with `restart: containers`.
+pub fn restarting_containers(script: &str) -> Value {
+    merged(
+        supervised(script, "OnFailure"),
+        json!({"metadata": {"annotations": {"rollcall.dev/restart": "containers"}}}),
+    )
+}
+
+/// The record in the termination message of the previous run of a pod's main container.
+#[track_caller]
+pub fn last_record(pod: &Value) -> Value {
+    let message = text(&container_status(pod, "main")["lastState"]["terminated"]["message"]);
+    serde_json::from_str(message.lines().next().unwrap_or_default())
+        .unwrap_or_else(|_| panic!("no record: {message:?}"))
+}
+
 /// Identifies one run of a pod's main container, by the pod's UID and the restart count.
 pub fn container_run(pod: &Value) -> (String, u64) {
-    (uid(pod).to_owned(), pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap_or(0))
+    (uid(pod).to_owned(), container_status(pod, "main")["restartCount"].as_u64().unwrap_or(0))
 }
 
 impl Sandbox {
@@ -35,7 +57,7 @@ impl Sandbox {
     /// Crashes the program of the first of two `hosts`, and returns the pods of the next attempt. The second host's
     /// container must not restart.
     #[track_caller]
-    fn crash_first(&self, hosts: [&str; 2]) -> [Value; 2] {
+    pub fn crash_first(&self, hosts: [&str; 2]) -> [Value; 2] {
         let before = self.wait_all_logged(hosts, "started 0");
         self.signal(&before[0], "USR1");
         let after = self.wait_all_logged(hosts, "started 1");
@@ -90,6 +112,44 @@ fn a_job_set_restarts_in_place_across_its_jobs_and_ends_together() {
     assert_eq!(container_run(&pods[0]).1, 1);
     pods.iter().for_each(|pod| ns.signal(pod, "USR2"));
     assert!(ns.job_outcome("js-a-0") && ns.job_outcome("js-a-1"));
+}
+
+/// Crashes the program of the first of `hosts`, whose script cannot run twice in one container, and lets the next attempt
+/// finish.
+#[track_caller]
+fn assert_every_container_restarts(ns: &Sandbox, hosts: [&str; 3]) {
+    let before = ns.wait_all_logged(hosts, "started 0");
+    ns.signal(&before[0], "USR1");
+    ns.wait_all_logged(hosts, "started 1");
+    let after = before.map(|pod| ns.wait_for("Pod", name(&pod), |pod| container_run(pod).1 > 0));
+    assert_eq!(after.each_ref().map(|pod| container_run(pod).1), [1; 3]);
+    let reasons = after.each_ref().map(|pod| last_record(pod)["reason"].take());
+    assert_eq!(reasons, ["ProgramFailed", "GroupRestart", "GroupRestart"]);
+    after.iter().for_each(|pod| ns.signal(pod, "USR2"));
+}
+
+fn with_set_up_step() -> Value {
+    restarting_containers(&format!("set -e; mkdir /tmp/out; {STAND_IN}"))
+}
+
+#[test]
+fn restart_containers_recovers_a_job_whose_set_up_cannot_run_twice() {
+    let ns = Sandbox::restricted("containers-job");
+    ns.create(&job("j", 3, with_set_up_step()));
+    assert_every_container_restarts(&ns, ["j-2", "j-0", "j-1"]);
+    assert!(ns.job_outcome("j"));
+    wait_incidents(&ns.user_with("view"), "job/j", &["j-2 Exited"]);
+}
+
+#[test]
+fn restart_containers_recovers_a_job_set_whose_head_has_crashed() {
+    install_jobset_and_lws_crds();
+    let ns = Sandbox::restricted("containers-job-set");
+    let jobs = [replicated("a", 1, 1, with_set_up_step()), replicated("b", 1, 2, with_set_up_step())];
+    ns.start_job_set(&job_set("js", &jobs));
+    assert_every_container_restarts(&ns, ["js-a-0-0", "js-b-0-0", "js-b-0-1"]);
+    assert!(ns.job_outcome("js-a-0") && ns.job_outcome("js-b-0"));
+    wait_incidents(&ns.user_with("view"), "jobset/js", &["js-a-0-0 Exited"]);
 }
 
 #[test]

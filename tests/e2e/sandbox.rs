@@ -1,6 +1,7 @@
 //! A namespace for one test, and pod templates that its Pod Security level admits.
 
 use crate::*;
+use std::os::unix::fs::PermissionsExt;
 
 /// A command that keeps a container running.
 pub const SLEEP: &[&str] = &["sleep", "infinity"];
@@ -17,6 +18,11 @@ impl Sandbox {
     /// Creates a namespace at the `baseline` Pod Security level, where a pod may run as root.
     pub fn baseline(name: &str) -> Self {
         Self::at_level(name, "baseline")
+    }
+
+    /// Creates a namespace at the `privileged` Pod Security level, where a pod may use the host's network and files.
+    pub fn privileged(name: &str) -> Self {
+        Self::at_level(name, "privileged")
     }
 
     fn at_level(name: &str, level: &str) -> Self {
@@ -68,6 +74,34 @@ impl Sandbox {
         self.names("Pod", &format!("job-name%3D{job}")).iter().map(|pod| self.logs(pod, "main")).collect()
     }
 
+    /// Evicts a pod, as `kubectl drain` does.
+    #[track_caller]
+    pub fn evict(&self, pod: &str) {
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
+        API.request("POST", &self.path("Pod", &format!("{pod}/eviction")), "application/json", &eviction).unwrap();
+    }
+
+    /// Mounts a directory at `/shared` that is the same on every node and outlives the pods. Needs
+    /// [`Sandbox::privileged`].
+    pub fn with_shared_volume(&self, mut template: Value) -> Value {
+        let directory = self.shared_path("");
+        fs::create_dir_all(&directory).unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
+        template["spec"]["volumes"] = json!([{"name": "shared", "hostPath": {"path": directory}}]);
+        template["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "shared", "mountPath": "/shared"}]);
+        template
+    }
+
+    /// Where the test finds a file of the pods' `/shared`.
+    pub fn shared_path(&self, file: &str) -> PathBuf {
+        state("shared").join(&self.name).join(file)
+    }
+
+    /// The lines of a file in `/shared`. A missing file has none.
+    pub fn shared_lines(&self, file: &str) -> Vec<String> {
+        fs::read_to_string(self.shared_path(file)).unwrap_or_default().lines().map(str::to_owned).collect()
+    }
+
     /// Runs a command in the pod's container `main`.
     pub fn exec(&self, pod: &str, command: &[&str], stdin: &str) -> Output {
         self.kubectl(&[&["exec", "--stdin", "--container=main", pod, "--"], command].concat(), stdin)
@@ -90,6 +124,11 @@ impl Drop for Sandbox {
         }
         let _ = API.cluster().try_delete("Namespace", &self.name);
     }
+}
+
+/// The status of a pod's regular container, or null.
+pub fn container_status<'a>(pod: &'a Value, container: &str) -> &'a Value {
+    list(&pod["status"]["containerStatuses"]).iter().find(|status| status["name"] == container).unwrap_or(&Value::Null)
 }
 
 /// A pod template that passes the `restricted` level, as the user 1234. Its job is [`spread`] over the nodes.

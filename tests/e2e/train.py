@@ -28,11 +28,7 @@ def await_fault() -> None:
         if fault == "raise":
             raise ValueError(f"the loss of rank {dist.get_rank()} is not a number")
         hangs = torch.tensor(int(fault == "hang"))
-        try:
-            dist.all_reduce(hangs)
-        except RuntimeError:
-            # A victim could otherwise end before the culprit does, and be taken for it.
-            time.sleep(3600)
+        dist.all_reduce(hangs)
         if hangs:
             impatient = dist.new_group(timeout=timedelta(seconds=5))
             if fault == "hang":

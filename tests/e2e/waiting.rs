@@ -152,11 +152,10 @@ fn a_timeout_frees_the_node_of_one_of_two_jobs_that_each_fit_by_half() {
         merged(waiting("group", &["true"]), json!({"spec": gated})),
         json!({"example.com/seat": 1}),
     );
-    let first_to_time_out =
-        merged(pod.clone(), json!({"metadata": {"annotations": {"rollcall.dev/wait-timeout": "10s"}}}));
+    let impatient = merged(pod.clone(), json!({"metadata": {"annotations": {"rollcall.dev/wait-timeout": "10s"}}}));
     ns.create(&job("patient", 2, pod));
-    ns.create(&merged(job("first_to_time_out", 2, first_to_time_out), json!({"spec": {"backoffLimit": 0}})));
-    let pods = ["patient-0", "first_to_time_out-0", "patient-1", "first_to_time_out-1"].map(|host| ns.pod_at(host));
+    ns.create(&merged(job("impatient", 2, impatient), json!({"spec": {"backoffLimit": 0}})));
+    let pods = ["patient-0", "impatient-0", "patient-1", "impatient-1"].map(|host| ns.pod_at(host));
     for (position, pod) in pods.iter().enumerate() {
         // The last pod may already have been deleted, because its Job failed.
         let _ = ns.try_patch("Pod", name(pod), json!({"spec": {"schedulingGates": null}}));
@@ -165,12 +164,12 @@ fn a_timeout_frees_the_node_of_one_of_two_jobs_that_each_fit_by_half() {
         }
     }
 
-    assert!(!ns.job_outcome("first_to_time_out"));
+    assert!(!ns.job_outcome("impatient"));
     wait_status(
         &viewer,
-        &["job/first_to_time_out"],
+        &["job/impatient"],
         1,
-        &["failed", "First cause: first_to_time_out-0", "gave up after 10s, waiting for"],
+        &["failed", "First cause: impatient-0", "gave up after 10s, waiting for"],
     );
     assert!(ns.job_outcome("patient"));
 }

@@ -4,6 +4,7 @@
 
 mod availability;
 mod following_files;
+mod frozen_kubelet;
 mod installing;
 mod load;
 mod lost_members;

@@ -1,8 +1,8 @@
 //! A real DDP program under `restart: group`, through every kind of failure.
 
-use super::Outage;
+use super::{Outage, frozen_kubelet::FrozenKubeletScenario};
 use crate::{
-    restart::{container_run, supervised},
+    restart::{container_run, last_record, supervised},
     support::{agents::STAND_IN, batch::job, jobs::uid, user::wait_incidents},
     *,
 };
@@ -105,8 +105,8 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
 
     train.ask_for("raise", 2);
     assert_eq!(train.resumed(), 2);
-    let error_output = &train.pods[2]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
-    assert_has(text(error_output), &["ValueError: the loss of rank 2 is not a number"]);
+    assert_has(&last_record(&train.pods[2]).to_string(), &["ProgramFailed", "ValueError at train.py:"]);
+    assert!(!train.pods[2].to_string().contains("is not a number"), "the log's text must stay out of the pod's status");
 
     signal_agent(&train.pods[0], Signal::KILL);
     assert_eq!(train.resumed(), 0);
@@ -115,9 +115,7 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
     let first_to_time_out = train.resumed();
     assert_ne!(first_to_time_out, 2, "the members that wait for the hung member fail first");
 
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&train.pods[1])}});
-    let path = ns.path("Pod", &format!("{}/eviction", name(&train.pods[1])));
-    API.request("POST", &path, "application/json", &eviction).unwrap();
+    ns.evict(name(&train.pods[1]));
     train.place_replacement(1, CONTROL_NODE);
     assert_eq!(train.resumed(), 1);
 
@@ -136,8 +134,7 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
         [container_run(&after[0]), container_run(&after[1])],
         [container_run(&healed[0]), (uid(&healed[1]).to_owned(), 1)]
     );
-    let error_output = &after[1]["status"]["containerStatuses"][0]["lastState"]["terminated"]["message"];
-    assert_has(text(error_output), &["cut off from its group", "stopped 0"]);
+    assert_eq!(last_record(&after[1])["reason"], "Partitioned");
     assert!(stopped.iter().all(|pod| ns.logs(name(pod), "main") == "started 0\n"));
     {
         let _outage = Outage::begin();
@@ -145,10 +142,16 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
         ns.wait_all_logged(["stopped-0", "stopped-1"], "started 1");
     }
 
-    let power = LostNode::power_off(NODES[2]);
-    train.place_replacement(2, NODES[1]);
+    // Recovering from the power-off takes over a minute too, and the other node's kubelet is frozen for that time.
+    let scenario = FrozenKubeletScenario::start(NODES[1]);
+    let (freeze, power) = (LostNode::freeze_kubelet(NODES[1]), LostNode::power_off(NODES[2]));
+    freeze.wait_unreachable();
+    scenario.assert_blocked();
+    train.place_replacement(2, CONTROL_NODE);
     until_eq(|| ns.get("Job", "train")["status"]["succeeded"].take(), 3);
-    drop(power);
+    scenario.assert_nothing_has_changed();
+    drop((freeze, power));
+    scenario.assert_after_recovery();
     assert_eq!(final_weights(&ns, "train"), final_weights(&ns, "calm"));
     assert_eq!(
         [0, 1].map(|index| container_run(&ns.get("Pod", name(&train.pods[index])))),
@@ -160,5 +163,5 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
     let culprits =
         ["train-2 Exited", "train-0 Exited", &hang, "train-1 Evicted", "train-0 NodeLost", "train-2 NodeLost"];
     let incidents = wait_incidents(&ns.user_with("view"), "job/train", &culprits);
-    assert_has(text(&incidents[0]["output"]), &["ValueError: the loss of rank 2"]);
+    assert_has(text(&incidents[0]["error"]), &["ValueError at train.py:"]);
 }
