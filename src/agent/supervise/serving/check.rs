@@ -28,6 +28,8 @@ use std::{
 use tokio::time::{self, Instant};
 
 const STATE_FILE: &str = "probes.json";
+/// The period that admission gives a readiness probe.
+const KUBELET_PERIOD: Duration = Duration::from_secs(1);
 /// The kubelet's timer keeps running while a startup probe waits, so it can start this many probes too early.
 const EARLY_PROBES: u32 = 2;
 
@@ -122,7 +124,8 @@ impl Prober {
     }
 
     async fn readiness(&self) -> io::Result<()> {
-        let mut state = State::load(&self.state_dir);
+        let (mut state, next_probe) = (State::load(&self.state_dir), Instant::now() + KUBELET_PERIOD);
+        let was_ready = state.is_ready;
         let wait = remaining(state.started, self.check.delay).max(remaining(state.checked, self.check.period));
         let check = async {
             time::sleep(wait).await;
@@ -136,10 +139,14 @@ impl Prober {
             (began, result) = check => (state.checked, outcome) = (Some(began), result),
         }
 
-        let is_running = self.is_running();
         if !matches!(outcome, Err(HandlerError::NotRun(..))) {
             state.count(outcome.is_ok(), &self.check);
         }
+        // With nothing new to report, keep watching the group until the kubelet starts the next probe.
+        if was_ready && state.is_ready {
+            let _ = time::timeout_at(next_probe, probe::until(ProbeKind::Ready, &self.uid, false)).await;
+        }
+        let is_running = self.is_running();
         state.is_ready &= is_running;
         // Without a file to count in, each check decides by itself.
         let is_ready = state.save(&self.state_dir).map_or(is_running && outcome.is_ok(), |()| state.is_ready);
