@@ -80,7 +80,7 @@ pub struct GroupStacks {
 pub enum Activity {
     /// No rank has made progress for the time that defines a stall.
     Stalled,
-    /// That is true of only some ranks.
+    /// Some ranks have stalled, and others still make progress.
     PartlyStalled,
     /// Every rank makes progress, or the stacks cannot be read.
     #[default]

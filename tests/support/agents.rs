@@ -11,7 +11,7 @@ use std::{
 use tempfile::TempDir;
 
 /// A program that says when it starts, fails with 3 on SIGUSR1 and finishes on SIGUSR2. On SIGTERM it exits with 0.
-/// Its child is started first, so that every stop has a child to end.
+/// The program starts its child first, so that every stop has a child to end.
 pub const STAND_IN: &str = r#"sleep 900 &
     trap 'exit 3' USR1; trap 'exit 0' USR2; trap 'echo "stopped $ROLLCALL_ATTEMPT"; exit 0' TERM
     echo "started $ROLLCALL_ATTEMPT"; wait"#;

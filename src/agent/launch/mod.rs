@@ -1,6 +1,6 @@
 //! Wrapping a launch of Open MPI 5, so that it fails if it loses a daemon.
 //!
-//! Its `mpirun` only executes the program that `OMPI_PRTERUN` names, or else `prterun`. When `prterun` loses a daemon,
+//! There, `mpirun` only runs the program that `OMPI_PRTERUN` names, or else `prterun`. When `prterun` loses a daemon,
 //! it says which, kills every remote shell and exits with 0. So in a launcher that variable names the agent, which runs
 //! `mpirun` once more without it, and accepts a 0 only if every remote shell has [recorded a clean exit](ledger).
 

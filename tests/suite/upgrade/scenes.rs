@@ -18,7 +18,7 @@ pub struct Scene {
     pub check_rbac: fn(&Namespace),
     /// Checks that the controller manages the old objects, by making an edit that must not restart any pod.
     pub check_edit: fn(&Namespace),
-    /// Checks the rest of the workload's life, in which pods may be replaced. Receives the objects from before the upgrade.
+    /// Checks the workload's remaining lifecycle, in which pods may be replaced. Receives the pre-upgrade objects.
     pub check_lifecycle: fn(&Namespace, &Objects),
 }
 

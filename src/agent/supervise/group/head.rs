@@ -111,8 +111,8 @@ impl Head {
         }
     }
 
-    /// Admits the current pod of `index`, unless an older pod is still connected. That one is ordered to exit, and is
-    /// dropped once it has had all the time that this can take, because its agent may be frozen.
+    /// Admits the current pod of `index`, unless an older pod is still connected. The older pod is told to exit, and
+    /// is dropped after the longest time that exiting can take, because its agent may be frozen.
     pub fn admit(&mut self, index: usize, identity: Identity, now: Instant) -> bool {
         let Some(slot) = self.peers.get_mut(index) else { return false };
         if let Some(peer) = slot {

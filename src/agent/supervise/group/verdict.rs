@@ -87,7 +87,7 @@ impl Failures {
         Some((hang.members().first().copied().unwrap_or(first.index), FailureCause::Hung))
     }
 
-    /// The stall, if it explains every failure. That is so for a timeout, and for a suspect that hangs after an error.
+    /// The stall, if it explains every failure, as it does for a timeout and for a suspect that hangs after an error.
     fn hang(&self) -> Option<&Finding> {
         let stall = self.stall.as_deref()?;
         let is_explained = |MemberFailure { index, cause, program }: &MemberFailure| match cause {

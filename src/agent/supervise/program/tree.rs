@@ -31,7 +31,7 @@ pub struct Process {
     pub is_under_torchrun: bool,
     /// Whether it runs a Python program, other than the helper that `multiprocessing` starts to clean up after itself.
     pub is_python: bool,
-    /// Its environment variables `RANK` and `LOCAL_RANK`.
+    /// The process's environment variables `RANK` and `LOCAL_RANK`.
     pub rank: Option<u32>,
     pub local_rank: Option<u32>,
 }
