@@ -25,6 +25,8 @@ pub struct Progress {
     reports_stalls: bool,
     /// How long the program has written nothing. Counting ticks leaves out the time in which the agent did not run.
     silent: Duration,
+    /// How long it has been both silent and without stacks. A brief failure to read must not make earlier silence count.
+    silent_without_stacks: Duration,
     /// What the head was last told.
     is_quiet: bool,
     activity: Activity,
@@ -38,6 +40,7 @@ impl Progress {
             hang_timeout: flags.hang_timeout.map(|timeout| timeout.unsigned_abs().max(MIN_HANG_TIMEOUT)),
             reports_stalls: !flags.serves,
             silent: Duration::ZERO,
+            silent_without_stacks: Duration::ZERO,
             is_quiet: false,
             activity: Activity::Active,
         }
@@ -52,13 +55,18 @@ impl Progress {
             Sample::Ranks(ranks) => Vec::from_iter(ranks.iter().map(|rank| rank.idle)),
             Sample::NotPython | Sample::Unreadable(_) => Vec::new(),
         };
+        self.silent_without_stacks = if idle.is_empty() {
+            self.silent_without_stacks.saturating_add(period).min(self.silent)
+        } else {
+            Duration::ZERO
+        };
         let activity = match idle.iter().filter(|idle| self.reports_stalls && **idle >= STALL_AFTER).count() {
             0 => Activity::Active,
             stalled if stalled < idle.len() => Activity::PartlyStalled,
             _ => Activity::Stalled,
         };
         // Without stacks, only output shows progress. The first period may be partial, so a time must exceed its limit.
-        let without_progress = idle.into_iter().min().unwrap_or(self.silent);
+        let without_progress = idle.into_iter().min().unwrap_or(self.silent_without_stacks);
         let exceeds = |time: Duration, limit: Option<Duration>| limit.is_some_and(|limit| time > limit);
         let is_quiet = exceeds(self.silent, self.silence_timeout) || exceeds(without_progress, self.hang_timeout);
 
@@ -85,7 +93,7 @@ impl Progress {
     fn why_unreadable(&self, sample: Sample) -> Option<String> {
         match sample {
             Sample::Unreadable(reason) if self.reports_stalls => Some(reason),
-            Sample::NotPython if self.hang_timeout.is_some() && self.silent >= STALL_AFTER => {
+            Sample::NotPython if self.hang_timeout.is_some() && self.silent_without_stacks >= STALL_AFTER => {
                 Some("it is not Python".to_owned())
             }
             _ => None,
