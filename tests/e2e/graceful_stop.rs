@@ -114,7 +114,8 @@ fn an_evicted_command_never_does_worse_with_restart() {
         let was_killed = plain.exit_code == 137;
         assert!(supervised.exit_code == plain.exit_code || (was_killed && supervised.exit_code != 0), "{context}");
         if form != "slow-save" {
-            assert_eq!(supervised.record[..3], ["started", "SIGTERM", "saved"], "{context}");
+            let of_program = supervised.record.iter().filter(|line| !["trap", "cleanup"].contains(&line.as_str()));
+            assert_eq!(Vec::from_iter(of_program), ["started", "SIGTERM", "saved"], "{context}");
         }
     }
     let [plain, supervised] = ["plain", "slow-save"].map(|job| {

@@ -15,7 +15,7 @@ use std::{
 
 /// The log accepts nothing while the container runtime is down, and the group must not wait for that.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
-const SILENT: &str = "no member has written any output for the silence timeout";
+const SILENT: &str = "no member has written any output for as long as the timeout allows";
 const HUNG: &str = "the attempt has timed out while no rank was making progress";
 
 /// Adds a line to the log, in a single write so that the program's output cannot get into it.
@@ -48,7 +48,7 @@ pub fn head_lost(loss: Loss) {
 /// Says whether the group is stalled: in a sentence, and in a record for `rollcall status`.
 pub fn stall(stall: Option<&Stall>) {
     let describe = |stall: &Stall| stall.describe(Timestamp::now().as_millisecond(), |index| format!("member {index}"));
-    line(&stall.map_or("the stall is over".to_owned(), describe));
+    line(&stall.map_or("the group is no longer stalled, or its attempt has ended".to_owned(), describe));
     line(&StallRecord { stall: stall.cloned() }.to_message());
 }
 

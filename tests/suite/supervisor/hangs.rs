@@ -26,9 +26,17 @@ def spawn():
     child.start()
     child.join()
 
+def join():
+    worker = threading.Thread(target=chatter)
+    worker.start()
+    worker.join()
+
+def tool():
+    os.system("while echo step; do sleep 1; done")
+
 if __name__ == "__main__":
     threading.Thread(target=monitor, daemon=True).start()
-    {"load": lambda: load("hunter2"), "wait": wait, "chatter": chatter, "spawn": spawn}[sys.argv[1]]()
+    {"load": lambda: load("hunter2"), "wait": wait, "chatter": chatter, "spawn": spawn, "join": join, "tool": tool}[sys.argv[1]]()
 "#;
 
 struct Python {
@@ -61,7 +69,7 @@ const LOAD: &str = "python3 train.py chatter >/dev/null & python3 train.py load 
 #[test]
 fn a_stall_is_reported_and_only_a_hang_timeout_ends_it() {
     let timeout = ["--hang-timeout=1s"];
-    let healthy = [["chatter", "wait"], ["wait", "spawn"]].map(|modes| {
+    let healthy = [["chatter", "wait"], ["wait", "spawn"], ["join", "wait"], ["wait", "tool"]].map(|modes| {
         Python::start(&timeout, &modes.map(|mode| format!("python3 train.py {mode}")).each_ref().map(String::as_str))
     });
     let server = Python::start(&["--serves"], &[WAIT, WAIT]);

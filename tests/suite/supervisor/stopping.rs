@@ -101,6 +101,16 @@ fn a_rank_under_torchrun_saves() {
 }
 
 #[test]
+fn a_detached_daemon_outlives_the_rank() {
+    let daemon = r#"(./python -c 'trap "echo daemon stopped; exit" TERM; : >up; while :; do sleep 0.1; done' &)
+        until [ -e up ]; do sleep 0.1; done"#;
+    for_each_stop(&SHELLS, &[&format!("{daemon}; exec TRAIN")], |log, _| {
+        assert_saved(log);
+        assert!(log.find("saved") < log.find("daemon stopped"), "{log}");
+    });
+}
+
+#[test]
 fn tee_keeps_the_last_lines() {
     let check = |log: &str, group: &Agents| {
         assert_saved(log);

@@ -125,6 +125,16 @@ pub fn main_thread_writes(pid: Pid) -> Option<u64> {
     field(&fs::read(format!("/proc/{pid}/task/{pid}/io")).ok()?, "syscw:", 10)
 }
 
+/// How often any thread of the process has written.
+pub fn writes(pid: Pid) -> Option<u64> {
+    field(&fs::read(format!("/proc/{pid}/io")).ok()?, "syscw:", 10)
+}
+
+/// Whether the process's main thread is blocked in `wait`, as in `os.system`.
+pub fn waits_for_child(pid: Pid) -> bool {
+    fs::read(format!("/proc/{pid}/wchan")).is_ok_and(|function| function == b"do_wait")
+}
+
 /// Whether the process is outside the agent's cgroup and the cgroups below it.
 pub fn is_in_another_container(pid: Pid) -> bool {
     let [Ok(own), Ok(other)] =

@@ -76,8 +76,17 @@ pub fn is_joining_children(stack: &Stack) -> bool {
         .is_some_and(|frame| is_among(frame, &JOINING_FILES))
 }
 
+/// Whether a process with this `stack` may be waiting for one of its threads to finish. A hang at exit does not count.
+pub fn is_joining_threads(stack: &Stack) -> bool {
+    stack.frames.iter().take_while(|frame| frame.library).any(|frame| {
+        ["concurrent/futures/_base.py", "asyncio/"].iter().any(|file| frame.file.starts_with(file))
+            || (frame.file == "threading.py" && frame.function.rsplit('.').next() == Some("join"))
+    }) && stack.frames.iter().any(|frame| !frame.library)
+}
+
 fn convert(frame: &py_spy::Frame) -> Frame {
     let path = &frame.filename;
+    let file = frame.short_filename.as_ref().unwrap_or(path);
     // The end of a name says most. Quotes and backslashes would double in length in JSON.
     let name = |text: &str| {
         let (_, end) = text.split_at(text.ceil_char_boundary(text.len().saturating_sub(MAX_NAME)));
@@ -85,8 +94,11 @@ fn convert(frame: &py_spy::Frame) -> Frame {
     };
     Frame {
         function: name(&frame.name),
-        file: name(frame.short_filename.as_ref().unwrap_or(path)),
+        file: name(file),
         line: frame.line.try_into().unwrap_or(0),
-        library: path.contains("-packages/") || path.contains("/lib/python") || path.starts_with("<frozen "),
+        // A framework may also run from a checkout, or from `pip install --target`.
+        library: ["-packages/", "/lib/python"].iter().any(|part| path.contains(part))
+            || path.starts_with("<frozen ")
+            || ["torch/", "jax/", "horovod/"].iter().any(|package| file.starts_with(package)),
     }
 }

@@ -51,8 +51,8 @@ pub struct Sampler(Arc<Mutex<(Instant, Sample)>>);
 /// What is remembered about one process.
 struct Watched {
     interpreter: Interpreter,
-    /// The stack, and how many writes the main thread has made.
-    state: Result<(Stack, Option<u64>), String>,
+    /// The stack, and the count of [`writes`].
+    state: Result<(Stack, u64), String>,
     idle: Duration,
     /// When the process was last read, and when it last could be.
     read: Option<Instant>,
@@ -71,7 +71,7 @@ impl Sampler {
     pub fn latest(&self) -> Sample {
         match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
             (taken, _) if taken.elapsed() > MAX_AGE => {
-                Sample::Unreadable("reading a process's memory has blocked".to_owned())
+                Sample::Unreadable("reading has taken over 10 s, and is still being tried".to_owned())
             }
             (_, sample) => sample.clone(),
         }
@@ -113,6 +113,24 @@ fn ranks(tree: &Tree) -> Vec<&Process> {
     found
 }
 
+fn is_joining_children(process: &Process, stack: &Stack) -> bool {
+    python::is_joining_children(stack) || proc::waits_for_child(process.pid)
+}
+
+/// Counts the writes that show a rank's progress: those of its main thread and, while that only waits for its threads or
+/// for a tool that is not Python, theirs.
+fn writes(process: &Process, stack: &Stack, tree: &Tree) -> u64 {
+    let own = if python::is_joining_threads(stack) {
+        proc::writes(process.pid)
+    } else {
+        proc::main_thread_writes(process.pid)
+    };
+    let is_joining = is_joining_children(process, stack);
+    let is_tool = |other: &&Process| !other.is_python && tree.ancestors(other).any(|above| above.pid == process.pid);
+    let tools = tree.0.iter().filter(|other| is_joining && is_tool(other)).filter_map(|tool| proc::writes(tool.pid));
+    tools.chain(own).fold(0, u64::wrapping_add)
+}
+
 /// One sample of every rank.
 struct Round<'a> {
     tree: &'a Tree,
@@ -126,10 +144,10 @@ impl<'a> Round<'a> {
     fn sample_all(&mut self, processes: Vec<&'a Process>, parent_rank: Option<u32>) -> Result<Vec<RankSample>, String> {
         let mut samples = Vec::new();
         for process in processes {
-            let Some((stack, idle)) = self.sample(process.pid)? else { continue };
+            let Some((stack, idle)) = self.sample(process)? else { continue };
             let own = RankSample { rank: process.rank.filter(|rank| Some(*rank) != parent_rank), stack, idle };
             let mut children = self.tree.topmost_below(process, |below| below.is_python);
-            let is_joining = python::is_joining_children(&own.stack);
+            let is_joining = is_joining_children(process, &own.stack);
             // Otherwise its children are helpers such as DataLoader workers, unless it has started other ranks, as
             // Lightning's first rank does.
             children.retain(|child| is_joining || child.local_rank != process.local_rank);
@@ -144,7 +162,8 @@ impl<'a> Round<'a> {
     }
 
     /// The stack of a process, and how long it has been idle. `None` if the process is gone.
-    fn sample(&mut self, pid: Pid) -> Result<Option<(Stack, Duration)>, String> {
+    fn sample(&mut self, process: &Process) -> Result<Option<(Stack, Duration)>, String> {
+        let pid = process.pid;
         if proc::stat(pid).is_none_or(|stat| stat.is_zombie) {
             return Ok(None);
         }
@@ -153,7 +172,7 @@ impl<'a> Round<'a> {
         }
         let known = self.previous.remove(&pid).unwrap_or_else(|| Watched::new(pid));
         let watched = self.current.entry(pid).or_insert(known);
-        watched.update(pid);
+        watched.update(process, self.tree);
         match &watched.state {
             Ok((stack, _)) => Ok(Some((stack.clone(), watched.idle))),
             Err(reason) => Err(reason.clone()),
@@ -165,11 +184,11 @@ impl Watched {
     fn new(pid: Pid) -> Self {
         // If that is needed and fails, the read says so.
         let _ = proc::switch_thread_to_owner(pid);
-        let state = Ok((Stack::default(), None));
+        let state = Ok((Stack::default(), 0));
         Self { interpreter: Interpreter::new(pid), state, idle: Duration::ZERO, read: None, readable: Instant::now() }
     }
 
-    fn update(&mut self, pid: Pid) {
+    fn update(&mut self, process: &Process, tree: &Tree) {
         let now = Instant::now();
         let elapsed = self.read.map_or(Duration::ZERO, |read| now - read);
         if self.state.is_err() && elapsed < MAX_AGE {
@@ -178,7 +197,8 @@ impl Watched {
         self.read = Some(now);
         match self.interpreter.read() {
             Ok(stack) => {
-                let state = Ok((stack, proc::main_thread_writes(pid)));
+                let writes = writes(process, &stack, tree);
+                let state = Ok((stack, writes));
                 // If the sampler itself has not run for a while, the rank was not seen to be idle for that time.
                 self.idle = if state == self.state { self.idle + elapsed.min(2 * INTERVAL) } else { Duration::ZERO };
                 (self.state, self.readable) = (state, now);

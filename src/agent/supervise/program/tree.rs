@@ -10,8 +10,9 @@ use std::{collections::HashMap, env, fs};
 /// torchrun sets this variable for its workers.
 const TORCHRUN_VARIABLE: &str = "TORCHELASTIC_RUN_ID";
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
-/// This command forwards a signal twice: to its child, and then to the child's whole process group.
-const TIMEOUT_COMMAND: &str = "timeout";
+/// `timeout` forwards a signal twice: to its child, and then to the child's whole process group. `su` and `runuser` kill
+/// their child 2 s after forwarding it.
+const WRAPPERS: [&str; 3] = ["timeout", "su", "runuser"];
 
 /// One process of the program.
 #[derive(Clone, Debug)]
@@ -20,8 +21,10 @@ pub struct Process {
     /// The position of its parent in the [`Tree`], unless its parent is the agent.
     pub parent: Option<usize>,
     pub stat: proc::Stat,
+    /// Whether it is the program's first process.
+    pub is_first: bool,
     pub is_shell: bool,
-    /// Whether it is a shell or `timeout`, whose handler exists for the sake of the commands below it.
+    /// Whether it is a shell or one of the [`WRAPPERS`], whose handler exists for the sake of the commands below it.
     pub is_wrapper: bool,
     /// Whether a script has started it with `&`. POSIX shells make such a command ignore SIGINT and SIGQUIT, and read
     /// `/dev/null`. A command can undo either, and its children inherit both.
@@ -54,7 +57,7 @@ impl Tree {
             let number = |name: &str| environment.get(name)?.parse().ok();
             let is_shell = SHELLS.contains(&name.as_str());
             Process {
-                is_wrapper: is_shell || name == TIMEOUT_COMMAND,
+                is_wrapper: is_shell || WRAPPERS.contains(&name.as_str()),
                 // bash always ignores SIGQUIT, and many other programs handle SIGINT.
                 is_background: stat.ignores(if is_shell { Signal::INT } else { Signal::QUIT })
                     || (proc::reads_null(pid) && !proc::reads_null(stat.parent)),
@@ -66,6 +69,7 @@ impl Tree {
                     && !proc::command_line(pid).contains("multiprocessing.resource_tracker"),
                 rank: number("RANK"),
                 local_rank: number("LOCAL_RANK"),
+                is_first: Some(pid) == first,
                 is_shell,
                 pid,
                 parent,
@@ -150,6 +154,11 @@ impl Tree {
                 break;
             }
             process.parent.and_then(|parent| below.get_mut(parent)).unwrap_or(&mut topmost).extend(found);
+        }
+        // A daemon that the script has detached, such as a database, must outlive the ranks that save to it.
+        let is_attached = |handler: &&Process| self.ancestors(handler).last().unwrap_or(*handler).is_first;
+        if topmost.iter().any(is_attached) {
+            topmost.retain(is_attached);
         }
         // A log filter at the end of a pipeline must outlive the program that writes to it.
         if topmost.iter().any(|handler| !handler.reads_pipe) {
