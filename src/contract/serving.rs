@@ -70,7 +70,20 @@ impl CheckKind {
 impl Handler {
     /// The handler as one argument. The argument has no dollar sign, so the kubelet expands nothing in it.
     pub fn to_argument(&self) -> String {
+        // A search of the processes' command lines must not find its own pattern in the agent's.
+        if let (Self::Exec(command), true) = (self, self.searches_processes()) {
+            let escape = |word: &String| word.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>();
+            let words: Vec<String> = command.iter().map(escape).collect();
+            return format!(r#"{{"exec":["{}"]}}"#, words.join(r#"",""#));
+        }
         serde_json::to_string(self).unwrap_or_default().replace('$', "\\u0024")
+    }
+
+    /// Whether the handler runs a command that looks for processes by their command lines.
+    pub fn searches_processes(&self) -> bool {
+        let Self::Exec(command) = self else { return false };
+        let mut words = command.iter().flat_map(|word| word.split(|next: char| !next.is_ascii_alphanumeric()));
+        words.any(|word| ["pgrep", "pkill", "ps"].contains(&word))
     }
 
     /// The command of a `preStop` hook that tells the supervisor that its container is terminating, and then does this.
@@ -104,5 +117,18 @@ impl Check {
         words.push(handler.map_or_else(|| "--".to_owned(), |handler| format!("--handler={}", handler.to_argument())));
         words.extend(command);
         words
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_search_of_the_processes_does_not_find_its_pattern_in_the_agents_argument() {
+        let command = ["sh", "-c", "pgrep -f 'engine \u{1f680}' >$LOG"].map(str::to_owned).to_vec();
+        let argument = Handler::Exec(command.clone()).to_argument();
+        assert!(!argument.contains("engine") && !argument.contains('$'), "{argument}");
+        assert!(matches!(serde_json::from_str(&argument), Ok(Handler::Exec(parsed)) if parsed == command));
     }
 }

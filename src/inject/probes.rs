@@ -88,22 +88,19 @@ fn head_only_probes(member: &Member<'_>, container: ContainerRef<'_>, spec: &Spe
 fn requests(command: &[String], port: u16) -> bool {
     let text = command.join(" ");
     let words: Vec<&str> = text.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
-    let program = match words[..] {
-        ["sh" | "bash", options, "exec", program, ..] | ["sh" | "bash", options, program, ..]
-            if options.starts_with('-') =>
-        {
-            program
-        }
-        [program, ..] => program,
-        [] => return false,
+    let is_preamble = |word: &str| {
+        ["sh", "bash", "exec", "set", "pipefail", "timeout"].contains(&word.trim_end_matches(';'))
+            || word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
     };
+    let Some(program) = words.into_iter().find(|word| !is_preamble(word)) else { return false };
+    let still_fails = |alternative: &str| ["exit 1", "false"].contains(&alternative.trim());
     let is_addressed = |host: &&str| {
         let address = format!("{host}:{port}");
         text.split(&address).skip(1).any(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
     };
     CLIENTS.contains(&program)
-        && !text.contains("||")
-        && ["localhost", "127.0.0.1", "0.0.0.0", "[::1]", "="].iter().any(is_addressed)
+        && text.split("||").skip(1).all(still_fails)
+        && ["localhost", "127.0.0.1", "0.0.0.0", "[::1]", "=", "POD_IP", "POD_IP}", "POD_IP)"].iter().any(is_addressed)
 }
 
 /// The probe with which the agent runs the user's `own`. `None` if the agent cannot, or if the probe is not valid.
@@ -113,7 +110,9 @@ fn wrapped(kind: CheckKind, own: &Probe, main: ContainerRef<'_>) -> Option<api::
     let (delay, period) = (number(own.initial_delay_seconds, 0)?, number(own.period_seconds, 10)?);
     let (successes, failures) = (number(own.success_threshold, 1)?, number(own.failure_threshold, 3)?);
     let timeout = number(own.timeout_seconds, 1)?;
+    let is_literal = |word: &String| !word.contains("$(") && !word.contains("$$");
     let (handler, command) = match handler(own, main)? {
+        hidden if hidden.searches_processes() && own.command().iter().all(is_literal) => (Some(hidden), Vec::new()),
         Handler::Exec(command) => (None, command),
         Handler::Sleep { .. } => return None,
         other => (Some(other), Vec::new()),

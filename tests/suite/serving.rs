@@ -252,6 +252,9 @@ fn a_probe_of_the_engines_port_is_for_the_head_alone_where_followers_have_no_por
     assert!(!is_kept("vllm", vllm, of_port(json!(8000))));
     assert!(!is_kept("vllm", &format!("{vllm} --port 81"), of_port(json!("http"))));
     assert!(!is_kept("vllm", vllm, script("curl -f localhost:8000/health")));
+    for form in ["curl -f localhost:8000/ || exit 1", "set -e; curl localhost:8000", "timeout 5 curl $POD_IP:8000/"] {
+        assert!(!is_kept("vllm", vllm, script(form)), "{form}");
+    }
     assert!(!is_kept("ray,vllm", &format!("ray symmetric-run $(ROLLCALL_RAY_ARGS) -- {vllm}"), of_port(json!(8000))));
     assert!(is_kept("vllm", vllm, of_port(json!(81))));
     assert!(is_kept("vllm", vllm, script("curl -f localhost:8000/health || pgrep vllm")));

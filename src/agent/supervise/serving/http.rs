@@ -30,6 +30,11 @@ const MAX_BODY_BYTES: usize = 10 << 10;
 /// A gRPC frame with the health check's response `SERVING`.
 const GRPC_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 1];
 
+/// A response whose status fails a probe, but not a hook.
+#[derive(Debug, thiserror::Error)]
+#[error("HTTP probe failed with statuscode: {0}")]
+pub struct BadStatus(u16);
+
 /// Succeeds on a status from 200 to 399. Redirects to the same host are followed, and any other is a success.
 pub async fn get(mut address: SocketAddr, path: &str, own: &[(String, String)], mut tls: bool) -> io::Result<()> {
     let (mut target, headers) = (resolve("/", path), headers(own)?);
@@ -48,13 +53,13 @@ pub async fn get(mut address: SocketAddr, path: &str, own: &[(String, String)], 
         let location = response.headers().get(LOCATION).and_then(|location| location.to_str().ok());
         let Some(location) = location.filter(|_| [301, 302, 303, 307, 308].contains(&status)) else {
             read(response.into_body()).await?;
-            let failure = || io::Error::other(format!("HTTP probe failed with statuscode: {status}"));
+            let failure = || io::Error::other(BadStatus(status));
             return (200..400).contains(&status).then_some(()).ok_or_else(failure);
         };
         let scheme = if tls { "https" } else { "http" };
         let location = if location.starts_with("//") { format!("{scheme}:{location}") } else { location.to_owned() };
         match location.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some()) {
-            None => target = resolve(&target, &location),
+            None => target = without_dot_segments(&resolve(&target, &location)),
             Some(uri) if uri.host().unwrap_or_default().trim_matches(['[', ']']).parse() == Ok(address.ip()) => {
                 tls = uri.scheme_str() == Some("https");
                 address.set_port(uri.port_u16().unwrap_or(if tls { 443 } else { 80 }));
@@ -113,6 +118,23 @@ fn resolve(base: &str, reference: &str) -> String {
     target
 }
 
+/// The `target` of a redirect with its segments `.` and `..` applied.
+fn without_dot_segments(target: &str) -> String {
+    let (path, query) = target.split_at(target.find('?').unwrap_or(target.len()));
+    let mut segments = Vec::new();
+    for segment in path.split('/').skip(1) {
+        match segment {
+            "." => {}
+            ".." => drop(segments.pop()),
+            _ => segments.push(segment),
+        }
+    }
+    if path.ends_with("/.") || path.ends_with("/..") {
+        segments.push("");
+    }
+    format!("/{}{query}", segments.join("/"))
+}
+
 /// The user's headers and the kubelet's defaults. An empty value removes a default.
 fn headers(own: &[(String, String)]) -> io::Result<HeaderMap> {
     let mut headers = HeaderMap::new();
@@ -132,7 +154,13 @@ async fn send(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     request: Request<Full<Bytes>>,
 ) -> io::Result<Response<Incoming>> {
-    let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
+    // Go's client accepts all of these in a response.
+    let handshake = http1::Builder::new()
+        .title_case_headers(true)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true)
+        .max_headers(1000)
+        .handshake(TokioIo::new(stream));
     let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
     tokio::spawn(connection);
     sender.send_request(request).await.map_err(io::Error::other)
@@ -194,5 +222,17 @@ impl ServerCertVerifier for AnyCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         aws_lc_rs::default_provider().signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_be_relative_to_a_parent_directory() {
+        let targets = ["../health?a=..", "./ok", "..", "/v2/../../x"];
+        let resolved = targets.map(|location| without_dot_segments(&resolve("/v1/live/now", location)));
+        assert_eq!(resolved, ["/v1/health?a=..", "/v1/live/ok", "/v1/", "/x"]);
     }
 }

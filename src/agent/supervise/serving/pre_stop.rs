@@ -3,7 +3,11 @@
 //! When the kubelet runs the hook, the supervisor is told first, so that the group starts draining at once. When the
 //! group stops its head because a worker is terminating, the kubelet runs no hook in the head, so the supervisor does.
 
-use super::{check::pod_ip, handler::perform};
+use super::{
+    check::pod_ip,
+    handler::{HandlerError, perform},
+    http::BadStatus,
+};
 use crate::{
     agent::{
         child,
@@ -59,7 +63,22 @@ impl Hook {
         // A supervisor that cannot be told still learns of the shutdown from SIGTERM.
         let _notice = self.uid.as_ref().map(|uid| net::UnixStream::connect_addr(&address(uid)?));
         let timeout = Duration::from_secs(self.timeout.into());
-        perform(&self.handler, pod_ip(&self.own_ips), timeout).await.map_err(io::Error::other)
+        let ip = pod_ip(&self.own_ips);
+        let mut outcome = perform(&self.handler, ip, timeout).await;
+        // The kubelet repeats a hook without TLS, and without credentials, if the server answers in plain HTTP.
+        if let (Err(HandlerError::Failed(error)), Handler::Http { port, path, headers, tls: true }) =
+            (&outcome, &self.handler)
+            && error.kind() == io::ErrorKind::InvalidData
+        {
+            let headers = headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case("authorization")).cloned();
+            let plain = Handler::Http { port: *port, path: path.clone(), headers: headers.collect(), tls: false };
+            outcome = perform(&plain, ip, timeout).await;
+        }
+        match outcome {
+            // The kubelet ignores the status of a hook's response.
+            Err(HandlerError::Failed(error)) if error.get_ref().is_some_and(|inner| inner.is::<BadStatus>()) => Ok(()),
+            other => other.map_err(io::Error::other),
+        }
     }
 }
 

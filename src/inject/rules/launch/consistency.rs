@@ -70,10 +70,13 @@ fn check_against_group(given: &SettingValue<'_>, member: &Member<'_>) -> Option<
     let rank = u64::from(member.rank()?);
     let pods = count(i64::try_from(nodes).ok()?, "pod");
     let wrong_size = || {
-        format!(
-            "does not match the group, which has {pods} with a rank: remove it, because Rollcall sets the \
-            number of nodes"
-        )
+        // Ray reads the number of nodes from its command line alone.
+        let advice = if given.kind == SettingKind::MinNodes {
+            "set it to $(ROLLCALL_NUM_NODES)"
+        } else {
+            "remove it, because Rollcall sets the number of nodes"
+        };
+        format!("does not match the group, which has {pods} with a rank: {advice}")
     };
     let text = match given.kind {
         SettingKind::Standalone if nodes > 1 && given.value != "0" => {

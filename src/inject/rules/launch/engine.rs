@@ -44,8 +44,9 @@ pub fn head_only_port(member: &Member<'_>, container: ContainerRef<'_>) -> Optio
         let (program, flags) = call(&command, engine)?;
         // SGLang's followers answer probes themselves, unless Ray runs the engine.
         let has_no_port = flags.has(&["--headless"]) || runs_on_ray_head(&command, program);
-        let port = flags.get(&["--port"]).map_or(Some(default), |(_, port)| port.parse().ok());
-        port.filter(|_| has_no_port)
+        // A port that cannot be read, such as `${PORT:-8000}`, is taken to be the engine's default.
+        let port = flags.get(&["--port"]).and_then(|(_, port)| port.parse().ok()).unwrap_or(default);
+        has_no_port.then_some(port)
     })
 }
 
