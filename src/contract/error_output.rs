@@ -3,6 +3,8 @@
 //! The last line is seldom the error: torchrun prints up to 4 KB after a rank's exception, and the other ranks in the
 //! pod add their own tracebacks.
 
+/// The agent logs this text, followed by the attempt's number, before each attempt but the first.
+pub const ATTEMPT_LINE: &str = "starting attempt";
 const TRACEBACK: &str = "Traceback (most recent call last):";
 /// torchrun's own exceptions only say that a worker has failed, or that torchrun was told to stop.
 const LAUNCHER_MODULE: &str = "torch.distributed.elastic.multiprocessing.";
@@ -22,9 +24,8 @@ const PEER_ERRORS: [&str; 13] = [
     "rendezvousconnectionerror",
     "deadline_exceeded",
 ];
-/// The signals with which the kernel or an operator kills a rank, as torchrun reports them.
-const FATAL_SIGNALS: [(&str, &str); 5] =
-    [("-4)", "SIGILL"), ("-7)", "SIGBUS"), ("-8)", "SIGFPE"), ("-9)", "SIGKILL"), ("-11)", "SIGSEGV")];
+/// The signals with which the kernel or an operator kills a rank.
+const FATAL_SIGNALS: [(i32, &str); 5] = [(4, "SIGILL"), (7, "SIGBUS"), (8, "SIGFPE"), (9, "SIGKILL"), (11, "SIGSEGV")];
 const OMISSION: &str = "...\n";
 /// A pod usually has at most 8 ranks, and an exception may have a cause.
 const MAX_EXCEPTIONS: usize = 16;
@@ -70,8 +71,8 @@ impl<'a> ProgramError<'a> {
     pub fn find(output: &'a str) -> Option<Self> {
         let mut found = exceptions(output);
         found.retain(|exception| !exception.text.starts_with(LAUNCHER_MODULE));
-        let signal = output.rsplit_once("failed (exitcode: ").and_then(|(_, code)| {
-            FATAL_SIGNALS.into_iter().find(|(number, _)| code.starts_with(number)).map(|(_, name)| Self::Signal(name))
+        let signal = rank_exit_code(output).and_then(|code| {
+            FATAL_SIGNALS.into_iter().find(|(number, _)| code == -number).map(|(_, name)| Self::Signal(name))
         });
         if signal.is_some() || found.iter().any(Exception::is_uncaught) {
             found.retain(Exception::is_uncaught);
@@ -126,7 +127,11 @@ pub fn headline(output: &str) -> Option<String> {
             Some(Vec::from_iter(line.split_whitespace().filter(|word| !is_source_path(word))).join(" "))
         }
         Some(signal @ ProgramError::Signal(_)) => Some(signal.summary()),
-        None if output.contains(LAUNCHER_MODULE) => None,
+        // torchrun itself exits with 1, whatever its rank has exited with.
+        None if output.contains(LAUNCHER_MODULE) => rank_exit_code(output).map(|code| match code {
+            ..0 => format!("a rank was killed by signal {}", code.unsigned_abs()),
+            _ => format!("a rank exited with {code}"),
+        }),
         None => {
             let is_warning = |line: &str| line.contains("Warning: ") || line.trim_start().starts_with("warnings.warn");
             let line = output.lines().rfind(|line| line.contains(char::is_alphanumeric) && !is_warning(line))?;
@@ -158,6 +163,11 @@ pub fn excerpt(output: &str, limit: usize) -> String {
     let whole_lines = tail.split_once('\n').map(|(_, rest)| rest).filter(|rest| rest.len() >= limit / 2);
     let (_, partial) = tail.split_at(tail.ceil_char_boundary(1));
     excerpt + whole_lines.unwrap_or(partial)
+}
+
+/// The exit code that torchrun has reported for a failed rank. A negative code is the number of a signal.
+fn rank_exit_code(output: &str) -> Option<i32> {
+    output.rsplit_once("failed (exitcode: ")?.1.split_once(')')?.0.parse().ok()
 }
 
 fn is_peer_error(text: &str) -> bool {
@@ -285,6 +295,14 @@ mod tests {
         assert_eq!(headline(&format!("worker died\n{leaked}")).unwrap(), "worker died");
         let stopped = "torch.distributed.elastic.multiprocessing.api.SignalException: Process 1 got signal: 15";
         assert_eq!([headline(&traceback("", stopped).concat()), headline("")], [None, None]);
+    }
+
+    #[test]
+    fn a_rank_that_exits_without_an_exception_has_its_own_exit_code_as_the_headline() {
+        for (code, expected) in [(3, "a rank exited with 3"), (-6, "a rank was killed by signal 6")] {
+            let report = format!("E0102 api.py:882] failed (exitcode: {code}) local_rank: 0 (pid: 8)\n");
+            assert_eq!(headline(&(report + &traceback("", TORCHRUN).concat())).unwrap(), expected);
+        }
     }
 
     #[test]

@@ -86,16 +86,21 @@ pub async fn read_tail(cluster: &Cluster, pod: &Key, params: &LogParams) -> Resu
     Ok(String::from_utf8_lossy(&tail).into_owned())
 }
 
-/// The program's lines in a `log` with timestamps. Lines from after the run `exited` belong to a later run, which the
-/// kubelet serves if the container has restarted since its pod was read.
+/// The program's lines of the last attempt in a `log` with timestamps. Lines from after the run `exited` belong to a
+/// later run, which the kubelet serves if the container has restarted since its pod was read.
 fn program_output(log: &str, exited: Option<Timestamp>) -> String {
     let lines = log.split_inclusive('\n').filter_map(|line| {
         let (time, text) = line.split_once(' ')?;
         let time: Timestamp = time.parse().ok()?;
         let is_of_run = exited.is_none_or(|exited| time.duration_since(exited) < EXIT_MARGIN);
-        (is_of_run && !text.starts_with(AGENT_PREFIX)).then_some(text)
+        is_of_run.then_some(text)
     });
-    lines.collect()
+    let lines = Vec::from_iter(lines);
+    // A container that has survived earlier attempts has logged their errors too. The agent's line follows whatever the
+    // program wrote last, which may lack a newline.
+    let attempt_line = format!("{AGENT_PREFIX}{}", error_output::ATTEMPT_LINE);
+    let last_attempt = lines.rsplit(|line| line.contains(&attempt_line)).next().unwrap_or_default();
+    last_attempt.iter().copied().filter(|line| !line.starts_with(AGENT_PREFIX)).collect()
 }
 
 #[cfg(test)]
@@ -107,5 +112,12 @@ mod tests {
         let log = "unable to retrieve container logs\n2026-01-01T12:00:00.9Z ValueError: bad batch\n\
             2026-01-01T12:00:01.1Z rollcall: exiting\n2026-01-01T12:00:09Z step 1\n";
         assert_eq!(program_output(log, "2026-01-01T12:00:00Z".parse().ok()), "ValueError: bad batch\n");
+    }
+
+    #[test]
+    fn an_error_of_an_earlier_attempt_in_the_same_container_is_left_out() {
+        let log = "2026-01-01T12:00:00Z RuntimeError: Connection closed by peer\n\
+            2026-01-01T12:00:01Z 40%rollcall: starting attempt 1\n2026-01-01T12:00:02Z out of disk\n";
+        assert_eq!(program_output(log, None), "out of disk\n");
     }
 }

@@ -5,6 +5,7 @@ use crate::contract::{
     protocol::ProgramFailure,
     termination::{FailedAttempt, FailureCause, MAX_CANDIDATES},
 };
+use std::collections::HashSet;
 
 /// The exit code of a process that SIGKILL has killed.
 const KILLED: u8 = 128 + 9;
@@ -112,6 +113,12 @@ impl Failures {
             std::cmp::Ordering::Equal => candidates.push(head),
             std::cmp::Ordering::Less => {}
         }
+        // Members that only say that a peer has failed leave open which peer, and it may be one that has said nothing.
+        if self.is_cause_outstanding(attempt.members.len()) {
+            let victims: HashSet<usize> = candidates.iter().copied().collect();
+            let later_victims = candidates.split_off(candidates.len().min(1));
+            candidates.extend((0..attempt.members.len()).filter(|index| !victims.contains(index)).chain(later_victims));
+        }
         let hang = self.hang();
         let mut program = failures.first().map(|first| first.program.clone()).unwrap_or_default();
         if let Some(suspects) = hang.map(Finding::members) {
@@ -170,7 +177,12 @@ mod tests {
     fn failures_in_an_unknown_order_are_all_candidates() {
         assert_eq!(candidates(&[(3, Exited, false), (1, Exited, false)]), [3, 1]);
         assert_eq!(candidates(&[(3, Exited, false), (1, Disconnected, false)]), [1, 3]);
-        assert_eq!(candidates(&[(3, Exited, true), (1, Exited, true)]), [3, 1]);
+    }
+
+    #[test]
+    fn a_victim_is_never_named_alone_when_the_culprit_is_slow_to_fail() {
+        assert_eq!(candidates(&[(3, Exited, true)]), [3, 0, 1, 2]);
+        assert_eq!(candidates(&[(3, Exited, true), (1, Exited, true)]), [3, 0, 2, 1]);
     }
 
     #[test]
