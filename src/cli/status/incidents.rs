@@ -43,7 +43,7 @@ impl fmt::Display for Incidents<'_> {
         });
         let forbidden =
             are_logs_forbidden.then(|| "Error output is not shown, because you may not get pods/log.".into());
-        let mut remarks = suspects.chain(incidents.iter().rev().find_map(Incident::warning)).chain(forbidden);
+        let mut remarks = suspects.chain(Incident::latest_warning(incidents)).chain(forbidden);
         remarks.try_for_each(|remark| write!(f, "\n{}", wrap(&remark)))
     }
 }

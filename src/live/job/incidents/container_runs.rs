@@ -29,6 +29,8 @@ pub struct ContainerRun<'a> {
     pub is_deleted: bool,
     /// In a LeaderWorkerSet, the UID of the pod's leader, which may be the pod itself.
     pub leader: Option<&'a str>,
+    /// When that leader was deleted.
+    pub leader_deleted: Option<Timestamp>,
 }
 
 /// How a run has ended.
@@ -71,6 +73,7 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
         interruption,
         is_deleted: deletion.is_some(),
         leader: leader.map(|leader| leader.uid),
+        leader_deleted: leader.and_then(|leader| leader.deleted),
     };
     // A supervised pod waits in its main container.
     let arrived = pod.arrived.filter(|_| !Options::of(&pod.annotations).is_supervised());

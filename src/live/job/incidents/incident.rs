@@ -169,6 +169,14 @@ impl Incident {
         })
     }
 
+    /// The latest warning of these `incidents`. An error that has also occurred at other times is not the set-up's.
+    pub fn latest_warning(incidents: &[Self]) -> Option<String> {
+        let is_general = |error: &String| {
+            incidents.iter().any(|other| !other.early_in_reused_container && other.error.as_ref() == Some(error))
+        };
+        incidents.iter().rev().filter(|found| !found.error.as_ref().is_some_and(is_general)).find_map(Self::warning)
+    }
+
     /// The line of the output that says most about the failure.
     pub fn headline(&self) -> Option<String> {
         error_output::headline(self.output.as_ref()?)

@@ -105,7 +105,11 @@ impl IncidentRecord {
     pub fn add(&mut self, failures: &[GroupFailure], now: Timestamp) -> Recorded {
         let mut recorded = Recorded::default();
         for found in failures {
-            let matches = self.incidents.iter_mut().filter_map(|entry| Some((entry.distance(found)?, entry)));
+            // A late exit in one incident is not the beginning of the next, even if that one follows within seconds.
+            let is_secondary = self.is_secondary(found);
+            let entries =
+                self.incidents.iter_mut().filter(|entry| !is_secondary || entry.incident.time <= found.incident.time);
+            let matches = entries.filter_map(|entry| Some((entry.distance(found)?, entry)));
             if let Some((_, entry)) = matches.min_by_key(|(distance, _)| *distance) {
                 let before = entry.clone();
                 entry.update(found);
@@ -113,7 +117,7 @@ impl IncidentRecord {
                 if conclusion(&entry.incident) != conclusion(&before.incident) {
                     recorded.corrected.push(entry.incident.clone());
                 }
-            } else if self.is_new(found) {
+            } else if !is_secondary && !self.is_forgotten(found) {
                 recorded.deferred_until = self.full_until(now);
                 if recorded.deferred_until.is_some() {
                     break;
@@ -126,14 +130,17 @@ impl IncidentRecord {
         recorded
     }
 
-    fn is_new(&self, found: &GroupFailure) -> bool {
+    /// Whether the failure that has been `found` follows from a recorded incident, or is that incident.
+    fn is_secondary(&self, found: &GroupFailure) -> bool {
         let Incident { time: Time(time), group, .. } = &found.incident;
         let mut of_group = self.incidents.iter().map(|entry| &entry.incident).filter(|other| other.group == *group);
-        let is_secondary =
-            found.secondary_since.is_some_and(|since| of_group.any(|other| (since..=*time).contains(&other.time.0)));
+        found.secondary_since.is_some_and(|since| of_group.any(|other| (since..=*time).contains(&other.time.0)))
+    }
+
+    fn is_forgotten(&self, found: &GroupFailure) -> bool {
         // An incident that was dropped with its pod's time may be repeated by a survivor with the head's time.
         let margin = if found.incident.exit_code.is_some() { SignedDuration::ZERO } else { KILL_REPORT_DELAY };
-        !is_secondary && self.forgotten_until.as_ref().is_none_or(|until| time.duration_since(until.0) > margin)
+        self.forgotten_until.as_ref().is_some_and(|until| found.incident.time.0.duration_since(until.0) <= margin)
     }
 
     fn full_until(&self, now: Timestamp) -> Option<Timestamp> {

@@ -10,7 +10,7 @@ use crate::{
     contract::error_output::ProgramError,
     live::job::{
         incidents::{
-            container_runs::{ContainerRun, End},
+            container_runs::{CLOCK_SKEW, ContainerRun, End},
             incident::IncidentReason,
         },
         member::{LiveMember, MemberState},
@@ -21,6 +21,9 @@ use std::collections::HashSet;
 
 /// A failing program can take this long to exit. torchrun gives its ranks 30 s.
 const SHUTDOWN: SignedDuration = SignedDuration::from_secs(30);
+/// A LeaderWorkerSet's group is recreated once a kubelet has reported a restart. On a busy cluster its containers can be
+/// running again for this long before that.
+const RECREATION_DELAY: SignedDuration = SignedDuration::from_mins(1);
 const TICK: SignedDuration = SignedDuration::from_nanos(1);
 
 /// A failure, and the run that has ended in it. No pod shows the run of a [`ProvenLoss`].
@@ -43,15 +46,17 @@ pub fn failures(history: &GroupHistory<'_>, recorded: &[GroupFailure]) -> Vec<Gr
     let (failed, attendance) = failed_runs(history);
     let is_same_incident = |earlier: &FailedRun<'_>, next: &FailedRun<'_>| {
         let Some(whole_since) = attendance.whole_since(next.failure.time) else { return true };
-        let is_clean_up = match (next.failure.origin, next.failure.reason) {
-            (Origin::LeaderDeleted, _) => earlier.run.map(|run| run.leader) == next.run.map(|run| run.leader),
-            (_, IncidentReason::Deleted) => history.is_out_of_restarts,
-            _ => false,
+        let is_recreation = next.has_ended_with_leader() && !next.failure.member.is_supervised();
+        let is_clean_up = if is_recreation || next.failure.origin == Origin::LeaderDeleted {
+            earlier.run.map(|run| run.leader) == next.run.map(|run| run.leader)
+        } else {
+            next.failure.reason == IncidentReason::Deleted && history.is_out_of_restarts
         };
+        let clean_up_delay = if is_recreation { RECREATION_DELAY } else { AFTERMATH };
         let is_reported_late = !next.failure.member.is_supervised() && next.failure.may_precede(earlier.failure.time);
         earlier.failure.time == next.failure.time
             || is_reported_late
-            || (is_clean_up && next.failure.time.duration_since(whole_since) < AFTERMATH)
+            || (is_clean_up && next.failure.time.duration_since(whole_since) < clean_up_delay)
     };
     let recorded: HashSet<&String> = recorded.iter().flat_map(|failure| &failure.runs).collect();
     let is_recorded = |run: &ContainerRun<'_>| run.final_attempt().is_some() || recorded.contains(&run.id());
@@ -198,6 +203,13 @@ impl<'a> FailedRun<'a> {
         Self { failure: Failure { member, reason, time, origin: Origin::Own, delay: KILL_REPORT_DELAY }, run: None }
     }
 
+    /// Whether the leader of a LeaderWorkerSet's group had been deleted when this run ended. The kubelets restart failed
+    /// containers until they hear of the group's recreation, and those runs then fail too.
+    fn has_ended_with_leader(&self) -> bool {
+        let deleted = self.run.and_then(|run| run.leader_deleted);
+        deleted.is_some_and(|deleted| deleted.duration_since(self.failure.time) <= CLOCK_SKEW)
+    }
+
     fn id(&self) -> String {
         let Failure { member, time, .. } = self.failure;
         self.run.map_or_else(|| digest(&[&member.entry.name, &time.to_string()]), ContainerRun::id)
@@ -207,6 +219,11 @@ impl<'a> FailedRun<'a> {
     fn secondary_since(&self, is_just_whole: bool) -> Option<Timestamp> {
         let Failure { member, reason, time, origin, .. } = self.failure;
         let Some(run) = self.run else { return time.checked_sub(KILL_REPORT_DELAY).ok() };
+        // The kubelet stops showing a terminating pod's earlier run, whose failure has caused the group's recreation.
+        if self.has_ended_with_leader() && !member.is_supervised() {
+            let created = run.pod.created.unwrap_or(run.from).checked_add(TICK).ok()?;
+            return Some(created.max(time.checked_sub(RECREATION_DELAY).ok()?));
+        }
         // A supervised victim keeps its container, or records why it exits.
         if reason != IncidentReason::Exited || origin == Origin::Own || member.is_supervised() {
             return None;

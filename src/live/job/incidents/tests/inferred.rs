@@ -80,18 +80,23 @@ fn the_first_cause_says_when_another_crashed_member_may_have_failed_first() {
 
 /// The incidents of a LeaderWorkerSet's group that has been recreated. The old worker outlives the new leader's start.
 fn after_recreation(leader: TestObject, worker: TestObject) -> Vec<String> {
+    add_recreation(&mut IncidentRecord::default(), 13, leader, worker)
+}
+
+/// What such a group adds to the `record`, if its new leader starts at the second `new_start`.
+fn add_recreation(record: &mut IncidentRecord, new_start: i64, leader: TestObject, worker: TestObject) -> Vec<String> {
     let named = |pod: TestObject, uid: &str| pod.with(json!({"metadata": {"name": "s-0", "uid": uid}}));
     let leaders = object(Kind::STATEFUL_SET, "s").with(json!({"spec": {"replicas": 1}}));
     let leaders = leaders.owned_by(&object(Kind::DEPLOYMENT, "parent"));
     let [old, new] =
-        [(leader, "old"), (ran(&[running(13)]), "new")].map(|(pod, uid)| named(pod, uid).owned_by(&leaders));
+        [(leader, "old"), (ran(&[running(new_start)]), "new")].map(|(pod, uid)| named(pod, uid).owned_by(&leaders));
     let workers = object(Kind::STATEFUL_SET, "s-0").with(json!({"spec": {"replicas": 2}})).owned_by(&old);
     let worker = worker.with(json!({"metadata": {"name": "s-0-1"}})).owned_by(&workers);
     let mut group = group(&[pod("p"), pod("p")]);
     (group.members[0].pods, group.members[1].pods) = (vec![old.cached(), new.cached()], vec![worker.cached()]);
     let cache = &cache(&[leaders, old, workers, worker]);
     let evidence = Evidence { cache, namespace: NAMESPACE, parent: "Deployment parent", loss: None, now: at(1000) };
-    IncidentRecord::default().add(&view_of(group).breaks(&evidence), at(1000)).added.iter().map(brief).collect()
+    record.add(&view_of(group).breaks(&evidence), at(1000)).added.iter().map(brief).collect()
 }
 
 #[test]
@@ -105,4 +110,42 @@ fn the_recreation_of_a_leader_worker_sets_group_is_one_incident() {
     // The leader's engine may have been killed while its container was still shutting down.
     let exited_first = ran(&[exited(0, 9, 1), running(10)]);
     assert_eq!(after_recreation(deleted_leader(&[running(0)]), exited_first), ["j-1|j-0 Exited"]);
+}
+
+#[test]
+fn a_recreation_that_comes_late_is_not_blamed_on_the_leader() {
+    let incidents = |deleted_at| {
+        let leader = deleted(ran(&[exited(0, 9, 1), running(10)]), deleted_at);
+        add_recreation(&mut IncidentRecord::default(), deleted_at + 2, leader, ran(&[exited(0, 9, 137), running(10)]))
+    };
+    assert_eq!(incidents(45), ["j-1 Exited"]);
+    assert_eq!(incidents(200), ["j-1 Exited", "j-0 Deleted"]);
+}
+
+#[test]
+fn containers_that_restart_just_before_their_group_is_recreated_add_no_incident() {
+    let leader = || deleted(ran(&[exited(0, 9, 1), exited(10, 12, 143)]), 12);
+    assert_eq!(after_recreation(leader(), ran(&[exited(0, 8, 137), running(10)])), ["j-1 Exited"]);
+    assert_eq!(after_recreation(leader(), ran(&[exited(0, 8, 137), exited(10, 11, 1)])), ["j-1 Exited"]);
+}
+
+#[test]
+fn a_recreation_adds_no_incident_once_the_kubelets_no_longer_show_the_crash() {
+    let record = &mut IncidentRecord::default();
+    let created = json!({"metadata": {"creationTimestamp": Time(at(0))}});
+    let leader = |states: &[Value]| deleted(ran(states), 12).with(created.clone());
+    let crashed = ran(&[exited(0, 8, 137), running(10)]);
+    assert_eq!(add_recreation(record, 14, leader(&[exited(0, 9, 1), running(10)]), crashed), ["j-1 Exited"]);
+    let unknown = || json!(null);
+    let stopped = [unknown(), exited(10, 13, 143)];
+    assert_eq!(add_recreation(record, 14, leader(&stopped), ran(&stopped)), [""; 0]);
+}
+
+#[test]
+fn a_culprit_that_exits_after_its_victims_have_restarted_is_not_taken_for_the_next_incident() {
+    let slow = || ran(&[exited(0, 14, 1), running(15)]);
+    let first = [ran(&[exited(0, 10, 1), running(11)]), slow()];
+    let second = [ran(&[exited(0, 10, 1), exited(11, 20, 137)]), slow()];
+    let without_first_run = [ran(&[exited(0, 10, 1), exited(11, 20, 137), running(30)]), slow()];
+    assert_eq!(record_of(&[&first, &second, &without_first_run]), ["j-0|j-1 Exited", "j-0 Exited"]);
 }

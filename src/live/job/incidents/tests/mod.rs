@@ -217,7 +217,7 @@ fn the_first_cause_names_the_candidates_and_a_member_that_kept_running_is_pointe
 
 #[test]
 fn an_old_incident_is_not_the_cause_of_a_later_start() {
-    let incident = || failures(&[ran(&[running(0)]), ran(&[exited(0, 10, 2)])]).remove(0).incident;
+    let incident = || failures(&[ran(&[running(0)]), ran(&[exited(0, 10, 137)])]).remove(0).incident;
     let blamed = |created: i64| {
         let crashed =
             ran(&[exited(created, created + 1, 1)]).with(json!({"metadata": {"creationTimestamp": Time(at(created))}}));
@@ -226,6 +226,17 @@ fn an_old_incident_is_not_the_cause_of_a_later_start() {
         job.cause.unwrap().member.unwrap()
     };
     assert_eq!([30, 990].map(blamed), ["j-1", "j-0"]);
+}
+
+#[test]
+fn set_up_steps_are_not_suspected_of_an_error_that_also_occurs_without_a_rerun() {
+    let incident = |error: &str, early_in_reused_container| Incident {
+        error: Some(error.to_owned()),
+        early_in_reused_container,
+        ..failures(&[ran(&[exited(0, 10, 1)])]).remove(0).incident
+    };
+    let warns = |error| Incident::latest_warning(&[incident("ValueError", false), incident(error, true)]).is_some();
+    assert_eq!(["ValueError", "FileExistsError"].map(warns), [false, true]);
 }
 
 /// The failure of a group of its own at this `second`, with this error `output`.
