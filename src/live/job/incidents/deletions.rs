@@ -52,8 +52,9 @@ impl OwnerDeletes {
             },
             Kind::STATEFUL_SET => {
                 let View { spec, status } = owner.view().unwrap_or_default();
-                // The StatefulSet controller deletes a pod first, and writes the status afterwards.
-                let is_outdated = status.observed_generation != owner.generation
+                // The StatefulSet controller deletes a pod first, and writes the status afterwards. Deleting the
+                // StatefulSet itself also raises its generation, and that is no rollout.
+                let is_outdated = (status.observed_generation != owner.generation && !owner.is_deleting)
                     || (status.current_revision != status.update_revision && status.updated_replicas < status.replicas);
                 let StatefulSetUpdateStrategy { type_, rolling_update } = spec.update_strategy;
                 let rolls_from = rolling_update.and_then(|rolling| rolling.partition).unwrap_or(0).unsigned_abs();

@@ -151,6 +151,18 @@ fn attribute(history: &GroupHistory<'_>, failed: &[FailedRun<'_>], whole_since: 
         runs.extend(others.iter().filter(|(end, ..)| end.duration_since(time) <= SHUTDOWN).map(|(.., run)| run.id()));
     }
 
+    // A container that has just restarted shows that the group is being recreated, for a failure that no pod shows now.
+    let has_just_restarted =
+        |run: &ContainerRun<'_>| run.number() > 0 && time.duration_since(run.from) < RECREATION_DELAY;
+    if failure.origin == Origin::LeaderDeleted
+        && !failure.member.is_supervised()
+        && active.iter().any(|(_, run)| has_just_restarted(run))
+    {
+        let named: HashSet<_> = candidates.iter().map(|member| &member.entry.name).collect();
+        let members = history.participants.iter().map(|found| found.member);
+        candidates.extend(Vec::from_iter(members.filter(|member| !named.contains(&member.entry.name))));
+    }
+
     let mut incident = history.incident(&candidates, run, failure.reason, time)?;
     let published = run.and_then(|run| run.termination).filter(|_| failure.reason == IncidentReason::Exited);
     incident.error = published.and_then(|exit| ProgramError::find(&exit.message)).map(|error| error.summary());

@@ -139,6 +139,8 @@ fn a_recreation_adds_no_incident_once_the_kubelets_no_longer_show_the_crash() {
     let unknown = || json!(null);
     let stopped = [unknown(), exited(10, 13, 143)];
     assert_eq!(add_recreation(record, 14, leader(&stopped), ran(&stopped)), [""; 0]);
+    // If the crash was never recorded, the leader is not named alone.
+    assert_eq!(after_recreation(leader(&stopped), ran(&[running(0)])), ["j-0|j-1 Deleted"]);
 }
 
 #[test]
@@ -148,4 +150,12 @@ fn a_culprit_that_exits_after_its_victims_have_restarted_is_not_taken_for_the_ne
     let second = [ran(&[exited(0, 10, 1), exited(11, 20, 137)]), slow()];
     let without_first_run = [ran(&[exited(0, 10, 1), exited(11, 20, 137), running(30)]), slow()];
     assert_eq!(record_of(&[&first, &second, &without_first_run]), ["j-0|j-1 Exited", "j-0 Exited"]);
+}
+
+#[test]
+fn a_stateful_set_that_is_being_deleted_is_not_taken_for_one_that_rolls_out() {
+    let changed = json!({"metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": {"observedGeneration": 1}});
+    let changed = object(Kind::STATEFUL_SET, "s-0").with(changed);
+    let covers_worker = |owner: TestObject| deletions::OwnerDeletes::of(&owner.cached()).covers(&pod("s-0-1").cached());
+    assert_eq!([changed.clone(), deleted(changed, 11)].map(covers_worker), [true, false]);
 }
