@@ -1,5 +1,6 @@
 //! Tells a pod that its own controller has deleted from one that something else has deleted. Only the second has failed.
 
+use super::container_runs::CLOCK_SKEW;
 use crate::{
     base::names,
     live::{
@@ -100,21 +101,22 @@ pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> 
     }
 }
 
-/// Whether a pod of this Job, or of its JobSet, has been seen to fail in the second of a deletion that is `requested`.
-/// The controllers may then be deleting the other pods before any Job's status says so, and the times alone would put the
-/// deletion first.
+/// Whether a pod of this Job, or of its JobSet, has been seen to fail just before a deletion that is `requested`. The
+/// controllers may then be deleting the other pods before any Job's status says so, and the times alone would not show
+/// that the failure came first.
 fn has_just_failed(owner: &Rc<Object>, requested: Timestamp, cache: &Cache) -> bool {
     if owner.key.kind != Kind::JOB {
         return false;
     }
+    let since = requested.checked_sub(CLOCK_SKEW).unwrap_or(requested);
     let jobs = || iter::once(owner).chain(cache.siblings(owner));
     let is_just_failed = |other: &&Rc<Object>| {
         let failed = other.pod().filter(|pod| pod.has_ended && !pod.has_succeeded);
         failed
             .and_then(|pod| pod.latest_termination()?.time)
-            .is_some_and(|time| time.as_second() >= requested.as_second())
+            .is_some_and(|time| time.as_second() >= since.as_second())
     };
-    let mut departed = cache.recently_deleted.since(&owner.key.namespace, requested).filter(is_just_failed);
+    let mut departed = cache.recently_deleted.since(&owner.key.namespace, since).filter(is_just_failed);
     jobs().flat_map(|job| cache.children(job)).any(|pod| is_just_failed(&pod))
         || departed.any(|pod| jobs().any(|job| pod.is_owned_by(job)))
 }

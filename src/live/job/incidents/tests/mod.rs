@@ -127,14 +127,14 @@ fn a_deletion_an_eviction_a_lost_node_and_a_lack_of_memory_come_before_the_exits
 }
 
 #[test]
-fn a_deletion_that_is_seen_after_a_failure_in_its_second_is_the_jobs_own() {
+fn a_deletion_that_is_seen_within_a_second_after_a_failure_is_the_jobs_own() {
     let was_wanted = |failed_at: i64| {
         let failed = json!({"metadata": {"name": "other", "uid": "other"}, "status": {"phase": "Failed"}});
         let cache = cache(&[object(Kind::JOB, "j"), ran(&[exited(0, failed_at, 1)]).with(failed)]);
         let survivor = ran(&[running(0)]);
         leaving(&survivor.cached(), &deleted(survivor, 10).cached(), &cache, at(10)).was_wanted
     };
-    assert_eq!([9, 10].map(was_wanted), [true, false]);
+    assert_eq!([8, 9, 10].map(was_wanted), [true, false, false]);
 }
 
 #[test]
