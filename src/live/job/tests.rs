@@ -242,7 +242,7 @@ fn stopped(minutes: u32) -> Vec<TestObject> {
 #[test]
 fn a_group_whose_programs_stay_stopped_is_blocked_after_three_minutes() {
     assert_eq!(view(Leader::Member, [stopped(5), stopped(2)]).state(), JobState::Starting);
-    assert_blocked(&view(Leader::Member, [stopped(5), stopped(3)]), Reason::Stalled, "j-0 takes part in no attempt");
+    assert_blocked(&view(Leader::Member, [stopped(5), stopped(3)]), Reason::Stalled, "j-0 has not reported that");
 }
 
 /// The view of a job of this `kind` with one member, which has these `pods` and no owner.

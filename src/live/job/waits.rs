@@ -73,9 +73,9 @@ impl LiveGroup {
             WaitFor::Group if waiter.is_gathering() => match self.waiting_for(Goal::Supervised) {
                 Some(late) => late,
                 None => format!(
-                    "every member's container is running, but {name} takes part in no attempt. The next one starts once \
-                     all the agents have stopped their programs and can connect to {head}: see the pod's log for \
-                     which member is missing"
+                    "every member's container is running, but {name} has not reported that its program runs. Either its \
+                     probe is late, or it waits for an attempt, which starts once all the agents have stopped their \
+                     programs and can connect to {head}: see the pod's log"
                 ),
             },
             WaitFor::Group => format!(
