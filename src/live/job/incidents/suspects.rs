@@ -1,11 +1,11 @@
-//! Finds the nodes on which a job's members fail more often than chance explains.
+//! Finds the nodes on which a job's members fail clearly more often than elsewhere.
 
 use super::incident::{Incident, IncidentReason};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// One failure never makes a node suspect.
-const MIN_FAILURES: usize = 2;
+/// A suspect node has at least this many more failures than any other node. Chance often gives a lead of one.
+const MIN_LEAD: usize = 2;
 
 /// A node that should be checked.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -23,17 +23,18 @@ pub fn suspect_nodes(incidents: &[Incident]) -> Vec<SuspectNode> {
     for incident in &counted {
         incident.node.iter().for_each(|node| by_node.entry(node).or_default().push(incident));
     }
-    let is_suspect = |on_node: &[&Incident]| {
+    let is_suspect = |node: &String, on_node: &[&Incident]| {
         let in_same_groups = counted.iter().filter(|other| on_node.iter().any(|own| own.group == other.group)).count();
         let exceeds_share = |incident: &&Incident| {
             incident.node_share.is_some_and(|share| {
                 on_node.len().saturating_mul(share.group_size) > in_same_groups.saturating_mul(share.members)
             })
         };
-        on_node.len() >= MIN_FAILURES && on_node.iter().all(exceeds_share)
+        let elsewhere = by_node.iter().filter(|(other, _)| **other != node).map(|(_, found)| found.len()).max();
+        on_node.len() >= elsewhere.unwrap_or(0) + MIN_LEAD && on_node.iter().all(exceeds_share)
     };
-    let suspects = by_node.into_iter().filter(|(_, on_node)| is_suspect(on_node));
-    suspects.map(|(node, on_node)| SuspectNode { node: node.clone(), failures: on_node.len() }).collect()
+    let suspects = by_node.iter().filter(|(node, on_node)| is_suspect(node, on_node));
+    suspects.map(|(node, on_node)| SuspectNode { node: (*node).clone(), failures: on_node.len() }).collect()
 }
 
 /// Whether the `incident`, which is one of `all`, is certainly a failure of one member and could be its node's fault.

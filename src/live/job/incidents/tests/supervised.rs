@@ -131,7 +131,9 @@ fn suspects(failures_by_member: &[(usize, Value)]) -> Vec<String> {
 #[test]
 fn a_node_is_suspect_only_for_more_than_its_share_of_its_members_own_failures() {
     let own = |index| (index, json!({}));
-    assert_eq!(suspects(&[own(1), own(0), own(1)]), ["n1"]);
+    assert_eq!(suspects(&[1, 1].map(own)), ["n1"]);
+    assert_eq!(suspects(&[1, 0, 1].map(own)), [""; 0]);
+    assert_eq!(suspects(&[1, 0, 1, 2, 1].map(own)), ["n1"]);
     assert_eq!(suspects(&[own(1)]), [""; 0]);
     assert_eq!(suspects(&[0, 1, 2, 0, 1, 2].map(own)), [""; 0]);
     for fields in [
