@@ -125,7 +125,7 @@ fn leader_worker_set_groups_share_one_record_that_ignores_scaling_and_rollouts()
     // The LeaderWorkerSet controller deletes the leader when a worker has crashed.
     replace("s-0", &|| {
         ns.crash_pod("s-0-1");
-        ns.delete("Pod", "s-0");
+        ns.kubectl(&["delete", "pod", "s-0", "--cascade=foreground", "--wait=false"], "").success();
     });
     wait_incidents(&viewer, "lws/s", &["s-0-1 Exited"]);
     ns.patch("StatefulSet", "s", json!({"spec": {"replicas": 3}}));

@@ -135,9 +135,9 @@ impl<'a> Watches<'a> {
         match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => {
                 self.states[watch].unconfirmed.remove(&object.key);
-                self.store(watch, Rc::new(object));
+                self.store(watch, self.next_version(object));
             }
-            Ok(Event::Delete(last)) => self.forget(watch, &last.key.clone(), Some(last.into())),
+            Ok(Event::Delete(last)) => self.forget(watch, &last.key.clone(), Some(self.next_version(last))),
             Ok(Event::Init) => {
                 // The watch has missed changes, so it can no longer tell which objects of a running relist are stale.
                 self.cancel_relist();
@@ -183,6 +183,11 @@ impl<'a> Watches<'a> {
             self.evict_namespace(&namespace);
             self.context.share.borrow_mut().note_change(&namespace);
         }
+    }
+
+    fn next_version(&self, object: Object) -> Rc<Object> {
+        let earlier = self.context.cached(&object.key);
+        Rc::new(object.following(earlier.as_deref()))
     }
 
     fn store(&mut self, watch: usize, new: Rc<Object>) {

@@ -215,6 +215,15 @@ impl Object {
         if let Body::Pod(summary) = &self.body { Some(summary) } else { None }
     }
 
+    /// This version, with the run that an `earlier` version of the same pod showed and that the kubelet has dropped.
+    pub fn following(mut self, earlier: Option<&Self>) -> Self {
+        let earlier = earlier.filter(|earlier| earlier.uid == self.uid).and_then(Self::pod);
+        if let (Body::Pod(summary), Some(earlier)) = (&mut self.body, earlier) {
+            summary.keep_dropped_run(earlier);
+        }
+        self
+    }
+
     /// Whether the object exceeds the [`limits`], so that its contents are unknown.
     pub fn is_too_large(&self) -> bool {
         matches!(self.body, Body::TooLarge)

@@ -2,7 +2,7 @@
 
 use super::{
     obstacle::{self, Obstacle, ObstacleKind},
-    runs::{ContainerStatus, Exit, Run, Termination},
+    runs::{ContainerStatus, DroppedRun, Exit, Run, Termination},
     supervision::Supervision,
     views::Condition,
 };
@@ -31,6 +31,8 @@ pub struct PodSummary {
     pub deletion_requested: Option<Timestamp>,
     /// When the grace period of the deletion ends.
     pub deletion_due: Option<Timestamp>,
+    /// Whether the deletion waits for the pod's dependents, as it does when a LeaderWorkerSet recreates a group.
+    pub is_deleted_in_foreground: bool,
     pub hostname: String,
     pub subdomain: String,
     /// The pod's ServiceAccount.
@@ -57,6 +59,8 @@ pub struct PodSummary {
     pub runs: Vec<Run>,
     /// The terminations of the `runs` that have ended.
     pub terminations: Vec<Termination>,
+    /// The previous run, if the status no longer shows it but the controller has seen it.
+    pub dropped_run: Option<Box<DroppedRun>>,
     pub main_container: String,
     /// `None` unless Rollcall's supervisor runs the main container's command.
     pub supervision: Option<Supervision>,
@@ -129,6 +133,27 @@ impl PodSummary {
         self.terminations.first().filter(|found| self.runs.first().is_some_and(|run| run.number == found.run))
     }
 
+    /// The `runs`, followed by the `dropped_run`.
+    pub fn known_runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().chain(self.dropped_run.iter().map(|dropped| &dropped.run))
+    }
+
+    /// The terminations of the [`known_runs`](Self::known_runs).
+    pub fn known_terminations(&self) -> impl Iterator<Item = &Termination> {
+        self.terminations.iter().chain(self.dropped_run.iter().flat_map(|dropped| &dropped.termination))
+    }
+
+    /// Takes the previous run from the pod's `earlier` version, if this version shows only the latest run.
+    pub(super) fn keep_dropped_run(&mut self, earlier: &Self) {
+        let [latest] = self.runs.as_slice() else { return };
+        let Some(&run) = earlier.known_runs().find(|run| run.number == latest.number.saturating_sub(1)) else { return };
+        let termination = earlier.known_terminations().find(|found| found.run == run.number).cloned();
+        // A supervised run is evidence only through the record in its termination.
+        if termination.is_some() || self.supervision.is_none() {
+            self.dropped_run = Some(DroppedRun { run, termination }.into());
+        }
+    }
+
     /// The approximate size of the summary in bytes, including every field that a user can make long.
     pub(super) fn cost(&self) -> usize {
         /// The overhead of a string, in addition to its text.
@@ -136,8 +161,8 @@ impl PodSummary {
         let tags = self.labels.iter().chain(self.annotations.iter()).flat_map(<[&str; 2]>::from);
         let messages = self.obstacle.iter().map(|found| &found.detail).chain(&self.proxy_warning);
         let others = self.config_maps.iter().chain(&self.ips).chain(messages);
-        let others = others.chain(self.terminations.iter().map(|found| &found.message)).chain([&self.main_container]);
-        let records = self.terminations.iter().filter(|found| found.record.is_some()).count() * MESSAGE_LIMIT;
+        let others = others.chain(self.known_terminations().map(|found| &found.message)).chain([&self.main_container]);
+        let records = self.known_terminations().filter(|found| found.record.is_some()).count() * MESSAGE_LIMIT;
         size_of::<Self>()
             + records
             + tags.chain(others.map(String::as_str)).map(|text| STRING + text.len()).sum::<usize>()
@@ -166,6 +191,7 @@ impl PodSummary {
             annotations: pod.annotations().to_static(),
             deletion_requested: metadata.requested(),
             deletion_due: metadata.due(),
+            is_deleted_in_foreground: metadata.finalizers.iter().flatten().any(|name| name == "foregroundDeletion"),
             scheduled: scheduled.and_then(Condition::since),
             is_wired: agent != AgentState::NotStarted || is_wired(&pod, &spec),
             readiness_changed: status.condition("Ready").and_then(Condition::since),
@@ -184,6 +210,7 @@ impl PodSummary {
                 && runs.first().is_some_and(|run| run.exit.is_none()),
             runs,
             terminations: main.map(ContainerStatus::terminations).unwrap_or_default(),
+            dropped_run: None,
             main_container: pod.default_container().map(|main| main.name().to_owned()).unwrap_or_default(),
             arrived: status.agent_run().filter(|_| agent != AgentState::NotStarted).and_then(|run| run.started),
             unreachable_since: status.condition("Ready").filter(|_| status.is_unreachable()).and_then(Condition::since),
@@ -221,6 +248,7 @@ struct Deletion {
     /// When the grace period ends. Kept as text, because the year can be out of range for `Timestamp`.
     deletion_timestamp: Option<String>,
     deletion_grace_period_seconds: Option<i64>,
+    finalizers: Option<Vec<String>>,
 }
 
 impl Deletion {

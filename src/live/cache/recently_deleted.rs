@@ -16,6 +16,8 @@ pub struct DeletionContext {
     pub seen: Timestamp,
     /// When deletion was requested. The kubelet's final delete request changes the timestamp on the pod itself.
     pub requested: Timestamp,
+    /// Whether the pod was deleted in the foreground. The finalizer that shows this is removed before the pod is.
+    pub was_in_foreground: bool,
     /// Whether the pod's main container had not yet exited.
     pub was_running: bool,
     /// Whether the pod's owners still wanted it, which means that something else deleted it.

@@ -26,7 +26,7 @@ pub struct Exit {
 }
 
 /// What the kubelet says of the end of a run.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Termination {
     /// The number of the run.
     pub run: i32,
@@ -38,6 +38,15 @@ pub struct Termination {
     pub record: Option<TerminationRecord>,
     /// The rest of the termination message, of which the kubelet keeps 4 KiB.
     pub message: String,
+}
+
+/// A run that an earlier version of a pod's status showed. The kubelet drops the previous run when it removes that
+/// run's container, which it does at once in a terminating pod.
+#[derive(Debug, PartialEq)]
+pub struct DroppedRun {
+    pub run: Run,
+    /// `None` if the kubelet never reported the end of the run.
+    pub termination: Option<Termination>,
 }
 
 #[derive(Default, Deserialize)]

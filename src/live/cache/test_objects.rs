@@ -13,12 +13,17 @@ pub const NOW: &str = "2026-01-01T12:00:00Z";
 pub struct TestObject {
     kind: Kind,
     json: Value,
+    earlier: Option<Box<Self>>,
 }
 
 /// An empty object whose UID is its kind and name.
 pub fn object(kind: Kind, name: &str) -> TestObject {
     let metadata = json!({"name": name, "namespace": NAMESPACE, "uid": format!("{} {name}", kind.name)});
-    TestObject { kind, json: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}) }
+    TestObject {
+        kind,
+        earlier: None,
+        json: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}),
+    }
 }
 
 pub fn pod(name: &str) -> TestObject {
@@ -47,12 +52,19 @@ impl TestObject {
         self.with(json!({"metadata": {"ownerReferences": [reference]}}))
     }
 
+    /// The object as the version that comes after the `earlier` one.
+    pub fn after(&self, earlier: &Self) -> Self {
+        Self { earlier: Some(earlier.clone().into()), ..self.clone() }
+    }
+
     pub fn cached(&self) -> Rc<Object> {
         let mut splitter = JsonSplitter::new(Framing::Single, limits::max_bytes(self.kind));
         let Some(Piece::Object(found)) = splitter.next(&mut self.json.to_string().as_bytes()) else {
             panic!("no object")
         };
-        Rc::new(Object::new(self.kind, &found).unwrap())
+        let same_uid = json!({"metadata": {"uid": self.json["metadata"]["uid"]}});
+        let earlier = self.earlier.as_ref().map(|earlier| earlier.with(same_uid).cached());
+        Rc::new(Object::new(self.kind, &found).unwrap().following(earlier.as_deref()))
     }
 }
 

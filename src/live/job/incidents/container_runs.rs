@@ -31,6 +31,8 @@ pub struct ContainerRun<'a> {
     pub leader: Option<&'a str>,
     /// When that leader was deleted.
     pub leader_deleted: Option<Timestamp>,
+    /// See [`Leader::is_recreated`].
+    pub is_recreated: bool,
 }
 
 /// How a run has ended.
@@ -39,7 +41,8 @@ pub enum End {
     NotYet,
     /// The container of a Job's pod has exited with 0. The group stays whole without it.
     Finished(Timestamp),
-    /// The run has ended without failing: its own controllers deleted the pod, or its program never started.
+    /// The run has ended without failing: its own controllers deleted the pod, or its program never started. An
+    /// end that the kubelet never reported also counts as this.
     Cancelled(Timestamp),
     /// The time is not always known.
     Failed(IncidentReason, Option<Timestamp>),
@@ -57,9 +60,11 @@ pub struct Deletion {
 pub struct Leader<'a> {
     pub uid: &'a str,
     pub deleted: Option<Timestamp>,
+    /// Whether the leader was deleted in the foreground, which is how the LeaderWorkerSet controller recreates a group.
+    pub is_recreated: bool,
 }
 
-/// The runs of the pod `object` that its status still shows, the latest first.
+/// The runs of the pod `object` that are still known, the latest first.
 pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Leader<'a>>) -> Vec<ContainerRun<'a>> {
     let Some(pod) = object.pod() else { return Vec::new() };
     let interruption = interruption(object, pod, deletion);
@@ -74,6 +79,7 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
         is_deleted: deletion.is_some(),
         leader: leader.map(|leader| leader.uid),
         leader_deleted: leader.and_then(|leader| leader.deleted),
+        is_recreated: leader.is_some_and(|leader| leader.is_recreated),
     };
     // A supervised pod waits in its main container.
     let arrived = pod.arrived.filter(|_| !Options::of(&pod.annotations).is_supervised());
@@ -84,12 +90,13 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
 
     let runs_once = object.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::JOB));
     let of_run = |(position, run): (usize, &Run)| {
-        let termination = pod.terminations.iter().find(|found| found.run == run.number);
-        let next_start = || pod.runs[..position].last()?.started;
+        let termination = pod.known_terminations().find(|found| found.run == run.number);
+        let next_start = || pod.runs.get(position.checked_sub(1)?)?.started;
         let own = termination.map(|found| own_end(found, found.time.or_else(next_start), runs_once));
         let interruption = interruption.filter(|_| position == 0);
         let end = match (own, interruption) {
             (Some(own), Some(interruption)) if came_first(own, interruption, pod, deletion) => own,
+            (None, _) if position >= pod.runs.len() => End::Cancelled(next_start()?),
             // A pod that its node has rejected has an end, but has never run.
             (None, _) if run.exit.is_some() && pod.ips.is_empty() => return None,
             (own, interruption) => interruption.or(own).unwrap_or(End::NotYet),
@@ -97,7 +104,7 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
         let from = arrived.filter(|_| run.number == 0).or(run.started).or(object.created);
         Some(new_run(Some(*run), termination, from.unwrap_or(Timestamp::MIN), end, interruption))
     };
-    pod.runs.iter().enumerate().filter_map(of_run).collect()
+    pod.known_runs().enumerate().filter_map(of_run).collect()
 }
 
 /// The end of a run according to its `termination` alone.

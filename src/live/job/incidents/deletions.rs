@@ -95,6 +95,7 @@ pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> 
     DeletionContext {
         seen: now,
         requested,
+        was_in_foreground: [pod, latest].into_iter().filter_map(Object::pod).any(|pod| pod.is_deleted_in_foreground),
         owners_generation: cache.owner(pod).and_then(|owner| owner.generation),
         was_running: pod.is_deleting || run.is_some_and(|run| run.exit.is_none()),
         was_wanted: run.is_some() && cache.owner(pod).is_some_and(wants_it),
@@ -112,9 +113,7 @@ fn has_just_failed(owner: &Rc<Object>, requested: Timestamp, cache: &Cache) -> b
     let jobs = || iter::once(owner).chain(cache.siblings(owner));
     let is_just_failed = |other: &&Rc<Object>| {
         let failed = other.pod().filter(|pod| pod.has_ended && !pod.has_succeeded);
-        failed
-            .and_then(|pod| pod.latest_termination()?.time)
-            .is_some_and(|time| time.as_second() >= since.as_second())
+        failed.and_then(|pod| pod.latest_termination()?.time).is_some_and(|time| time.as_second() >= since.as_second())
     };
     let mut departed = cache.recently_deleted.since(&owner.key.namespace, since).filter(is_just_failed);
     jobs().flat_map(|job| cache.children(job)).any(|pod| is_just_failed(&pod))

@@ -52,7 +52,7 @@ pub fn failures(history: &GroupHistory<'_>, recorded: &[GroupFailure]) -> Vec<Gr
         } else {
             next.failure.reason == IncidentReason::Deleted && history.is_out_of_restarts
         };
-        let clean_up_delay = if is_recreation { RECREATION_DELAY } else { AFTERMATH };
+        let clean_up_delay = if is_recreation { next.clean_up_delay() } else { AFTERMATH };
         let is_reported_late = !next.failure.member.is_supervised() && next.failure.may_precede(earlier.failure.time);
         earlier.failure.time == next.failure.time
             || is_reported_late
@@ -151,12 +151,11 @@ fn attribute(history: &GroupHistory<'_>, failed: &[FailedRun<'_>], whole_since: 
         runs.extend(others.iter().filter(|(end, ..)| end.duration_since(time) <= SHUTDOWN).map(|(.., run)| run.id()));
     }
 
-    // A container that has just restarted shows that the group is being recreated, for a failure that no pod shows now.
-    let has_just_restarted =
-        |run: &ContainerRun<'_>| run.number() > 0 && time.duration_since(run.from) < RECREATION_DELAY;
+    // The group may be being recreated for a failure that no pod shows now.
+    let has_just_restarted = |run: &ContainerRun<'_>| run.number() > 0 && time.duration_since(run.from) < AFTERMATH;
     if failure.origin == Origin::LeaderDeleted
         && !failure.member.is_supervised()
-        && active.iter().any(|(_, run)| has_just_restarted(run))
+        && active.iter().any(|(_, run)| run.is_recreated || has_just_restarted(run))
     {
         let named: HashSet<_> = candidates.iter().map(|member| &member.entry.name).collect();
         let members = history.participants.iter().map(|found| found.member);
@@ -222,6 +221,11 @@ impl<'a> FailedRun<'a> {
         deleted.is_some_and(|deleted| deleted.duration_since(self.failure.time) <= CLOCK_SKEW)
     }
 
+    /// For how long after a restart in the group the leader's deletion belongs to that restart's incident.
+    fn clean_up_delay(&self) -> SignedDuration {
+        if self.run.is_some_and(|run| run.is_recreated) { RECREATION_DELAY } else { AFTERMATH }
+    }
+
     fn id(&self) -> String {
         let Failure { member, time, .. } = self.failure;
         self.run.map_or_else(|| digest(&[&member.entry.name, &time.to_string()]), ContainerRun::id)
@@ -234,7 +238,7 @@ impl<'a> FailedRun<'a> {
         // The kubelet stops showing a terminating pod's earlier run, whose failure has caused the group's recreation.
         if self.has_ended_with_leader() && !member.is_supervised() {
             let created = run.pod.created.unwrap_or(run.from).checked_add(TICK).ok()?;
-            return Some(created.max(time.checked_sub(RECREATION_DELAY).ok()?));
+            return Some(created.max(time.checked_sub(self.clean_up_delay()).ok()?));
         }
         // A supervised victim keeps its container, or records why it exits.
         if reason != IncidentReason::Exited || origin == Origin::Own || member.is_supervised() {

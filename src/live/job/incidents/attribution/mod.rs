@@ -156,8 +156,13 @@ impl<'a> Evidence<'a> {
     fn leader_of(&self, pod: &'a Rc<Object>) -> Option<Leader<'a>> {
         pod.owner.as_ref().filter(|owner| !pod.is_managed && !owner.has_kind(Kind::JOB))?;
         let leader = self.cache.chain_including_deleted(pod).filter(|link| link.key.kind == Kind::POD).last()?;
-        let seen = self.cache.recently_deleted.leaving(leader).map(|leaving| leaving.requested);
-        Some(Leader { uid: &leader.uid, deleted: seen.or_else(|| leader.pod()?.deletion_requested) })
+        let (seen, summary) = (self.cache.recently_deleted.leaving(leader), leader.pod());
+        Some(Leader {
+            uid: &leader.uid,
+            deleted: seen.map(|seen| seen.requested).or_else(|| summary?.deletion_requested),
+            is_recreated: seen.is_some_and(|seen| seen.was_in_foreground)
+                || summary.is_some_and(|pod| pod.is_deleted_in_foreground),
+        })
     }
 }
 

@@ -114,12 +114,28 @@ fn the_recreation_of_a_leader_worker_sets_group_is_one_incident() {
 
 #[test]
 fn a_recreation_that_comes_late_is_not_blamed_on_the_leader() {
-    let incidents = |deleted_at| {
-        let leader = deleted(ran(&[exited(0, 9, 1), running(10)]), deleted_at);
+    let incidents = |delete: fn(TestObject, i64) -> TestObject, deleted_at| {
+        let leader = delete(ran(&[exited(0, 9, 1), running(10)]), deleted_at);
         add_recreation(&mut IncidentRecord::default(), deleted_at + 2, leader, ran(&[exited(0, 9, 137), running(10)]))
     };
-    assert_eq!(incidents(45), ["j-1 Exited"]);
-    assert_eq!(incidents(200), ["j-1 Exited", "j-0 Deleted"]);
+    assert_eq!(incidents(recreated, 45), ["j-1 Exited"]);
+    assert_eq!(incidents(recreated, 200), ["j-1 Exited", "j-0|j-1 Deleted"]);
+    assert_eq!(incidents(deleted, 45), ["j-1 Exited", "j-0 Deleted"]);
+}
+
+/// A leader that the LeaderWorkerSet controller has deleted at this `time`.
+fn recreated(leader: TestObject, time: i64) -> TestObject {
+    deleted(leader, time).with(json!({"metadata": {"finalizers": ["foregroundDeletion"]}}))
+}
+
+#[test]
+fn a_crash_that_the_kubelet_drops_from_a_terminating_pod_is_not_lost() {
+    let stopped = || ran(&[json!(null), exited(10, 12, 143)]);
+    let worker = || stopped().after(&stopped().after(&ran(&[exited(0, 9, 137), running(10)])));
+    // The leader's own exit may never have been reported.
+    for earlier in [ran(&[exited(0, 9, 1), running(10)]), ran(&[running(0)])] {
+        assert_eq!(after_recreation(recreated(stopped().after(&earlier), 11), worker()), ["j-1 Exited"]);
+    }
 }
 
 #[test]
