@@ -22,7 +22,7 @@ use crate::{
         child,
     },
     contract::{
-        error_output::ProgramError,
+        error_output::{ATTEMPT_LINE, ProgramError},
         pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
         protocol::{Order, ProgramFailure, Report},
         supervisor::ProbeKind,
@@ -365,7 +365,7 @@ impl<'a> Supervisor<'a> {
         let head = self.client.as_ref().map(Client::head);
         let ipv6::Invocation { argv, variables } = ipv6::invocation(command, &pod.own_ips, &flags.head_address, head);
         if attempt > 0 {
-            log::line(&format!("starting attempt {attempt}"));
+            log::line(&format!("{ATTEMPT_LINE} {attempt}"));
         }
         self.history.begin(attempt);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
