@@ -153,12 +153,18 @@ fn restart_containers_recovers_a_job_set_whose_head_has_crashed() {
 }
 
 #[test]
-fn lws_workers_outlive_their_leaders_container() {
+fn a_crash_in_a_leader_worker_set_restarts_every_container_in_its_pod() {
     let ns = Sandbox::restricted("restart-set");
     ns.create_service("s");
     ns.create_leaders("s", 1, 2, supervised(STAND_IN, "Always"));
     ns.create_workers("s-0", supervised(STAND_IN, "Always"));
-    assert_eq!(container_run(&ns.crash_first(["s-0", "s-0-1"])[0]).1, 1);
+    let hosts = ["s-0", "s-0-1"];
+    let before = ns.wait_all_logged(hosts, "started 0");
+    ns.signal(&before[0], "USR1");
+    ns.wait_all_logged(hosts, "started 1");
+    for pod in before {
+        until_eq(|| container_run(&ns.get("Pod", name(&pod))), (uid(&pod).to_owned(), 1));
+    }
 }
 
 #[test]
