@@ -32,6 +32,8 @@ spec:
                 echo "rank 1 has run out of luck"
                 exit 1
               fi
+          # Keeps the end of a failed run's log in the pod's status and in the incident, where it outlasts the log.
+          terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
