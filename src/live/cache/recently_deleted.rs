@@ -1,6 +1,6 @@
 //! Recently deleted pods and their owners. Once a failed pod is deleted, this is the only record of its failure.
 
-use super::{kind::Kind, object::Object};
+use super::{kind::Kind, object::Object, runs::Run};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use std::{
     collections::{HashMap, VecDeque},
@@ -20,6 +20,8 @@ pub struct DeletionContext {
     pub was_in_foreground: bool,
     /// Whether the pod's main container had not yet exited.
     pub was_running: bool,
+    /// The latest run of the pod's main container.
+    pub latest_run: Option<Run>,
     /// Whether the pod's owners still wanted it, which means that something else deleted it.
     pub was_wanted: bool,
     /// The owner's `generation` on which `was_wanted` is based.

@@ -91,6 +91,9 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
     let runs_once = object.owner.as_ref().is_some_and(|owner| owner.has_kind(Kind::JOB));
     let of_run = |(position, run): (usize, &Run)| {
         let termination = pod.known_terminations().find(|found| found.run == run.number);
+        if position == 0 && pod.disruption.is_none() && is_placeholder(run, termination, deletion) {
+            return None;
+        }
         let next_start = || pod.runs.get(position.checked_sub(1)?)?.started;
         let own = termination.map(|found| own_end(found, found.time.or_else(next_start), runs_once));
         let interruption = interruption.filter(|_| position == 0);
@@ -105,6 +108,14 @@ pub fn of<'a>(object: &'a Object, deletion: Option<Deletion>, leader: Option<Lea
         Some(new_run(Some(*run), termination, from.unwrap_or(Timestamp::MIN), end, interruption))
     };
     pod.known_runs().enumerate().filter_map(of_run).collect()
+}
+
+/// Whether the latest `run` never took place. If a pod is deleted while its container is waiting to start, the kubelet
+/// reports that container as killed, with exit code 137 and without any times.
+fn is_placeholder(run: &Run, termination: Option<&Termination>, deletion: Option<Deletion>) -> bool {
+    let has_no_times = run.started.is_none() && termination.is_some_and(|found| found.time.is_none());
+    has_no_times
+        && deletion.is_some_and(|Deletion { leaving, .. }| !leaving.was_running && leaving.latest_run != Some(*run))
 }
 
 /// The end of a run according to its `termination` alone.

@@ -98,6 +98,7 @@ pub fn leaving(pod: &Object, latest: &Object, cache: &Cache, now: Timestamp) -> 
         was_in_foreground: [pod, latest].into_iter().filter_map(Object::pod).any(|pod| pod.is_deleted_in_foreground),
         owners_generation: cache.owner(pod).and_then(|owner| owner.generation),
         was_running: pod.is_deleting || run.is_some_and(|run| run.exit.is_none()),
+        latest_run: run.copied(),
         was_wanted: run.is_some() && cache.owner(pod).is_some_and(wants_it),
     }
 }

@@ -180,6 +180,24 @@ fn a_deletion_keeps_its_time_when_the_kubelet_confirms_it() {
 }
 
 #[test]
+fn a_container_that_had_not_started_when_its_pod_was_deleted_has_not_been_killed() {
+    let not_found = || ran(&[json!({"terminated": {"reason": "ContainerStatusUnknown", "exitCode": 137}})]);
+    let reasons = |before: TestObject| {
+        let last = deleted(not_found(), 10);
+        let [before, told] = [&before, &last].map(|pod| pod.with(json!({"metadata": {"uid": "0"}})).cached());
+        let mut cache = cache(&[object(Kind::JOB, "j")]);
+        let leaving = leaving(&before, &told, &cache, at(10));
+        cache.recently_deleted.note_deletion(&before, leaving);
+        let evidence = Evidence { cache: &cache, namespace: NAMESPACE, parent: "Job j", loss: None, now: at(1000) };
+        let found = view(&[last, ran(&[running(0)])]).breaks(&evidence);
+        Vec::from_iter(found.iter().map(|found| brief(&found.incident)))
+    };
+    assert_eq!(reasons(ran(&[json!({"waiting": {"reason": "PodInitializing"}})])), [""; 0]);
+    assert_eq!(reasons(ran(&[running(0)])), ["j-0 Deleted"]);
+    assert_eq!(reasons(not_found()), ["j-0 Exited"]);
+}
+
+#[test]
 fn the_clean_up_of_a_replacement_does_not_hide_a_loss_that_no_pod_shows() {
     let mut group = group(&[deleted(ran(&[running(8)]), 12), ran(&[exited(0, 10, 0)])]);
     (group.others, group.leader) = (group.members.split_off(1), Leader::Outside);
