@@ -86,7 +86,7 @@ fn completions_offer_every_subcommand_except_agent() {
             printf %s "${COMPREPLY[*]}""#;
         Output::of(Command::new("bash").args(["-s", "--"]).args(words), script("bash").success() + tab).success()
     };
-    assert_eq!(offered(&[""]), "-h -V --help --version serve certs preview status logs crds completions help");
+    assert_eq!(offered(&[""]), "-h -V --help --version serve certs preview status logs stacks crds completions help");
     assert_eq!(offered(&["preview", "--str"]), "--strict");
     assert_eq!(offered(&["serve", "--agent"]), "--agent-image");
 
