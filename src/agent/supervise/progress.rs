@@ -53,7 +53,7 @@ impl Progress {
         let sample = self.sampler.latest();
         let idle = match &sample {
             Sample::Ranks(ranks) => Vec::from_iter(ranks.iter().map(|rank| rank.idle)),
-            Sample::NotPython | Sample::Unreadable(_) => Vec::new(),
+            Sample::NotPython | Sample::Overdue | Sample::Unreadable(_) => Vec::new(),
         };
         self.silent_without_stacks = if idle.is_empty() {
             self.silent_without_stacks.saturating_add(period).min(self.silent)

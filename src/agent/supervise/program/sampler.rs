@@ -33,6 +33,8 @@ const MAX_PROCESSES: usize = 64;
 pub enum Sample {
     Ranks(Vec<RankSample>),
     NotPython,
+    /// A read is blocking, or the agent itself has not been running.
+    Overdue,
     /// With the reason.
     Unreadable(String),
 }
@@ -70,9 +72,7 @@ impl Sampler {
 
     pub fn latest(&self) -> Sample {
         match &*self.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            (taken, _) if taken.elapsed() > MAX_AGE => {
-                Sample::Unreadable("reading has taken over 10 s, and is still being tried".to_owned())
-            }
+            (taken, _) if taken.elapsed() > MAX_AGE => Sample::Overdue,
             (_, sample) => sample.clone(),
         }
     }
