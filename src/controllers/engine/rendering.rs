@@ -58,7 +58,7 @@ pub struct Rendering {
     problem: Option<String>,
     /// The warnings that came with the last good files.
     warnings: Vec<String>,
-    /// When to start the next rendering, if one is due that could not or need not start at once.
+    /// When to check on pending work, or to start a rendering that could not or need not start at once.
     again: Option<Duration>,
 }
 
@@ -134,6 +134,11 @@ impl Rendering {
             self.slot_request = None;
         }
         self.task = self.task.take().map(|task| task.waking(context, &root.key));
+        // Pending work triggers a reconcile when it ends. Poll as well, because a finished task holds its permits until
+        // it is collected.
+        if self.task.is_some() || self.slot_request.is_some() {
+            self.again = self.again.or(Some(cluster::RETRY_DELAY));
+        }
 
         let action = match fresh {
             Some((config_map, permit)) => {

@@ -143,7 +143,7 @@ fn strangers_and_garbage_on_the_port_change_nothing() {
     "#;
     let outside = br#"{"index":18446744073709551615,"life":1,"proof":""}
     "#;
-    for garbage in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[0xff; 5000], b"{\"report\":\"leaving\"}\n", forged, outside] {
+    for garbage in [&b"GET / HTTP/1.1\r\n\r\n"[..], &[0xff; 20_000], b"{\"report\":\"leaving\"}\n", forged, outside] {
         let (mut stream, mut answer) = (connect(), Vec::new());
         let _ = stream.write_all(garbage).and_then(|()| stream.read_to_end(&mut answer));
         assert_eq!(answer, b"");
