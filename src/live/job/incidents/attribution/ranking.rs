@@ -102,8 +102,9 @@ pub fn rank(failures: &[Failure<'_>], is_launcher: impl Fn(&LiveMember) -> bool)
     let mut order = Vec::from_iter(failures.iter().enumerate());
     let is_explanation = |failure: &Failure<'_>| failure.origin == Origin::Own && failure.may_precede(began);
     order.sort_by_key(|(_, failure)| {
-        let is_leader = failure.member.entry.index == 0;
         let Failure { origin, time, reason, .. } = **failure;
+        // Deletions within one second stay in the order in which the watch showed them.
+        let is_leader = failure.member.entry.index == 0 && reason != IncidentReason::Deleted;
         (!is_explanation(failure), origin == Origin::Secondary, time, origin, reason, is_leader)
     });
     let Some(&(first, culprit)) = order.first() else { return Ranking { candidates: Vec::new(), is_explained: false } };
