@@ -162,6 +162,8 @@ impl MPIJob {
             keys::WAIT_FOR,
             keys::SILENCE_TIMEOUT,
             keys::HANG_TIMEOUT,
+            keys::PROCESSES,
+            keys::TRUST_EXIT_CODE,
         ] {
             if pod.annotations().has(key) {
                 findings.warn(format_args!("{} has no effect in an MPIJob", tags::annotation(key)));

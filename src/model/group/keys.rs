@@ -13,8 +13,10 @@ pub const WAIT_TIMEOUT: &str = "rollcall.dev/wait-timeout";
 pub const RESTART: &str = "rollcall.dev/restart";
 pub const SILENCE_TIMEOUT: &str = "rollcall.dev/silence-timeout";
 pub const HANG_TIMEOUT: &str = "rollcall.dev/hang-timeout";
+pub const PROCESSES: &str = "rollcall.dev/processes";
+pub const TRUST_EXIT_CODE: &str = "rollcall.dev/trust-exit-code";
 /// The annotations that users set.
-pub const OPTIONS: [&str; 10] = [
+pub const OPTIONS: [&str; 12] = [
     FRAMEWORKS,
     RANKS,
     SLOTS,
@@ -25,6 +27,8 @@ pub const OPTIONS: [&str; 10] = [
     RESTART,
     SILENCE_TIMEOUT,
     HANG_TIMEOUT,
+    PROCESSES,
+    TRUST_EXIT_CODE,
 ];
 
 /// A hash of the ConfigMaps that a pod mounts.

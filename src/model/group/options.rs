@@ -33,6 +33,10 @@ pub struct Options<'a> {
     pub silence_timeout: Option<SignedDuration>,
     /// How long no rank may make progress before the attempt fails.
     pub hang_timeout: Option<SignedDuration>,
+    /// Whether the agent runs the command once for each slot, in place of a launcher such as torchrun.
+    pub per_slot: bool,
+    /// Whether a command that exits with 0 has succeeded even if its last torchrun has failed.
+    pub trusts_exit_code: bool,
 }
 
 /// What Rollcall restarts when a member fails.
@@ -146,10 +150,20 @@ impl<'a> Options<'a> {
                 (keys::RESTART, _) => findings.invalid(field, value, "is not supported: use containers, group or none"),
                 (keys::SILENCE_TIMEOUT, _) => options.silence_timeout = parse_duration(key, value, findings),
                 (keys::HANG_TIMEOUT, _) => options.hang_timeout = parse_duration(key, value, findings),
-                _ => findings.warn(format_args!(
-                    "{field} is unknown and ignored: Rollcall reads frameworks, ranks, slots, colocate-topology, \
-                     files, wait-for, wait-timeout, restart, silence-timeout and hang-timeout"
-                )),
+                (keys::PROCESSES, "per-slot") => {
+                    options.per_slot = true;
+                    // The ranks need the rendezvous address that torchrun would give them.
+                    options.frameworks.insert(Framework::Torch);
+                }
+                (keys::PROCESSES, "per-pod") => {}
+                (keys::PROCESSES, _) => findings.invalid(field, value, "is not supported: use per-slot or per-pod"),
+                (keys::TRUST_EXIT_CODE, "true" | "false") => options.trusts_exit_code = value == "true",
+                (keys::TRUST_EXIT_CODE, _) => findings.invalid(field, value, "is not supported: use true or false"),
+                _ => {
+                    let [others @ .., last] = keys::OPTIONS.map(|known| known.trim_start_matches(keys::PREFIX));
+                    let others = others.join(", ");
+                    findings.warn(format_args!("{field} is unknown and ignored: Rollcall reads {others} and {last}"));
+                }
             }
         }
         options
@@ -224,11 +238,29 @@ impl<'a> Options<'a> {
     /// Reports options that conflict with `restart`, or have no effect without it.
     pub(super) fn check_restart(&self, findings: &mut Findings) {
         if !self.is_supervised() {
-            let timeouts = [(keys::SILENCE_TIMEOUT, self.silence_timeout), (keys::HANG_TIMEOUT, self.hang_timeout)];
-            for (key, _) in timeouts.into_iter().filter(|(_, timeout)| timeout.is_some()) {
+            let dependents = [
+                (keys::SILENCE_TIMEOUT, self.silence_timeout.is_some()),
+                (keys::HANG_TIMEOUT, self.hang_timeout.is_some()),
+                (keys::TRUST_EXIT_CODE, self.trusts_exit_code),
+            ];
+            for (key, _) in dependents.into_iter().filter(|(_, is_set)| *is_set) {
                 findings.warn(format_args!("{key} has no effect without {}", keys::RESTART));
             }
+            if self.per_slot {
+                let problem =
+                    format_args!("needs Rollcall's agent to start the processes: add {}: group", keys::RESTART);
+                findings.invalid(tags::annotation(keys::PROCESSES), "per-slot", problem);
+            }
             return;
+        }
+        let ranks_pods = [Framework::Jax, Framework::Multislice, Framework::Ray, Framework::Vllm, Framework::Sglang];
+        let conflict = FRAMEWORKS.iter().find(|(_, framework)| ranks_pods.contains(framework) && self.uses(*framework));
+        if let Some((name, _)) = conflict.filter(|_| self.per_slot) {
+            let problem = format_args!(
+                "cannot be combined with the framework {name}, which gives all processes of a pod the same rank: \
+                 remove one of them"
+            );
+            findings.invalid(tags::annotation(keys::PROCESSES), "per-slot", problem);
         }
         if self.uses(Framework::Mpi) {
             let problem = "cannot be combined with mpi, whose launcher starts the program on every host: remove it";
