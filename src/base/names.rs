@@ -2,7 +2,7 @@
 
 use super::findings::Findings;
 use sha1::{Digest, Sha1};
-use std::fmt::Display;
+use std::{borrow::Cow, fmt::Display};
 
 /// The maximum length of a usable StatefulSet name. A pod's `controller-revision-hash` label is that name, a dash and
 /// ten characters, and a label value is limited to 63 characters. The API server accepts a StatefulSet with a longer
@@ -58,6 +58,12 @@ pub fn check_dns_1035(field: impl Display, name: &str, longest: usize, findings:
     } else if name.len() > longest {
         findings.invalid(field, name, format_args!("has {} characters: shorten it to {longest}", name.len()));
     }
+}
+
+/// The name of the headless Service that Rollcall creates for the Job `job`. Before Kubernetes 1.36 a Service's name
+/// must start with a letter, and admission does not know the cluster's version.
+pub fn job_service(job: &str) -> Cow<'_, str> {
+    if job.starts_with(|first: char| first.is_ascii_digit()) { format!("j-{job}").into() } else { job.into() }
 }
 
 /// Checks the name by which `field` refers to another object, of the given `kind`.

@@ -4,8 +4,9 @@
 //! has pulled that image, and `rollcall-copy` first copies the static binary into a volume. Otherwise `rollcall-agent`
 //! runs in Rollcall's image and copies the binary itself: a supervised group also waits in its main containers.
 //!
-//! Both take their resources, user and seccomp profile from the main container. Any LimitRange or policy that admits
+//! Both take their resources, user and seccomp profile from the main container. A LimitRange or policy that admits
 //! the main container therefore admits them, and because they run before it, they add nothing to the pod's requests.
+//! The one difference is that they never request whole CPUs in a Guaranteed pod.
 
 use crate::{
     base::{findings::Findings, objects, tags::Tags},
@@ -144,7 +145,7 @@ impl Agent<'_> {
             name: name.to_owned(),
             image: Some(self.image.to_owned()),
             env: (!env.is_empty()).then_some(env),
-            resources: main.resources_without_devices(),
+            resources: main.resources_for_init_container(),
             security_context: Some(confined_like(main)),
             ..Container::default()
         }

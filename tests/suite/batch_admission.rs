@@ -59,7 +59,6 @@ fn an_explicit_subdomain_is_kept_and_a_missing_one_needs_the_group_controller() 
     Rollcall::shared()
         .admit(&job("tune", 2, template_for("torch")))
         .warns(&["spec.subdomain", "group controller is off"]);
-    webhook().admit(&job("9tune", 2, template_for("torch"))).rejects(&["metadata.name", "start with a letter"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod support;
 
 mod accounts;
 mod add_ons;
+mod adoption;
 mod batch_admission;
 mod batch_groups;
 mod batch_properties;

@@ -10,7 +10,7 @@ use std::{os::unix::process::CommandExt, process::Command};
 const RESTART: &str = "rollcall.dev/restart";
 const MAIN: &str = "kubectl.kubernetes.io/default-container";
 
-fn webhook() -> &'static Rollcall {
+pub fn webhook() -> &'static Rollcall {
     &ControlPlane::shared().webhook
 }
 
@@ -18,21 +18,21 @@ fn fixture(name: &str) -> String {
     std::fs::read_to_string(project(&format!("tests/fixtures/restart/{name}.yaml"))).unwrap()
 }
 
-fn container(name: &str, fields: Value) -> Value {
+pub fn container(name: &str, fields: Value) -> Value {
     merged(json!({"name": name, "image": IMAGE, "command": ["train"]}), fields)
 }
 
-fn with_device(name: &str, device: &str) -> Value {
+pub fn with_device(name: &str, device: &str) -> Value {
     container(name, json!({"resources": {"limits": {device: 1}}}))
 }
 
 /// A Job of two pods under `restart: group`, with further `annotations`, and these fields in its pod spec.
-fn supervised(annotations: Value, spec: Value) -> Value {
+pub fn supervised(annotations: Value, spec: Value) -> Value {
     let spec = merged(json!({"restartPolicy": "OnFailure", "containers": [container("main", json!({}))]}), spec);
     job("j", 2, merged(template(merged(json!({RESTART: "group"}), annotations)), json!({"spec": spec})))
 }
 
-fn admitted_pod(job: &Value) -> Value {
+pub fn admitted_pod(job: &Value) -> Value {
     webhook().mutate(&pods_of(&webhook().mutate(job).accepts())[1]).accepts()
 }
 
@@ -211,7 +211,7 @@ fn a_backoff_limit_that_allows_no_restart_gets_a_warning() {
     }
 }
 
-fn running(mode: &str, script: &str) -> String {
+pub fn running(mode: &str, script: &str) -> String {
     let main = container("main", json!({"command": ["bash", "-c", script]}));
     supervised(json!({RESTART: mode}), json!({"containers": [main]})).to_string()
 }

@@ -106,6 +106,12 @@ pub fn unexpected(error: impl std::error::Error) -> DecodeError {
     DecodeError { path: String::new(), problem: error.to_string() }
 }
 
+/// Whether `kind` only shares its name with a kind that Rollcall handles, as Volcano's Job does.
+pub fn is_namesake(kind: &str, api_version: Option<&str>) -> bool {
+    let ours = routes::all().find(|route| route.resource.is(kind));
+    ours.zip(api_version).is_some_and(|(ours, theirs)| is_from_another_project(theirs, ours.resource.api_version))
+}
+
 /// Whether the kind belongs to another project, as Kubeflow's MPIJob does. A different API group is treated as a typo
 /// only if it begins or ends like the expected one.
 fn is_from_another_project(api_version: &str, ours: &str) -> bool {

@@ -49,7 +49,8 @@ impl Preview<'_> {
         let kind = request.kind().to_owned();
         let namespace = request.namespace().to_owned();
         let mut assessment = Assessment::new(&kind, &namespace, request.name());
-        let is_skipped = kinds::of_parent(&kind).is_some_and(|workload| workload.is_skipped(request.subject()));
+        let workload = kinds::of_parent(&kind).filter(|_| !admit::is_namesake(&kind, request.api_version()));
+        let is_skipped = workload.is_some_and(|workload| workload.is_skipped(request.subject()));
         let routes = if is_skipped { Vec::new() } else { routes_for(&kind, request.api_version())? };
         if routes.is_empty() {
             assessment.is_ignored = true;

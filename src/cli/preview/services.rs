@@ -31,7 +31,7 @@ impl Siblings<'_> {
                 let subdomain = member.group.hosts.subdomain;
                 self.check_subdomain(subdomain, pod, member.wait_for() == WaitFor::Group, findings);
                 // Any other Service is created by Rollcall, or by the LeaderWorkerSet or JobSet controller.
-                if subdomain != member.group.name && pod["metadata"]["labels"][KIND] == "Job" {
+                if subdomain != names::job_service(member.group.name) && pod["metadata"]["labels"][KIND] == "Job" {
                     self.check_subdomain_is_served(subdomain, pod, findings);
                 }
             }

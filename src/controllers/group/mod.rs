@@ -56,11 +56,11 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
 }
 
 fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPlan> {
-    let RootedGroup { name, outline, mounts, account, service_selector, spans_siblings, is_idle } = rooted;
+    let RootedGroup { name, outline, mounts, account, service, spans_siblings, is_idle } = rooted;
     if spans_siblings {
         observed.follow_siblings();
     }
-    let service = service_selector.filter(|_| !is_idle).map(|pods| Wanted::new(objects::headless_service(&name, pods)));
+    let service = service.filter(|_| !is_idle).map(Wanted::new);
     let Some(outline) = outline else { return Ok(Plan::of(Objects::Exactly(Vec::from_iter(service)))) };
     let JobViewResult { mut job, recheck } = job_view::of(observed, outline)?;
     let Some(group) = job.groups.first() else { return Ok(Plan::default()) };

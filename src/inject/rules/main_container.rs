@@ -19,8 +19,8 @@ pub(super) fn check(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, fin
     let (main_name, other_name) = (main.name(), other.name());
     if template.pod.annotations().get(DEFAULT_CONTAINER) == Some(main_name) {
         return findings.warn(format_args!(
-            "container {other_name} has accelerators, but {RESTART} supervises only container {main_name}: a failure \
-             of {other_name} does not restart the group"
+            "container {other_name} has accelerators, but {RESTART} supervises only container {main_name} and never \
+             restarts the other: run both programs in one container"
         ));
     }
     let (field, problem) = if spec.accelerated_containers().nth(1).is_some() {

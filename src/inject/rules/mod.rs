@@ -19,7 +19,7 @@ mod validity;
 mod variables;
 
 pub use job::{Job, Template};
-pub use launch::{head_only_port, is_vllm_headless, launches};
+pub use launch::{head_only_port, hides_exit_code, is_vllm_headless, launches};
 pub use near_misses::misplaced_tags;
 pub use owner::OwnerKind;
 

@@ -2,12 +2,12 @@
 
 use super::job::{Job, Template};
 use crate::{
-    base::{findings::Findings, tags, text::Text},
+    base::{findings::Findings, tags},
     contract::{pod::PORT_VARIABLE, serving::CheckKind},
     inject::{probes, supervisor},
     model::{
         group::{Options, keys},
-        pod::{ContainerPath, ContainerRef, Spec},
+        pod::{ContainerRef, Spec},
     },
 };
 
@@ -17,20 +17,10 @@ pub(super) fn check_template(template: &Template<'_>, spec: &Spec<'_>, findings:
         return;
     }
     let Some(main) = template.pod.default_container() else { return };
-    let path = main.path;
     if spec.always_restarts() {
         check_server(template, main, findings);
     } else {
         check_probes(main, findings);
-    }
-    let is_other = |other: &ContainerRef<'_>| matches!(other.path, ContainerPath::Regular(_)) && other.path != path;
-    if let (Some(other), "Never") = (spec.running_containers().find(is_other), Text::or_empty(&spec.restart_policy)) {
-        findings.warn(format_args!(
-            "{} can keep running after the main container fails, which keeps the pod from being replaced: make it a \
-             native sidecar, \
-             or use restartPolicy OnFailure",
-            other.path
-        ));
     }
 }
 

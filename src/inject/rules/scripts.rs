@@ -1,8 +1,9 @@
-//! Warns of steps in a Job's visible script that work in a container of its own, but fail under `restart`.
+//! Warns of a Job's visible script if it hides a crash, or has a step that only works without `restart`.
 
 use super::{
     Job, OwnerKind, Template,
-    command::{Command, Program, known},
+    command::{Command, IgnoredBy, Program, known},
+    launch,
 };
 use crate::{
     base::findings::{Findings, truncate},
@@ -17,14 +18,18 @@ use std::collections::HashSet;
 const MAX_STEP_LENGTH: usize = 40;
 /// The programs with which a script can remove what an earlier attempt has left.
 const CLEANERS: [&str; 7] = ["rm", "rmdir", "unlink", "mv", "find", "userdel", "deluser"];
+/// The programs that succeed for as long as a pod exists, whether or not its program runs.
+const POD_CHECKS: [&str; 5] = ["ping", "ping6", "nslookup", "getent", "host"];
 
 pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
     // In a LeaderWorkerSet, every attempt has a new container, and no exit code means success.
-    let member = template.member.as_ref().filter(|_| template.owner == OwnerKind::Job);
-    let Some(member) = member.filter(|member| member.options.is_supervised()) else { return };
-    let main = template.pod.default_container().map(|main| main.path);
+    let main = template.pod.default_container().filter(|_| template.owner == OwnerKind::Job).map(|main| main.path);
     let Some(command) = commands.iter().find(|command| Some(command.container.path) == main) else { return };
     let path = command.container.path;
+    if !template.member.as_ref().is_some_and(|member| member.options.trusts_exit_code) {
+        check_exit_status(command, findings);
+    }
+    let Some(member) = template.member.as_ref().filter(|member| member.options.is_supervised()) else { return };
 
     if member.options.restart == Restart::Group
         && job.size > 1
@@ -36,12 +41,39 @@ pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<
              or use {RESTART}: containers"
         ));
     }
+    let waits_for_pod_to_end = |program: &&Program| program.is_loop_condition && POD_CHECKS.contains(&&*program.name);
+    if let Some(check) = command.programs.iter().find(waits_for_pod_to_end).filter(|_| job.size > 1) {
+        findings.warn(format_args!(
+            "{path}: `while {}` never ends if it waits for a member's pod to end, because {RESTART} keeps every pod \
+             until all have finished: poll a port of that pod's program instead",
+            check.name
+        ));
+    }
     if kills_itself_on_exit(&command.programs) {
         findings.warn(format_args!(
             "{path}: the EXIT trap also kills its own shell, which is not PID 1 under {RESTART}, so every attempt \
              fails: use trap 'trap \"\" TERM; kill 0' EXIT"
         ));
     }
+}
+
+fn check_exit_status(command: &Command<'_>, findings: &mut Findings) {
+    let Some((program, Some(ignored))) = launch::main_program(command).map(|found| (found, found.ignored)) else {
+        return;
+    };
+    let advice = match ignored {
+        IgnoredBy::Pipe => "its output goes into a pipe: start the script with `set -eo pipefail`, in bash",
+        IgnoredBy::LaterCommand => "later commands still run: add `|| exit` after that command",
+        IgnoredBy::Handler => "the command after `||` succeeds: remove it, or follow it with `exit 1`",
+        IgnoredBy::Wait => "`wait` returns 0 without a process ID: use `wait $!`",
+    };
+    let script = program.arguments.iter().find(|word| word.ends_with(".sh")).filter(|_| !program.is_python);
+    let name = if program.names_any(&["torchrun"]) { "torchrun" } else { script.unwrap_or(&program.name) };
+    findings.warn(format_args!(
+        "{}: the script can exit with 0 after {} has failed, because {advice}",
+        command.container.path,
+        truncate(name.to_owned(), MAX_STEP_LENGTH)
+    ));
 }
 
 /// The first step that ends the script if it has run before.

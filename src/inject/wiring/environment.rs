@@ -4,6 +4,7 @@
 use super::{
     NewPod, flags,
     frameworks::{self, Target},
+    host_ports,
     tpu::Tpus,
 };
 use crate::{
@@ -23,6 +24,7 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     let head = if member.options.frameworks.is_empty() { String::new() } else { member.head_address() };
     let slots = pod.spec.slots(&member.options);
     let grace_seconds = pod.spec.grace_seconds();
+    let has_host_network = pod.spec.host_network == Some(true);
     let main = pod.spec.default_container(pod.annotations).map(|container| container.path);
 
     let mut tpus = Tpus::new(pod, findings);
@@ -33,15 +35,12 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
         let tpu_process = tpus.next_process(container);
         let is_main = main == Some(container.path);
         let of_frameworks = if !barrier::is_own(container) {
-            frameworks::variables(&Target {
-                member,
-                container,
-                head: &head,
-                slots,
-                grace_seconds,
-                is_main,
-                tpu_process,
-            })
+            let target =
+                Target { member, container, head: &head, slots, grace_seconds, has_host_network, is_main, tpu_process };
+            if is_main {
+                host_ports::reserve(&target, pod.spec, patch);
+            }
+            frameworks::variables(&target)
         } else {
             Vec::new()
         };
@@ -62,7 +61,8 @@ pub(super) fn inject(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut 
     }
 }
 
-/// The variables that the frameworks give this `member`'s `container`, ignoring TPUs and the grace period.
+/// The variables that the frameworks give this `member`'s `container`, ignoring TPUs, the grace period and
+/// `hostNetwork`.
 pub fn framework_variables(member: &Member<'_>, slots: u32, container: ContainerRef<'_>) -> Vec<Var<'static>> {
     let head = &member.head_address();
     frameworks::variables(&Target {
@@ -71,6 +71,7 @@ pub fn framework_variables(member: &Member<'_>, slots: u32, container: Container
         head,
         slots,
         grace_seconds: 0,
+        has_host_network: false,
         is_main: true,
         tpu_process: None,
     })

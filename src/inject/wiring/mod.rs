@@ -6,6 +6,7 @@
 mod environment;
 mod flags;
 mod frameworks;
+mod host_ports;
 mod mounts;
 mod new_pod;
 pub mod placement;

@@ -1,6 +1,9 @@
 //! How many incidents a Job's backoff limit allows under `restart`.
 
-use super::parent::{JobTemplate, Parent};
+use super::{
+    failures,
+    parent::{JobTemplate, Parent},
+};
 use crate::{
     base::{findings::Findings, text::count},
     model::group::{Restart, keys::RESTART},
@@ -20,11 +23,12 @@ struct Budget {
 }
 
 impl Budget {
-    /// `None` unless the template is supervised and has a limit.
+    /// `None` unless the template is supervised and has a limit that its failures count against.
     fn of(template: &JobTemplate<'_>) -> Option<Self> {
         let counts_restarts = template.restart_policy() == "OnFailure";
         let cost = match template.options().restart {
             Restart::None => return None,
+            _ if failures::has_uncounted_restarts(template) => return None,
             Restart::Group => 1,
             Restart::Containers => template.parallelism().max(1).into(),
         };
@@ -53,7 +57,11 @@ impl Budget {
 pub fn check(template: &JobTemplate<'_>, findings: &mut Findings) {
     let restart = template.options().restart;
     if restart == Restart::Containers && template.restart_policy() == "Never" {
-        let problem = format_args!("keeps {RESTART}: containers from restarting a container: use OnFailure");
+        let advice = match template.spec.forbids_on_failure() {
+            Some(field) => format!("use {RESTART}: group, or remove {field} and use OnFailure"),
+            None => "use OnFailure".to_owned(),
+        };
+        let problem = format_args!("keeps {RESTART}: containers from restarting a container: {advice}");
         return findings.invalid(template.field("template.spec.restartPolicy"), "Never", problem);
     }
     let Some(budget) = Budget::of(template).filter(|budget| budget.incidents() == 0) else { return };

@@ -115,11 +115,11 @@ impl<'a> CachedJob<'a> {
     /// their programs.
     fn pods_of_earlier_job<'s>(&'s self, cache: &'s Cache) -> impl Iterator<Item = &'s Rc<Object>> {
         let spec = self.view.template().and_then(|template| template.spec.as_ref());
-        // Admission gives a pod without a subdomain its Job's name as one.
-        let subdomain = spec.and_then(|spec| spec.subdomain.as_deref()).or(Some(&self.object.key.name));
+        // Admission gives a pod without a subdomain the name of its Job's Service as one.
+        let service = names::job_service(&self.object.key.name);
+        let subdomain = spec.and_then(|spec| spec.subdomain.as_deref()).map_or(service, Into::into);
         cache.terminating_pods(&self.object.key.namespace, &self.object.key.name).filter(move |object| {
-            !object.is_owned_by(self.object)
-                && object.pod().is_some_and(|pod| Some(pod.subdomain.as_str()) == subdomain)
+            !object.is_owned_by(self.object) && object.pod().is_some_and(|pod| pod.subdomain == subdomain)
         })
     }
 }

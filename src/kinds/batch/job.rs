@@ -70,7 +70,7 @@ pub fn validate(change: &Change<'_, Job<'_>>, findings: &mut Findings) {
     rules::validate(&new, old.as_ref(), change.settings, findings, |findings| {
         if new.parts().is_some() && job.needs_service() {
             let name = job.metadata.as_ref().map_or("", Metadata::name);
-            names::check_dns_1035("metadata.name", name, MAX_LABEL_LENGTH, findings);
+            names::check_dns_1035("metadata.name", &names::job_service(name), MAX_LABEL_LENGTH, findings);
         }
     });
 }

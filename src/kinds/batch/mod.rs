@@ -7,6 +7,7 @@
 mod backoff;
 mod cached_job;
 mod cron_job;
+mod failures;
 mod job;
 mod jobset;
 mod keys;

@@ -10,17 +10,18 @@ use super::{
     live::{JOB_SETS, Jobs},
 };
 use crate::{
-    base::objects::StringMap,
+    base::objects,
     kinds::interface::{Account, Mounts, RootedGroup},
     live::{
         cache::{Cache, Kind, Object},
         job::JobOutline,
     },
     model::{
-        group::{Division, MAX_HOSTS},
+        group::{Division, Group, MAX_HOSTS},
         pod::Spec,
     },
 };
+use k8s_openapi::api::core::v1::Service;
 use std::rc::Rc;
 
 /// The group whose leader is the first pod of `root`, if there is one.
@@ -40,7 +41,7 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
                 .map(|found| JobOutline::of_group(kind, jobs.phase(), found)),
             mounts: Mounts::of(&leader.options, &jobs.options(group).1),
             account: custom_service_account.map_or(Account::Own, |name| Account::Users(name.to_owned())),
-            service_selector: service_selector(&root, group.name),
+            service: service(&root, group),
             spans_siblings: is_job_set,
             is_idle: jobs.are_idle(cache),
         })
@@ -57,14 +58,14 @@ fn with_siblings<'a>(root: &CachedJob<'a>, is_job_set: bool, cache: &'a Cache) -
     Jobs::of_restart(all.collect(), root.number(keys::RESTART_ATTEMPT))
 }
 
-/// The selector of the group's headless Service, if Rollcall creates one. The Job's own selector contains its UID, so
+/// The group's headless Service, if Rollcall creates one. The Job's own selector contains its UID, so
 /// the pods of an earlier Job with the same name get no DNS name.
-fn service_selector(root: &CachedJob<'_>, group: &str) -> Option<StringMap> {
+fn service(root: &CachedJob<'_>, group: &Group<'_>) -> Option<Service> {
     if !root.view.needs_service() {
         return None;
     }
     let of_job = root.view.spec.as_ref()?.selector.as_ref().and_then(|selector| selector.match_labels.clone());
     let mut selector = of_job.unwrap_or_default();
-    selector.insert(keys::GROUP.to_owned(), group.to_owned());
-    Some(selector)
+    selector.insert(keys::GROUP.to_owned(), group.name.to_owned());
+    Some(objects::headless_service(group.hosts.subdomain, selector))
 }

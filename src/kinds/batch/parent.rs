@@ -5,7 +5,7 @@ use super::{
     view::{Job, JobSpec},
 };
 use crate::{
-    base::{tags::Tags, text::Text},
+    base::{names, tags::Tags, text::Text},
     kinds::planned_pod::PlannedPod,
     model::{
         group::{self, Options, Part, Parts},
@@ -230,9 +230,14 @@ impl<'a> Parent<'a> {
     }
 }
 
-/// The pod that Kubernetes creates from the `template` of an Indexed `job`, for this completion index.
+/// The pod that Kubernetes creates from the `template` of an Indexed `job`, for this completion index, with the
+/// subdomain that admission gives it.
 pub fn pod_of_job<'a>(job: &str, template: &Pod<'a>, namespace: &'a str, completion_index: u32) -> PlannedPod<'a> {
     let hostname = format!("{job}-{completion_index}");
     // `xxxxx` is a placeholder for the random suffix that the API server generates.
-    PlannedPod::of(template, namespace, format!("{hostname}-xxxxx"), hostname)
+    let mut pod = PlannedPod::of(template, namespace, format!("{hostname}-xxxxx"), hostname);
+    if pod.subdomain.is_empty() {
+        pod.subdomain = names::job_service(job).into_owned();
+    }
+    pod
 }

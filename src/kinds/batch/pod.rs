@@ -1,10 +1,12 @@
 //! Mutates a new pod of a Job or a JobSet.
 
-use super::{keys, member};
+use super::{keys, member, parent::ParentKind};
 use crate::{
     base::{
         findings::Findings,
+        names,
         settings::{ControllerName, Settings},
+        text::Text,
     },
     inject::{
         launcher,
@@ -20,6 +22,11 @@ const SPEC: &Pointer = Pointer::from_static("/spec");
 
 /// Builds the patch for a new pod. The Job and JobSet validators also call this, with the pods that would be created.
 pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, findings: &mut Findings) -> Patch {
+    let has_subdomain = meta.labels.get(keys::KIND) != Some(ParentKind::Job.as_str())
+        || spec.is_some_and(|spec| !Text::or_empty(&spec.subdomain).is_empty());
+    let service =
+        names::split_ordinal(meta.hostname).filter(|_| !has_subdomain).map(|(job, _)| names::job_service(job));
+    let meta = PodMeta { subdomain: service.as_deref().unwrap_or(meta.subdomain), ..meta };
     let Some(member) = member::parse(meta, findings) else { return Patch::default() };
     let Some(spec) = spec else {
         findings.error("spec", "is missing: a pod needs containers");
@@ -31,7 +38,7 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
     if meta.labels.get(keys::GROUP) != Some(group.name) {
         patch.set(LABELS, keys::GROUP, group.name);
     }
-    if meta.subdomain != group.hosts.subdomain {
+    if !has_subdomain {
         patch.set(SPEC, "subdomain", group.hosts.subdomain);
         if let Some(reason) = settings.unreconciled_reason(ControllerName::Group, meta.namespace) {
             findings.warn(format_args!(

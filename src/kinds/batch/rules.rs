@@ -1,7 +1,7 @@
 //! The validation rules that apply to both Jobs and JobSets.
 
 use super::{
-    backoff, keys, layout,
+    backoff, failures, keys, layout,
     parent::{JobTemplate, MAX_PARTS, Parent},
     pod, success, templates,
 };
@@ -89,6 +89,7 @@ fn check(parent: &Parent<'_>, settings: &Settings, is_new: bool, findings: &mut 
         check_all_run_at_once(template, findings);
         success::check_job(template, findings);
         backoff::check(template, findings);
+        failures::check(template, findings);
     }
     for (key, _) in parent.annotations.iter().filter(|(key, _)| group::keys::OPTIONS.contains(key)) {
         findings.warn(format_args!(

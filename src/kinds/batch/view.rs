@@ -4,7 +4,7 @@
 use super::keys;
 use crate::{
     base::{objects::StringMap, text::Text},
-    model::pod::{Claim, Metadata, Pod},
+    model::pod::{Claim, ExitRule, Metadata, Pod},
 };
 use serde::Deserialize;
 use std::ops::RangeInclusive;
@@ -24,6 +24,7 @@ pub struct JobSpec<'a> {
     pub completion_mode: Option<Text<'a>>,
     pub completions: Option<i32>,
     pub parallelism: Option<i32>,
+    pub active_deadline_seconds: Option<i64>,
     pub backoff_limit: Option<i32>,
     pod_failure_policy: Option<FailurePolicy<'a>>,
     pub backoff_limit_per_index: Option<i32>,
@@ -34,23 +35,27 @@ pub struct JobSpec<'a> {
 }
 
 impl JobSpec<'_> {
+    /// The rules of the `podFailurePolicy`.
+    pub fn failure_rules(&self) -> &[ExitRule<'_>] {
+        self.pod_failure_policy.as_ref().and_then(|policy| policy.rules.as_deref()).unwrap_or_default()
+    }
+
     /// Whether a rule of the `podFailurePolicy` keeps some failures from counting against the backoff limit.
     pub fn ignores_some_failures(&self) -> bool {
-        let mut rules = self.pod_failure_policy.iter().flat_map(|policy| &policy.rules).flatten();
-        rules.any(|rule| Text::or_empty(&rule.action) == "Ignore")
+        self.failure_rules().iter().any(|rule| rule.action() == "Ignore")
+    }
+
+    /// The field that requires `restartPolicy: Never`, if the Job has one.
+    pub fn forbids_on_failure(&self) -> Option<&'static str> {
+        let per_index = self.backoff_limit_per_index.map(|_| "backoffLimitPerIndex");
+        self.pod_failure_policy.as_ref().map(|_| "podFailurePolicy").or(per_index)
     }
 }
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a", expecting = "a pod failure policy")]
 struct FailurePolicy<'a> {
-    rules: Option<Vec<FailureRule<'a>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(bound = "'de: 'a", expecting = "a rule of a pod failure policy")]
-struct FailureRule<'a> {
-    action: Option<Text<'a>>,
+    rules: Option<Vec<ExitRule<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -118,7 +123,7 @@ impl<'a> Job<'a> {
         self.template().is_some_and(|template| template.labels().has(keys::JOB_SET_NAME))
     }
 
-    /// Whether Rollcall creates a headless Service with the Job's name.
+    /// Whether Rollcall creates the Job's headless Service.
     pub fn needs_service(&self) -> bool {
         let spec = self.template().and_then(|template| template.spec.as_ref());
         !self.is_in_job_set() && spec.is_some_and(|spec| Text::or_empty(&spec.subdomain).is_empty())

@@ -1,13 +1,13 @@
 //! What the group controller needs from a kind.
 
 use crate::{
-    base::objects::StringMap,
     live::{
         cache::{Cache, Key, Kind, Object},
         job::JobOutline,
     },
     model::group::{Options, WaitFor},
 };
+use k8s_openapi::api::core::v1::Service;
 use std::rc::Rc;
 
 /// How a kind's groups are found in the cache. Each group has a *root*, which owns the objects created for the group.
@@ -34,8 +34,8 @@ pub struct RootedGroup {
     pub mounts: Mounts,
     /// The ServiceAccount that the leader runs as, if the leader is an MPI launcher.
     pub account: Account,
-    /// The selector of the group's headless Service, if Rollcall creates that Service.
-    pub service_selector: Option<StringMap>,
+    /// The group's headless Service, if Rollcall creates that Service.
+    pub service: Option<Service>,
     /// Whether some members belong to other objects of the root's owner.
     pub spans_siblings: bool,
     /// Whether the group has no pods and none are expected, so that it needs no objects.

@@ -34,7 +34,7 @@ pub fn group_at(root: &Rc<Object>, cache: &Cache) -> Option<RootedGroup> {
             .map(|found| JobOutline::of_group(LEADER_WORKER_SETS.kind, Phase::Active, found)),
         mounts: Mounts::of(&leader.options, &group.workers_options()),
         account: account(root, &group.leader, cache)?,
-        service_selector: None,
+        service: None,
         spans_siblings: false,
         is_idle: root.live_pod().is_none(),
     })

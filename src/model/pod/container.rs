@@ -1,7 +1,7 @@
 //! The view of a container.
 
 use super::{
-    Probe, Quantity,
+    ExitRule, Probe, Quantity,
     resources::{GPUS, Resources, TPU},
 };
 use crate::{base::text::Text, contract::serving::CheckKind};
@@ -27,6 +27,7 @@ pub struct Container<'a> {
     resources: Option<Box<Resources<'a>>>,
     security_context: Option<Box<SecurityContext>>,
     restart_policy: Option<Box<Text<'a>>>,
+    restart_policy_rules: Option<Box<List<ExitRule<'a>>>>,
     termination_message_policy: Option<Box<Text<'a>>>,
     env_from: Option<Box<List<IgnoredAny>>>,
     readiness_probe: Option<Box<Probe>>,
@@ -220,8 +221,17 @@ impl<'a> ContainerRef<'a> {
 
     /// Whether this is an ordinary init container, and not a native sidecar or a regular container.
     pub fn is_plain_init_container(self) -> bool {
-        let is_sidecar = self.container.restart_policy.as_deref().is_some_and(|policy| *policy == "Always");
-        matches!(self.path, ContainerPath::Init(_)) && !is_sidecar
+        matches!(self.path, ContainerPath::Init(_)) && self.restart_policy() != "Always"
+    }
+
+    /// The container's own `restartPolicy`, which overrides the pod's. Empty if it has none.
+    pub fn restart_policy(self) -> &'a str {
+        self.container.restart_policy.as_deref().map_or("", |policy| policy)
+    }
+
+    /// The container's `restartPolicyRules`.
+    pub fn restart_rules(self) -> &'a [ExitRule<'a>] {
+        items(&self.container.restart_policy_rules)
     }
 
     /// The volume name of each of the container's mounts.
@@ -311,9 +321,9 @@ impl<'a> ContainerRef<'a> {
         self.container.resources.iter().flat_map(|resources| resources.all())
     }
 
-    /// The limits and requests for CPU, memory and ephemeral storage.
-    pub fn resources_without_devices(self) -> Option<ResourceRequirements> {
-        self.container.resources.as_deref().map(Resources::without_devices)
+    /// The limits and requests for CPU, memory and ephemeral storage that an init container takes from this container.
+    pub fn resources_for_init_container(self) -> Option<ResourceRequirements> {
+        self.container.resources.as_deref().map(Resources::for_init_container)
     }
 
     /// The resources whose request exceeds their limit.
@@ -331,9 +341,9 @@ impl<'a> ContainerRef<'a> {
         self.container.resources.as_deref().is_some_and(Resources::has_claims)
     }
 
-    /// Whether the container asks for a device of any kind.
-    pub fn has_devices(self) -> bool {
-        self.has_claims() || self.resources().any(|(name, amount)| name.contains('/') && !amount.is_zero())
+    /// Whether the container asks for a device that may be an accelerator, as any unknown device may.
+    pub fn may_have_accelerators(self) -> bool {
+        self.container.resources.as_deref().is_some_and(Resources::may_have_accelerators)
     }
 
     /// Whether the container asks for a GPU, a TPU or another accelerator.

@@ -9,6 +9,7 @@ mod claim;
 mod container;
 mod containers;
 pub mod env;
+mod exit_rule;
 pub mod mesh;
 mod patch;
 mod probe;
@@ -21,6 +22,7 @@ mod volume;
 
 pub use claim::Claim;
 pub use container::{ContainerPath, ContainerRef};
+pub use exit_rule::ExitRule;
 pub use patch::{Patch, PatchBuilder};
 pub use probe::Probe;
 pub use quantity::Quantity;

@@ -15,8 +15,27 @@ pub const GPUS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 /// How the words start that name an accelerator other than a whole GPU, as in `aws.amazon.com/neuroncore`.
 const ACCELERATORS: [&str; 11] =
     ["tpu", "mig", "neuron", "gaudi", "ascend", "npu", "xpu", "mlu", "ipu", "dcu", "accelerator"];
-/// How the words start that name a network device, which may be named after the GPU that it serves.
-const NETWORK_DEVICES: [&str; 6] = ["net", "nic", "rdma", "roce", "efa", "gpudirect"];
+/// How the words start that name a device that computes nothing. A network device may be named after the GPU that it
+/// serves.
+const OTHER_DEVICES: [&str; 17] = [
+    "net",
+    "nic",
+    "rdma",
+    "erdma",
+    "roce",
+    "efa",
+    "gpudirect",
+    "infiniband",
+    "hca",
+    "mlnx",
+    "mellanox",
+    "sriov",
+    "hostdev",
+    "eni",
+    "cxi",
+    "fuse",
+    "kvm",
+];
 /// The standard resources, which every container uses.
 const BASIC: [&str; 3] = ["cpu", "memory", "ephemeral-storage"];
 
@@ -50,14 +69,33 @@ impl Resources<'_> {
         self.all().find(|(name, amount)| *name == resource && !amount.is_zero()).map(|(_, amount)| amount)
     }
 
-    /// The limits and requests of CPU, memory and ephemeral storage.
-    pub fn without_devices(&self) -> ResourceRequirements {
+    /// The limits and requests of CPU, memory and ephemeral storage, for one of Rollcall's init containers.
+    ///
+    /// The kubelet's static CPU policy pins a container of a Guaranteed pod if it requests whole CPUs. An init container
+    /// is pinned before the GPUs are chosen, and the main container must then reuse its CPUs, which may be on another
+    /// NUMA node. One millicore less avoids that, and keeps the pod Guaranteed.
+    pub fn for_init_container(&self) -> ResourceRequirements {
+        let pinned =
+            self.guaranteed("memory").and(self.guaranteed("cpu")).filter(|cpu| cpu.millis().is_multiple_of(1000));
+        let write = |(name, amount): (&str, Quantity)| {
+            let text = match pinned {
+                Some(cpu) if name == "cpu" => format!("{}m", cpu.millis().saturating_sub(1)),
+                _ => amount.to_string(),
+            };
+            (name.to_owned(), resource::Quantity(text))
+        };
         let basic = |amounts: &Option<Amounts<'_>>| {
             let basic = Amounts::of(amounts).filter(|(name, _)| BASIC.contains(name));
-            let written = basic.map(|(name, amount)| (name.to_owned(), resource::Quantity(amount.to_string())));
-            amounts.is_some().then(|| written.collect())
+            amounts.is_some().then(|| basic.map(write).collect())
         };
         ResourceRequirements { limits: basic(&self.limits), requests: basic(&self.requests), claims: None }
+    }
+
+    /// The limit for `resource`, if the request equals it. A missing request defaults to the limit.
+    fn guaranteed(&self, resource: &str) -> Option<Quantity> {
+        let find = |amounts| Amounts::of(amounts).find(|(name, _)| *name == resource).map(|(_, amount)| amount);
+        let limit = find(&self.limits).filter(|limit| !limit.is_zero())?;
+        find(&self.requests).is_none_or(|request| request.millis() == limit.millis()).then_some(limit)
     }
 
     /// The resources whose request exceeds their limit.
@@ -80,21 +118,29 @@ impl Resources<'_> {
         self.claims.as_ref().is_some_and(|claims| !claims.is_empty())
     }
 
-    /// Whether a device is an accelerator. Admission cannot read a resource claim, so it goes by the claim's name.
+    /// Whether a device is known to be an accelerator.
     pub fn has_accelerators(&self) -> bool {
+        let is_accelerator = |name: &str| name.to_ascii_lowercase().contains("gpu") || has_word(name, &ACCELERATORS);
+        self.devices().any(|name| is_accelerator(name) && !has_word(name, &OTHER_DEVICES))
+    }
+
+    /// Whether any device is not known to be something other than an accelerator, such as a network device.
+    pub fn may_have_accelerators(&self) -> bool {
+        self.devices().any(|name| !has_word(name, &OTHER_DEVICES))
+    }
+
+    /// The names of the extended resources and of the resource claims, whose content admission cannot read.
+    fn devices(&self) -> impl Iterator<Item = &str> {
         let devices = self.all().filter(|(name, amount)| name.contains('/') && !amount.is_zero()).map(|(name, _)| name);
-        let claims = self.claims.iter().flatten().filter_map(|claim| claim.name.as_deref()).map(|name| &**name);
-        devices.chain(claims).any(names_accelerator)
+        devices.chain(self.claims.iter().flatten().filter_map(|claim| claim.name.as_deref()).map(|name| &**name))
     }
 }
 
-fn names_accelerator(name: &str) -> bool {
+/// Whether a word of the device's `name` starts with one of the `prefixes`.
+fn has_word(name: &str, prefixes: &[&str]) -> bool {
     let name = name.to_ascii_lowercase();
-    let has_word = |prefixes: &[&str]| {
-        let mut words = name.split(|next: char| !next.is_ascii_alphanumeric());
-        words.any(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
-    };
-    (name.contains("gpu") || has_word(&ACCELERATORS)) && !has_word(&NETWORK_DEVICES)
+    let mut words = name.split(|next: char| !next.is_ascii_alphanumeric());
+    words.any(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
 }
 
 impl Amounts<'_> {

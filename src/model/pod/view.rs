@@ -58,6 +58,8 @@ pub struct Spec<'a> {
     pub active_deadline_seconds: Option<i64>,
     pub termination_grace_period_seconds: Option<i64>,
     pub tolerations: Option<Vec<Toleration<'a>>>,
+    pub node_name: Option<Text<'a>>,
+    pub scheduler_name: Option<Text<'a>>,
     pub host_network: Option<bool>,
     #[serde(rename = "hostIPC")]
     pub host_ipc: Option<bool>,

@@ -30,7 +30,7 @@ impl Error {
     }
 }
 
-/// Every object of every file, in order. A List is replaced by its items.
+/// Every object of every file, in order. A List is replaced by its items, and an AppWrapper by its components.
 pub struct Input {
     pub documents: Vec<Document>,
     /// The position of the last document with each kind, namespace and name.
@@ -120,9 +120,26 @@ impl Input {
         {
             document.namespace = namespace.to_owned();
         }
+        if kind == "AppWrapper" {
+            return self.add_components(&document);
+        }
         let name = document.object["metadata"]["name"].as_str().unwrap_or_default();
         self.positions.insert([kind, &document.namespace, name].map(str::to_owned), self.documents.len());
         self.documents.push(document);
+        Ok(())
+    }
+
+    /// Adds the objects that an AppWrapper creates unchanged.
+    fn add_components(&mut self, wrapper: &Document) -> Result<(), Error> {
+        for (position, component) in wrapper.object["spec"]["components"].as_array().into_iter().flatten().enumerate() {
+            self.add(Document {
+                object: component["template"].clone(),
+                namespace: wrapper.namespace.clone(),
+                source: wrapper.source.clone(),
+                index: wrapper.index,
+                path_prefix: format!("{}spec.components[{position}].template.", wrapper.path_prefix),
+            })?;
+        }
         Ok(())
     }
 

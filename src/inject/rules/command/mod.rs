@@ -6,10 +6,12 @@
 mod expansion;
 mod failure;
 mod flags;
+mod ignored;
 mod variables;
 mod wrappers;
 
 pub use flags::{Flags, Syntax};
+pub use ignored::IgnoredBy;
 pub use variables::{UNKNOWN, known, kubelet_references, shell_references};
 
 use crate::model::pod::{
@@ -17,6 +19,7 @@ use crate::model::pod::{
     shell::{self, Context, Separator},
 };
 use expansion::expand;
+use ignored::ShellOptions;
 use variables::{Moment, Variables, assignment};
 use wrappers::{before_program, file_name, python_target};
 
@@ -30,6 +33,23 @@ const TESTS: [&str; 6] = ["[", "[[", "test", "grep", "!", UNKNOWN];
 const UTILITIES: [&str; 21] = [
     "echo", "printf", "cat", "tee", "sed", "awk", "envsubst", "eval", "trap", "set", "cd", "ls", "cp", "mv", "rm",
     "mkdir", "touch", "date", "sleep", "wait", "exit",
+];
+/// Programs that move results or clean up after a script's real work.
+const CLEANUP: [&str; 14] = [
+    "aws",
+    "gsutil",
+    "gcloud",
+    "az",
+    "rclone",
+    "rsync",
+    "tar",
+    "sync",
+    "kill",
+    "pkill",
+    "true",
+    ":",
+    "nvidia-smi",
+    "ray stop",
 ];
 /// The program name to use when a container has only flags in `args`.
 const ENTRY_POINT: &str = "the image's entry point";
@@ -54,6 +74,10 @@ pub struct Program {
     pub is_certain: bool,
     /// Whether the program is certain to run, and the container's command fails if the program does.
     pub failure_ends_script: bool,
+    /// Why the container's command can succeed although the program has failed, if it can.
+    pub ignored: Option<IgnoredBy>,
+    /// Whether the program is the whole condition of a `while` loop.
+    pub is_loop_condition: bool,
     /// Whether a shell starts the program with `exec`.
     pub replaces_shell: bool,
     started: Moment,
@@ -64,6 +88,8 @@ pub struct Program {
 struct Position {
     is_certain: bool,
     failure_ends_script: bool,
+    ignored: Option<IgnoredBy>,
+    is_loop_condition: bool,
     /// How many shells are around the command.
     depth: usize,
 }
@@ -82,6 +108,11 @@ impl Program {
     /// Whether the program only tests, prints or manages files.
     pub fn is_utility(&self) -> bool {
         UTILITIES.iter().chain(&TESTS).any(|name| self.name == *name)
+    }
+
+    /// Whether the program only uploads results or cleans up.
+    pub fn is_cleanup(&self) -> bool {
+        CLEANUP.iter().any(|name| self.called_as(name).is_some())
     }
 
     /// Whether the program is a script file, whose content is not visible, or passes arguments to a shell.
@@ -116,7 +147,9 @@ impl<'a> Command<'a> {
         if words.first().is_some_and(|first| first.starts_with('-')) {
             words.insert(0, ENTRY_POINT.to_owned());
         }
-        if command.run(words, Position { is_certain: true, failure_ends_script: true, depth: 0 }).is_none() {
+        let start =
+            Position { is_certain: true, failure_ends_script: true, ignored: None, is_loop_condition: false, depth: 0 };
+        if command.run(words, start).is_none() {
             command.programs.clear();
         }
         command
@@ -162,9 +195,7 @@ impl<'a> Command<'a> {
         let earlier = self.variables.set_for_one_program(assignments);
         let name = file_name(name);
         match (name, script_of(name, arguments)) {
-            (_, Some(script)) if depth < MAX_SHELL_DEPTH => {
-                self.run_script(script, failure::errexit(arguments) == Some(true), nested)?
-            }
+            (_, Some(script)) if depth < MAX_SHELL_DEPTH => self.run_script(script, arguments, nested)?,
             ("export" | "declare" | "readonly" | "local", _) => {
                 let assignments = arguments.iter().filter(|word| assignment(word).is_some());
                 self.run(assignments.cloned().collect(), position)?;
@@ -192,24 +223,32 @@ impl<'a> Command<'a> {
         let is_python = name.trim_end_matches(|last: char| last == '.' || last.is_ascii_digit()) == "python";
         let (name, arguments) = python_target(arguments).filter(|_| is_python).unwrap_or((name, arguments));
         let started = self.variables.now();
-        let Position { is_certain, failure_ends_script, .. } = position;
+        let Position { is_certain, failure_ends_script, ignored, is_loop_condition, .. } = position;
         Program {
             name: name.to_owned(),
             arguments: arguments.to_vec(),
             is_python,
             is_certain,
             failure_ends_script,
+            ignored,
+            is_loop_condition,
             replaces_shell,
             started,
         }
     }
 
-    fn run_script(&mut self, text: &str, mut errexit: bool, shell: Position) -> Option<()> {
+    fn run_script(&mut self, text: &str, arguments: &[String], shell: Position) -> Option<()> {
+        let mut errexit = failure::errexit(arguments) == Some(true);
+        let has_inherited = ["SHELLOPTS", "BASH_ENV"].iter().any(|name| self.container.variable(name).is_some());
+        let names_pipefail = |words: &[String]| words.iter().any(|word| word == "pipefail");
+        let mut possible =
+            ShellOptions { errexit: errexit || has_inherited, pipefail: names_pipefail(arguments) || has_inherited };
         let mut is_reached = shell.is_certain;
         // Whether the `&&` or `||` before the command makes it depend on a test.
         let mut is_guarded = false;
         let commands = shell::commands(text)?;
-        for (command, ends_script) in commands.iter().zip(failure::ends_script(&commands)) {
+        let outcomes = failure::ends_script(&commands).into_iter().zip(ignored::sequels(text, &commands));
+        for (command, (ends_script, sequel)) in commands.iter().zip(outcomes) {
             let words: Vec<String> = command.words.iter().flat_map(|word| expand(*word, &mut self.variables)).collect();
             let Some(first) = words.first().map(String::as_str) else { continue };
 
@@ -224,10 +263,15 @@ impl<'a> Command<'a> {
             };
             if let ("set", Some(is_on)) = (first, words.get(1..).and_then(failure::errexit)) {
                 errexit = is_on && (is_certain || errexit);
+                possible.errexit = is_on || (possible.errexit && !is_certain);
             }
+            possible.pipefail |= names_pipefail(&words);
+            let is_replaced = first == "exec" && command.separator != Separator::Pipe;
+            let ignored = sequel.ignores_failure(possible).filter(|_| !is_replaced).or(shell.ignored);
+            let is_loop_condition = command.follows_while && command.separator == Separator::End;
             let ends_script = ends_script || (errexit && command.separator == Separator::End);
             let failure_ends_script = shell.failure_ends_script && is_certain && ends_script;
-            self.run(words, Position { is_certain, failure_ends_script, ..shell })?;
+            self.run(words, Position { is_certain, failure_ends_script, ignored, is_loop_condition, ..shell })?;
         }
         Some(())
     }

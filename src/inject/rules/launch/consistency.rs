@@ -8,7 +8,7 @@ use super::{
 use crate::{
     base::text::count,
     inject::rules::job::{Job, Template},
-    model::group::{Framework, Member, Options, keys},
+    model::group::{Framework, Member, Numbering, Options, Part, keys},
 };
 
 /// How many processes the pods that have a rank can run in total.
@@ -76,6 +76,12 @@ fn check_against_group(given: &SettingValue<'_>, member: &Member<'_>) -> Option<
         } else {
             "remove it, because Rollcall sets the number of nodes"
         };
+        if is_size_of_one_job(given, member) {
+            return format!(
+                "does not match the group: a JobSet is one group, here of {pods}. Remove it, or use separate Jobs or a \
+                 LeaderWorkerSet for groups that fail alone"
+            );
+        }
         format!("does not match the group, which has {pods} with a rank: {advice}")
     };
     let text = match given.kind {
@@ -94,6 +100,14 @@ fn check_against_group(given: &SettingValue<'_>, member: &Member<'_>) -> Option<
         _ => return None,
     };
     Some(Problem::fatal(given.subject(), text))
+}
+
+/// Whether the number of nodes is that of the pod's own Job, in a JobSet with several Jobs of that size.
+fn is_size_of_one_job(given: &SettingValue<'_>, member: &Member<'_>) -> bool {
+    let Numbering::ByPart(parts) = &member.group.hosts.numbering else { return false };
+    let has_size = |part: &&Part| given.number() == Some(part.width.get().into());
+    parts.position(member.index).is_some_and(|own| has_size(&own.part))
+        && parts.list().iter().filter(has_size).map(|part| u64::from(part.replicas.get())).sum::<u64>() > 1
 }
 
 fn wrong_address(given: &SettingValue<'_>, member: &Member<'_>) -> Option<Problem> {

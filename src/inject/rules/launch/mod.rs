@@ -14,7 +14,7 @@ pub use consistency::Capacity;
 pub use engine::{head_only_port, is_vllm_headless};
 
 use super::{
-    command::{Command, Flags, MAX_TEXT_BYTES, Program, known},
+    command::{Command, Flags, IgnoredBy, MAX_TEXT_BYTES, Program, known},
     job::{Job, Template},
 };
 use crate::{
@@ -147,4 +147,37 @@ fn last_python<'a>(command: &'a Command<'_>) -> Option<&'a Program> {
 pub fn launches(container: ContainerRef<'_>) -> bool {
     let is_mpirun = |program: &Program| MPIRUN.names.contains(&program.name.as_str());
     Command::length(container) <= MAX_TEXT_BYTES && Command::read(container, []).programs.iter().any(is_mpirun)
+}
+
+/// The launcher whose exit code is the container's, if it exits with 1 whichever code its workers exit with.
+pub fn hides_exit_code(container: ContainerRef<'_>) -> Option<String> {
+    let command = (Command::length(container) <= MAX_TEXT_BYTES).then(|| Command::read(container, []))?;
+    let last = command.last_main_program().filter(|last| last.failure_ends_script)?;
+    let (launcher, _) = launcher_of(last)?;
+    let chooses_code = |program: &Program| {
+        (program.name == "exit" && program.arguments.iter().any(|code| code != "1")) || program.name == "trap"
+    };
+    let is_torch = [TORCHRUN.names, ACCELERATE.names].contains(&launcher.names);
+    (is_torch && !command.programs.iter().any(chooses_code)).then(|| last.name.clone())
+}
+
+/// The program that does the container's main work: the last launcher of a training job, or else a Python program or a
+/// script file that only utilities and uploads follow.
+pub(super) fn main_program<'a>(command: &'a Command<'_>) -> Option<&'a Program> {
+    let is_query = |program: &Program| {
+        program.arguments.iter().any(|word| word == "--version" || word == "--help")
+            || ["which", "command", "type", "chmod"].contains(&program.name.as_str())
+    };
+    let work = command.programs.iter().filter(|found| !found.is_utility() && !found.is_cleanup() && !is_query(found));
+    let launchers = [TORCHRUN.names, ACCELERATE.names, DEEPSPEED.names, MPIRUN.names];
+    let is_launcher = |program: &&Program| {
+        launcher_of(program).is_some_and(|(launcher, _)| launchers.contains(&launcher.names))
+            || program.names_any(TORCHRUN.names)
+    };
+    let mut own =
+        work.clone().filter(|program| (program.is_python && program.name != "pip") || program.hides_a_shell());
+    let last = own.next_back().filter(|last| work.clone().next_back().is_some_and(|other| std::ptr::eq(*last, other)));
+    // After other work, `|| true` marks an optional step.
+    let last = last.filter(|last| last.ignored != Some(IgnoredBy::Handler) || own.next().is_none());
+    work.clone().rfind(is_launcher).or(last)
 }

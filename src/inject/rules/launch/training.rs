@@ -85,7 +85,7 @@ pub static ACCELERATE: Launcher = Launcher {
 fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
     let modes =
         ["--multi-gpu", "--use-deepspeed", "--use-fsdp", "--use-megatron-lm", "--config-file", "--mpirun-hostfile"];
-    let has_devices = call.container.has_devices();
+    let has_devices = call.container.may_have_accelerators();
     let is_on_cpu = call.flags.has(&["--cpu"]);
     let is_one_process = call.lacks(&modes) && (is_on_cpu || !has_devices || call.container.gpus() == 1);
     let has_no_rank = call.slots > 1 && !call.may_have("RANK");
@@ -95,6 +95,16 @@ fn accelerate_runs_alone(call: &Call<'_>) -> Option<Problem> {
     let advice = "use the framework accelerate, with $(ROLLCALL_ACCELERATE_ARGS) before the script and no --cpu";
     if is_one_process && (has_no_rank || meets_on_localhost) {
         return Some(Problem::fatal(call.name(), format!("would not connect to the other pods: {advice}")));
+    }
+    // With several machines, Accelerate overrides torchrun's `PET_*` variables, even with flags that are unset.
+    if has_machines(call) && call.lacks(&["--config-file", "--mpirun-hostfile", "--deepspeed-hostfile"]) {
+        let needed = ["--machine-rank", "--main-process-ip"].into_iter().skip(is_one_process.into());
+        let missing: Vec<String> =
+            needed.filter(|flag| call.lacks(&[flag])).map(|flag| flag[2..].replace('-', "_")).collect();
+        if !missing.is_empty() {
+            let text = format!("has --num_machines but no --{}: {advice}", missing.join(" and no --"));
+            return Some(Problem::likely(call.name(), text));
+        }
     }
     // Without a device, `Accelerator()` ignores the other pods unless CPU training is requested explicitly.
     let may_ignore_peers = is_one_process && !has_devices && !is_on_cpu;

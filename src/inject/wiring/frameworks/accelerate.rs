@@ -27,8 +27,8 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
          --main_process_port {port} --deepspeed_multinode_launcher standard"
     );
     let mut variables = vec![var(FLAGS, flags)];
-    // Without this variable, an `Accelerator()` that finds no device ignores the other pods.
-    variables.extend((!container.has_devices()).then(|| var("ACCELERATE_USE_CPU", "true")));
+    // Without this variable, an `Accelerator()` that finds no accelerator ignores the other pods.
+    variables.extend((!container.may_have_accelerators()).then(|| var("ACCELERATE_USE_CPU", "true")));
     Some(variables)
 }
 

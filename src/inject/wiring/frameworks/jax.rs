@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-const PORT: u16 = 29501;
+pub const PORT: u16 = 29501;
 
 /// The hosts that JAX runs on.
 struct World {

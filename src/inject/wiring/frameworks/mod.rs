@@ -38,3 +38,20 @@ pub fn variables(target: &Target<'_>) -> Vec<Var<'static>> {
     let own = target.member.options.frameworks.iter().filter_map(of_framework);
     common::variables(target).into_iter().chain(own).flatten().collect()
 }
+
+/// The ports that the frameworks make the head listen on, where the container's command shows that it uses them.
+pub fn head_ports(target: &Target<'_>) -> Vec<u16> {
+    let container = target.container;
+    let of_framework = |framework: &Framework| match framework {
+        Framework::Torch => torch::head_port(target),
+        Framework::Jax => container.variable("JAX_COORDINATOR_ADDRESS").is_none().then_some(jax::PORT),
+        Framework::Ray => container.mentions(ray::FLAGS).then_some(ray::PORT),
+        Framework::Sglang => container.mentions(sglang::FLAGS).then_some(sglang::PORT),
+        Framework::Vllm => {
+            let has_own_port = container.mentions("--master-port") || target.member.options.uses(Framework::Ray);
+            (container.mentions(vllm::FLAGS) && !has_own_port).then_some(vllm::PORT)
+        }
+        Framework::Env | Framework::Accelerate | Framework::Multislice | Framework::Mpi => None,
+    };
+    target.member.options.frameworks.iter().filter_map(of_framework).collect()
+}

@@ -5,7 +5,7 @@ use super::Target;
 use crate::model::pod::env::{Var, var};
 
 pub const FLAGS: &str = "ROLLCALL_RAY_ARGS";
-const PORT: u16 = 6379;
+pub const PORT: u16 = 6379;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {

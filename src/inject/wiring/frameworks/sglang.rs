@@ -7,7 +7,7 @@ use crate::{
 };
 
 pub const FLAGS: &str = SGLANG_FLAGS;
-const PORT: u16 = 20000;
+pub const PORT: u16 = 20000;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {

@@ -15,6 +15,8 @@ pub struct Target<'a> {
     pub slots: u32,
     /// The pod's grace period.
     pub grace_seconds: u32,
+    /// Whether the pod has `hostNetwork`.
+    pub has_host_network: bool,
     /// Whether this is the container that `kubectl exec` chooses.
     pub is_main: bool,
     /// The container's position among the pod's TPU processes. In a pod with TPUs, a container without any gets the

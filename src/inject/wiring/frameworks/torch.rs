@@ -3,7 +3,7 @@
 use super::Target;
 use crate::model::pod::{
     ContainerRef,
-    env::{Value, Var, var},
+    env::{Value, Var, pod_ip, var},
     shell,
 };
 
@@ -25,7 +25,12 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
         with_alias("MASTER_ADDR", "PET_MASTER_ADDR", head, container),
         with_alias("MASTER_PORT", "PET_MASTER_PORT", PORT, container),
         var("NODE_RANK", rank.to_string()),
+        // Launch scripts commonly pass these two to torchrun, with a default of 1.
+        var("NNODES", nodes.to_string()),
+        var("NPROC_PER_NODE", own_processes(container).unwrap_or(target.slots).to_string()),
     ];
+    // The `c10d` backend would otherwise advertise the node's host name, which other nodes may not resolve.
+    variables.extend(target.has_host_network.then(|| pod_ip("PET_LOCAL_ADDR")));
     // With several slots, these variables would make a program that starts its own processes believe that it is one of
     // them.
     if target.slots == 1 {
@@ -41,6 +46,24 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
         variables.extend((rank == 0 && address == head).then(|| var("PET_RDZV_CONF", "is_host=1")));
     }
     Some(variables)
+}
+
+/// The number of processes that the user has told torchrun to start in each pod.
+fn own_processes(container: ContainerRef<'_>) -> Option<u32> {
+    container.variable("PET_NPROC_PER_NODE")?.literal()?.parse().ok()
+}
+
+/// The port that the head listens on, unless a flag or a script file may choose another.
+pub fn head_port(target: &Target<'_>) -> Option<u16> {
+    let container = target.container;
+    let is_chosen_at_runtime = ["PET_MASTER_PORT", "MASTER_PORT"]
+        .into_iter()
+        .filter_map(|name| container.variable(name))
+        .any(|own| own.literal().is_none_or(|value| value.contains('$')));
+    let may_choose =
+        ["_port", "-port", "MASTER_PORT=", "rdzv_endpoint", "rdzv-endpoint", "RDZV_ENDPOINT", "standalone", ".sh"];
+    let is_hidden = !container.has_command() || may_choose.into_iter().any(|text| container.mentions(text));
+    master(target).1.parse().ok().filter(|_| !is_chosen_at_runtime && !is_hidden)
 }
 
 /// Whether the container uses the `c10d` backend without an endpoint. With the default backend, an injected endpoint

@@ -11,6 +11,8 @@ use crate::{
 };
 
 pub const FLAGS: &str = VLLM_FLAGS;
+/// The default of vLLM's `--master-port`.
+pub const PORT: u16 = 29501;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {

@@ -18,6 +18,8 @@ pub struct SimpleCommand<'a> {
     /// The header of a `for`, `case` or `function` counts as a command, and so does a pattern of a `case`.
     pub words: Vec<Word<'a>>,
     pub context: Context,
+    /// Whether the command directly follows `while`.
+    pub follows_while: bool,
     /// The operator that follows the command.
     pub separator: Separator,
 }
@@ -46,8 +48,9 @@ pub fn commands(script: &str) -> Option<Vec<SimpleCommand<'_>>> {
             Token::HereDocument | Token::Unclosed(_) => return None,
             Token::Word(word) if !is_target => words.push(word),
             Token::Separator(separator) if !words.is_empty() => {
+                let follows_while = words.first().is_some_and(|first: &Word<'_>| first.text() == "while");
                 let words = blocks.skip_reserved_words(std::mem::take(&mut words));
-                commands.push(SimpleCommand { words, context: blocks.context(), separator });
+                commands.push(SimpleCommand { words, context: blocks.context(), follows_while, separator });
             }
             Token::Word(_) | Token::Redirection | Token::Separator(_) => {}
         }

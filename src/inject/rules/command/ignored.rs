@@ -1,0 +1,112 @@
+//! Works out which commands of a script can fail without failing the script.
+//!
+//! The result is used for a warning, so a script that may look at an exit status in any way is given no such commands.
+
+use super::TESTS;
+use crate::model::pod::shell::{Context, Separator, SimpleCommand};
+
+/// Why a script loses the exit status of a command.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IgnoredBy {
+    /// The command's output goes into a pipe, and `pipefail` is off.
+    Pipe,
+    /// The script goes on, and exits with the status of a later command.
+    LaterCommand,
+    /// The command is followed by `|| true` or the like.
+    Handler,
+    /// The command runs in the background, and `wait` without arguments returns 0.
+    Wait,
+}
+
+/// The shell options that may be on when a command runs.
+#[derive(Clone, Copy)]
+pub struct ShellOptions {
+    pub errexit: bool,
+    pub pipefail: bool,
+}
+
+/// What follows one command, from the end of its pipeline onwards.
+#[derive(Clone, Copy)]
+pub struct Sequel {
+    is_piped: bool,
+    /// What loses the status of the command's pipeline, if `errexit` is off.
+    ignored: Option<IgnoredBy>,
+    /// Whether `errexit` ends the script if the pipeline fails. It does not in the middle of a list.
+    obeys_errexit: bool,
+    /// Whether the script may examine the command's status or its results.
+    is_checked: bool,
+}
+
+impl Sequel {
+    /// Why the command's failure is lost with these `options`, if it is.
+    pub fn ignores_failure(self, options: ShellOptions) -> Option<IgnoredBy> {
+        if self.is_checked {
+            None
+        } else if self.is_piped && !options.pipefail {
+            Some(IgnoredBy::Pipe)
+        } else {
+            self.ignored.filter(|_| !(options.errexit && self.obeys_errexit))
+        }
+    }
+}
+
+/// The sequel of each of the `commands` of a `script`.
+pub fn sequels(script: &str, commands: &[SimpleCommand<'_>]) -> Vec<Sequel> {
+    let has_functions = script.contains("()") || script.contains("function ");
+    // A trap or a function runs later than where it is written.
+    let mut is_checked = commands.iter().any(|command| match word(command, 0) {
+        "trap" => reads_status(command) || command.words.iter().any(|condition| condition.text() == "ERR"),
+        _ => has_functions && command.context != Context::TopLevel && reads_status(command),
+    });
+    let (mut has_later_command, mut has_later_wait) = (false, false);
+    let (mut ignored, mut obeys_errexit) = (None, false);
+    let mut next_program = "";
+    let mut sequels = Vec::with_capacity(commands.len());
+    for command in commands.iter().rev() {
+        (ignored, obeys_errexit) = match command.separator {
+            Separator::Pipe => (ignored, obeys_errexit),
+            Separator::And => (ignored, false),
+            Separator::Or => (["true", ":", "echo"].contains(&next_program).then_some(IgnoredBy::Handler), false),
+            Separator::Background => (has_later_wait.then_some(IgnoredBy::Wait), false),
+            Separator::End => (has_later_command.then_some(IgnoredBy::LaterCommand), true),
+        };
+        let may_be_handled =
+            command.context == Context::Condition || (command.context == Context::Body && has_functions);
+        let is_piped = command.separator == Separator::Pipe;
+        sequels.push(Sequel { is_piped, ignored, obeys_errexit, is_checked: is_checked || may_be_handled });
+
+        next_program = word(command, 0);
+        is_checked |= checks_result(command);
+        has_later_command |= command.context == Context::TopLevel && !command.words.is_empty();
+        has_later_wait |= next_program == "wait";
+    }
+    sequels.reverse();
+    sequels
+}
+
+/// Whether the `command` may fail the script because an earlier one has failed.
+fn checks_result(command: &SimpleCommand<'_>) -> bool {
+    match word(command, 0) {
+        "exit" | "return" => word(command, 1) != "0",
+        "wait" => command.words.len() > 1,
+        "false" => true,
+        // The script never exits, which keeps the pod for debugging.
+        "sleep" => word(command, 1).starts_with("inf"),
+        "tail" => word(command, 1).eq_ignore_ascii_case("-f"),
+        test if TESTS.contains(&test)
+            && command.context == Context::TopLevel
+            && command.separator == Separator::End =>
+        {
+            true
+        }
+        _ => reads_status(command),
+    }
+}
+
+fn reads_status(command: &SimpleCommand<'_>) -> bool {
+    command.words.iter().any(|word| ["$?", "${?}", "PIPESTATUS"].iter().any(|status| word.text().contains(status)))
+}
+
+fn word<'a>(command: &SimpleCommand<'a>, position: usize) -> &'a str {
+    command.words.get(position).map_or("", |word| word.text())
+}
