@@ -26,6 +26,9 @@ const PEER_ERRORS: [&str; 13] = [
 ];
 /// The signals with which the kernel or an operator kills a rank.
 const FATAL_SIGNALS: [(i32, &str); 5] = [(4, "SIGILL"), (7, "SIGBUS"), (8, "SIGFPE"), (9, "SIGKILL"), (11, "SIGSEGV")];
+const ERROR_LEVELS: [&str; 3] = ["ERROR", "CRITICAL", "FATAL"];
+/// A program that logs an error and then shuts down in an orderly way, as vLLM does, writes a few more lines.
+const SHUTDOWN_LINES: usize = 6;
 const OMISSION: &str = "...\n";
 /// A pod usually has at most 8 ranks, and an exception may have a cause.
 const MAX_EXCEPTIONS: usize = 16;
@@ -118,7 +121,8 @@ impl<'a> ProgramError<'a> {
     }
 }
 
-/// The one line that says most about a failure: the error, or else the last line that is not a warning or torchrun's.
+/// The one line that says most about a failure: the exception, an error that was logged just before the end, or else the
+/// last line that is not a warning or torchrun's.
 pub fn headline(output: &str) -> Option<String> {
     match ProgramError::find(output) {
         Some(ProgramError::Exception(Exception { text: line, .. }) | ProgramError::PeerLost(line)) => {
@@ -134,7 +138,11 @@ pub fn headline(output: &str) -> Option<String> {
         }),
         None => {
             let is_warning = |line: &str| line.contains("Warning: ") || line.trim_start().starts_with("warnings.warn");
-            let line = output.lines().rfind(|line| line.contains(char::is_alphanumeric) && !is_warning(line))?;
+            let is_error =
+                |line: &&str| line.split(|found: char| !found.is_alphabetic()).any(|word| ERROR_LEVELS.contains(&word));
+            let lines =
+                || output.lines().rev().filter(|line| line.contains(char::is_alphanumeric) && !is_warning(line));
+            let line = lines().take(SHUTDOWN_LINES).find(is_error).or_else(|| lines().next())?;
             Some(line.trim().to_owned())
         }
     }
@@ -295,6 +303,14 @@ mod tests {
         assert_eq!(headline(&format!("worker died\n{leaked}")).unwrap(), "worker died");
         let stopped = "torch.distributed.elastic.multiprocessing.api.SignalException: Process 1 got signal: 15";
         assert_eq!([headline(&traceback("", stopped).concat()), headline("")], [None, None]);
+    }
+
+    #[test]
+    fn an_error_that_is_logged_just_before_the_end_is_the_headline() {
+        let error = "(MainProcess pid=18) ERROR 01-03 [executor.py:315] Worker proc 0 died unexpectedly";
+        let routine = "INFO 01-03 [executor.py:486] all workers exited gracefully";
+        let after = |lines: usize| headline(&format!("{error}\n{}", format!("{routine}\n").repeat(lines))).unwrap();
+        assert_eq!([after(2), after(20)], [error, routine]);
     }
 
     #[test]
