@@ -267,3 +267,16 @@ fn preview_checks_the_job_inside_an_app_wrapper() {
     });
     assert_found(&wrapper.to_string(), "warning", &["backoffLimit is 0"]);
 }
+
+#[test]
+fn the_nodes_of_a_train_job_are_a_group_that_keeps_trainers_variables() {
+    let input = fixture("trainer-jobset");
+    assert_quiet(&input);
+    let is_supervised = |main: &Value| main["command"].to_string().contains("supervise");
+    let nodes = Vec::from_iter(main_containers(&input).into_iter().filter(is_supervised));
+    assert_eq!(nodes.len(), 2);
+    for node in &nodes {
+        let values = ["PET_NPROC_PER_NODE", "MASTER_ADDR", "NNODES"].map(|name| env(node, name).unwrap());
+        assert_eq!(values, ["auto", "tune-node-0-0.tune", "2"]);
+    }
+}

@@ -125,8 +125,8 @@ fn every_example_is_admitted_without_a_warning() {
 /// The object that a document in the manual stands for. An excerpt of a pod template is put in an Indexed Job.
 fn complete_object(document: Value) -> Option<Value> {
     let excerpt = if document["kind"].is_string() {
-        // Kubeflow's MPIJob is shown only as something to migrate from, and `preview` warns about it.
-        return (!text(&document["apiVersion"]).starts_with("kubeflow.org/")).then_some(document);
+        // `preview` cannot check Kubeflow's kinds, and warns about them.
+        return (!text(&document["apiVersion"]).contains("kubeflow.org/")).then_some(document);
     } else if document["annotations"].is_object() {
         json!({"metadata": document})
     } else if document["metadata"].is_object() || document["spec"]["containers"].is_array() {
