@@ -3,6 +3,7 @@
 pub mod findings;
 pub mod names;
 pub mod objects;
+pub mod record_index;
 pub mod settings;
 pub mod table;
 pub mod tags;

@@ -1,6 +1,8 @@
 //! Settings from the command line that both admission and the controllers use.
 
-/// The flags of `rollcall serve` that affect admission and reconciliation.
+use super::record_index::RecordIndex;
+
+/// The flags of `rollcall serve` that affect admission and reconciliation, and the state that the two share.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     pub scheduler_provider: Option<SchedulerProvider>,
@@ -13,6 +15,8 @@ pub struct Settings {
     pub controllers: Vec<ControllerName>,
     /// The namespaces that the controllers watch. Empty means all namespaces.
     pub namespaces: Vec<String>,
+    /// The nodes that each job's new pods avoid.
+    pub records: RecordIndex,
 }
 
 /// A gang scheduler, for which pods are annotated with their pod group.

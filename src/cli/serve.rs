@@ -118,6 +118,7 @@ impl Args {
             mpi_disabled: self.no_mpi,
             controllers: distinct(self.controllers),
             namespaces: distinct(self.watch_namespace),
+            ..Settings::default()
         };
         let mut registry = Registry::with_prefix("rollcall");
         let enabled = settings.controllers.iter().copied().map(controller).collect();

@@ -29,6 +29,17 @@ pub struct TerminationRecord {
     /// The latest failed attempts in which this pod took part, the earliest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub incidents: Vec<FailedAttempt>,
+    /// The latest attempt in which this pod has started its program, whether or not that attempt has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_attempt: Option<AttemptStart>,
+}
+
+/// The start of a pod's program.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub struct AttemptStart {
+    pub number: u32,
+    /// In milliseconds since the Unix epoch, by the pod's own clock.
+    pub started: i64,
 }
 
 /// Why one attempt has failed.
@@ -118,7 +129,7 @@ pub enum ExitReason {
 
 impl TerminationRecord {
     pub fn new(reason: ExitReason, message: Option<String>) -> Self {
-        Self { version: VERSION, reason, message, incidents: Vec::new() }
+        Self { version: VERSION, reason, message, incidents: Vec::new(), last_attempt: None }
     }
 
     /// The record's line, with its line break. Until the line fits in `limit` bytes, the earliest incidents are dropped,
@@ -132,6 +143,7 @@ impl TerminationRecord {
             }
             match &mut self.message {
                 _ if excess == 0 => return line,
+                _ if self.incidents.len() <= 1 && self.last_attempt.is_some() => self.last_attempt = None,
                 _ if !self.incidents.is_empty() => drop(self.incidents.remove(0)),
                 Some(text) if !text.is_empty() => {
                     text.truncate(text.floor_char_boundary(text.len().saturating_sub(excess)));

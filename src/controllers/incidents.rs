@@ -4,15 +4,20 @@ use super::{
     job_view::time_until,
     plan::{GroupFailures, Observed, Plan},
 };
-use crate::live::{
-    cache::{Key, Kind, Object},
-    job::{Evidence, GroupFailure, LiveJob, ProvenLoss},
+use crate::{
+    kinds::mpijob,
+    live::{
+        cache::{Key, Kind, Object},
+        job::{Evidence, GroupFailure, LiveJob, ProvenLoss},
+    },
 };
 
-/// Adds to `plan` those failures of the `job`'s only group that the kubelets have had time to report.
+/// Adds to `plan` those failures of the `job`'s only group that the kubelets have had time to report, the times at
+/// which the group has started, and the members that may be moved.
 pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_>>, plan: &mut Plan) {
     let Observed { root, cache, now, .. } = *observed;
     let Some((parent, uid)) = parent(observed, job.kind) else { return };
+    let Some(group) = job.groups.first() else { return };
     let announced = loss.as_ref().map(|loss| loss.member.to_owned());
     let mut found = job.breaks(&Evidence { cache, namespace: &root.key.namespace, parent: &uid, loss, now });
     // With `groupIdentity: Hash`, a LeaderWorkerSet's replacement group has another name, and cannot see this group's
@@ -24,7 +29,17 @@ pub fn report(observed: &Observed<'_>, job: &LiveJob, loss: Option<ProvenLoss<'_
         plan.recheck_in(wait);
     }
     found.retain(is_settled);
-    plan.failures = (!found.is_empty()).then_some(GroupFailures { kind: job.kind, parent, uid, found, announced });
+    // A group can resume long after the pods that show its failure have been deleted.
+    if found.is_empty() && observed.settings.records.avoided_nodes(&parent.namespace, &parent.name).is_none() {
+        return;
+    }
+    let mut starts = group.starts();
+    // The current start follows the failure that is not settled, and not the last one in the record.
+    starts.running_since.take_if(|_| next.is_some());
+    // An MPIJob's controller replaces its pods itself.
+    let may_move = job.is_active() && job.kind != mpijob::KIND;
+    let movable = if may_move { group.movable(&found, now) } else { Vec::new() };
+    plan.failures = Some(GroupFailures { kind: job.kind, parent, uid, found, starts, movable, announced });
 }
 
 /// The key and UID of the user's object of this `kind`, unless that object is terminating. No watch selects a

@@ -52,6 +52,7 @@ pub fn evictions(observed: &Observed<'_>, group: &LiveGroup) -> Vec<Eviction> {
         let node = pod.node.as_ref().filter(|node| observed.lost_nodes.contains(*node))?;
         (pod.is_unreachable && pod.supervision.is_some() && !pod.has_own_toleration).then(|| Eviction {
             pod: object.clone(),
+            reason: "EvictedLostMember",
             message: format!(
                 "evicted {}, because its node {node} is unreachable and the other members have stopped their programs",
                 object.key.name

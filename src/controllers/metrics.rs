@@ -1,7 +1,7 @@
 //! The controllers' metrics.
 
 use super::plan::JobSummary;
-use crate::{kinds::JOB_KINDS, live::job::IncidentReason};
+use crate::live::job::IncidentReason;
 use prometheus_client::{
     metrics::{
         counter::Counter,
@@ -11,11 +11,19 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 /// The label is not called `namespace`, because Prometheus uses that for the namespace of the scraped pod.
 const NAMESPACE: &str = "watched_namespace";
+/// The counters of a namespace are removed once it has had no job for this long.
+const IDLE_SERIES_RETENTION: Duration = Duration::from_hours(1);
 
+/// A kind of job, and a namespace.
+type JobScope = (&'static str, String);
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 /// The series of all controllers.
@@ -27,7 +35,11 @@ pub struct Metrics {
     watch_errors: Family<Labels<2>, Counter>,
     leader: Gauge,
     jobs: Family<[(&'static str, String); 2], Gauge>,
-    incidents: Family<[(&'static str, String); 2], Counter>,
+    incidents: Family<[(&'static str, String); 3], Counter>,
+    downtime: Family<[(&'static str, String); 2], Counter>,
+    node_failures: Family<[(&'static str, String); 1], Counter>,
+    /// When a job was last reconciled, for each scope that has series of `incidents` and `downtime`.
+    scopes: Arc<Mutex<HashMap<JobScope, Instant>>>,
     budget: Gauge,
     cached: Family<[(&'static str, String); 1], Gauge>,
     over_budget: Family<[(&'static str, String); 2], Gauge>,
@@ -44,6 +56,9 @@ impl Metrics {
             leader: Gauge::default(),
             jobs: Family::default(),
             incidents: Family::default(),
+            downtime: Family::default(),
+            node_failures: Family::default(),
+            scopes: Arc::default(),
             budget: Gauge::default(),
             cached: Family::default(),
             over_budget: Family::default(),
@@ -55,6 +70,16 @@ impl Metrics {
         registry.register("leader", "1 while this replica runs the controllers", metrics.leader.clone());
         registry.register("jobs", "Jobs that this replica's controllers manage", metrics.jobs.clone());
         registry.register("incidents", "Failures of a running group", metrics.incidents.clone());
+        registry.register(
+            "downtime_seconds",
+            "Time from an incident until all programs ran again",
+            metrics.downtime.clone(),
+        );
+        registry.register(
+            "node_failures",
+            "Incidents that a member on the node has caused by failing",
+            metrics.node_failures.clone(),
+        );
         registry.register("namespace_budget_bytes", "Cache memory that one namespace may use", metrics.budget.clone());
         registry.register(
             "namespace_cache_bytes",
@@ -108,27 +133,67 @@ impl Metrics {
 
     /// Reports this replica as the leader until the result is dropped.
     pub fn lead(&self) -> GaugeGuard {
-        // Initialize the counters to 0, because Prometheus sees no increase in a series that starts at 1.
-        for kind in JOB_KINDS {
-            IncidentReason::ALL.into_iter().for_each(|reason| drop(self.incidents(kind.kind.name, reason)));
-        }
         GaugeGuard::increment(self.leader.clone())
     }
 
-    /// Counts one incident of a job of this `kind`.
-    pub fn count_incident(&self, kind: &str, reason: IncidentReason) {
-        self.incidents(kind, reason).inc();
+    /// Counts incidents with these `reasons`, and downtime, for a job of this `kind`.
+    pub fn count_incidents(
+        &self,
+        kind: &'static str,
+        namespace: &str,
+        reasons: impl Iterator<Item = IncidentReason>,
+        downtime_seconds: u64,
+    ) {
+        let scope = (kind, namespace.to_owned());
+        self.keep_series(&scope);
+        reasons.for_each(|reason| _ = self.incidents.get_or_create(&incident_labels(&scope, reason)).inc());
+        self.downtime.get_or_create(&scope_labels(&scope)).inc_by(downtime_seconds);
     }
 
-    fn incidents(&self, kind: &str, reason: IncidentReason) -> Counter {
-        self.incidents.get_or_create_owned(&[("kind", kind.to_owned()), ("reason", format!("{reason:?}"))])
+    /// Creates the counters of a `scope` at 0, because Prometheus sees no increase in a series that starts at 1.
+    fn keep_series(&self, scope: &JobScope) {
+        let mut scopes = self.scopes.lock().unwrap_or_else(PoisonError::into_inner);
+        if scopes.insert(scope.clone(), Instant::now()).is_some() {
+            return;
+        }
+        IncidentReason::ALL
+            .into_iter()
+            .for_each(|reason| drop(self.incidents.get_or_create(&incident_labels(scope, reason))));
+        drop(self.downtime.get_or_create(&scope_labels(scope)));
+        for (idle, _) in scopes.extract_if(|_, used| used.elapsed() > IDLE_SERIES_RETENTION) {
+            IncidentReason::ALL
+                .into_iter()
+                .for_each(|reason| _ = self.incidents.remove(&incident_labels(&idle, reason)));
+            self.downtime.remove(&scope_labels(&idle));
+        }
     }
 
-    /// Counts one job until the result is dropped.
-    pub fn count(&self, job: JobSummary) -> GaugeGuard {
+    /// The counter of the failures on a `node`, which this creates at 0 if it is new.
+    pub fn node_failures(&self, node: &str) -> Counter {
+        self.node_failures.get_or_create_owned(&[("node", node.to_owned())])
+    }
+
+    /// Removes the series of a `node` that has been deleted.
+    pub fn forget_node(&self, node: &str) {
+        self.node_failures.remove(&[("node", node.to_owned())]);
+    }
+
+    /// Counts one job of a `namespace` until the result is dropped.
+    pub fn count(&self, job: JobSummary, namespace: &str) -> GaugeGuard {
+        self.keep_series(&(job.kind, namespace.to_owned()));
         let labels = [("kind", job.kind.to_owned()), ("state", job.state.to_string())];
         GaugeGuard::increment(self.jobs.get_or_create_owned(&labels))
     }
+}
+
+/// `namespace` is the job's. The ServiceMonitor has `honorLabels`, so that Prometheus does not rename this label.
+fn scope_labels((kind, namespace): &JobScope) -> [(&'static str, String); 2] {
+    [("kind", (*kind).to_owned()), ("namespace", namespace.clone())]
+}
+
+fn incident_labels(scope: &JobScope, reason: IncidentReason) -> [(&'static str, String); 3] {
+    let [kind, namespace] = scope_labels(scope);
+    [kind, namespace, ("reason", format!("{reason:?}"))]
 }
 
 /// A guard that adds 1 to a gauge until it is dropped.

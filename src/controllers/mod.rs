@@ -16,6 +16,7 @@ pub mod mpijob;
 mod node_watch;
 pub mod plan;
 mod rbac_names;
+mod record_watch;
 #[cfg(test)]
 mod testing;
 
@@ -82,10 +83,16 @@ impl Controllers {
 
     async fn run(&self, stop: &CancellationToken) {
         let Some(cluster) = stop.run_until_cancelled(Cluster::connect()).await else { return };
-        if self.leader_elect {
-            lease::while_leading(&cluster, stop, || self.run_engines(&cluster)).await;
-        } else {
-            stop.run_until_cancelled(self.run_engines(&cluster)).await;
+        let reconcile = async {
+            if self.leader_elect {
+                lease::while_leading(&cluster, stop, || self.run_engines(&cluster)).await;
+            } else {
+                stop.run_until_cancelled(self.run_engines(&cluster)).await;
+            }
+        };
+        tokio::select! {
+            () = reconcile => {}
+            () = record_watch::run(&cluster, &self.settings, &self.metrics) => {}
         }
     }
 

@@ -43,6 +43,8 @@ pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Opt
     while let Some(event) = events.next().await {
         if let Ok(Event::InitApply(node) | Event::Apply(node)) = &event {
             deleted.remove(&node.key.name);
+            // Prometheus sees no increase in a series that starts at 1.
+            metrics.node_failures(&node.key.name);
         }
         match event {
             Ok(Event::Init) => {
@@ -59,6 +61,7 @@ pub async fn run(cluster: &Cluster, metrics: &Metrics, nodes: &watch::Sender<Opt
             Ok(Event::Apply(node)) if is_unreachable(&node) => _ = lost.insert(node.key.name),
             Ok(Event::Apply(node)) => _ = lost.remove(&node.key.name),
             Ok(Event::Delete(node)) => {
+                metrics.forget_node(&node.key.name);
                 deleted.extend(lost.get(&node.key.name).map(|name| (name.clone(), Instant::now())))
             }
             // The watch has expired, and a new list follows.

@@ -8,6 +8,7 @@ use crate::{
     },
     *,
 };
+use k8s_openapi::jiff::Timestamp;
 
 /// A script that prints each word that it receives, and exits with the code when it receives a digit.
 const ECHO: &str = "rm -f /dev/shm/in; mkfifo /dev/shm/in; exec <>/dev/shm/in; echo up; while read word; do \
@@ -42,6 +43,10 @@ fn logs_are_merged_by_time_and_followed_through_a_crash_and_a_new_pod() {
     );
     assert_eq!(logs(&["--tail=1"]), "j-0 | two\nj-1 | three\n");
     assert_eq!(logs(&["--rank=0"]), "j-0 | up\nj-0 | two\n");
+    let stamped = ns.kubectl(&["logs", "--timestamps", "--tail=1", name(&ns.pod_at("j-0"))], "").success();
+    let [own, of_kubectl] = [logs(&["--rank=0", "--tail=1", "--timestamps"]).replace("j-0 | ", ""), stamped]
+        .map(|line| line.split_once(' ').map(|(time, text)| (time.parse::<Timestamp>().unwrap(), text.to_owned())));
+    assert_eq!(own.unwrap(), of_kubectl.unwrap());
 
     let mut follower = Process::start(&mut command(&["--follow", "--tail=1"]));
     follower.logs("j-1 | three");

@@ -6,6 +6,7 @@ mod support;
 
 mod adoption;
 mod alone;
+mod bad_nodes;
 mod files;
 mod graceful_stop;
 mod hangs;

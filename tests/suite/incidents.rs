@@ -1,5 +1,7 @@
 //! The member that failed first is recorded as an incident, and `rollcall status` shows it.
 
+mod bad_nodes;
+
 use crate::{
     status::wait_cause,
     support::{batch::*, jobs::*, objects::*, user::*, *},
@@ -39,7 +41,7 @@ fn an_incident_and_its_error_output_survive_pod_deletion_and_a_controller_restar
     ns.fail_pod(&pods[1], 7, TRACEBACK);
     wait_incidents(&viewer, "job/j", &["j-1 Exited"]);
     ns.wait_event("j", &["Warning Incident", "j-1 exited with 7"]);
-    assert_eq!(server.metric(&["rollcall_incidents_total", "\"Job\"", "\"Exited\""]), 1.0);
+    assert_eq!(server.metric(&["rollcall_incidents_total", "\"Job\"", "\"incident-job\"", "\"Exited\""]), 1.0);
 
     drop(server);
     let server = ns.controller("group");
@@ -170,8 +172,7 @@ fn a_suspect_node_and_the_advice_on_reused_containers_outlive_the_failed_job_and
     let expected =
         ["failed", "| OSError at load.py:7", "one of j-1 or j-2", "Check node bad-node", "restart: containers"];
     wait_status(&viewer, &["job/j"], 1, &expected);
-    let summary: Value = serde_json::from_str(&status(&viewer, &["job/j", "-o", "json"]).stdout).unwrap();
-    assert_eq!(summary["suspectNodes"], json!([{"node": "bad-node", "failures": 2}]));
+    assert_eq!(status_json(&viewer, "job/j")["suspectNodes"], json!([{"node": "bad-node", "failures": 2}]));
 }
 
 #[test]

@@ -48,7 +48,8 @@ fn the_dashboards_queries_are_valid() {
 fn every_query_names_a_real_metric_and_its_labels() {
     let plane = ControlPlane::start();
     let ns = plane.api.namespace("monitored");
-    // Some series appear only with a job, a failed watch or a failed call. The account may not watch MPIJobs.
+    // Some series appear only with a job, a node, a failed watch or a failed call. The account may not watch MPIJobs.
+    plane.api.cluster().create(&json!({"kind": "Node", "metadata": {"name": "n"}}));
     ns.authorize("group");
     let args = ["--controllers", "group,mpijob", "--watch-namespace", &ns.name];
     let server = serve_with(&ns.kubeconfig(&plane.api.url), &args);

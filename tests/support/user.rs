@@ -35,13 +35,15 @@ pub fn wait_status(kubeconfig: &Path, args: &[&str], code: i32, fragments: &[&st
     until(&format!("the status {code} and {fragments:?}"), || status(kubeconfig, args), matches).stdout
 }
 
+/// What `rollcall status -o json` prints for a `job`, or null.
+pub fn status_json(kubeconfig: &Path, job: &str) -> Value {
+    serde_json::from_str(&status(kubeconfig, &[job, "-o", "json"]).stdout).unwrap_or_default()
+}
+
 /// Waits until `rollcall status` has these incidents of a `job`, each as its member and its reason, and returns them.
 #[track_caller]
 pub fn wait_incidents(kubeconfig: &Path, job: &str, expected: &[&str]) -> Vec<Value> {
-    let incidents = || {
-        let summary: Value = serde_json::from_str(&status(kubeconfig, &[job, "-o", "json"]).stdout).unwrap_or_default();
-        list(&summary["incidents"]).to_vec()
-    };
+    let incidents = || list(&status_json(kubeconfig, job)["incidents"]).to_vec();
     let brief = |incident: &Value| format!("{} {}", text(&incident["member"]), text(&incident["reason"]));
     until(&format!("{expected:?}"), incidents, |found| Vec::from_iter(found.iter().map(brief)) == expected)
 }

@@ -8,4 +8,5 @@ spec:
     matchLabels:
       app.kubernetes.io/name: rollcall
   endpoints:
-    - {port: admin, path: /metrics}
+    # The label `namespace` of an incident is its job's namespace, and not Rollcall's.
+    - {port: admin, path: /metrics, honorLabels: true}

@@ -6,8 +6,9 @@ use super::{
 };
 use crate::contract::{
     error_output,
-    termination::{ExitReason, FailedAttempt, MAX_INCIDENTS, TerminationRecord},
+    termination::{AttemptStart, ExitReason, FailedAttempt, MAX_INCIDENTS, TerminationRecord},
 };
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
@@ -16,6 +17,7 @@ use std::{collections::BTreeSet, fs, path::PathBuf};
 #[serde(default)]
 struct State {
     next_attempt: u32,
+    last_attempt: Option<AttemptStart>,
     incidents: Vec<FailedAttempt>,
     /// The segments in `/dev/shm` before the pod's first attempt.
     initial_segments: Option<BTreeSet<String>>,
@@ -46,6 +48,7 @@ impl<'a> History<'a> {
             shared_memory::remove_leftovers(shared_memory_dir, initial, sharing);
         }
         self.state.next_attempt = attempt.saturating_add(1);
+        self.state.last_attempt = Some(AttemptStart { number: attempt, started: Timestamp::now().as_millisecond() });
         self.save();
         // The kubelet falls back to the log only if the file is empty.
         let is_empty = self.state.incidents.is_empty() || flags.publish_output;
@@ -91,6 +94,7 @@ impl<'a> History<'a> {
     fn record(&self, reason: ExitReason, explanation: Option<String>, limit: usize) -> String {
         let mut record = TerminationRecord::new(reason, explanation);
         record.incidents.clone_from(&self.state.incidents);
+        record.last_attempt = self.state.last_attempt;
         record.into_line(limit)
     }
 

@@ -4,7 +4,10 @@
 //! therefore copied, a few at a time, into one temporary file and merged from there. Only one block of each log is in
 //! memory at a time.
 
-use super::{lines::Line, sources::Source};
+use super::{
+    lines::{Line, Prefix},
+    sources::Source,
+};
 use crate::live::cluster::Cluster;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
@@ -24,7 +27,7 @@ pub const MAX_CONNECTIONS: usize = 16;
 const BLOCK_BYTES: usize = 4 << 10;
 
 /// Prints the `sources`, or the `tail` of each, and returns how many could be read.
-pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>, width: usize) -> io::Result<usize> {
+pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>, prefix: Prefix) -> io::Result<usize> {
     let spool = &Spool { file: tempfile::tempfile()?, length: Cell::new(0) };
     let copy = async |source: &mut Source| {
         let mut copy = SpooledLog::default();
@@ -43,7 +46,7 @@ pub async fn print(cluster: &Cluster, sources: &mut [Source], tail: Option<u32>,
         stream::iter(sources.iter_mut()).map(copy).buffered(MAX_CONNECTIONS).try_collect().await?;
 
     let mut out = io::BufWriter::new(io::stdout().lock());
-    merge(&mut copies, spool, |position, line| line.print(&sources[position].member, width, &mut out))?;
+    merge(&mut copies, spool, |position, line| line.print(&sources[position].member, prefix, &mut out))?;
     out.flush()?;
     Ok(sources.iter().filter(|source| !source.has_failed).count())
 }

@@ -2,6 +2,7 @@
 
 use super::{
     backlog, follow,
+    lines::Prefix,
     sources::{self, LogFilter},
 };
 use crate::cli::{
@@ -30,6 +31,9 @@ pub struct Args {
     /// Begin with the last N lines of each member
     #[arg(long, value_name = "N")]
     tail: Option<u32>,
+    /// Show the time at which each line was logged
+    #[arg(long)]
+    timestamps: bool,
 }
 
 impl Args {
@@ -55,11 +59,12 @@ impl Args {
         }
         let mut sources = sources::of(&job, filter);
         let width = filter.members(&job).map(|member| member.entry.name.len()).max().unwrap_or(0);
+        let prefix = Prefix { width, has_time: self.timestamps };
         drop(job);
 
-        let readable = backlog::print(&cluster, &mut sources, self.tail, width).await?;
+        let readable = backlog::print(&cluster, &mut sources, self.tail, prefix).await?;
         if self.follow {
-            return Ok(follow::print(scope, target, filter, sources, width).await?);
+            return Ok(follow::print(scope, target, filter, sources, prefix).await?);
         }
         match (sources.len(), readable) {
             (0, _) if *previous => {

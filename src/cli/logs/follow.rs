@@ -4,7 +4,7 @@
 
 use super::{
     backlog::MAX_CONNECTIONS,
-    lines::Line,
+    lines::{Line, Prefix},
     sources::{LogFilter, Source},
 };
 use crate::{
@@ -43,17 +43,17 @@ pub async fn print(
     target: &Target,
     filter: LogFilter,
     read: Vec<Source>,
-    width: usize,
+    prefix: Prefix,
 ) -> io::Result<()> {
     let (lines, arrivals) = mpsc::channel(MAX_BUFFERED_LINES);
     let reading = async {
         follow_logs(scope, target, filter, read, lines).await;
         Ok(())
     };
-    tokio::try_join!(reading, print_in_order(arrivals, width)).map(drop)
+    tokio::try_join!(reading, print_in_order(arrivals, prefix)).map(drop)
 }
 
-async fn print_in_order(mut arrivals: mpsc::Receiver<(Rc<str>, Line)>, width: usize) -> io::Result<()> {
+async fn print_in_order(mut arrivals: mpsc::Receiver<(Rc<str>, Line)>, prefix: Prefix) -> io::Result<()> {
     let mut buffered = Vec::new();
     while arrivals.recv_many(&mut buffered, MAX_BUFFERED_LINES).await > 0 {
         let gather = async {
@@ -64,7 +64,7 @@ async fn print_in_order(mut arrivals: mpsc::Receiver<(Rc<str>, Line)>, width: us
         let _ = timeout(REORDER_WINDOW, gather).await;
         buffered.sort_by_key(|(_, line)| line.time);
         let mut out = io::BufWriter::new(io::stdout().lock());
-        buffered.drain(..).try_for_each(|(member, line)| line.print(&member, width, &mut out))?;
+        buffered.drain(..).try_for_each(|(member, line)| line.print(&member, prefix, &mut out))?;
         out.flush()?;
     }
     Ok(())

@@ -19,11 +19,23 @@ pub struct Line {
     pub text: String,
 }
 
+/// What precedes each printed line.
+#[derive(Clone, Copy)]
+pub struct Prefix {
+    /// The width to which the member's name is padded.
+    pub width: usize,
+    /// Whether the line's timestamp follows the name.
+    pub has_time: bool,
+}
+
 impl Line {
-    /// Prints the line after the name of its `member`, which is padded to `width`.
-    pub fn print(&self, member: &str, width: usize, out: &mut impl Write) -> io::Result<()> {
+    /// Prints the line after the name of its `member`.
+    pub fn print(&self, member: &str, Prefix { width, has_time }: Prefix, out: &mut impl Write) -> io::Result<()> {
+        let time = if has_time { format!("{:.9} ", self.time) } else { String::new() };
         // A progress bar redraws itself with carriage returns, each of which begins a line here.
-        strip_control_sequences(&self.text).split('\n').try_for_each(|text| writeln!(out, "{member:width$} | {text}"))
+        strip_control_sequences(&self.text)
+            .split('\n')
+            .try_for_each(|text| writeln!(out, "{member:width$} | {time}{text}"))
     }
 }
 
@@ -136,7 +148,15 @@ mod tests {
     fn every_printed_line_has_its_members_name_and_no_escape() {
         let mut out = Vec::new();
         let line = Line { time: Timestamp::UNIX_EPOCH, text: "10%\r\u{1b}[31m20%\u{1b}]0;title\u{7}".to_owned() };
-        line.print("j-1", 4, &mut out).unwrap();
+        line.print("j-1", Prefix { width: 4, has_time: false }, &mut out).unwrap();
         assert_eq!(String::from_utf8(out).unwrap(), "j-1  | 10%\nj-1  | 20%\n");
+    }
+
+    #[test]
+    fn a_timestamp_has_the_same_format_as_in_kubectl_logs() {
+        let mut out = Vec::new();
+        let line = Line { time: Timestamp::from_millisecond(1500).unwrap(), text: "step 1".to_owned() };
+        line.print("j-1", Prefix { width: 3, has_time: true }, &mut out).unwrap();
+        assert_eq!(String::from_utf8(out).unwrap(), "j-1 | 1970-01-01T00:00:01.500000000Z step 1\n");
     }
 }

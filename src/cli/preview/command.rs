@@ -98,6 +98,7 @@ impl Args {
             mpi_disabled: false,
             controllers: ControllerName::value_variants().to_vec(),
             namespaces: Vec::new(),
+            ..Settings::default()
         }
     }
 

@@ -2,8 +2,9 @@
 
 use super::{
     cluster_args::ClusterArgs,
+    findings::SharedSuspect,
     jobs,
-    print::{Detail, list},
+    print::{Detail, list, shared_suspects},
     snapshot::{Error, Scope},
     summary::Summary,
     target::Target,
@@ -12,8 +13,9 @@ use crate::{
     cli::process::{CommandError, block_on, print},
     live::job::JobState,
 };
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
-use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 const EXIT_BLOCKED: u8 = 1;
 const EXIT_UNKNOWN: u8 = 2;
@@ -49,9 +51,19 @@ pub enum Output {
     Json,
 }
 
+/// A list of jobs in `-o json`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct List<'a> {
+    items: &'a [Summary],
+    suspect_nodes: Vec<SharedSuspect<'a>>,
+}
+
 /// The result of reading the cluster once.
 struct Report {
     text: String,
+    /// The text without its ages, if it has any. `--watch` does not print again merely because time has passed.
+    timeless_text: Option<String>,
     exit_status: u8,
     is_final: bool,
 }
@@ -69,14 +81,14 @@ impl Args {
         let mut printed = None;
         loop {
             let report = self.report(self.cluster.scope(&cluster)).await?;
-            if printed.as_ref() != Some(&report.text) {
+            if printed.as_ref() != Some(report.timeless_text.as_ref().unwrap_or(&report.text)) {
                 let gap = if printed.is_some() && self.output == Output::Table { "\n" } else { "" };
                 print(gap).and_then(|()| print(&report.text))?;
             }
             if !self.watch || report.is_final {
                 return Ok(report.exit_status);
             }
-            printed = Some(report.text);
+            printed = Some(report.timeless_text.unwrap_or(report.text));
             tokio::time::sleep(WATCH_INTERVAL).await;
         }
     }
@@ -86,7 +98,7 @@ impl Args {
         let Some(target) = &self.target else {
             let summaries = jobs::all(scope, self.all_namespaces, self.output == Output::Json).await?;
             let text = match self.output {
-                Output::Json => pretty(&BTreeMap::from([("items", &summaries)])),
+                Output::Json => pretty(&List { items: &summaries, suspect_nodes: shared_suspects(&summaries) }),
                 Output::Table if summaries.is_empty() && self.all_namespaces => {
                     "no namespace has a multi-node job\n".to_owned()
                 }
@@ -94,19 +106,25 @@ impl Args {
                 Output::Table => list(&summaries, self.all_namespaces),
             };
             let is_good = summaries.iter().all(|summary: &Summary| summary.state.is_good());
-            return Ok(Report { text, exit_status: if is_good { 0 } else { EXIT_BLOCKED }, is_final: false });
+            return Ok(Report {
+                text,
+                timeless_text: None,
+                exit_status: if is_good { 0 } else { EXIT_BLOCKED },
+                is_final: false,
+            });
         };
         let summary = jobs::one(scope, target).await?;
-        let text = match self.output {
-            Output::Json => pretty(&summary),
-            Output::Table => Detail { summary: &summary, lists_all: self.all }.to_string(),
+        let table = |now| Detail { summary: &summary, lists_all: self.all, now }.to_string();
+        let (text, timeless_text) = match self.output {
+            Output::Json => (pretty(&summary), None),
+            Output::Table => (table(Timestamp::now()), self.watch.then(|| table(Timestamp::UNIX_EPOCH))),
         };
         let exit_status = match summary.state {
             JobState::Unknown => EXIT_UNKNOWN,
             state if state.is_good() => 0,
             _ => EXIT_BLOCKED,
         };
-        Ok(Report { text, exit_status, is_final: summary.state.is_final() })
+        Ok(Report { text, timeless_text, exit_status, is_final: summary.state.is_final() })
     }
 }
 

@@ -1,12 +1,12 @@
 //! A job's incidents as text.
 
-use super::summary::Summary;
+use super::{findings::duration, summary::Summary};
 use crate::{
     base::{
         findings::truncate,
         table::{Align, Table, WIDTH, wrap},
     },
-    live::job::{Incident, SuspectNode},
+    live::job::Incident,
 };
 use std::fmt;
 
@@ -25,9 +25,10 @@ pub struct Incidents<'a> {
 impl fmt::Display for Incidents<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Align::{Left, Right};
-        let Summary { incidents, suspect_nodes, are_logs_forbidden, .. } = self.summary;
+        let Summary { incidents, findings, are_logs_forbidden, .. } = self.summary;
         let mut table = Table::new(&[
             ("INCIDENT", Left),
+            ("DOWNTIME", Right),
             ("FAILED FIRST", Left),
             ("NODE", Left),
             ("REASON", Left),
@@ -36,14 +37,10 @@ impl fmt::Display for Incidents<'_> {
         incidents.iter().for_each(|incident| self.add(incident, &mut table));
         write!(f, "{table}")?;
 
-        let suspects = suspect_nodes.iter().map(|SuspectNode { node, failures }| {
-            format!(
-                "Check node {node}: its members caused {failures} of these incidents, which is more than its share."
-            )
-        });
+        let remarks = findings.remarks(self.summary.has_groups()).into_iter();
         let forbidden =
             are_logs_forbidden.then(|| "Error output is not shown, because you may not get pods/log.".into());
-        let mut remarks = suspects.chain(Incident::latest_warning(incidents)).chain(forbidden);
+        let mut remarks = remarks.chain(Incident::latest_warning(incidents)).chain(forbidden);
         remarks.try_for_each(|remark| write!(f, "\n{}", wrap(&remark)))
     }
 }
@@ -51,8 +48,12 @@ impl fmt::Display for Incidents<'_> {
 impl Incidents<'_> {
     fn add(&self, incident: &Incident, table: &mut Table) {
         let candidates = incident.describe_candidates(MAX_CANDIDATES);
+        let Summary { incidents, findings, .. } = self.summary;
+        let is_last = incidents.iter().rfind(|other| other.group == incident.group) == Some(incident);
+        let ongoing = (is_last && findings.stopped_groups.contains(&incident.group)).then(|| "ongoing".to_owned());
         table.add(vec![
             incident.time.0.strftime("%F %T UTC").to_string(),
+            incident.downtime_seconds().map(duration).or(ongoing).unwrap_or_default(),
             candidates.unwrap_or_else(|| incident.member.clone()),
             // The first candidate's node would read as an accusation.
             incident.node.clone().filter(|_| incident.is_certain()).unwrap_or_default(),
@@ -62,6 +63,7 @@ impl Incidents<'_> {
         if self.is_in_full && incident.candidates.len() > MAX_CANDIDATES {
             incident.describe_candidates(usize::MAX).into_iter().for_each(|all| table.note(format!("  {all}")));
         }
+        incident.describe_eviction().into_iter().for_each(|how| table.note(format!("  {} {how}", incident.member)));
         let author = incident.output_of.as_ref().or((!incident.is_certain()).then_some(&incident.member));
         let prefix = author.map(|author| format!("{author}: ")).unwrap_or_default();
         let quote = |line: &str| format!("{QUOTE}{prefix}{line}");

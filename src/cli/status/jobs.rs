@@ -114,7 +114,7 @@ async fn view(target: &Target, owners: &[&Rc<Object>], snapshot: &Snapshot<'_>) 
     if let Some(parent) = snapshot.get(target.kind.kind, &target.name).filter(|_| kueue::may_be_pending(&job)) {
         snapshot.pending_workloads().await.explain(parent, &mut job);
     }
-    job.add_incidents(snapshot.incidents(target, owners).await?);
+    job.add_record(&snapshot.incident_record(target, owners).await?);
     Ok(job)
 }
 

@@ -6,6 +6,7 @@
 mod cluster_args;
 mod command;
 mod error_logs;
+mod findings;
 mod incidents;
 mod jobs;
 mod kueue;

@@ -1,6 +1,7 @@
 //! Summaries as text.
 
 use super::{
+    findings::{SharedSuspect, describe_attempt},
     incidents::Incidents,
     summary::{ReplacedPod, Row, Summary},
 };
@@ -11,6 +12,7 @@ use crate::{
     },
     live::job::JobState,
 };
+use k8s_openapi::jiff::Timestamp;
 use std::{collections::HashMap, fmt};
 
 /// A job with up to this many pods is listed in full.
@@ -23,6 +25,8 @@ pub struct Detail<'a> {
     pub summary: &'a Summary,
     /// Whether to list every member of a large job, and the full error output of each incident.
     pub lists_all: bool,
+    /// The time up to which an attempt's age is counted.
+    pub now: Timestamp,
 }
 
 impl fmt::Display for Detail<'_> {
@@ -36,6 +40,16 @@ impl fmt::Display for Detail<'_> {
         writeln!(f)?;
         if !members.is_empty() && !matches!(state, JobState::Suspended | JobState::Delegated) {
             write!(f, "\n{}", self.table())?;
+        }
+        let has_groups = self.summary.has_groups();
+        let attempts = self.summary.findings.attempts.iter().filter(|attempt| {
+            let has_incident = incidents.iter().any(|incident| incident.group == attempt.group);
+            has_incident || (attempt.number.is_some() && (!has_groups || self.lists_all))
+        });
+        let attempts =
+            String::from_iter(attempts.map(|attempt| wrap(&describe_attempt(attempt, has_groups, self.now))));
+        if !attempts.is_empty() {
+            write!(f, "\n{attempts}")?;
         }
         if !incidents.is_empty() {
             write!(f, "\n{}", Incidents { summary: self.summary, is_in_full: self.lists_all })?;
@@ -115,7 +129,12 @@ fn note_left_out(rows: &mut Vec<&Row>, table: &mut Table) {
     rows.clear();
 }
 
-/// Formats one line per job, starting with the namespace if `with_namespace` is set.
+/// The nodes that more than one of these jobs suspects.
+pub fn shared_suspects(summaries: &[Summary]) -> Vec<SharedSuspect<'_>> {
+    SharedSuspect::among(summaries.iter().map(|job| (format!("{}/{}", job.namespace, job.target), &job.findings)))
+}
+
+/// Formats one line per job, starting with the namespace if `with_namespace` is set, and then the [`shared_suspects`].
 pub fn list(summaries: &[Summary], with_namespace: bool) -> String {
     use Align::{Left, Right};
     let columns = [("NAMESPACE", Left), ("JOB", Left), ("STATE", Left), ("PRESENT", Right), ("FIRST CAUSE", Left)];
@@ -133,5 +152,6 @@ pub fn list(summaries: &[Summary], with_namespace: bool) -> String {
         ];
         table.add(cells[first..].to_vec());
     }
-    table.to_string()
+    let suspects = shared_suspects(summaries).into_iter().map(|suspect| format!("\n{}", wrap(&suspect.describe())));
+    table.to_string() + &String::from_iter(suspects)
 }

@@ -9,7 +9,7 @@ use crate::{
     live::{
         cache::{Cache, Key, Kind, Object},
         cluster::{self, Cluster, Selection, Selector},
-        job::{Events, Incident, IncidentRecord, MENDED, NoOutline, RECORD_LABEL},
+        job::{Events, IncidentRecord, MENDED, NoOutline, RECORD_LABEL},
     },
 };
 use k8s_openapi::api::core::v1::Service;
@@ -152,18 +152,18 @@ impl<'a> Snapshot<'a> {
         self.cluster.get_json(&key).await.map_err(|source| self.unreadable(key.kind, source))
     }
 
-    /// The recorded incidents of the `target`, whose pods these `owners` create. A record left by an earlier job with
+    /// The incident record of the `target`, whose pods these `owners` create. A record left by an earlier job with
     /// the same name is ignored.
-    pub async fn incidents(&self, target: &Target, owners: &[&Rc<Object>]) -> Result<Vec<Incident>, Error> {
+    pub async fn incident_record(&self, target: &Target, owners: &[&Rc<Object>]) -> Result<IncidentRecord, Error> {
         let name = IncidentRecord::name(&target.name);
-        let Some(record) = self.get(Kind::CONFIG_MAP, &name) else { return Ok(Vec::new()) };
+        let Some(record) = self.get(Kind::CONFIG_MAP, &name) else { return Ok(IncidentRecord::default()) };
         let mut of_job = owners.iter().copied().chain(self.get(target.kind.kind, &target.name));
         let has_same_owner = |object: &Object| object.owner.is_some() && object.owner == record.owner;
         if !of_job.any(|object| record.is_owned_by(object) || has_same_owner(object)) {
-            return Ok(Vec::new());
+            return Ok(IncidentRecord::default());
         }
         let record = self.config_map(&name).await?.as_ref().and_then(IncidentRecord::read);
-        Ok(record.unwrap_or_default().into_incidents())
+        Ok(record.unwrap_or_default())
     }
 
     /// The UIDs of the pods that `service` selects, or `None` if it has no selector. This asks the API server, because

@@ -1,11 +1,9 @@
 //! The printed summary of a job. `-o json` serializes these types directly.
 
-use super::{stall::StallSummary, target::Target};
+use super::{findings::Findings, stall::StallSummary, target::Target};
 use crate::kinds::JOB_KINDS;
 use crate::live::cache::Kind;
-use crate::live::job::{
-    Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason, SuspectNode, suspect_nodes,
-};
+use crate::live::job::{Cause, Incident, JobState, LiveGroup, LiveJob, MemberState, Predecessor, Reason};
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -32,8 +30,8 @@ pub struct Summary {
     pub members: Vec<Row>,
     /// The last ten incidents, oldest first.
     pub incidents: Vec<Incident>,
-    /// The nodes whose members have caused more than their share of the incidents.
-    pub suspect_nodes: Vec<SuspectNode>,
+    #[serde(flatten)]
+    pub findings: Findings,
     /// Whether an incident's error output is missing because the caller may not read logs.
     #[serde(skip)]
     pub are_logs_forbidden: bool,
@@ -86,7 +84,7 @@ impl Summary {
             // Unlike the start barrier, this does not count a member that has run and is now crashing.
             present: job.all_pods().filter(|member| member.state >= MemberState::Waiting).count(),
             size: job.all_pods().count(),
-            suspect_nodes: suspect_nodes(&job.incidents),
+            findings: Findings::brief(job),
             ..Self::without_members(target, namespace, job.state(), job.cause.clone())
         }
     }
@@ -94,7 +92,13 @@ impl Summary {
     /// Adds the members and the incidents of `job`.
     pub fn with_details(self, job: LiveJob) -> Self {
         let survivors = job.survivors().map(|member| member.entry.name.clone()).collect();
-        Self { members: job.groups.iter().flat_map(rows).collect(), survivors, incidents: job.incidents, ..self }
+        let (members, findings) = (job.groups.iter().flat_map(rows).collect(), Findings::of(&job));
+        Self { members, survivors, findings, incidents: job.incidents, ..self }
+    }
+
+    /// Whether the job has more than one group.
+    pub fn has_groups(&self) -> bool {
+        self.members.first().is_some_and(|first| self.members.iter().any(|other| other.group != first.group))
     }
 
     /// A placeholder for all jobs of a `namespace` that cannot be read for this `reason`.
@@ -126,7 +130,7 @@ impl Summary {
             stall: None,
             members: Vec::new(),
             incidents: Vec::new(),
-            suspect_nodes: Vec::new(),
+            findings: Findings::default(),
             are_logs_forbidden: false,
             survivors: Vec::new(),
         }

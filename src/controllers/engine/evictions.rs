@@ -32,12 +32,12 @@ impl Evictor {
         if wait.is_some() && !evictions.is_empty() {
             return wait;
         }
-        let requests = evictions.iter().take(EVICTIONS_PER_RECONCILE).map(async |Eviction { pod, message }| {
+        let requests = evictions.iter().take(EVICTIONS_PER_RECONCILE).map(async |Eviction { pod, reason, message }| {
             match writer.evict(pod).await {
-                Ok(()) => Notice::warning("EvictedLostMember", message).record(writer, root, now).await,
+                Ok(()) => Notice::warning(*reason, message).record(writer, root, now).await,
                 // The pod has been deleted or replaced in the meantime.
                 Err(error) if matches!(error.code(), Some(404 | 409)) => {}
-                Err(error) => return Err(format!("cannot evict {} from its unreachable node: {error}", pod.key.name)),
+                Err(error) => return Err(format!("cannot evict {} from its node: {error}", pod.key.name)),
             }
             Ok(())
         });

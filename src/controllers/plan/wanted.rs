@@ -6,7 +6,7 @@ use crate::{
     inject::files::Roster,
     live::{
         cache::{Key, Kind, Object},
-        job::{GroupFailure, JobState},
+        job::{GroupFailure, JobState, Movable, Starts},
     },
 };
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -47,6 +47,9 @@ pub struct GroupFailures {
     pub parent: Key,
     pub uid: String,
     pub found: Vec<GroupFailure>,
+    pub starts: Starts,
+    /// The members to move if the record shows that they have reached their `node-failure-limit`.
+    pub movable: Vec<Movable>,
     /// A member whose failure has already been reported in an event.
     pub announced: Option<String>,
 }
@@ -103,7 +106,8 @@ pub struct Relabel {
 /// A request to evict a pod.
 pub struct Eviction {
     pub pod: Rc<Object>,
-    /// The message of the event that reports the eviction.
+    /// The reason and the message of the event that reports the eviction.
+    pub reason: &'static str,
     pub message: String,
 }
 

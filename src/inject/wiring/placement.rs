@@ -1,4 +1,4 @@
-//! The affinity terms that keep a group together, and other groups out.
+//! The affinity terms that keep a group together, other groups out, and new pods off the job's suspect nodes.
 //!
 //! A *topology* is a node label, and a *domain* the nodes that share one value of it, such as a rack.
 
@@ -12,11 +12,33 @@ use crate::{
 };
 use json_patch::jsonptr::Pointer;
 use k8s_openapi::{
-    api::core::v1::PodAffinityTerm,
+    api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodAffinityTerm, PreferredSchedulingTerm},
     apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement},
 };
 
 const AFFINITY: &Pointer = Pointer::from_static("/spec/affinity");
+const NODE_AFFINITY: &Pointer = Pointer::from_static("/spec/affinity/nodeAffinity");
+/// The highest weight that Kubernetes allows.
+const MAX_WEIGHT: i32 = 100;
+
+/// Makes the pod prefer any node to those that the record of the user's object named `job` lists. This is only a
+/// preference, so that a job still runs in a full cluster.
+pub fn avoid_suspect_nodes(pod: &NewPod<'_>, job: &str, patch: &mut PatchBuilder) {
+    let nodes = pod.settings.records.avoided_nodes(pod.member.group.hosts.namespace, job).unwrap_or_default();
+    let rules = pod.spec.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref());
+    let terms = rules.and_then(|rules| rules.preferred.as_ref());
+    // A pod is admitted again after another webhook has changed it.
+    for node in nodes.into_iter().filter(|node| !terms.into_iter().flatten().any(|term| term.names(node))) {
+        // A node's hostname label need not equal its name.
+        let (key, operator) = ("metadata.name".to_owned(), "NotIn".to_owned());
+        let match_fields = Some(vec![NodeSelectorRequirement { key, operator, values: Some(vec![node]) }]);
+        let preference = NodeSelectorTerm { match_fields, match_expressions: None };
+        patch.ensure_map(AFFINITY, pod.spec.affinity.is_some());
+        patch.ensure_map(NODE_AFFINITY, rules.is_some());
+        let list = NODE_AFFINITY.with_trailing_token("preferredDuringSchedulingIgnoredDuringExecution");
+        patch.append(&list, terms.is_some(), PreferredSchedulingTerm { preference, weight: MAX_WEIGHT });
+    }
+}
 
 /// `rollcall.dev/colocate-topology`: schedules the group into one domain, which it may share with other groups.
 pub(super) fn colocate(pod: &NewPod<'_>, patch: &mut PatchBuilder, findings: &mut Findings) {

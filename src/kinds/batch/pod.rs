@@ -10,7 +10,7 @@ use crate::{
     },
     inject::{
         launcher,
-        wiring::{self, Label, NewPod},
+        wiring::{self, Label, NewPod, placement},
     },
     model::pod::{Patch, PatchBuilder, PodMeta, Spec},
 };
@@ -58,6 +58,7 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
         placement_labels: &[keys::GROUP],
         launcher_account: &launcher::name(group.name),
     };
+    placement::avoid_suspect_nodes(&pod, group.name, &mut patch);
     wiring::wire(&pod, &mut patch, findings);
     patch.build()
 }

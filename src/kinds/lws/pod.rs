@@ -72,6 +72,7 @@ pub fn admit(meta: PodMeta<'_>, spec: Option<&Spec<'_>>, settings: &Settings, fi
     if awaits_gang != meta.labels.has(keys::AWAITS_GANG) {
         patch.set_or_remove(LABELS, keys::AWAITS_GANG, awaits_gang.then_some("true"));
     }
+    placement::avoid_suspect_nodes(&pod, parsed.lws_name, &mut patch);
     wiring::wire(&pod, &mut patch, findings);
     patch.build()
 }

@@ -164,6 +164,7 @@ impl MPIJob {
             keys::HANG_TIMEOUT,
             keys::PROCESSES,
             keys::TRUST_EXIT_CODE,
+            keys::NODE_FAILURE_LIMIT,
         ] {
             if pod.annotations().has(key) {
                 findings.warn(format_args!("{} has no effect in an MPIJob", tags::annotation(key)));

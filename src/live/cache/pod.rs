@@ -2,6 +2,7 @@
 
 use super::{
     obstacle::{self, Obstacle, ObstacleKind},
+    pinning::{self, Affinity, NodeLabels},
     runs::{ContainerStatus, DroppedRun, Exit, Run, Termination},
     supervision::Supervision,
     views::Condition,
@@ -16,7 +17,7 @@ use k8s_openapi::{
     api::core::v1::PodIP,
     jiff::{SignedDuration, Timestamp},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The label that the controllers put on a pod while Kubernetes has marked its node unreachable. Kubernetes shows this
 /// in the pod's own status only if the pod was ready, and few users may read Nodes.
@@ -41,6 +42,10 @@ pub struct PodSummary {
     /// The ConfigMaps that the pod mounts and may still read.
     pub config_maps: Vec<String>,
     pub node: Option<String>,
+    /// Whether the pod's node selector or node affinity allows only one node.
+    pub is_pinned: bool,
+    /// Whether the kubelet restarts a failed container in the same pod.
+    pub restarts_in_place: bool,
     /// When the pod was scheduled.
     pub scheduled: Option<Timestamp>,
     /// The pod's IPs, with the primary IP first.
@@ -88,7 +93,21 @@ pub struct Disruption {
     pub time: Option<Timestamp>,
     /// Whether the pod's Node has been deleted or marked out of service.
     pub is_of_node: bool,
-    pub is_by_kubelet: bool,
+    pub by: Disruptor,
+}
+
+/// What has evicted a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+pub enum Disruptor {
+    Preemption,
+    #[serde(rename = "EvictionAPI")]
+    EvictionApi,
+    Taint,
+    Kubelet,
+    /// Rollcall itself. Only the incident record can tell this from another use of the Eviction API.
+    NodeFailureLimit,
+    #[serde(other)]
+    Other,
 }
 
 /// The state of the agent that holds a pod at the start barrier.
@@ -195,6 +214,8 @@ impl PodSummary {
             scheduled: scheduled.and_then(Condition::since),
             is_wired: agent != AgentState::NotStarted || is_wired(&pod, &spec),
             readiness_changed: status.condition("Ready").and_then(Condition::since),
+            is_pinned: pinning::is_pinned(&spec.node_selector, &spec.affinity),
+            restarts_in_place: spec.restart_policy != "Never",
             slots: pod.slots(),
             config_maps: spec.config_maps(reads_barrier),
             hostname: spec.hostname,
@@ -278,6 +299,9 @@ struct Spec {
     subdomain: String,
     service_account_name: String,
     node_name: Option<String>,
+    node_selector: NodeLabels,
+    affinity: Affinity,
+    restart_policy: String,
     scheduling_gates: Vec<Named>,
     volumes: Vec<VolumeSource>,
 }
@@ -360,7 +384,13 @@ impl Status {
         Some(Disruption {
             time: condition.and_then(Condition::since),
             is_of_node: reason == "DeletionByPodGC",
-            is_by_kubelet: matches!(reason, "TerminationByKubelet" | "Evicted"),
+            by: match reason {
+                "PreemptionByScheduler" => Disruptor::Preemption,
+                "EvictionByEvictionAPI" => Disruptor::EvictionApi,
+                "DeletionByTaintManager" => Disruptor::Taint,
+                "TerminationByKubelet" | "Evicted" => Disruptor::Kubelet,
+                _ => Disruptor::Other,
+            },
         })
     }
 

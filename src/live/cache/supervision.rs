@@ -14,6 +14,8 @@ pub struct Supervision {
     /// Whether the container is certainly not taking part in an attempt: it is not running, it has not started its
     /// program, or its attempt has failed.
     pub is_idle: bool,
+    /// Whether the container has Rollcall's readiness probe, and so becomes ready when its program starts.
+    pub has_ready_probe: bool,
 }
 
 impl Termination {
@@ -36,6 +38,7 @@ impl Supervision {
             group_size: main.command().iter().find_map(|argument| argument.strip_prefix("--size=")?.parse().ok()),
             has_started: [started, ready].contains(&Some(true)),
             is_idle: running.is_none() || [started, ready].contains(&Some(false)),
+            has_ready_probe: ready.is_some(),
         })
     }
 }

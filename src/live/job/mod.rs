@@ -10,6 +10,7 @@ mod fencing;
 mod group;
 mod incidents;
 mod member;
+mod moves;
 mod outline;
 mod phase;
 mod root_cause;
@@ -27,10 +28,12 @@ pub use events::{BUDGET_EVENT_INTERVAL, Events, MENDED, OVER_BUDGET, WITHIN_BUDG
 pub use fencing::ATTEMPT_LABEL;
 pub use group::LiveGroup;
 pub use incidents::{
-    Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, ProvenLoss, RECORD_LABEL, SuspectNode, leaving,
-    suspect_nodes,
+    AVOIDED_NODES, CurrentAttempt, Evidence, FollowingFailure, GroupFailure, Incident, IncidentReason, IncidentRecord,
+    MAX_MOVES, Movable, Move, ProvenLoss, RECORD_LABEL, RepeatedError, Starts, SuspectNode, Totals, leaving,
+    repeated_errors, suspect_nodes,
 };
 pub use member::{LiveMember, MemberState, Predecessor, REPLACED_LABEL};
+pub use moves::{MoveObstacle, UnmovedMember};
 pub use outline::{GroupOutline, IndexStatus, JobOutline, Leader, MAX_MEMBERS, MemberOutline, NoOutline};
 pub use phase::{Finish, Phase, WORKER_LOST};
 pub use root_cause::first_cause;

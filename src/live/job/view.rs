@@ -4,7 +4,7 @@ use super::{
     cause::{Cause, Reason},
     events::Events,
     group::LiveGroup,
-    incidents::{Evidence, GroupFailure, Incident, IncidentReason},
+    incidents::{Evidence, GroupFailure, Incident, IncidentReason, IncidentRecord, NodeHistory, Totals},
     member::{LiveMember, MemberState},
     outline::JobOutline,
     phase::{Finish, Phase, WORKER_LOST},
@@ -33,6 +33,9 @@ pub struct LiveJob {
     pub cause: Option<Cause>,
     /// The recorded incidents, oldest first.
     pub incidents: Vec<Incident>,
+    /// The sums over all incidents, including those that the record has dropped.
+    pub totals: Totals,
+    pub node_history: NodeHistory,
     /// The next time at which the view changes even if nothing changes in the cluster.
     pub changes_at: Option<Timestamp>,
     phase: Phase,
@@ -63,7 +66,16 @@ impl LiveJob {
         let serves = kind.name == SERVING_KIND;
         let groups: Vec<LiveGroup> =
             groups.into_iter().map(|group| LiveGroup::of(group, serves, events, now)).collect();
-        let mut job = Self { kind, groups, cause: None, incidents: Vec::new(), changes_at: None, phase };
+        let mut job = Self {
+            kind,
+            groups,
+            cause: None,
+            incidents: Vec::new(),
+            totals: Totals::default(),
+            node_history: NodeHistory::default(),
+            changes_at: None,
+            phase,
+        };
         match &job.phase {
             Phase::Active => {
                 job.cause = job.cause_among_members(events, now);
@@ -112,9 +124,15 @@ impl LiveJob {
         all.filter(|found| found.incident.time.0 <= until).collect()
     }
 
+    /// Adds everything in the job's incident `record`.
+    pub fn add_record(&mut self, record: &IncidentRecord) {
+        (self.totals, self.node_history) = (record.totals(), record.node_history().clone());
+        self.add_incidents(record.incidents());
+    }
+
     /// Adds the recorded `incidents`. The pods show which member is failing now, but the incidents show which one
     /// failed first.
-    pub fn add_incidents(&mut self, incidents: Vec<Incident>) {
+    pub(super) fn add_incidents(&mut self, incidents: Vec<Incident>) {
         self.incidents = incidents;
         let Some(cause) = &self.cause else { return };
         let of_incident = |incident: &Incident, reason, message| Cause {
@@ -135,9 +153,21 @@ impl LiveJob {
                     },
                 )
             }
+            Phase::Active if cause.reason == Reason::NotReady => self.stopping_after(cause).map(|(last, member)| {
+                of_incident(last, cause.reason, format!("{}. Since then, {member} has been stopping", last.describe()))
+            }),
             _ => None,
         };
         self.cause = first.or(self.cause.take());
+    }
+
+    /// The incident after which the member that `cause` names has yet to restart, and that member's name. In a supervised
+    /// LeaderWorkerSet, every main container restarts on an incident.
+    fn stopping_after(&self, cause: &Cause) -> Option<(&Incident, &str)> {
+        let group = self.group_of(cause).filter(|group| group.serves)?;
+        let member = self.member_of(cause).filter(|member| member.is_supervised())?;
+        let last = self.last_incident_of(group).filter(|last| last.resumed.is_none() && last.attempt.is_some())?;
+        (member.pod()?.runs.first()?.started? < last.time.0).then_some((last, &member.entry.name))
     }
 
     /// The members that kept running through their group's last incident while all the others failed. Such a member may

@@ -15,8 +15,9 @@ pub const SILENCE_TIMEOUT: &str = "rollcall.dev/silence-timeout";
 pub const HANG_TIMEOUT: &str = "rollcall.dev/hang-timeout";
 pub const PROCESSES: &str = "rollcall.dev/processes";
 pub const TRUST_EXIT_CODE: &str = "rollcall.dev/trust-exit-code";
+pub const NODE_FAILURE_LIMIT: &str = "rollcall.dev/node-failure-limit";
 /// The annotations that users set.
-pub const OPTIONS: [&str; 12] = [
+pub const OPTIONS: [&str; 13] = [
     FRAMEWORKS,
     RANKS,
     SLOTS,
@@ -29,6 +30,7 @@ pub const OPTIONS: [&str; 12] = [
     HANG_TIMEOUT,
     PROCESSES,
     TRUST_EXIT_CODE,
+    NODE_FAILURE_LIMIT,
 ];
 
 /// A hash of the ConfigMaps that a pod mounts.

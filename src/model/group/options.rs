@@ -37,6 +37,8 @@ pub struct Options<'a> {
     pub per_slot: bool,
     /// Whether a command that exits with 0 has succeeded even if its last torchrun has failed.
     pub trusts_exit_code: bool,
+    /// After how many failures on one node a member is moved to another.
+    pub node_failure_limit: Option<NonZeroU32>,
 }
 
 /// What Rollcall restarts when a member fails.
@@ -159,6 +161,7 @@ impl<'a> Options<'a> {
                 (keys::PROCESSES, _) => findings.invalid(field, value, "is not supported: use per-slot or per-pod"),
                 (keys::TRUST_EXIT_CODE, "true" | "false") => options.trusts_exit_code = value == "true",
                 (keys::TRUST_EXIT_CODE, _) => findings.invalid(field, value, "is not supported: use true or false"),
+                (keys::NODE_FAILURE_LIMIT, _) => options.node_failure_limit = parse_count(key, value, findings),
                 _ => {
                     let [others @ .., last] = keys::OPTIONS.map(|known| known.trim_start_matches(keys::PREFIX));
                     let others = others.join(", ");

@@ -1,4 +1,4 @@
-//! The view of a pod's required pod affinity and anti-affinity.
+//! The view of a pod's required pod affinity and anti-affinity, and of its preferred node affinity.
 
 use crate::base::text::Text;
 use serde::Deserialize;
@@ -7,8 +7,44 @@ use serde::Deserialize;
 #[derive(Debug, Deserialize)]
 #[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "an affinity")]
 pub struct Affinity<'a> {
+    pub node_affinity: Option<NodeRules<'a>>,
     pub pod_affinity: Option<Rules<'a>>,
     pub pod_anti_affinity: Option<Rules<'a>>,
+}
+
+/// A `nodeAffinity`.
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "node affinity rules")]
+pub struct NodeRules<'a> {
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Option<Vec<PreferredTerm<'a>>>,
+}
+
+/// One preferred term of a node affinity.
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a preferred scheduling term")]
+pub struct PreferredTerm<'a> {
+    preference: Option<Preference<'a>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", rename_all = "camelCase", expecting = "a node selector term")]
+struct Preference<'a> {
+    match_fields: Option<Vec<FieldRequirement<'a>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "a node selector requirement")]
+struct FieldRequirement<'a> {
+    values: Option<Vec<Text<'a>>>,
+}
+
+impl PreferredTerm<'_> {
+    /// Whether the term selects or excludes this `node` by its name.
+    pub fn names(&self, node: &str) -> bool {
+        let fields = self.preference.iter().flat_map(|preference| &preference.match_fields).flatten();
+        fields.flat_map(|field| &field.values).flatten().any(|value| *value == node)
+    }
 }
 
 /// A `podAffinity` or a `podAntiAffinity`.

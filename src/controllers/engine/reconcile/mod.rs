@@ -207,7 +207,7 @@ impl Reconcile<'_> {
         let plan = self.plan_after_relabelling().await;
         self.again_in(plan.recheck);
         self.count(plan.job.filter(|job| job.state == JobState::Blocked), None);
-        self.record(plan.failures).await;
+        self.record(plan.failures.as_ref()).await;
         Ok(())
     }
 
@@ -241,11 +241,13 @@ impl Reconcile<'_> {
         }
         let report = plan.report.take();
         let (job, failures) = (plan.job, plan.failures.take());
-        let evictions = std::mem::take(&mut plan.evictions);
+        let mut evictions = std::mem::take(&mut plan.evictions);
         let outcome = self.execute(plan).await;
+        // A member is moved only after the record says so. That bounds the evictions, and steers the replacement pod.
+        self.record(failures.as_ref()).await;
+        evictions.extend(failures.iter().flat_map(|failures| self.state.recorder.evictions(failures)));
         let again = self.state.evictor.evict(self.writer, self.root, &evictions, self.now).await;
         self.again_in(again);
-        self.record(failures).await;
         self.count(job, outcome.as_ref().err());
         let reported = self.report(report, outcome.as_ref().err()).await;
         outcome.and(reported)
@@ -375,9 +377,9 @@ impl Reconcile<'_> {
         due.annotate(self.writer).await
     }
 
-    async fn record(&mut self, failures: Option<GroupFailures>) {
+    async fn record(&mut self, failures: Option<&GroupFailures>) {
         if let Some(failures) = failures {
-            let again = self.state.recorder.record(self.writer, &failures, self.now).await;
+            let again = self.state.recorder.record(self.writer, failures, self.now).await;
             self.again_in(again);
         }
     }

@@ -24,7 +24,7 @@ impl Reconcile<'_> {
         {
             *state = JobState::Blocked;
         }
-        self.state.counted = job.map(|job| self.writer.context.metrics.count(job));
+        self.state.counted = job.map(|job| self.writer.context.metrics.count(job, &self.root.key.namespace));
     }
 
     /// Reports the result of the reconcile in events and in the root's status.

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     base::names::digest,
     contract::termination::{ExitReason, FailedAttempt},
-    live::cache::{DeletionContext, Kind, Object, PodSummary, Run, Termination},
+    live::cache::{DeletionContext, Disruptor, Kind, Object, PodSummary, Run, Termination},
     model::group::Options,
 };
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -144,7 +144,8 @@ fn interruption(object: &Object, pod: &PodSummary, deletion: Option<Deletion>) -
     if let Some(disruption) = pod.disruption.filter(|_| deletion.is_some() || pod.has_ended) {
         let reason = if disruption.is_of_node { IncidentReason::NodeLost } else { IncidentReason::Evicted };
         // A kubelet that evicts a pod reports the eviction only after it has stopped the pod.
-        let stopped = pod.latest_termination().filter(|_| disruption.is_by_kubelet).and_then(|found| found.time);
+        let stopped =
+            pod.latest_termination().filter(|_| disruption.by == Disruptor::Kubelet).and_then(|found| found.time);
         return Some(failed(reason, disruption.time.into_iter().chain(stopped).min()));
     }
     let (Deletion { leaving, owner }, deleted) = deletion.zip(deleted)?;

@@ -6,6 +6,7 @@ use crate::{
         error_output,
         stacks::{Frame, Stack},
     },
+    live::cache::Disruptor,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,9 @@ const MAX_DESCRIBED: usize = 4;
 #[serde(rename_all = "camelCase")]
 pub struct Incident {
     pub time: Time,
+    /// When all of the group's programs ran again, if they have and the time is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumed: Option<Time>,
     #[serde(default)]
     pub group: String,
     /// The number of the attempt that has failed, in a supervised group.
@@ -45,6 +49,9 @@ pub struct Incident {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_share: Option<NodeShare>,
     pub reason: IncidentReason,
+    /// For `Evicted`, what has evicted the pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evicted_by: Option<Disruptor>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
     /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
@@ -111,6 +118,34 @@ impl Incident {
         self.candidates.is_empty()
     }
 
+    /// Whether `member` has certainly failed by itself, in a way that a faulty node could cause.
+    pub fn is_failure_of_member(&self) -> bool {
+        use IncidentReason::*;
+        let is_own = match self.reason {
+            NodeLost | OOMKilled | Exited => self.own_failure && !self.early_in_reused_container,
+            Hung => self.rank.is_some() || !self.stack.is_empty(),
+            Evicted | Deleted | Silent => false,
+        };
+        is_own && self.is_certain()
+    }
+
+    /// The time from the failure until all programs ran again.
+    pub fn downtime_seconds(&self) -> Option<u64> {
+        self.resumed.as_ref()?.0.duration_since(self.time.0).as_secs().try_into().ok()
+    }
+
+    /// Says what has evicted `member`, as a phrase that follows its name.
+    pub fn describe_eviction(&self) -> Option<&'static str> {
+        Some(match self.evicted_by? {
+            Disruptor::Preemption => "was preempted by the scheduler for a pod with a higher priority",
+            Disruptor::EvictionApi => "was evicted through the Eviction API, as by a node drain",
+            Disruptor::Taint => "was evicted because of a NoExecute taint on its node",
+            Disruptor::Kubelet => "was evicted by its kubelet, as under resource pressure or in a node shutdown",
+            Disruptor::NodeFailureLimit => "was evicted by Rollcall, having reached its node-failure-limit",
+            Disruptor::Other => return None,
+        })
+    }
+
     /// Whether the member with this hostname may have failed first.
     pub(super) fn names(&self, host: &str) -> bool {
         self.member == host || self.candidates.iter().any(|candidate| candidate == host)
@@ -122,6 +157,7 @@ impl Incident {
         let place = node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         let what = match (self.reason, self.exit_code) {
             (IncidentReason::NodeLost, _) => "became unreachable",
+            (IncidentReason::Evicted, _) if self.evicted_by == Some(Disruptor::Preemption) => "was preempted",
             (IncidentReason::Evicted, _) => "was evicted",
             (IncidentReason::Deleted, _) => "was deleted",
             (IncidentReason::OOMKilled, _) => "ran out of memory",
@@ -193,9 +229,7 @@ impl Incident {
         let frames = self.stack.iter_mut().flat_map(|frame| [&mut frame.function, &mut frame.file]);
         let names = [&mut self.group, &mut self.member].into_iter().chain(&mut self.candidates).chain(frames);
         let names = names.chain([&mut self.node, &mut self.output_of, &mut self.error].into_iter().flatten());
-        for name in names.chain(self.log.as_mut().map(|log| &mut log.pod_uid)) {
-            *name = truncate(name.replace(char::is_control, " "), MAX_NAME);
-        }
+        names.chain(self.log.as_mut().map(|log| &mut log.pod_uid)).for_each(sanitize_name);
         self.output = self.output.map(|output| {
             let output = strip_control_sequences(&output);
             output[output.ceil_char_boundary(output.len().saturating_sub(MAX_OUTPUT))..].to_owned()
@@ -210,6 +244,7 @@ impl Incident {
             return;
         }
         self.exit_code = self.exit_code.or(other.exit_code);
+        self.evicted_by = self.evicted_by.or(other.evicted_by.filter(|_| self.reason == IncidentReason::Evicted));
         self.error = self.error.take().or_else(|| other.error.clone());
         if self.rank.is_none() && self.stack.is_empty() {
             (self.rank, self.stack) = (other.rank, other.stack.clone());
@@ -222,4 +257,9 @@ impl Incident {
                 (other.output.clone(), other.output_of.clone(), other.log.clone());
         }
     }
+}
+
+/// Shortens a stored `name` to what Kubernetes allows, and removes its control characters.
+pub(super) fn sanitize_name(name: &mut String) {
+    *name = truncate(name.replace(char::is_control, " "), MAX_NAME);
 }

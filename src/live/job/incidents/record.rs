@@ -3,19 +3,32 @@
 use super::{
     attribution::{Basis, GroupFailure, KILL_REPORT_DELAY, NODE_GRACE},
     container_runs::CLOCK_SKEW,
+    downtime::{Starts, Totals},
     incident::{Incident, IncidentReason},
+    node_history::{MAX_MOVES, Movable, Move, NodeHistory},
+    suspects::{counts_against_node, suspect_nodes},
 };
-use crate::base::objects::{self, StringMap};
+use crate::{
+    base::{
+        names,
+        objects::{self, StringMap},
+    },
+    live::cache::{Disruptor, Object},
+    model::pod::Pod,
+};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
     jiff::{SignedDuration, Timestamp},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::mem;
+use std::{collections::BTreeSet, mem, ops::Not};
 
-/// The label of a record. No watch selects it: a record is read only when a job has something to add.
+/// The label of a record. Its data is not cached, and is read only when a job may have something to add.
 pub const RECORD_LABEL: &str = "rollcall.dev/incidents";
+/// The annotation of a record with the nodes that the job's new pods avoid, separated by commas.
+pub const AVOIDED_NODES: &str = "rollcall.dev/avoided-nodes";
+const NAME_SUFFIX: &str = "-incidents";
 const KEY: &str = "incidents.json";
 /// Fields may be added within a version.
 const VERSION: u32 = 1;
@@ -35,6 +48,11 @@ pub struct IncidentRecord {
     /// The time of the latest incident that has been dropped. Its pod may still show it, and it must not be added again.
     #[serde(skip_serializing_if = "Option::is_none")]
     forgotten_until: Option<Time>,
+    /// The sums over the incidents that have been dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    forgotten: Option<Totals>,
+    #[serde(default, skip_serializing_if = "NodeHistory::is_empty")]
+    nodes: NodeHistory,
 }
 
 #[derive(Clone, PartialEq, Deserialize, Serialize)]
@@ -52,6 +70,9 @@ struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     attempt_started: Option<i64>,
     added: Option<Time>,
+    /// Whether the incident has been counted in the metric of its node.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    counted_for_node: bool,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +86,10 @@ pub struct Recorded {
     pub added: Vec<Incident>,
     /// Known incidents whose culprit or reason has changed.
     pub corrected: Vec<Incident>,
+    /// The node of each incident that is now known to count against its node.
+    pub failed_nodes: Vec<String>,
+    /// The downtime of the incidents that are now known to have ended.
+    pub downtime_seconds: u64,
     pub has_changed: bool,
     /// When the record will have room for an incident that could not be added.
     pub deferred_until: Option<Timestamp>,
@@ -73,7 +98,20 @@ pub struct Recorded {
 impl IncidentRecord {
     /// The name of the ConfigMap of the user's object with this name.
     pub fn name(job: &str) -> String {
-        format!("{job}-incidents")
+        format!("{job}{NAME_SUFFIX}")
+    }
+
+    /// The name of the user's object whose record has this `name`.
+    pub fn job_of(name: &str) -> Option<&str> {
+        name.strip_suffix(NAME_SUFFIX)
+    }
+
+    /// The nodes in the annotation of a record's `config_map`. An invalid name would make the job's pods invalid.
+    pub fn avoided_nodes_of(config_map: &Object) -> Vec<String> {
+        // Only the metadata is read, which is the same for every kind.
+        let view: Pod<'_> = config_map.view().unwrap_or_default();
+        let nodes = view.annotations().get(AVOIDED_NODES).unwrap_or_default().split(',');
+        nodes.filter(|node| names::is_dns_subdomain(node)).take(MAX_MOVES + MAX_INCIDENTS).map(str::to_owned).collect()
     }
 
     /// The record in a `config_map`. A corrupt record is empty. `None` for a record of a later version.
@@ -86,6 +124,7 @@ impl IncidentRecord {
         let last = record.incidents.split_off(record.incidents.len().saturating_sub(MAX_INCIDENTS));
         record.incidents =
             last.into_iter().map(|entry| Entry { incident: entry.incident.sanitized(), ..entry }).collect();
+        record.nodes = mem::take(&mut record.nodes).sanitized();
         Some(record)
     }
 
@@ -95,10 +134,58 @@ impl IncidentRecord {
     }
 
     /// The incidents, the earliest first.
-    pub fn into_incidents(self) -> Vec<Incident> {
-        let mut incidents: Vec<_> = self.incidents.into_iter().map(|entry| entry.incident).collect();
+    pub fn incidents(&self) -> Vec<Incident> {
+        let mut incidents: Vec<_> = self.incidents.iter().map(|entry| entry.incident.clone()).collect();
         incidents.sort_by_key(|incident| incident.time.0);
         incidents
+    }
+
+    /// The sums over all incidents that the record has ever had.
+    pub fn totals(&self) -> Totals {
+        self.incidents.iter().fold(self.forgotten_totals(), |totals, entry| totals.with(&entry.incident))
+    }
+
+    fn forgotten_totals(&self) -> Totals {
+        self.forgotten.unwrap_or(Totals { incomplete: self.forgotten_until.is_some(), ..Totals::default() })
+    }
+
+    pub fn node_history(&self) -> &NodeHistory {
+        &self.nodes
+    }
+
+    /// The nodes that the job's new pods should avoid: the suspect ones, and those that members have been moved from.
+    pub fn avoided_nodes(&self) -> BTreeSet<String> {
+        let incidents = self.incidents();
+        let following = self.nodes.following_failures(&incidents);
+        let has_helped = |moved: &&Move| following.iter().all(|found| found.member != moved.member);
+        let left = self.nodes.moves.iter().filter(has_helped).map(|moved| moved.node.clone());
+        suspect_nodes(&incidents, &self.nodes).into_iter().map(|suspect| suspect.node).chain(left).collect()
+    }
+
+    /// Adds a move for each of the `candidates` that has reached its limit.
+    pub fn add_moves(&mut self, candidates: &[Movable], now: Timestamp, recorded: &mut Recorded) {
+        let incidents = self.incidents();
+        for candidate in candidates {
+            recorded.has_changed |= self.nodes.add_move(candidate, &incidents, now);
+        }
+    }
+
+    /// Notes in the incidents of one group when its programs ran again.
+    pub fn add_starts(&mut self, starts: &Starts, recorded: &mut Recorded) {
+        let mut of_group =
+            Vec::from_iter(self.incidents.iter_mut().filter(|entry| entry.incident.group == starts.group));
+        of_group.sort_by_key(|entry| (entry.incident.time.0, entry.attempt_started));
+        // An incident for which the record has no room yet is later than all of these.
+        let mut next = recorded.deferred_until.and(of_group.last().map(|last| last.incident.time.0));
+        // What has happened since an incident of release 0.2 is not known.
+        for Entry { incident, attempt_started, basis, .. } in of_group.into_iter().rev() {
+            let resumed = starts.after(incident, *attempt_started, next.replace(incident.time.0)).map(Time);
+            if basis.is_some() && resumed.is_some() && resumed != incident.resumed {
+                let is_first = mem::replace(&mut incident.resumed, resumed).is_none();
+                recorded.downtime_seconds += incident.downtime_seconds().filter(|_| is_first).unwrap_or(0);
+                recorded.has_changed = true;
+            }
+        }
     }
 
     /// Adds those of one group's `failures` that are new, and updates the others with what is now known.
@@ -122,9 +209,17 @@ impl IncidentRecord {
                 if recorded.deferred_until.is_some() {
                     break;
                 }
-                self.push(found, now);
-                recorded.added.push(found.incident.clone());
+                recorded.added.push(self.push(found, now));
                 recorded.has_changed = true;
+            }
+        }
+        let all = self.incidents();
+        for Entry { incident, counted_for_node, .. } in &mut self.incidents {
+            // The node becomes a label of a metric, so it must come from a pod and not only from the stored record.
+            let is_shown = incident.node.is_some() && failures.iter().any(|found| found.incident.node == incident.node);
+            if !*counted_for_node && is_shown && counts_against_node(incident, &all, &self.nodes) {
+                (*counted_for_node, recorded.has_changed) = (true, true);
+                recorded.failed_nodes.extend(incident.node.clone());
             }
         }
         recorded
@@ -148,12 +243,25 @@ impl IncidentRecord {
         added.checked_add(MIN_RETENTION).ok().filter(|until| (added..*until).contains(&now))
     }
 
-    fn push(&mut self, found: &GroupFailure, now: Timestamp) {
+    /// Adds the incident that has been `found`, and returns it as it is stored.
+    fn push(&mut self, found: &GroupFailure, now: Timestamp) -> Incident {
         if self.incidents.len() >= MAX_INCIDENTS {
             let oldest = self.incidents.remove(0);
+            self.forgotten = Some(self.forgotten_totals().with(&oldest.incident));
+            self.nodes.forget(&oldest.incident);
             self.forgotten_until = self.forgotten_until.take().max(Some(oldest.incident.time));
         }
-        self.incidents.push(Entry::new(found, Some(Time(now))));
+        let mut entry = Entry::new(found, Some(Time(now)));
+        let Incident { member, log, evicted_by, .. } = &mut entry.incident;
+        let moved_pod = self.nodes.move_of(member).and_then(|moved| moved.pod_uid.as_ref());
+        if *evicted_by == Some(Disruptor::EvictionApi)
+            && log.as_ref().is_some_and(|log| Some(&log.pod_uid) == moved_pod)
+        {
+            *evicted_by = Some(Disruptor::NodeFailureLimit);
+        }
+        let incident = entry.incident.clone();
+        self.incidents.push(entry);
+        incident
     }
 }
 
@@ -165,6 +273,7 @@ impl Entry {
             basis: Some(found.basis),
             attempt_started: attempt_started(found),
             added,
+            counted_for_node: false,
         }
     }
 
@@ -205,9 +314,15 @@ impl Entry {
         }
         let old = mem::replace(self, Self::new(found, self.added.clone()));
         self.incident.complete_from(&old.incident);
+        self.counted_for_node = old.counted_for_node;
+        self.incident.resumed = old.incident.resumed.map(|resumed| resumed.max(self.incident.time.clone()));
+        if old.incident.evicted_by == Some(Disruptor::NodeFailureLimit) && self.incident.evicted_by.is_some() {
+            self.incident.evicted_by = old.incident.evicted_by;
+        }
         if found.run.is_none() && self.incident.member == old.incident.member {
             // The pod's status said why its container had ended.
             (self.incident.reason, self.id) = (old.incident.reason, old.id);
+            self.incident.evicted_by = old.incident.evicted_by;
         }
     }
 

@@ -1,6 +1,9 @@
 //! Finds the nodes on which a job's members fail clearly more often than elsewhere.
 
-use super::incident::{Incident, IncidentReason};
+use super::{
+    incident::{Incident, IncidentReason},
+    node_history::NodeHistory,
+};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -16,9 +19,9 @@ pub struct SuspectNode {
     pub failures: usize,
 }
 
-/// The suspect nodes, by name. Only the recorded `incidents` are needed, so the answer outlives the job's pods.
-pub fn suspect_nodes(incidents: &[Incident]) -> Vec<SuspectNode> {
-    let counted = Vec::from_iter(incidents.iter().filter(|incident| counts_against_node(incident, incidents)));
+/// The suspect nodes, by name. Only the record is needed, so the answer outlives the job's pods.
+pub fn suspect_nodes(incidents: &[Incident], history: &NodeHistory) -> Vec<SuspectNode> {
+    let counted = Vec::from_iter(incidents.iter().filter(|found| counts_against_node(found, incidents, history)));
     let mut by_node: BTreeMap<&String, Vec<&Incident>> = BTreeMap::new();
     for incident in &counted {
         incident.node.iter().for_each(|node| by_node.entry(node).or_default().push(incident));
@@ -38,14 +41,12 @@ pub fn suspect_nodes(incidents: &[Incident]) -> Vec<SuspectNode> {
 }
 
 /// Whether the `incident`, which is one of `all`, is certainly a failure of one member and could be its node's fault.
-fn counts_against_node(incident: &Incident, all: &[Incident]) -> bool {
-    use IncidentReason::*;
-    let could_be_node = match incident.reason {
-        NodeLost | OOMKilled | Exited => incident.own_failure && !incident.early_in_reused_container,
-        Evicted | Deleted | Hung | Silent => false,
-    };
+pub(super) fn counts_against_node(incident: &Incident, all: &[Incident], history: &NodeHistory) -> bool {
     // An error that ranks on other nodes also raise is the program's.
     let is_raised_elsewhere =
         |other: &Incident| other.error == incident.error && (other.node != incident.node || !other.is_certain());
-    could_be_node && incident.is_certain() && !(incident.error.is_some() && all.iter().any(is_raised_elsewhere))
+    incident.is_failure_of_member()
+        && incident.reason != IncidentReason::Hung
+        && !(incident.error.is_some() && all.iter().any(is_raised_elsewhere))
+        && !history.following_failures(all).iter().any(|following| following.includes(incident))
 }

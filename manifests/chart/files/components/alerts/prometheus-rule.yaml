@@ -81,3 +81,8 @@ spec:
           labels: {severity: info}
           annotations:
             summary: Some {{ $labels.kind }} has been blocked for half an hour. `rollcall status` shows which members are missing.
+        - alert: RollcallNodeFailing
+          expr: sum by (node) (increase(rollcall_node_failures_total[6h])) >= 3
+          labels: {severity: warning}
+          annotations:
+            summary: Members on node {{ $labels.node }} have caused at least 3 incidents in 6 hours. `rollcall status -A` shows whether several jobs suspect it.

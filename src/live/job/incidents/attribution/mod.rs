@@ -176,8 +176,10 @@ impl GroupHistory<'_> {
         time: Timestamp,
     ) -> Option<Incident> {
         let names = Vec::from_iter(candidates.iter().map(|member| member.entry.name.clone()));
+        let disruption = run.and_then(|run| run.pod.pod()?.disruption).filter(|_| reason == IncidentReason::Evicted);
         let mut incident = Incident {
             time: Time(Timestamp::from_second(time.as_second()).ok()?),
+            resumed: None,
             group: self.group.name.clone(),
             attempt: None,
             member: names.first()?.clone(),
@@ -186,6 +188,7 @@ impl GroupHistory<'_> {
             node: None,
             node_share: None,
             reason,
+            evicted_by: disruption.map(|found| found.by),
             exit_code: run.and_then(|run| run.termination).map(|found| found.code),
             error: None,
             rank: None,

@@ -1,6 +1,7 @@
 //! The incidents that are recorded for a group's pods. Times are in seconds, and the view is taken at 1,000.
 
 mod inferred;
+mod lost_time;
 mod supervised;
 
 use super::*;
@@ -59,7 +60,7 @@ fn record_of(views: &[&[TestObject]]) -> Vec<String> {
         record = IncidentRecord::read(&json!({"data": record.into_data()})).unwrap();
         assert!(!record.add(&failures(pods), at(1001)).has_changed);
     }
-    record.into_incidents().iter().map(brief).collect()
+    record.incidents().iter().map(brief).collect()
 }
 
 fn brief(incident: &Incident) -> String {
@@ -277,7 +278,7 @@ fn however_many_groups_fail_a_record_takes_ten_a_minute_and_none_twice() {
         record = IncidentRecord::read(&json!({"data": data})).unwrap();
     }
     assert_eq!(added, Vec::from_iter((1..=30).map(|second| Time(at(second)))));
-    assert_eq!(record.into_incidents().len(), 10);
+    assert_eq!(record.incidents().len(), 10);
 }
 
 #[test]
@@ -285,10 +286,10 @@ fn a_stored_record_is_read_with_what_a_later_release_adds_and_a_later_version_is
     let read = |record: Value| IncidentRecord::read(&json!({"data": {"incidents.json": record.to_string()}}));
     let incident =
         json!({"time": Time(at(0)), "member": "j-\u{1b}0", "reason": "Evicted", "output": "\u{9b}a", "new": 1});
-    let found = read(json!({"version": 1, "incidents": [incident]})).unwrap().into_incidents().remove(0);
+    let found = read(json!({"version": 1, "incidents": [incident]})).unwrap().incidents().remove(0);
     assert_eq!((found.describe().as_str(), found.output.as_deref()), ("j- 0 was evicted", Some("a")));
     assert!(read(json!({"version": 2, "incidents": {}})).is_none());
-    assert!(read(json!("spoilt")).unwrap().into_incidents().is_empty());
+    assert!(read(json!("spoilt")).unwrap().incidents().is_empty());
 }
 
 #[test]

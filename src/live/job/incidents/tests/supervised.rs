@@ -3,28 +3,28 @@
 use super::*;
 
 /// The verdict on an attempt that lasted from one second to another.
-fn attempt((started, failed): (i64, i64), cause: &str, candidates: &[usize]) -> Value {
+pub(super) fn attempt((started, failed): (i64, i64), cause: &str, candidates: &[usize]) -> Value {
     let [started, failed] = [started, failed].map(|second| at(second).as_millisecond());
     json!({"attempt": 0, "started": started, "failed": failed, "cause": cause, "candidates": candidates})
 }
 
-fn with(mut attempt: Value, fields: Value) -> Value {
+pub(super) fn with(mut attempt: Value, fields: Value) -> Value {
     json_patch::merge(&mut attempt, &fields);
     attempt
 }
 
 /// A run that has ended with a record of these `attempts`.
-fn recording(from: i64, until: i64, reason: &str, attempts: &[&Value]) -> Value {
+pub(super) fn recording(from: i64, until: i64, reason: &str, attempts: &[&Value]) -> Value {
     let message = json!({"rollcall": 1, "reason": reason, "incidents": attempts}).to_string();
     with(exited(from, until, 143), json!({"terminated": {"message": message}}))
 }
 
-fn supervised(states: &[Value]) -> TestObject {
+pub(super) fn supervised(states: &[Value]) -> TestObject {
     let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
     ran(states).with(json!({"metadata": {"annotations": {"rollcall.dev/restart": "group"}}, "status": status}))
 }
 
-fn healthy() -> TestObject {
+pub(super) fn healthy() -> TestObject {
     supervised(&[running(0)])
 }
 
@@ -125,7 +125,10 @@ fn suspects(failures_by_member: &[(usize, Value)]) -> Vec<String> {
         };
         failures(&[0, 1, 2].map(pod)).remove(0).incident
     };
-    suspect_nodes(&Vec::from_iter(attempts.iter().map(incident))).into_iter().map(|suspect| suspect.node).collect()
+    suspect_nodes(&Vec::from_iter(attempts.iter().map(incident)), &NodeHistory::default())
+        .into_iter()
+        .map(|suspect| suspect.node)
+        .collect()
 }
 
 #[test]
@@ -147,4 +150,15 @@ fn a_node_is_suspect_only_for_more_than_its_share_of_its_members_own_failures() 
     }
     let raised = |index| (index, json!({"error": "ValueError at train.py:42"}));
     assert_eq!([suspects(&[1, 1, 1].map(raised)).len(), suspects(&[1, 1, 1, 2].map(raised)).len()], [1, 0]);
+}
+
+#[test]
+fn a_server_that_is_slow_to_stop_is_not_named_as_the_first_cause() {
+    let crashed = supervised(&[recording(0, 10, "ProgramFailed", &[&attempt((1, 10), "exited", &[1])]), running(11)]);
+    let pods = [with_condition(healthy(), "Ready", "False", 11), crashed];
+    let outline = JobOutline::of_group(Kind { name: "LeaderWorkerSet", ..Kind::JOB }, Phase::Active, group(&pods));
+    let mut job = LiveJob::of(outline, &Events::default(), at(1000));
+    assert_eq!(job.cause.as_ref().unwrap().member.as_deref(), Some("j-0"));
+    job.add_incidents(vec![failures(&pods).remove(0).incident]);
+    assert_eq!(job.cause.unwrap().member.as_deref(), Some("j-1"));
 }
