@@ -128,6 +128,9 @@ pub struct ProgramFailure {
     /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// With `per-slot`, the rank that has failed, unless its error is secondary.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
     /// Whether the error only says that another rank has failed or has not answered.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub secondary: bool,

@@ -34,6 +34,11 @@ pub struct SupervisorFlags {
     /// Exit after a failed attempt, so that every attempt runs in a new container
     #[arg(long)]
     pub restart_container: bool,
+    #[command(flatten)]
+    pub slots: Option<Slots>,
+    /// Take an exit with 0 for a success even if the program's last torchrun has failed
+    #[arg(long)]
+    pub trust_exit_code: bool,
     /// Fail an attempt in which no member has written any output for this long
     #[arg(long)]
     pub silence_timeout: Option<SignedDuration>,
@@ -61,6 +66,21 @@ pub struct SupervisorFlags {
     /// Remove the segments that an earlier attempt has left in Rollcall's /dev/shm
     #[arg(long)]
     pub shared_memory: Option<SharedMemory>,
+}
+
+/// The ranks of one pod under `per-slot`.
+#[derive(Clone, Copy, clap::Args)]
+#[group(requires_all = ["count", "node_rank", "nodes"])]
+pub struct Slots {
+    /// Run the program this many times, each as one rank
+    #[arg(long = "slots", required = false, value_parser = clap::value_parser!(u32).range(1..))]
+    pub count: u32,
+    /// This member's position among the members that have ranks
+    #[arg(long, required = false)]
+    pub node_rank: u32,
+    /// The number of members that have ranks
+    #[arg(long, required = false)]
+    pub nodes: u32,
 }
 
 /// Which containers of the pod write to Rollcall's `/dev/shm` while the program runs.
@@ -110,6 +130,10 @@ impl SupervisorFlags {
             Some(format!("--grace={}", self.grace)),
             self.serves.then(|| "--serves".to_owned()),
             self.restart_container.then(|| "--restart-container".to_owned()),
+            self.slots.map(|slots| format!("--slots={}", slots.count)),
+            self.slots.map(|slots| format!("--node-rank={}", slots.node_rank)),
+            self.slots.map(|slots| format!("--nodes={}", slots.nodes)),
+            self.trust_exit_code.then(|| "--trust-exit-code".to_owned()),
             (self.message_limit != MESSAGE_LIMIT).then(|| format!("--message-limit={}", self.message_limit)),
             self.publish_output.then(|| "--publish-output".to_owned()),
             self.post_start_hook.then(|| "--post-start-hook".to_owned()),

@@ -5,7 +5,7 @@ use crate::{
     base::{findings::Findings, objects, tags},
     contract::{
         pod::{DEFAULT_PORT, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
-        supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SharedMemory, SupervisorFlags},
+        supervisor::{self, DEFAULT_TERMINATION_LOG, ProbeKind, SharedMemory, Slots, SupervisorFlags},
         termination::MESSAGE_LIMIT,
     },
     model::{
@@ -157,6 +157,12 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
         grace: spec.grace_seconds().max(MIN_GRACE_SECONDS),
         serves,
         restart_container: serves || member.options.restart == Restart::Containers,
+        slots: member.rank().filter(|_| member.options.per_slot).map(|node_rank| Slots {
+            count: spec.slots(&member.options),
+            node_rank,
+            nodes: size.saturating_sub(member.ranks().start),
+        }),
+        trust_exit_code: member.options.trusts_exit_code,
         message_limit: MESSAGE_LIMIT.min(POD_MESSAGE_LIMIT / (spec.all_containers().count() + ADDED_CONTAINERS)),
         publish_output: main.publishes_log(),
         post_start_hook: main.has_post_start_hook(),

@@ -15,6 +15,8 @@ use std::{
 
 /// The log accepts nothing while the container runtime is down, and the group must not wait for that.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+pub const TORCHRUN_FAILED: &str = "the command has exited with 0, but its last torchrun has failed, so the attempt \
+    has failed: the annotation rollcall.dev/trust-exit-code: \"true\" turns this check off";
 const SILENT: &str = "no member has written any output for as long as the timeout allows";
 const HUNG: &str = "the attempt has timed out while no rank was making progress";
 

@@ -22,9 +22,9 @@ use crate::{
         child,
     },
     contract::{
-        error_output::{ATTEMPT_LINE, ProgramError},
+        error_output::ATTEMPT_LINE,
         pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
-        protocol::{Order, ProgramFailure, Report},
+        protocol::{Order, Report},
         supervisor::ProbeKind,
         termination::ExitReason,
     },
@@ -51,8 +51,7 @@ const STOP_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const BRIEF_WAIT: Duration = Duration::from_secs(5);
 /// The members of a large group try to join less often.
 const PAUSE_PER_MEMBER: Duration = Duration::from_millis(1);
-/// How long to wait for the rest of a program's output before reporting its failure, and before exiting.
-const REPORT_DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long to wait for the rest of a program's output before exiting.
 const EXIT_DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A head under a `postStart` hook that has rejected this many connections takes its member list to be out of date.
 const MAX_UNLISTED: u32 = 100;
@@ -248,11 +247,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn poll_program(&mut self) -> io::Result<()> {
-        let Some(program) = &mut self.program else {
+        let (Some(program), Some(output)) = (&mut self.program, &mut self.output) else {
             program::reap_orphans();
             return Ok(());
         };
-        self.events.extend(program.poll()?);
+        self.events.extend(program.poll(output)?);
         if matches!(self.events.back(), Some(Event::AllExited)) {
             (self.program, self.progress) = (None, None);
         } else if matches!(self.events.back(), Some(Event::ProgramExited(_))) {
@@ -336,28 +335,14 @@ impl<'a> Supervisor<'a> {
     }
 
     fn report(&mut self, report: Report) {
-        let report = match report {
-            Report::Failed { failure } => {
-                self.output.as_ref().inspect(|output| output.drain(REPORT_DRAIN_TIMEOUT));
-                Report::Failed { failure: self.with_error(&failure, |_| true).unwrap_or(failure) }
+        let report = match (report, &self.output) {
+            (Report::Failed { failure }, Some(output)) => Report::Failed { failure: output.explain_exit(failure) },
+            (Report::Stopping { failure }, output) => {
+                Report::Stopping { failure: failure.and_then(|failure| output.as_ref()?.explain_stop(failure)) }
             }
-            Report::Stopping { failure } => Report::Stopping {
-                failure: failure.and_then(|failure| self.with_error(&failure, |error| error.is_fatal())),
-            },
-            other => other,
+            (other, _) => other,
         };
         self.client.iter_mut().for_each(|client| client.send(report.clone()));
-    }
-
-    /// The `failure` with the error in the program's output, if there is one that `counts`.
-    fn with_error(
-        &self,
-        failure: &ProgramFailure,
-        counts: impl Fn(&ProgramError<'_>) -> bool,
-    ) -> Option<ProgramFailure> {
-        let tail = self.output.as_ref()?.tail();
-        let error = ProgramError::find(&tail).filter(counts)?;
-        Some(ProgramFailure { error: Some(error.summary()), secondary: error.is_secondary(), ..*failure })
     }
 
     fn start(&mut self, attempt: u32) -> io::Result<()> {
@@ -369,10 +354,13 @@ impl<'a> Supervisor<'a> {
         }
         self.history.begin(attempt);
         let program = argv.first().ok_or(io::ErrorKind::InvalidInput)?;
-        let mut command = child::command(program.as_ref(), &argv, self.open_files.current)?;
-        command.envs(variables);
-        command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
-        (self.program, self.output) = Some(Program::start(command)?).unzip();
+        let command = || {
+            let mut command = child::command(program.as_ref(), &argv, self.open_files.current)?;
+            command.envs(variables.iter().cloned());
+            command.env(ATTEMPT_VARIABLE, attempt.to_string()).env_remove(UID_VARIABLE).env_remove(OWN_IPS_VARIABLE);
+            Ok(command)
+        };
+        (self.program, self.output) = Some(Program::start(command, flags)?).unzip();
         self.progress = self.program.as_ref().map(|program| Progress::new(program.sampler(), flags));
         if flags.serves {
             check::reset(state_dir);

@@ -3,9 +3,11 @@
 mod barrier;
 mod connections;
 mod hangs;
+mod hidden_failures;
 mod program;
 mod record;
 mod restarts;
+mod slots;
 mod stopping;
 
 use crate::support::Process;

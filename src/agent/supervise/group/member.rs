@@ -32,7 +32,10 @@ pub enum Event {
     HeadReplaced,
     /// The start barrier says that some member has succeeded, and therefore that all programs have.
     GroupFinished,
-    /// The program's first process has exited with this code.
+    /// With `per-slot`, one rank has failed with this code while others are still running.
+    RankFailed(u8),
+    /// The program's first process has exited with this code. With `per-slot`, those of all ranks have, and this is the
+    /// code of the rank that has failed first.
     ProgramExited(u8),
     /// Every process of the program has exited.
     AllExited,
@@ -162,6 +165,7 @@ impl Member {
             }
             // The head's order has not arrived, or this pod has replaced one that was lost at the very end.
             Event::GroupFinished if self.is_waiting() && !self.settings.serves => self.obey(Order::Finish, now),
+            Event::RankFailed(code) => self.on_rank_failure(code, now),
             Event::ProgramExited(code) => self.on_exit(code, now),
             Event::AllExited => self.processes = Processes::None,
             // The kubelet adds its minimum after a hook that has used the whole grace period.
@@ -263,6 +267,14 @@ impl Member {
             self.fail_attempt(FailureCause::Unreachable, |head| vec![head, index], now);
             self.stop(now + grace.min(PARTITION_GRACE));
         }
+    }
+
+    /// The pod's other ranks may save a checkpoint, like those of the other members.
+    fn on_rank_failure(&mut self, code: u8, now: Instant) {
+        if self.is_running() {
+            self.actions.push(Action::Report(Report::Failed { failure: self.program_failure(Some(code), now) }));
+        }
+        self.stop(now + self.settings.grace);
     }
 
     fn on_exit(&mut self, code: u8, now: Instant) {

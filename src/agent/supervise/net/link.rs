@@ -181,7 +181,13 @@ mod tests {
             candidates: vec![4095; MAX_CANDIDATES],
             unlisted: 4095,
             pod: Some("0".repeat(36)),
-            program: ProgramFailure { exit_code: Some(255), error, secondary: true, early_in_reused_container: true },
+            program: ProgramFailure {
+                exit_code: Some(255),
+                error,
+                secondary: true,
+                rank: Some(u32::MAX),
+                early_in_reused_container: true,
+            },
             suspect: None,
             provisional: true,
         });

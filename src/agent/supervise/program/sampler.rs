@@ -62,11 +62,11 @@ struct Watched {
 }
 
 impl Sampler {
-    /// Starts sampling the program whose first process is `first`. Without a thread there are no samples.
-    pub fn start(first: Option<Pid>) -> Self {
+    /// Starts sampling the program with these `first` processes. Without a thread there are no samples.
+    pub fn start(first: Vec<Pid>) -> Self {
         let latest = Arc::new(Mutex::new((Instant::now(), Sample::NotPython)));
         let shared = Arc::downgrade(&latest);
-        let _ = thread::Builder::new().name("sampler".to_owned()).spawn(move || run(first, &shared));
+        let _ = thread::Builder::new().name("sampler".to_owned()).spawn(move || run(&first, &shared));
         Self(latest)
     }
 
@@ -78,7 +78,7 @@ impl Sampler {
     }
 }
 
-fn run(first: Option<Pid>, shared: &Weak<Mutex<(Instant, Sample)>>) {
+fn run(first: &[Pid], shared: &Weak<Mutex<(Instant, Sample)>>) {
     let mut watched = HashMap::new();
     let (mut tree, mut next_scan) = (Tree(Vec::new()), Instant::now());
     let mut pause = INTERVAL;
@@ -108,7 +108,9 @@ fn ranks(tree: &Tree) -> Vec<&Process> {
         |process: &Process| process.is_background || tree.ancestors(process).any(|above| above.is_background);
     // If the script only waits, its background commands are the program.
     if tree.0.iter().any(|process| !is_background(process) && !process.is_shell && !process.reads_pipe) {
-        found.retain(|process| process.is_under_torchrun || !is_background(process));
+        // A script may start torchrun in the background, but the agent starts no rank there.
+        let has_launcher = |process: &Process| tree.ancestors(process).any(|above| !above.is_under_torchrun);
+        found.retain(|process| (process.is_under_torchrun && has_launcher(process)) || !is_background(process));
     }
     found
 }

@@ -53,8 +53,8 @@ impl Shutdown {
         Self { signal, signalled, awaited, held, traps: None, pipes_deadline: None }
     }
 
-    /// Sends the signals that are due. `first` is the program's first process, if that is still running.
-    pub fn advance(&mut self, first: Option<Pid>, now: Instant) {
+    /// Sends the signals that are due. `first` has the program's first processes that are still running.
+    pub fn advance(&mut self, first: &[Pid], now: Instant) {
         self.awaited.retain(|pid| proc::is_alive(*pid));
         self.follow_traps(now);
         if self.awaited.is_empty() {

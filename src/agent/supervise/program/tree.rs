@@ -7,8 +7,8 @@ use crate::contract::pod::UID_VARIABLE;
 use rustix::process::{self, Pid, Signal};
 use std::{collections::HashMap, env, fs};
 
-/// torchrun sets this variable for its workers.
-const TORCHRUN_VARIABLE: &str = "TORCHELASTIC_RUN_ID";
+/// torchrun sets this variable for its workers, and the agent does so for the ranks of `per-slot`.
+pub const TORCHRUN_VARIABLE: &str = "TORCHELASTIC_RUN_ID";
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
 /// `timeout` forwards a signal twice: to its child, and then to the child's whole process group. `su` and `runuser` kill
 /// their child 2 s after forwarding it.
@@ -21,7 +21,7 @@ pub struct Process {
     /// The position of its parent in the [`Tree`], unless its parent is the agent.
     pub parent: Option<usize>,
     pub stat: proc::Stat,
-    /// Whether it is the program's first process.
+    /// Whether the agent has started it.
     pub is_first: bool,
     pub is_shell: bool,
     /// Whether it is a shell or one of the [`WRAPPERS`], whose handler exists for the sake of the commands below it.
@@ -43,8 +43,8 @@ pub struct Process {
 pub struct Tree(pub Vec<Process>);
 
 impl Tree {
-    /// Reads the descendants of this process. `first` is the program's first process, if that is still running.
-    pub fn read(first: Option<Pid>) -> Self {
+    /// Reads the descendants of this process. `first` has the program's first processes that are still running.
+    pub fn read(first: &[Pid]) -> Self {
         let mut children: HashMap<Pid, Vec<(Pid, proc::Stat)>> = HashMap::new();
         for (pid, stat) in proc::pids().filter_map(|pid| Some((pid, proc::stat(pid)?))) {
             children.entry(stat.parent).or_default().push((pid, stat));
@@ -69,7 +69,7 @@ impl Tree {
                     && !proc::command_line(pid).contains("multiprocessing.resource_tracker"),
                 rank: number("RANK"),
                 local_rank: number("LOCAL_RANK"),
-                is_first: Some(pid) == first,
+                is_first: first.contains(&pid),
                 is_shell,
                 pid,
                 parent,
@@ -79,7 +79,7 @@ impl Tree {
 
         let own = children.remove(&process::getpid()).unwrap_or_default().into_iter();
         let mut found = Vec::from_iter(
-            own.filter(|(pid, _)| Some(*pid) == first || !is_foreign(*pid)).map(|child| describe(child, None)),
+            own.filter(|(pid, _)| first.contains(pid) || !is_foreign(*pid)).map(|child| describe(child, None)),
         );
         let mut position = 0;
         while let Some(parent) = found.get(position) {

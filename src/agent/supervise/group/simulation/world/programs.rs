@@ -47,7 +47,13 @@ impl World {
     /// Makes the program print an uncaught exception, and exit `after` that.
     pub(super) fn raise(&mut self, id: usize, secondary: bool, after: u64) {
         self.containers[id].error.get_or_insert(ProgramFailure { secondary, ..ProgramFailure::default() });
-        self.end_program(id, after, 1);
+        // The pod may have other ranks, which then run until they are stopped.
+        if self.random.below(3) == 0 {
+            let run = self.containers[id].runs;
+            self.schedule(after, Step::Process { container: id, run, event: Event::RankFailed(1) });
+        } else {
+            self.end_program(id, after, 1);
+        }
     }
 
     pub(super) fn on_peer_error(&mut self, id: usize, run: usize) {
@@ -104,6 +110,7 @@ impl World {
                 let after = self.random.pick(&[0, 0, 700, 900_000]);
                 self.schedule(after, Step::Process { container: id, run, event: Event::AllExited });
             }
+            Event::RankFailed(_) if container.has_program => {}
             Event::AllExited if container.attempt.is_some() => container.attempt = None,
             _ => return,
         }
