@@ -16,6 +16,9 @@ const WAITING_KEY: &str = "waiting";
 const HEAD_KEY: &str = "head";
 const HEAD_ADDRESS_KEY: &str = "head-address";
 const MEMBERS_KEY: &str = "members";
+const DNS_KEY: &str = "dns";
+/// The content of the file [`DNS_KEY`] for [`Barrier::names_need_readiness`].
+const READY_PODS_ONLY: &str = "ready-pods-only";
 /// The content of the file [`HEAD_KEY`] for [`HeadState::Finished`].
 const FINISHED: &str = "finished";
 
@@ -36,6 +39,8 @@ pub struct Barrier<'a> {
     pub head_address: Option<&'a str>,
     /// In a supervised group, the UID of each index's current pod, or an empty string if it has none.
     pub members: Vec<&'a str>,
+    /// Whether the group's Service gives DNS names only to pods that are ready, which a waiting pod is not.
+    pub names_need_readiness: bool,
 }
 
 /// Where the head is.
@@ -72,6 +77,7 @@ impl Barrier<'_> {
             (WAITING_KEY, self.waiting.clone().unwrap_or_default()),
             (HEAD_KEY, head),
             (MEMBERS_KEY, self.members.join("\n")),
+            (DNS_KEY, if self.names_need_readiness { READY_PODS_ONLY } else { "" }.to_owned()),
             (HEAD_ADDRESS_KEY, self.head_address.unwrap_or_default().to_owned()),
         ];
         files.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| (name.to_owned(), text)).collect()
@@ -105,6 +111,11 @@ impl MountedBarrier {
     /// See [`Barrier::head_address`].
     pub fn head_address(&self) -> Option<String> {
         self.read(HEAD_ADDRESS_KEY)
+    }
+
+    /// See [`Barrier::names_need_readiness`].
+    pub fn names_need_readiness(&self) -> bool {
+        self.read(DNS_KEY).is_some_and(|text| text == READY_PODS_ONLY)
     }
 
     /// See [`Barrier::members`].

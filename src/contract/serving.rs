@@ -9,6 +9,8 @@ pub const VLLM_FLAGS: &str = "ROLLCALL_VLLM_ARGS";
 pub const VLLM_HEAD_FLAG: &str = "--master-addr";
 pub const SGLANG_FLAGS: &str = "ROLLCALL_SGLANG_ARGS";
 pub const SGLANG_HEAD_FLAG: &str = "--dist-init-addr";
+pub const RAY_FLAGS: &str = "ROLLCALL_RAY_ARGS";
+pub const RAY_HEAD_FLAG: &str = "--address";
 
 /// What a probe or a hook does. Ports are those of the pod's own IP.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]

@@ -4,6 +4,8 @@ use super::{pod::agent_binary, serving::Handler, termination::MESSAGE_LIMIT};
 use k8s_openapi::jiff::SignedDuration;
 
 pub const DEFAULT_TERMINATION_LOG: &str = "/dev/termination-log";
+/// The variables that tell a process of `per-slot` which rank it is, and that admission cannot set for several slots.
+pub const RANK_VARIABLES: [&str; 4] = ["RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"];
 const SUBCOMMAND: [&str; 2] = ["agent", "supervise"];
 const HEAD_FLAG: &str = "--head";
 

@@ -1,16 +1,27 @@
 //! Builds the view of a live job for a controller. Events are not watched, so they are read only when a pod is overdue.
 
 use super::plan::{JobSummary, NoPlan, Observed, progress_delay};
-use crate::live::{
-    cache::Object,
-    job::{Events, GroupOutline, JobOutline, LiveJob, MemberOutline, Phase},
+use crate::{
+    contract::barrier,
+    live::{
+        cache::{Kind, Object},
+        job::{Events, GroupOutline, JobOutline, LiveGroup, LiveJob, LiveMember, MemberOutline, Phase},
+    },
+    model::group::WaitFor,
 };
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::core::v1::ConfigMap,
+    jiff::{SignedDuration, Timestamp},
+};
 use std::{rc::Rc, time::Duration};
 
 /// The minimum of [`creation_grace`].
 const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(3);
 const EVENTS_RECHECK: Duration = Duration::from_secs(10);
+/// How often to look for a Service that waiting pods lack.
+const SERVICE_RECHECK: Duration = Duration::from_secs(15);
+/// The annotation in which a start barrier keeps [`LiveGroup::names_need_readiness`]. The cache has no ConfigMap's data.
+pub const NAMES_NEED_READINESS: &str = "rollcall.dev/names-need-readiness";
 
 /// A job's view, and the time after which it could change without a watch event.
 pub struct JobViewResult {
@@ -36,9 +47,34 @@ pub fn of(observed: &Observed<'_>, outline: JobOutline) -> Result<JobViewResult,
             }
         }
     }
-    let job = LiveJob::of(outline, &Events::of(events, observed.cache), observed.now);
+    let mut job = LiveJob::of(outline, &Events::of(events, observed.cache), observed.now);
+    for group in &mut job.groups {
+        group.names_need_readiness = names_need_readiness(observed, group, &mut rechecks)?;
+    }
     rechecks.extend(job.changes_at.and_then(|time| time_until(time, observed.now)));
     Ok(JobViewResult { job, recheck: rechecks.into_iter().min() })
+}
+
+/// No watch selects a Service that Rollcall has not created. It is therefore read only while pods wait for their names
+/// at an open barrier, and otherwise the last answer stands.
+fn names_need_readiness(
+    observed: &Observed<'_>,
+    group: &LiveGroup,
+    rechecks: &mut Vec<Duration>,
+) -> Result<bool, NoPlan> {
+    let sibling = |kind: Kind, name: &str| observed.root.key.sibling(kind, name);
+    let service = group.subdomain.as_ref().map(|name| sibling(Kind::SERVICE, name));
+    let Some(service) = service.filter(|key| observed.cache.get(key).is_none()) else { return Ok(false) };
+    let is_waiting = |member: &LiveMember| member.wait_for == WaitFor::Group && member.waiting_since().is_some();
+    if group.members.iter().any(is_waiting) && group.barrier_closed_to(WaitFor::Group).is_none() {
+        match observed.get_live_if_possible(service)? {
+            Some(found) => return Ok(found.names_only_ready_pods()),
+            None => rechecks.push(SERVICE_RECHECK),
+        }
+    }
+    let current = observed.cache.get(&sibling(Kind::CONFIG_MAP, &barrier::config_name(&group.name)));
+    let annotations = current.and_then(|current| current.view::<ConfigMap>()?.metadata.annotations);
+    Ok(annotations.is_some_and(|annotations| annotations.contains_key(NAMES_NEED_READINESS)))
 }
 
 /// The few objects of `group` whose events could explain a delay, each with the time from which to read those events.

@@ -103,7 +103,7 @@ fn a_wait_that_could_never_end_is_rejected() {
     let with_spec = |spec: Value| webhook().admit(&merged(job_set("s", &members), json!({"spec": spec})));
     with_spec(json!({})).accepts();
     with_spec(json!({"startupPolicy": {"startupPolicyOrder": "InOrder"}})).rejects(&["wait-for: group"]);
-    with_spec(json!({"network": {"publishNotReadyAddresses": false}})).rejects(&["publishNotReadyAddresses"]);
+    with_spec(json!({"network": {"publishNotReadyAddresses": false}})).accepts();
 }
 
 #[test]
@@ -134,6 +134,29 @@ fn the_barrier_opens_once_every_member_is_present_and_again_for_a_replacement() 
     until_eq(|| released(&ns, "s-0"), uids(&ns, &["s-0-1", "s-0-2"]));
     controller.assert_no_more_writes(&ns, "StatefulSet", "s-0");
     assert_eq!(ns.get("Pod", "s-0-1"), settled, "a released pod is not patched again");
+}
+
+#[test]
+fn the_barrier_says_when_a_jobs_own_service_names_only_ready_pods() {
+    let (ns, controller) = start("barrier-own-service");
+    for (job_name, publishes, expected) in [("plain", false, "ready-pods-only"), ("publishing", true, "")] {
+        let service = format!("{job_name}-peers");
+        let spec = json!({"clusterIP": "None", "publishNotReadyAddresses": publishes});
+        ns.create(&json!({"kind": "Service", "metadata": {"name": service}, "spec": spec}));
+        ns.create(&job(job_name, 2, merged(waiting("group"), json!({"spec": {"subdomain": service}}))));
+        let pods = [0, 1].map(|index| name(&ns.pod_at(&format!("{job_name}-{index}"))).to_owned());
+        let members = || pods.iter().zip(["10.0.0.1", "10.0.0.2"]);
+        members().for_each(|(pod, ip)| ns.hold_at_barrier(pod, ip, Duration::ZERO));
+        until_eq(|| released(&ns, job_name).len(), 2);
+        assert_eq!(ns.file(&format!("{job_name}-wait"), "dns"), expected);
+
+        // The answer stands once no pod is waiting.
+        for (pod, ip) in members() {
+            ns.run_pod(pod, ip);
+        }
+        controller.assert_no_more_writes(&ns, "Job", job_name);
+        assert_eq!(ns.file(&format!("{job_name}-wait"), "dns"), expected);
+    }
 }
 
 #[test]

@@ -64,12 +64,13 @@ impl Agents {
     pub fn command(&self, index: usize, pod: u32, flags: &[&str]) -> Command {
         let mut command = rollcall();
         command.args(["agent", "supervise"]).args(flags).args((index == 0).then_some("--head"));
-        command.args(flags.iter().all(|flag| !flag.starts_with("--grace")).then_some("--grace=3600"));
+        let address = self.head.to_string();
+        for (flag, default) in [("--grace", "3600"), ("--head-address", &address), ("--own-address", &address)] {
+            command.args(flags.iter().all(|own| !own.starts_with(flag)).then(|| format!("{flag}={default}")));
+        }
         command.args([format!("--index={index}"), format!("--size={}", self.size)]);
-        command.args([format!("--head-address={}", self.head), format!("--termination-log=message-{index}")]);
-        command
-            .args([&format!("--own-address={}", self.head), "--barrier=.", "--state-dir=.", "--"])
-            .current_dir(self.folder.path());
+        command.arg(format!("--termination-log=message-{index}"));
+        command.args(["--barrier=.", "--state-dir=.", "--"]).current_dir(self.folder.path());
         command.env("ROLLCALL_POD_UID", self.uid(index, pod)).env("ROLLCALL_OWN_IPS", self.head.to_string());
         command
     }

@@ -1,7 +1,8 @@
 //! Waiting at the start barrier, in an init container or in the supervisor.
 //!
 //! A pod may start once the controller lists its UID and DNS agrees with the controller. While the barrier is closed
-//! the agent looks up no name, because a resolver would cache the answer that the name does not exist.
+//! the agent looks up no name, because a resolver would cache the answer that the name does not exist. Nor does it
+//! if the group's Service publishes only ready pods, whose names cannot resolve before they have started.
 
 pub mod dns;
 mod wait;
@@ -52,6 +53,10 @@ impl LocalPod {
     pub async fn check(&self, uid: &str, conditions: &Conditions) -> Result<(), Pending> {
         let barrier = self.barrier();
         barrier.check(uid).map_err(Pending::Barrier)?;
+        // A pod that waits for the head's port does not hold the head back.
+        if conditions.head_port.is_none() && barrier.names_need_readiness() {
+            return Ok(());
+        }
         let head = conditions.head_address.as_ref().map(|own| barrier.head_address().unwrap_or_else(|| own.clone()));
         if let Some(address) = &head {
             check_head(address, barrier.head(), conditions.head_port).await?;

@@ -6,6 +6,7 @@ mod barrier;
 mod clock;
 mod config;
 mod group;
+mod head_address;
 mod history;
 mod log;
 mod net;

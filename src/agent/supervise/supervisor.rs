@@ -5,6 +5,7 @@ use super::{
     clock,
     config::Config,
     group::{Action, Epoch, Event, Head, Loss, Member},
+    head_address::{self, Invocation},
     history::History,
     log,
     net::{Client, Server},
@@ -12,7 +13,7 @@ use super::{
     program::{self, Output, Program},
     progress::Progress,
     serving::{
-        check, ipv6,
+        check,
         pre_stop::{HookEvent, PreStop},
     },
 };
@@ -346,9 +347,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, attempt: u32) -> io::Result<()> {
-        let Config { command, flags, uid, pod, state_dir, .. } = self.config;
+        let Config { flags, uid, state_dir, .. } = self.config;
         let head = self.client.as_ref().map(Client::head);
-        let ipv6::Invocation { argv, variables } = ipv6::invocation(command, &pod.own_ips, &flags.head_address, head);
+        let Invocation { argv, variables } = head_address::invocation(self.config, head);
         if attempt > 0 {
             log::line(&format!("{ATTEMPT_LINE} {attempt}"));
         }

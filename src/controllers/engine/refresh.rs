@@ -47,7 +47,7 @@ pub fn due(
 ) -> Due {
     let batch = PATCHES_PER_RECONCILE.max(if has_rbac { 0 } else { refresh.pods.len().div_ceil(MAX_BATCHES) });
     let stale_for = |hash: &str| -> Vec<Rc<Object>> {
-        refresh.pods.iter().filter(|pod| is_stale(pod, config_maps, hash)).cloned().collect()
+        refresh.pods.iter().filter(|pod| is_stale(pod, config_maps, hash, &refresh.milestone)).cloned().collect()
     };
     // Finish the current refresh first. Pods that have already started change the files, and must not delay the start
     // of the others.
@@ -79,10 +79,10 @@ fn first_batch(mut stale: Vec<Rc<Object>>, batch: usize, hash: String, pace: &mu
     Due { hash, pods: stale, again: has_more.then_some(Duration::ZERO) }
 }
 
-fn is_stale(pod: &Object, config_maps: &[Rc<Object>], hash: &str) -> bool {
+fn is_stale(pod: &Object, config_maps: &[Rc<Object>], hash: &str, milestone: &Milestone) -> bool {
     let Some(pod) = pod.live_pod() else { return false };
     let mounts_one = config_maps.iter().any(|config_map| pod.config_maps.contains(&config_map.key.name));
-    mounts_one && pod.annotations.get(CONFIG_HASH) != Some(hash)
+    (mounts_one || milestone.names_need_readiness) && pod.annotations.get(CONFIG_HASH) != Some(hash)
 }
 
 impl Due {

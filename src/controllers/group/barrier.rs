@@ -3,7 +3,10 @@
 use crate::{
     base::objects,
     contract::barrier::{self, Barrier, HeadState},
-    controllers::plan::{Milestone, Wanted},
+    controllers::{
+        job_view::NAMES_NEED_READINESS,
+        plan::{Milestone, Wanted},
+    },
     live::job::{LiveGroup, LiveMember, MemberState},
     model::group::WaitFor,
 };
@@ -12,7 +15,8 @@ use std::{collections::HashMap, mem::discriminant};
 /// The ConfigMap with the barrier of `group`.
 pub fn config_map(group: &LiveGroup) -> Wanted {
     let head = group.head();
-    let mut barrier = Barrier { head_address: head.map(|head| head.entry.address.as_str()), ..Barrier::default() };
+    let head_address = head.map(|head| head.entry.address.as_str());
+    let mut barrier = Barrier { head_address, names_need_readiness: group.names_need_readiness, ..Barrier::default() };
     let has_succeeded = |member: &LiveMember| member.state == MemberState::Succeeded;
     let mut has_finished = head.is_some_and(has_succeeded);
     if group.members.iter().find(|member| member.found.is_some()).is_some_and(LiveMember::is_supervised) {
@@ -42,12 +46,16 @@ pub fn config_map(group: &LiveGroup) -> Wanted {
             Some(_) => {}
         }
     }
-    Wanted::new(objects::config_map(&barrier::config_name(&group.name), barrier.files()))
+    let mut config_map = objects::config_map(&barrier::config_name(&group.name), barrier.files());
+    config_map.metadata.annotations =
+        group.names_need_readiness.then(|| objects::map([(NAMES_NEED_READINESS, "true")]));
+    Wanted::new(config_map)
 }
 
 /// Adds to `milestone` the facts that open or close the barrier for all pods with the same kind of `wait-for`.
 pub fn add_to_milestone(group: &LiveGroup, milestone: &mut Milestone) {
     let members = || group.members.iter();
+    milestone.names_need_readiness = group.names_need_readiness;
     milestone.all_present = members().all(LiveMember::is_present) && group.earlier_attempt().is_none();
     if members().any(|member| matches!(member.wait_for, WaitFor::Head(_))) {
         milestone.head = Some((group.reachable_head_ips().to_vec(), members().all(|member| member.pod().is_some())));

@@ -15,6 +15,8 @@ pub struct Milestone {
     pub all_present: bool,
     /// While any pod waits for the head: the head's IPs, and whether every member has a pod that the barrier can list.
     pub head: Option<(Vec<String>, bool)>,
+    /// Whether only ready pods have DNS names. A pod that has started then still reads the head's IP from the barrier.
+    pub names_need_readiness: bool,
     /// Whether an MPIJob's launcher may lose workers.
     pub is_elastic: bool,
     /// Whether the other ConfigMaps are published without waiting for newer rendered files.

@@ -5,6 +5,7 @@ use super::{
     owner::OwnerKind,
 };
 use crate::{
+    contract::supervisor::RANK_VARIABLES,
     inject::wiring,
     model::{
         group::Member,
@@ -68,13 +69,21 @@ impl Job<'_> {
 }
 
 impl Template<'_> {
+    /// Whether the agent runs the main container's command once for each slot.
+    pub(super) fn runs_per_slot(&self) -> bool {
+        self.has_rank && self.member.as_ref().is_some_and(|member| member.options.per_slot)
+    }
+
     /// What each container runs, as the user wrote it, with the environment variables that it has in this pod.
-    pub(super) fn commands(&self) -> Vec<Command<'_>> {
+    pub(super) fn commands<'s>(&'s self) -> Vec<Command<'s>> {
         let slots = self.pod.slots();
-        let read = |container| {
+        let per_slot = self.pod.default_container().filter(|_| slots > 1 && self.runs_per_slot()).map(|main| main.path);
+        let read = |container: ContainerRef<'s>| {
             let wired = self.member.as_ref().map(|member| wiring::framework_variables(member, slots, container));
             let of_kind = self.variables.iter().map(|(name, value)| (*name, value.as_deref()));
             let injected = of_kind.chain(wired.iter().flatten().map(|variable| (variable.name, variable.text())));
+            let of_agent = RANK_VARIABLES.into_iter().filter(|_| Some(container.path) == per_slot);
+            let injected = injected.chain(of_agent.map(|name| (name, None)));
             Command::read(container, injected.map(|(name, value)| (name, value.unwrap_or(UNKNOWN))))
         };
         let address = self.member.as_ref().map_or(0, |member| member.head_address().len());

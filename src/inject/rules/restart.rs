@@ -1,6 +1,9 @@
 //! Validation of the templates of a job that has `restart`.
 
-use super::job::{Job, Template};
+use super::{
+    job::{Job, Template},
+    launch::per_slot,
+};
 use crate::{
     base::{findings::Findings, tags},
     contract::{pod::PORT_VARIABLE, serving::CheckKind},
@@ -66,6 +69,7 @@ fn check_probes(main: ContainerRef<'_>, findings: &mut Findings) {
 
 /// Rejects templates whose agents could not connect to each other, or would use different silence timeouts.
 pub(super) fn check_templates_match(job: &Job<'_>, findings: &mut Findings) {
+    per_slot::check_templates_match(job, findings);
     let members = || job.templates.iter().filter_map(|template| Some((template, &template.member.as_ref()?.options)));
     let Some((first, wanted)) = members().find(|(_, options)| options.is_supervised()) else { return };
     for (template, options) in members() {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     base::{findings::Findings, names, text::Text},
     model::{
-        group::{self, Framework, WaitFor},
+        group::{self, Framework},
         pod::{Metadata, Patch, PatchBuilder},
         review::Change,
     },
@@ -57,15 +57,6 @@ fn check(job_set: &JobSet<'_>, namespace: &str, findings: &mut Findings) {
     if job_set.network().is_some_and(|network| network.enable_dns_hostnames == Some(false)) {
         let problem = "leaves the pods without the DNS names that they need to find each other: remove it";
         findings.invalid("spec.network.enableDNSHostnames", false, problem);
-    }
-    let waiting = parent.members().map(JobTemplate::options).find(|options| options.wait_for() == WaitFor::Group);
-    if let Some(options) = waiting
-        && job_set.network().is_some_and(|network| network.publish_not_ready_addresses == Some(false))
-    {
-        let cause = options.waiting_annotation();
-        let problem =
-            format_args!("gives a pod no DNS name until it is ready, but {cause} waits for those names: remove it");
-        findings.invalid("spec.network.publishNotReadyAddresses", false, problem);
     }
     check_names(&parent, findings);
     order::check(job_set, &parent, findings);

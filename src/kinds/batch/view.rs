@@ -197,7 +197,6 @@ pub struct Dependency<'a> {
 pub struct Network<'a> {
     #[serde(rename = "enableDNSHostnames")]
     pub enable_dns_hostnames: Option<bool>,
-    pub publish_not_ready_addresses: Option<bool>,
     pub subdomain: Option<Text<'a>>,
 }
 

@@ -19,6 +19,8 @@ pub struct LiveGroup {
     pub others: Vec<LiveMember>,
     /// The headless Service that gives the members their DNS names, if they set a subdomain.
     pub subdomain: Option<String>,
+    /// Whether that Service is known to publish only ready pods. Finding that out takes a request, so a controller sets it.
+    pub names_need_readiness: bool,
     /// The ConfigMap that holds the group's file templates.
     pub files: Option<String>,
     /// Whether the group is a server, which is whole only while its pods are ready.
@@ -38,7 +40,17 @@ impl LiveGroup {
         let evaluate = |all: Vec<MemberOutline>| {
             all.into_iter().map(|one| LiveMember::of(one, has_resumed, events, now)).collect()
         };
-        Self { name, members: evaluate(members), others: evaluate(others), subdomain, files, serves, leader, head }
+        Self {
+            name,
+            members: evaluate(members),
+            others: evaluate(others),
+            subdomain,
+            names_need_readiness: false,
+            files,
+            serves,
+            leader,
+            head,
+        }
     }
 
     /// The pods that are not members, followed by the members.

@@ -14,7 +14,7 @@ pub fn service_cause(name: &str, found: Option<&Object>, members: &[LiveMember])
         Some(spec) if spec.cluster_ip.as_deref() != Some("None") => {
             "is not headless, so the members' DNS names do not resolve: delete it or recreate it under another name"
         }
-        Some(spec) if spec.publish_not_ready_addresses != Some(true) && members.iter().any(is_unready) => {
+        Some(_) if found.is_some_and(Object::names_only_ready_pods) && members.iter().any(is_unready) => {
             "publishes no DNS records for pods that are not ready: set publishNotReadyAddresses: true"
         }
         Some(_) => return None,
@@ -22,6 +22,16 @@ pub fn service_cause(name: &str, found: Option<&Object>, members: &[LiveMember])
     Some(Cause::new(Reason::Service, format!("Service {name} {problem}")))
 }
 
+impl Object {
+    /// Whether this Service is headless, and gives DNS names only to pods that are ready.
+    pub fn names_only_ready_pods(&self) -> bool {
+        let spec = self.view::<Service>().and_then(|service| service.spec).unwrap_or_default();
+        spec.cluster_ip.as_deref() == Some("None") && spec.publish_not_ready_addresses != Some(true)
+    }
+}
+
+/// Whether the member's program runs without being ready, which may be because its peers cannot find it. The start barrier
+/// does not wait for such a Service's names, and a supervisor gives its program the head's IP.
 fn is_unready(member: &LiveMember) -> bool {
-    matches!(member.state, MemberState::Waiting | MemberState::NotReady)
+    member.state == MemberState::NotReady && !member.is_supervised()
 }

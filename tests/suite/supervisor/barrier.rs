@@ -78,3 +78,22 @@ fn a_member_is_ready_only_while_its_attempt_has_not_failed() {
         until_eq(is_ready, false);
     }
 }
+
+#[test]
+fn if_only_ready_pods_have_names_the_members_and_their_programs_use_the_heads_ip() {
+    let group = Agents::new(2);
+    group.write("dns", "ready-pods-only");
+    let script = "echo $MASTER_ADDR $PET_RDZV_ENDPOINT $PET_MASTER_ADDR $ROLLCALL_VLLM_ARGS";
+    let mut members = [0, 1].map(|index| {
+        let mut command = group.command(index, 0, &["--head-address=head.invalid", "--own-address=own.invalid"]);
+        command.env("MASTER_ADDR", "head.invalid").env("PET_RDZV_ENDPOINT", "head.invalid:29500");
+        command.env("PET_MASTER_ADDR", "head.invalid.other").env("ROLLCALL_VLLM_ARGS", "--master-addr head.invalid");
+        Process::start(command.args(["sh", "-c", script]))
+    });
+    let ip = group.head.to_string();
+    group.write("head", &ip);
+    for member in &mut members {
+        assert_eq!(member.exit().code(), Some(0));
+        assert_has(&member.log(), &[&format!("{ip} {ip}:29500 head.invalid.other --master-addr {ip}\n")]);
+    }
+}

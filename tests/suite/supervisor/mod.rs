@@ -7,6 +7,7 @@ mod hidden_failures;
 mod program;
 mod record;
 mod restarts;
+mod slot_rules;
 mod slots;
 mod stopping;
 

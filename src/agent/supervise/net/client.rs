@@ -1,7 +1,8 @@
 //! A member's connection to the head.
 //!
 //! The member connects by the head's DNS name, and only while that resolves to a single pod. So a member that has joined
-//! has also checked what its program needs: that the name resolves to the head's current pod.
+//! has also checked what its program needs: that the name resolves to the head's current pod. If only ready
+//! pods have names, the member takes the head's IP from the start barrier instead.
 
 use super::link::{Link, LinkError, Side};
 use crate::{
@@ -13,6 +14,7 @@ use crate::{
         },
     },
     contract::{
+        barrier::HeadState,
         pod::PORT_VARIABLE,
         protocol::{Hello, Order, Report, Welcome},
     },
@@ -63,7 +65,7 @@ impl Client {
     /// Tries once to join the group. `container` tells this run of the pod's main container from others.
     pub async fn join(config: &Config, container: u64) -> Result<Self, Pending> {
         let (address, port) = (&config.flags.head_address, config.port.get());
-        let found = dns::resolve(address).await?;
+        let found = find_head(config).await?;
         let of_family = |own: &IpAddr| Vec::from_iter(found.iter().copied().filter(|ip| ip.is_ipv4() == own.is_ipv4()));
         let Some(&[head]) = config.pod.own_ips.iter().map(of_family).find(|ips| !ips.is_empty()).as_deref() else {
             return Err(Pending::Network(format!("waiting for {address} to resolve only to its current pod")));
@@ -121,6 +123,19 @@ impl Client {
                 }
             }
         }
+    }
+}
+
+/// The IPs that the head may have.
+async fn find_head(Config { flags, pod, .. }: &Config) -> Result<Vec<IpAddr>, Pending> {
+    let barrier = pod.barrier();
+    if !barrier.names_need_readiness() {
+        return dns::resolve(&flags.head_address).await;
+    }
+    match barrier.head() {
+        _ if flags.head => Ok(pod.own_ips.clone()),
+        HeadState::At(ips) if !ips.is_empty() => Ok(ips),
+        _ => Err(Pending::Barrier(format!("waiting for the head, {}", flags.head_address))),
     }
 }
 

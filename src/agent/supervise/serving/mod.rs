@@ -4,5 +4,4 @@
 pub mod check;
 mod handler;
 mod http;
-pub mod ipv6;
 pub mod pre_stop;

@@ -6,6 +6,7 @@
 mod address;
 mod consistency;
 mod engine;
+pub(super) mod per_slot;
 mod serving;
 mod table;
 mod training;
@@ -40,6 +41,9 @@ pub(super) fn check(
     commands: &[Command<'_>],
     findings: &mut Findings,
 ) {
+    if per_slot::check_command(template, commands, findings) {
+        return;
+    }
     let calls = calls(template, commands);
     let problems = calls.iter().map(|call| match call.program {
         Some(program) if !program.is_certain => Vec::new(),

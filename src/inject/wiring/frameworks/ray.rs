@@ -2,16 +2,19 @@
 //! worker in every other pod.
 
 use super::Target;
-use crate::model::pod::env::{Var, var};
+use crate::{
+    contract::serving::{RAY_FLAGS, RAY_HEAD_FLAG},
+    model::pod::env::{Var, var},
+};
 
-pub const FLAGS: &str = "ROLLCALL_RAY_ARGS";
+pub const FLAGS: &str = RAY_FLAGS;
 pub const PORT: u16 = 6379;
 
 /// Returns `None` for a pod without a rank.
 pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     target.member.rank()?;
     Some(vec![
-        var(FLAGS, format!("--address {}:{PORT} --min-nodes {}", target.head, target.member.ranks().len())),
+        var(FLAGS, format!("{RAY_HEAD_FLAG} {}:{PORT} --min-nodes {}", target.head, target.member.ranks().len())),
         // Ray's default of 30 s is too short for a head that starts slowly, or a worker that is replaced.
         var("RAY_SYMMETRIC_RUN_CLUSTER_WAIT_TIMEOUT", "3600"),
     ])

@@ -1,9 +1,15 @@
-//! Gives vLLM and SGLang the head's IP in place of its name, in a pod that has no IPv4 address.
+//! Gives the program the head's IP in place of its name, where the name would not work. Admission cannot know that IP.
 //!
-//! Both engines enable IPv6 in their ZeroMQ sockets only for a literal address, and admission cannot know the head's.
+//! - If only ready pods have DNS names, the head has none when the programs start, and resolvers cache that answer.
+//! - In a pod that has no IPv4 address, vLLM and SGLang enable IPv6 in their ZeroMQ sockets only for a literal address.
 
-use crate::contract::serving::{SGLANG_FLAGS, SGLANG_HEAD_FLAG, VLLM_FLAGS, VLLM_HEAD_FLAG};
+use super::config::Config;
+use crate::contract::serving::{RAY_FLAGS, RAY_HEAD_FLAG, SGLANG_FLAGS, SGLANG_HEAD_FLAG, VLLM_FLAGS, VLLM_HEAD_FLAG};
 use std::{env, ffi::OsString, net::IpAddr};
+
+/// The variables in which admission gives the head's name, with or without a port.
+const VARIABLES: [&str; 5] =
+    ["ROLLCALL_HEAD_ADDRESS", "MASTER_ADDR", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "JAX_COORDINATOR_ADDRESS"];
 
 /// A program's command line, and the variables that differ from the agent's.
 pub struct Invocation {
@@ -11,11 +17,24 @@ pub struct Invocation {
     pub variables: Vec<(&'static str, String)>,
 }
 
-/// How to run `argv` in a pod with `own_ips`, whose head has this `name` and this `ip`.
-pub fn invocation(argv: &[OsString], own_ips: &[IpAddr], name: &str, ip: Option<IpAddr>) -> Invocation {
-    let mut invocation = Invocation { argv: argv.to_vec(), variables: Vec::new() };
-    let Some(ip) = ip.filter(|ip| ip.is_ipv6() && own_ips.iter().all(IpAddr::is_ipv6)) else { return invocation };
-    let engines = [(VLLM_FLAGS, VLLM_HEAD_FLAG, ip.to_string()), (SGLANG_FLAGS, SGLANG_HEAD_FLAG, format!("[{ip}]"))];
+/// How to run the program in a group whose head has this `ip`.
+pub fn invocation(Config { command, flags, pod, .. }: &Config, ip: Option<IpAddr>) -> Invocation {
+    let (name, mut invocation) = (&flags.head_address, Invocation { argv: command.clone(), variables: Vec::new() });
+    let has_no_name = pod.barrier().names_need_readiness();
+    let is_ipv6_only = |ip: &IpAddr| ip.is_ipv6() && pod.own_ips.iter().all(IpAddr::is_ipv6);
+    let Some(ip) = ip.filter(|ip| has_no_name || is_ipv6_only(ip)) else { return invocation };
+    let before_port = if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() };
+    let mut engines =
+        vec![(VLLM_FLAGS, VLLM_HEAD_FLAG, ip.to_string()), (SGLANG_FLAGS, SGLANG_HEAD_FLAG, before_port.clone())];
+    if has_no_name {
+        invocation.variables.extend(VARIABLES.into_iter().filter_map(|variable| {
+            match env::var(variable).ok()?.strip_prefix(name)? {
+                "" => Some((variable, ip.to_string())),
+                port => port.starts_with(':').then(|| (variable, format!("{before_port}{port}"))),
+            }
+        }));
+        engines.push((RAY_FLAGS, RAY_HEAD_FLAG, before_port));
+    }
     for (variable, flag, literal) in engines {
         let Ok(flags) = env::var(variable) else { continue };
         invocation.variables.push((variable, replace(&flags, "", flag, name, &literal)));
