@@ -15,6 +15,7 @@ mod nodes;
 mod preview;
 mod reconcile;
 mod record;
+mod recovery;
 mod supervisor;
 mod tenants;
 
@@ -34,6 +35,7 @@ const PARTS: &[(&str, fn())] = &[
     ("agents", supervisor::stopping),
     ("stacks", supervisor::stacks),
     ("nodes", nodes::on_a_new_cluster),
+    ("recovery", recovery::on_a_new_cluster),
 ];
 
 fn main() {
@@ -44,6 +46,7 @@ fn main() {
         ["record", release] => record::record(release),
         ["record", ..] => panic!("name one release to record"),
         ["on-nodes"] => nodes::measure(),
+        ["recovery-on-nodes"] => recovery::measure(),
         _ => run_parts(&args),
     }
 }

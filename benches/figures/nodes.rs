@@ -12,20 +12,35 @@ const PROGRAM: &str = "trap 'exit 0' TERM; echo started; nc -l -p 9000 & wait; e
 const WRITER: &str = "read -r began _ </proc/uptime; yes $(printf %099d 0) | head -n 1000000
     read -r ended _ </proc/uptime; echo took $began $ended; sleep 3600";
 
-/// Starts the cluster, and runs this program again in its network.
 pub fn on_a_new_cluster() {
+    run_on_a_new_cluster("on-nodes");
+}
+
+/// Starts the cluster, and runs this program again in its network, with this `argument`.
+pub fn run_on_a_new_cluster(argument: &str) {
     let mut run = Command::new(project("tests/e2e/run"));
-    run.arg(rollcall().get_program()).arg("--").arg(env::current_exe().unwrap()).arg("on-nodes");
+    run.arg(rollcall().get_program()).arg("--").arg(env::current_exe().unwrap()).arg(argument);
     assert!(run.status().unwrap().success());
 }
 
-/// Takes the measurements. Must run inside the cluster's network.
-pub fn measure() {
+/// Installs Rollcall in that cluster.
+pub fn install() -> Api {
     let state = env::var("CLUSTER_STATE").unwrap();
     let install = "upgrade --install rollcall manifests/chart --namespace rollcall-system --create-namespace --wait \
         --set image.repository=localhost/rollcall,image.tag=e2e";
     Output::of(helm().args(install.split(' ')).env("KUBECONFIG", Path::new(&state).join("kubeconfig")), "").success();
-    let api = Api::new("https://127.0.0.1:443".to_owned(), Path::new(&state));
+    Api::new("https://127.0.0.1:443".to_owned(), Path::new(&state))
+}
+
+/// Deletes a namespace, and waits until its pods are gone.
+pub fn remove(api: &Api, ns: &Namespace) {
+    api.kubectl(&["delete", "namespace", &ns.name, "--wait=false"], "").success();
+    until_eq(|| ns.list("Pod", "").len(), 0);
+}
+
+/// Takes the measurements. Must run inside the cluster's network.
+pub fn measure() {
+    let api = install();
     let restart = json!({"rollcall.dev/restart": "group"});
 
     let barriers = [
@@ -78,8 +93,7 @@ fn compare(api: &Api, headings: &str, cases: &[(&str, Value)], measure: impl Fn(
         for (position, (_, case)) in cases.iter().enumerate() {
             let ns = api.namespace(&format!("{}-{position}-{round}", headings.split(' ').next().unwrap()));
             times[position].push(measure(&ns, case));
-            api.kubectl(&["delete", "namespace", &ns.name, "--wait=false"], "").success();
-            until_eq(|| ns.list("Pod", "").len(), 0);
+            remove(api, &ns);
         }
     }
     times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
@@ -92,7 +106,7 @@ fn compare(api: &Api, headings: &str, cases: &[(&str, Value)], measure: impl Fn(
 }
 
 /// A pod template whose pods each take a node of their own.
-fn member(annotations: &Value, script: &str) -> Value {
+pub fn member(annotations: &Value, script: &str) -> Value {
     let apart = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {}});
     json!({"metadata": {"annotations": annotations}, "spec": {
         "restartPolicy": "OnFailure", "terminationGracePeriodSeconds": 1,
@@ -115,10 +129,10 @@ fn log(ns: &Namespace, pod: &Value, options: &str) -> String {
 
 /// The seconds from `since` until the last of three programs started, by the container runtime's log timestamps, and
 /// the names of their pods.
-fn all_started_after(ns: &Namespace, since: Timestamp) -> (f64, Vec<String>) {
+pub fn all_started_after(ns: &Namespace, since: Timestamp) -> (f64, Vec<String>) {
     let started = |pod: Value| {
         let log = log(ns, &pod, "timestamps=true");
-        let time: Timestamp = log.lines().filter_map(|line| line.strip_suffix(" started")).next_back()?.parse().ok()?;
+        let time: Timestamp = log.lines().rev().find_map(|line| line.strip_suffix(" started")?.parse().ok())?;
         (time > since).then(|| (time.duration_since(since).as_secs_f64(), name(&pod).to_owned()))
     };
     let look = || {
