@@ -59,7 +59,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	cargo clippy --locked --test e2e -- --deny warnings
-	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images src/agent/shell/daemon.sh
+	shellcheck .ci/run scripts/* tests/e2e/run tests/e2e/cluster tests/e2e/images src/agent/shell/daemon.sh src/addons/spark/spark-env.sh
 	ruff=$$(scripts/tool ruff) && "$$ruff" check && "$$ruff" format --check
 	deny=$$(scripts/tool cargo-deny) && "$$deny" --locked check licenses bans sources
 

@@ -19,9 +19,33 @@ controllers:
   # mpijob: false
   sparkHistory: false
   pipeline: false
-# The namespaces in which the controllers work and have RBAC permissions. The namespaces must exist. Empty means all.
-# Admission serves every namespace either way.
+# The namespaces in which the controllers work and have RBAC permissions. The namespaces must exist. Empty means all
+# except kube-system. This does not affect admission: see webhook.namespaceSelector.
 watchNamespaces: []
+
+webhook:
+  # The namespaces that admission serves, as a label selector. Empty means all. Every LeaderWorkerSet in them depends on
+  # Rollcall, with or without its annotations. Elsewhere, the annotations have no effect. For example:
+  #   matchExpressions: [{key: kubernetes.io/metadata.name, operator: In, values: [training]}]
+  namespaceSelector: {}
+  # The port of Rollcall's pods that the API server calls. A firewall between the control plane and the nodes must allow it.
+  # That of a private GKE cluster allows only 443 and 10250 by default, so use 10250 there, or add a rule.
+  securePort: 9443
+  # For a control plane that cannot reach pod IPs, as on EKS with a custom CNI. securePort and adminPort must then be free
+  # on the nodes, where the kubelet has 10250, and the namespace's Pod Security level must be privileged.
+  hostNetwork: false
+# The port of Rollcall's pods for health checks and metrics.
+adminPort: 8081
+
+# For the pods of the Deployment and of the hook. The image runs as the user 65532. Set runAsUser only if a policy requires
+# it: OpenShift assigns a user itself, and its default policy refuses any other.
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+containerSecurityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
 
 certificate:
   # chart: the chart generates a CA and a certificate for ten years, and keeps both across upgrades.

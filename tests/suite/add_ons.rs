@@ -109,6 +109,93 @@ fn an_invalid_server_is_denied_without_quoting_a_credential() {
     assert!(!denial.contains("hunter2"));
 }
 
+#[test]
+fn a_server_admits_only_its_own_namespace_and_those_that_it_lists() {
+    let ns = ControlPlane::shared().api.namespace("spark-policy");
+    let controller = ns.controller("spark-history");
+    ns.create(&history(json!({"roleGroups": {"readers": null}})));
+    let change = |spec: Value| ns.patch(SPARK, "history", json!({"spec": spec}));
+    let policy = || ns.get("NetworkPolicy", "history-rollcall")["spec"].take();
+    let admitting = |namespaces: &[&str]| {
+        let peer = |name: &&str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+        json!([{"from": Value::from_iter(namespaces.iter().map(peer))}])
+    };
+    let labels = ns.wait("Pod", "history-cleaner-0")["metadata"]["labels"].take();
+    assert_eq!(merged(labels.clone(), policy()["podSelector"]["matchLabels"].take()), labels);
+    assert_eq!(policy()["ingress"], admitting(&["spark-policy"]));
+    controller.assert_no_more_writes(&ns, SPARK, "history");
+
+    change(json!({"allowedNamespaces": ["ingress"]}));
+    until_eq(|| policy()["ingress"].take(), admitting(&["spark-policy", "ingress"]));
+    change(json!({"networkPolicy": false}));
+    ns.wait_gone("NetworkPolicy", "history-rollcall");
+    change(json!({"networkPolicy": null}));
+    ns.wait("NetworkPolicy", "history-rollcall");
+    change(json!({"serviceType": "NodePort", "allowAnonymous": true}));
+    ns.wait_gone("NetworkPolicy", "history-rollcall");
+    assert_eq!(ns.get("StatefulSet", "history-cleaner")["metadata"]["generation"], 1);
+}
+
+#[test]
+fn a_new_server_is_exposed_only_with_a_login_or_consent() {
+    let validate = |spec: Value| ControlPlane::shared().webhook.validate(&history(spec));
+    for kind in ["NodePort", "LoadBalancer"] {
+        let with_filters = |filters: &str| json!({"serviceType": kind, "sparkConf": {"spark.ui.filters": filters}});
+        validate(json!({"serviceType": kind})).rejects(&["spec.serviceType", "spark.ui.filters", "allowAnonymous"]);
+        validate(with_filters(" , ")).rejects(&["allowAnonymous"]);
+        validate(with_filters("org.apache.spark.ui.JWSFilter")).accepts();
+        validate(json!({"serviceType": kind, "allowAnonymous": true})).accepts();
+    }
+    let key = "spark.org.apache.spark.ui.JWSFilter.param.secretKey";
+    validate(json!({"sparkConf": {key: "hunter2"}})).warns(&[key, "sparkConfSecret"]);
+    validate(json!({"sparkConfSecret": "Not a name"})).rejects(&["spec.sparkConfSecret"]);
+    validate(json!({"allowedNamespaces": ["*"]})).rejects(&["allowedNamespaces[0]", "networkPolicy: false"]);
+}
+
+/// This test uses its own control plane, because it removes the validating webhooks.
+#[test]
+fn a_server_and_a_jenkins_from_before_the_safe_defaults_keep_running() {
+    const VALIDATORS: &str = "ValidatingWebhookConfiguration";
+    let plane = ControlPlane::start();
+    let (api, cluster) = (&plane.api, plane.api.cluster());
+    let ns = api.namespace("exposed");
+    let validators = cluster.get(VALIDATORS, "00-rollcall")["webhooks"].take();
+    let exposed = history(json!({"serviceType": "NodePort"}));
+    cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": []}));
+    eventually("the removal of the validating webhooks", || ns.try_create(&exposed));
+    cluster.patch(VALIDATORS, "00-rollcall", json!({"webhooks": validators}));
+    let widened = || ns.try_patch(SPARK, "history?dryRun=All", json!({"spec": {"serviceType": "LoadBalancer"}}));
+    until_eq(|| widened().is_err(), true);
+    ns.patch(SPARK, "history", json!({"spec": {"image": "example.com/spark:2"}}));
+    let _spark = ns.controller("spark-history");
+    ns.wait_state(SPARK, "history", "Waiting");
+    assert_eq!(ns.get("Service", "history")["spec"]["type"], "NodePort");
+
+    let ns = api.within(PIPELINE_NAMESPACE);
+    api.authorize_everywhere("pipeline");
+    let _pipeline = pipeline_controller(api);
+    cluster.wait_state(PIPELINE, "cluster", "Off");
+    let home_after = |spec: Value| {
+        change_pipeline(api, spec);
+        cluster.wait_state(PIPELINE, "cluster", "Waiting");
+        ns.get("Deployment", "jenkins")["spec"]["template"]["spec"]["volumes"][0].take()
+    };
+    // With `none`, the Deployment is the one that earlier releases made for a pipeline with no `storage`.
+    let empty = json!({"name": "home", "emptyDir": {}});
+    assert_eq!(home_after(json!({"deploy": true, "storage": "none"})), empty);
+    assert_eq!(home_after(json!({"storage": null})), empty);
+    assert_eq!(ns.get("PersistentVolumeClaim", "jenkins"), Value::Null);
+
+    let claimed = json!({"name": "home", "persistentVolumeClaim": {"claimName": "jenkins"}});
+    assert_eq!(home_after(json!({"storage": "1Gi"})), claimed);
+    assert_eq!(home_after(json!({"storage": null})), claimed);
+    assert_eq!(claim_size(&ns), "1Gi");
+}
+
+fn claim_size(ns: &Namespace) -> Value {
+    ns.wait("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"].take()
+}
+
 /// A cluster has only one ClusterPipeline, so a single test covers its whole lifecycle.
 #[test]
 fn the_pipeline_lifecycle() {
@@ -127,7 +214,7 @@ fn the_pipeline_lifecycle() {
     assert_eq!(cluster.wait_state(PIPELINE, "cluster", "Waiting")["status"]["githubHost"], "github.com");
     let password = ns.get("Secret", "jenkins")["data"]["password"].take();
     assert!(text(&password).len() >= 40);
-    assert_eq!(ns.get("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"], "10Gi");
+    assert_eq!(claim_size(&ns), "10Gi");
     controller.assert_no_more_writes(&cluster, PIPELINE, "cluster");
     assert_starts_locked(&ns, &jenkins_container(&ns));
     assert_permissions_are_limited_to_the_namespace(&ns);
@@ -143,8 +230,12 @@ fn the_pipeline_lifecycle() {
     // Setting `deploy: false`, or deleting the ClusterPipeline, deletes everything.
     change_pipeline(api, json!({"deploy": false}));
     cluster.wait_gone("Namespace", &ns.name);
-    change_pipeline(api, json!({"deploy": true}));
+    change_pipeline(api, json!({"deploy": true, "storage": null}));
     assert_ne!(ns.wait("Secret", "jenkins")["data"]["password"], password);
+    // A new Jenkins gets a claim without asking for one.
+    assert_eq!(claim_size(&ns), "10Gi");
+    let home = ns.wait("Deployment", "jenkins")["spec"]["template"]["spec"]["volumes"][0].take();
+    assert_eq!(home["persistentVolumeClaim"]["claimName"], "jenkins");
     cluster.delete(PIPELINE, "cluster");
     cluster.wait_gone("Namespace", &ns.name);
     cluster.wait_state(PIPELINE, "cluster", "Off");

@@ -2,7 +2,7 @@
 
 use crate::{
     manifests::{build, find},
-    support::*,
+    support::{batch::*, jobs::*, objects::*, *},
 };
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, fs, process::Command};
@@ -128,20 +128,116 @@ fn a_change_of_the_webhooks_alone_shows_outside_the_hooks() {
 }
 
 #[test]
-fn the_default_values_allow_neither_exec_nor_writing_rbac_objects() {
+fn the_default_values_give_no_right_to_exec_or_on_rbac_objects_or_accounts() {
     let default = render("platform", json!({}));
-    assert!(!json!(default).to_string().contains("pods/exec"));
     assert!(args(&default).ends_with(&["--leader-elect", "--controllers=group", "--no-mpi"]));
+    let for_mpi = ["pods/exec", "serviceaccounts", "roles", "rolebindings"];
+    let is_for_mpi = |resource: &str| for_mpi.contains(&resource);
+    let rules = default.iter().flat_map(|object| list(&object["rules"]));
+    assert!(!rules.flat_map(|rule| list(&rule["resources"])).map(text).any(is_for_mpi));
 
     let role = "rollcall-group-controller";
-    let with_mpi = permissions(&render("platform", json!({"mpi": true})), role);
-    let without = permissions(&default, role);
-    let lacking: Vec<_> = with_mpi.symmetric_difference(&without).map(String::as_str).collect();
-    assert_eq!(
-        lacking.join(", "),
-        "create pods/exec, create rolebindings, create roles, create serviceaccounts, get pods/exec, \
-         patch rolebindings, patch roles, patch serviceaccounts"
-    );
+    let mut others = permissions(&render("platform", json!({"mpi": true})), role);
+    others.retain(|permission| !permission.split(' ').any(is_for_mpi));
+    assert_eq!(permissions(&default, role), others);
+}
+
+/// This test uses its own control plane, because it replaces the group controller's ClusterRole.
+#[test]
+fn with_the_default_rights_jobs_run_old_grants_go_with_their_jobs_and_kube_system_is_left_alone() {
+    let plane = ControlPlane::start();
+    let api = &plane.api;
+    let (ns, system) = (api.namespace("team"), api.within("kube-system"));
+    api.authorize_everywhere("group");
+    let kubeconfig = api.within("rollcall-system").kubeconfig(&api.url);
+    let with_mpi = serve_with(&kubeconfig, &["--controllers=group"]);
+    ns.create(&job("mpi", 2, unscheduled(json!({"rollcall.dev/frameworks": "mpi"}))));
+    let worker = name(&ns.pod_at("mpi-1")).to_owned();
+    ns.wait_exec_allowed("mpi-launcher", &[&worker]);
+    drop(with_mpi);
+
+    let is_rights = |object: &&Value| {
+        !is_hook(object)
+            && (object["kind"] == "ClusterRole" || text(&object["kind"]).starts_with("ValidatingAdmission"))
+    };
+    let rights = Value::from_iter(render("rollcall-system", json!({})).iter().filter(is_rights).cloned());
+    let all = json!({"apiVersion": "v1", "kind": "List", "items": rights});
+    api.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], &all.to_string()).success();
+    until_eq(|| ns.allows(ROLLCALL_USER, "list", "roles.rbac.authorization.k8s.io", ""), false);
+    let write_in =
+        |ns: &Namespace| ns.kubectl(&["--as", ROLLCALL_USER, "create", "configmap", "a", "--dry-run=server"], "");
+    until_eq(|| write_in(&system).stderr.contains("may not change anything in the namespace kube-system"), true);
+    write_in(&ns).success();
+
+    let waiting = || job_without_pods("j", 2, json!({"rollcall.dev/wait-for": "group"}));
+    system.create(&waiting());
+    ns.create(&waiting());
+    let server = serve_with(&kubeconfig, &["--controllers=group", "--no-mpi"]);
+    ns.wait("ConfigMap", "j-wait");
+    server.wait_counts(&["Job starting 2"]);
+    assert_eq!(server.metric(&["rollcall_watch_errors_total"]), 0.0);
+    assert_eq!(system.managed_objects(), [""; 0]);
+
+    // The launch that began with MPI on keeps its host files and its Role.
+    for host in ["mpi-0", "mpi-1"] {
+        ns.run_host(host, "10.0.0.1");
+    }
+    until_eq(|| ns.file("mpi-config", "ready"), uid(&ns.pod_at("mpi-0")));
+    ns.wait_exec_allowed("mpi-launcher", &[&worker]);
+    ns.delete("Job", "mpi");
+    for kind in ["RoleBinding", "Role", "ServiceAccount"] {
+        ns.wait_gone(kind, "mpi-launcher");
+    }
+
+    let named = render("platform", json!({"watchNamespaces": ["kube-system"]}));
+    assert!(named.iter().all(|object| name(object) != "rollcall-kube-system"));
+}
+
+#[test]
+fn the_namespace_selector_reaches_every_webhook_and_shows_outside_the_hooks() {
+    let selector = json!({"matchExpressions": [{"key": "team", "operator": "In", "values": ["on"]}]});
+    let values = json!({"webhook": {"namespaceSelector": selector}});
+    let objects = installed(values.clone());
+    let webhooks: Vec<_> = objects.iter().flat_map(|object| list(&object["webhooks"])).collect();
+    let shipped = load("manifests/base/webhooks.yaml");
+    assert_eq!(webhooks.len(), shipped.iter().flat_map(|object| list(&object["webhooks"])).count());
+    assert!(webhooks.iter().all(|webhook| webhook["namespaceSelector"] == selector));
+
+    let metadata = |values: Value| {
+        find(&render("platform", values), "MutatingWebhookConfiguration", &json!("00-rollcall"))["metadata"].clone()
+    };
+    assert_ne!(metadata(values), metadata(json!({})));
+}
+
+#[test]
+fn the_user_the_ports_and_the_host_network_are_values() {
+    fn pods(objects: &[Value]) -> [&Value; 2] {
+        let hook = &find(objects, "Job", &json!("rollcall-register"))["spec"]["template"];
+        [&pod(objects)["spec"], &hook["spec"]]
+    }
+    // OpenShift's default policy assigns the user and the groups itself, and allows nothing of the host.
+    for pod in pods(&render("platform", json!({}))) {
+        let all = pod.to_string();
+        let forbidden = ["runAsUser", "runAsGroup", "fsGroup", "hostNetwork", "hostPort", "hostPath"];
+        assert!(!forbidden.iter().any(|field| all.contains(field)), "{all}");
+        assert_has(&all, &[r#""runAsNonRoot":true"#, r#""allowPrivilegeEscalation":false"#, r#""drop":["ALL"]"#]);
+    }
+
+    let values = json!({
+        "securityContext": {"runAsUser": 1234}, "containerSecurityContext": {"runAsGroup": 5},
+        "webhook": {"securePort": 10260, "hostNetwork": true}, "adminPort": 10261,
+    });
+    let objects = render("platform", values);
+    for pod in pods(&objects) {
+        assert_eq!(pod["securityContext"]["runAsUser"], 1234);
+        assert_eq!(pod["securityContext"]["runAsNonRoot"], true);
+        assert_eq!(pod["containers"][0]["securityContext"]["runAsGroup"], 5);
+    }
+    let server = &pod(&objects)["spec"];
+    assert_eq!([&server["hostNetwork"], &server["dnsPolicy"]], [&json!(true), &json!("ClusterFirstWithHostNet")]);
+    assert_has(&args(&objects).join(" "), &["--listen=[::]:10260", "--admin-listen=[::]:10261"]);
+    let ports = json!([{"name": "https", "containerPort": 10260}, {"name": "admin", "containerPort": 10261}]);
+    assert_eq!(server["containers"][0]["ports"], ports);
 }
 
 #[test]
@@ -205,6 +301,8 @@ fn the_error_for_an_invalid_value_names_it() {
         (json!({"controllers": {"spark-history": true}}), "spark-history"),
         (json!({"mpi": "false"}), "mpi"),
         (json!({"replica": 3}), "replica"),
+        (json!({"webhook": {"securePort": 8081}}), "must differ"),
+        (json!({"webhook": {"namespaceSelector": {"team": "a"}}}), "team"),
         (json!({"replicas": 0}), "replicas"),
         (json!({"watchNamespaces": ["a,b"]}), "watchNamespaces"),
         (json!({"certificate": {"source": "certmanager"}}), "cert-manager"),

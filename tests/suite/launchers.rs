@@ -231,7 +231,7 @@ fn inference_engines_are_validated_against_the_group() {
     let warned = [("sglang serve $(ROLLCALL_SGLANG_ARGS) --tp 16 --pp 2", "32 processes"), (server, "SGLANG_ARGS")];
     assert_cases("sglang", 8, WARNED, &warned);
     assert_cases("ray", 8, REJECTED, &[("ray symmetric-run --address j-0.j:1 --min-nodes 4 -- a", "--min-nodes=4")]);
-    let on_ray = "ray symmetric-run $(ROLLCALL_RAY_ARGS) -- vllm serve m $(ROLLCALL_VLLM_ARGS) -tp 32";
+    let on_ray = "sh: ray symmetric-run $ROLLCALL_RAY_ARGS -- vllm serve m $ROLLCALL_VLLM_ARGS -tp 32; true";
     assert_cases("ray,vllm", 8, WARNED, &[(on_ray, "32 processes")]);
 
     let on_tpus = |frameworks: &str| {

@@ -241,14 +241,6 @@ fn templates_are_validated_against_each_other_and_their_parent() {
         let launcher = merged(launcher, main_with(json!({"command": ["mpirun", "sum"]})));
         job_set("j", &[replicated("l", 1, 1, launcher), replicated("w", 1, 2, worker)])
     };
-    let ray = merged(
-        with("ray"),
-        main_with(json!({"command": ["ray", "symmetric-run"], "args": ["$(ROLLCALL_RAY_ARGS)", "--", "python"]})),
-    );
-    let ray_then = |rest: &str| {
-        let script = format!("cd /app && ray symmetric-run $ROLLCALL_RAY_ARGS -- python {rest}");
-        merged(with("ray"), main_with(json!({"command": ["sh", "-c", script]})))
-    };
     let placement = json!({"spec": {"placementPolicy": {"type": "ExclusiveSlice", "topology": "zone"}}});
     let cases = [
         (set_of(plain(), merged(plain(), json!({"spec": {"containers": []}}))), "is empty", set_of(plain(), plain())),
@@ -268,8 +260,6 @@ fn templates_are_validated_against_each_other_and_their_parent() {
         (two_parts(4), "with 8 and 4", two_parts(8)),
         (slices(2, 1), "2x2x2 needs 2 hosts", slices(3, 2)),
         (job("j", 2, with("multislice")), "no container requests google.com/tpu", job("j", 2, tpus.clone())),
-        (job("j", 2, ray_then("")), "exits with 0 when Ray cannot start", job("j", 2, ray_then("; test -e done"))),
-        (job("j", 2, ray.clone()), "exits with 0 when Ray cannot start", set_of(ray.clone(), ray)),
         (linkerd("80,800"), "list 8000 in config.linkerd.io/skip-inbound-ports", linkerd("80, 7000-9000")),
         (istio("true"), "and traffic.sidecar.istio.io/excludeOutboundPorts", istio("false")),
         (leader_ready(probed), "readinessProbe", leader_ready(with("vllm"))),
@@ -321,5 +311,32 @@ fn other_objects_in_the_input_are_checked_against_every_kind() {
     for (wrong, right) in of_every_kind(&from("MASTER_")).iter().zip(of_every_kind(&from("MY_"))).take(4) {
         assert_found(&format!("{knobs}\n{wrong}"), "warning", &["move MASTER_PORT"]);
         assert_quiet(&format!("{knobs}\n{right}"));
+    }
+}
+
+#[test]
+fn a_new_job_is_refused_for_a_launcher_that_can_succeed_without_the_work() {
+    let running = |frameworks: &str, script: &str| {
+        let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script]});
+        merged(template(json!({"rollcall.dev/frameworks": frameworks})), json!({"spec": {"containers": [container]}}))
+    };
+    let ray = |rest: &str| running("ray", &format!("cd /app && ray symmetric-run $ROLLCALL_RAY_ARGS -- python {rest}"));
+    for rest in ["", "| tee log; echo done"] {
+        assert_found(&job("j", 2, ray(rest)).to_string(), "error", &["exits with 0", "examples/ray-job.yaml"]);
+    }
+    assert_quiet(&job("j", 2, ray("; test -e done")).to_string());
+    let server = json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": ray("")}}});
+    assert_quiet(&merged(leader_worker_set("j", 2), server).to_string());
+
+    let mpi = |script: &str| {
+        let launcher = json!({"spec": running("mpi", script)["spec"]});
+        let parts = [replicated("l", 1, 1, running("mpi", script)), replicated("w", 1, 2, running("mpi", "sleep 9"))];
+        [merged(mpijob("j", 2), json!({"spec": {"launcherTemplate": launcher}})), job_set("j", &parts)]
+    };
+    for parent in ["/opt/bin/prterun sum", "prte --daemonize && prun sum"].into_iter().flat_map(mpi) {
+        assert_found(&parent.to_string(), "error", &["loses a worker", "with mpirun"]);
+    }
+    for parent in mpi("prterun --version; mpirun sum") {
+        assert_quiet(&parent.to_string());
     }
 }

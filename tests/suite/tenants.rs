@@ -120,6 +120,51 @@ fn every_job_gets_its_files_when_many_in_one_namespace_need_the_renderer() {
     }
 }
 
+/// Together, the finished jobs are several times the size of the budget.
+#[test]
+fn finished_jobs_leave_the_budget_to_new_ones_and_stay_in_the_metric() {
+    const JOBS: usize = 12;
+    let ns = ControlPlane::shared().api.namespace("finished-jobs");
+    ["group", "mpijob"].iter().for_each(|controller| ns.authorize(controller));
+    let flags = ["--controllers=group,mpijob", "--watch-namespace", &ns.name, "--namespace-budget=2"];
+    let serve = || serve_with(&ns.kubeconfig(&ns.api.url), &flags);
+    let filler = json!({"metadata": {"annotations": {"example.com/filler": "x".repeat(250_000)}}});
+    let expiring = merged(filler, json!({"spec": {"activeDeadlineSeconds": 1}}));
+    let has_failed = |job: &Value| condition(job, "Failed")["status"] == "True";
+
+    let server = serve();
+    for number in 0..JOBS {
+        let name = format!("j{number}");
+        ns.create(&merged(job(&name, 2, unscheduled(json!({"rollcall.dev/wait-for": "group"}))), expiring.clone()));
+        ns.wait_for("Job", &name, has_failed);
+        ns.wait_gone("Service", &name);
+    }
+    server.wait_counts(&[&format!("Job failed {JOBS}")]);
+    // The other controller shares the budget.
+    for number in 0..JOBS {
+        let name = format!("m{number}");
+        let workers = json!({"spec": {"workerTemplate": unscheduled(json!({}))}});
+        ns.create(&merged(merged(mpijob(&name, 1), workers), expiring.clone()));
+        ns.wait_for("MPIJob", &name, has_failed);
+        ns.wait_gone("Service", &name);
+    }
+    let finished = [format!("Job failed {JOBS}"), format!("MPIJob failed {JOBS}")];
+    server.wait_counts(&[&finished[0], &finished[1]]);
+
+    drop(server);
+    let server = serve();
+    server.wait_counts(&[&finished[0], &finished[1]]);
+    assert_is_served(&ns, "new");
+    assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "OverBudget"));
+
+    // A finished job can still be given a time to live, and leaves the metric when it is deleted.
+    ns.patch("MPIJob", "m0", json!({"spec": {"ttlSecondsAfterFinished": 0}}));
+    ns.delete("Job", "j0");
+    ns.delete("Job", "new");
+    server.wait_counts(&[&format!("Job failed {}", JOBS - 1), &format!("MPIJob failed {}", JOBS - 1)]);
+    ns.api.cluster().delete("Namespace", &ns.name);
+}
+
 /// One process watches the whole cluster here, as it does by default.
 #[test]
 fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles() {
@@ -130,7 +175,7 @@ fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles(
     let serve = || serve_with(&kubeconfig, &["--controllers=mpijob,group", "--namespace-budget=2"]);
     let [greedy, other] = ["greedy", "other"].map(|name| api.namespace(name));
 
-    exceeding_the_budget_deletes_only_rbac_objects(&greedy, &other, serve);
+    exceeding_the_budget_deletes_nothing(&greedy, &other, serve);
     a_backlog_delays_neither_another_namespace_nor_an_rbac_update(&greedy, &other, serve);
 }
 
@@ -140,12 +185,13 @@ fn assert_is_served(ns: &Namespace, job: &str) {
     ns.wait("ConfigMap", &format!("{job}-wait"));
 }
 
-fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Namespace, serve: impl Fn() -> Rollcall) {
+fn exceeding_the_budget_deletes_nothing(greedy: &Namespace, other: &Namespace, serve: impl Fn() -> Rollcall) {
     let server = serve();
     let is_over = |server: &Rollcall| server.metric(&["rollcall_namespace_over_budget", "\"greedy\""]) > 0.0;
     greedy.start_job(&mpijob("j", 1));
     other.start_job(&mpijob("j", 1));
-    let before = workloads(greedy);
+    let grants = || ["Role", "RoleBinding"].map(|kind| greedy.get(kind, "j-launcher"));
+    let before = (workloads(greedy), grants());
     let pods = || (0..10).map(|number| format!("filler-{number}"));
     let fill = || {
         let labels = json!({"app.kubernetes.io/managed-by": "rollcall", "rollcall.dev/controller": "mpijob"});
@@ -154,14 +200,13 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
             greedy.create(&merged(unscheduled(json!({"example.k8s.io/filler": "x".repeat(250_000)})), pod));
         }
     };
-    let make_room = || {
+    let make_room = |server: &Rollcall| {
         pods().for_each(|name| greedy.delete("Pod", &name));
-        greedy.wait_exec_allowed("j-launcher", &["j-worker-0"]);
+        until_eq(|| is_over(server), false);
     };
 
     fill();
     greedy.wait_event("greedy", &["Warning OverBudget", "2 MiB", "mpijob"]);
-    greedy.wait_exec_allowed("j-launcher", &[]);
     assert!(is_over(&server));
     server
         .process
@@ -173,20 +218,19 @@ fn exceeding_the_budget_deletes_only_rbac_objects(greedy: &Namespace, other: &Na
     crate::status::wait_cause(&greedy.user_with("view"), "mpijob/late", "blocked OverBudget", &["--namespace-budget"]);
     greedy.delete("MPIJob", "late");
 
-    make_room();
+    greedy.wait_exec_allowed("j-launcher", &["j-worker-0"]);
+    make_room(&server);
     greedy.wait_event("greedy", &["Normal WithinBudget"]);
-    assert!(!is_over(&server));
 
-    // A new process may list either the pods or the Role first.
+    // A new process finds the namespace over its budget while it lists.
     drop(server);
     fill();
     let server = serve();
-    greedy.wait_exec_allowed("j-launcher", &[]);
     assert_is_served(other, "meanwhile");
-    assert!(is_over(&server));
-    make_room();
+    until_eq(|| is_over(&server), true);
+    make_room(&server);
     assert_eq!(greedy.get("MPIJob", "j")["status"]["state"], "Running");
-    assert_eq!(workloads(greedy), before);
+    assert_eq!((workloads(greedy), grants()), before);
     other.wait_exec_allowed("j-launcher", &["j-worker-0"]);
 }
 

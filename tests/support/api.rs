@@ -170,6 +170,7 @@ impl Namespace {
         let group = match kind {
             "StatefulSet" | "ControllerRevision" | "Deployment" | "ReplicaSet" => "apis/apps/v1",
             "Job" => "apis/batch/v1",
+            "NetworkPolicy" => "apis/networking.k8s.io/v1",
             "Lease" => "apis/coordination.k8s.io/v1",
             "Role" | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" => "apis/rbac.authorization.k8s.io/v1",
             "SubjectAccessReview" => "apis/authorization.k8s.io/v1",
@@ -182,7 +183,8 @@ impl Namespace {
             _ => "api/v1",
         };
         let scope = if self.name.is_empty() { String::new() } else { format!("/namespaces/{}", self.name) };
-        format!("/{group}{scope}/{}s/{name}", kind.to_lowercase()).trim_end_matches('/').to_owned()
+        let resource = kind.to_lowercase().replace("policy", "policie");
+        format!("/{group}{scope}/{resource}s/{name}").trim_end_matches('/').to_owned()
     }
 
     pub fn try_create(&self, object: &Value) -> Result<Value, String> {

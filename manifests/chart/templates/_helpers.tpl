@@ -49,9 +49,7 @@
 {{/* What the pods of the Deployment and of the hook have in common. */}}
 {{- define "rollcall.pod" -}}
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  seccompProfile: {type: RuntimeDefault}
+securityContext: {{ .Values.securityContext | default dict | toJson }}
 {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}
@@ -63,8 +61,18 @@ securityContext:
 {{- define "rollcall.container" -}}
 image: {{ include "rollcall.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
+securityContext: {{ .Values.containerSecurityContext | default dict | toJson }}
+{{- end }}
+
+{{/* The two webhook configurations, as YAML documents. */}}
+{{- define "rollcall.webhooks" -}}
+{{- range include "rollcall.objects" (list . "base/webhooks.yaml") | fromJsonArray }}
+{{- /* The release may share its namespace with jobs. Rollcall's own pods have no label that a webhook selects. */}}
+{{- range $webhook := .webhooks }}
+  {{- $_ := unset $webhook "namespaceSelector" }}
+  {{- with $.Values.webhook.namespaceSelector }}{{ $_ := set $webhook "namespaceSelector" . }}{{ end }}
+{{- end }}
+---
+{{ toYaml . }}
+{{- end }}
 {{- end }}

@@ -1,4 +1,8 @@
 {{- $controllers := include "rollcall.controllers" . | fromJsonArray -}}
+{{- $webhook := .Values.webhook -}}
+{{- if eq (int $webhook.securePort) (int .Values.adminPort) -}}
+  {{- fail "webhook.securePort and adminPort must differ" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -9,7 +13,12 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- /* Two replicas cannot share a node's ports, so an additional replica might never be scheduled. */}}
+    {{- if and $webhook.hostNetwork (gt (int .Values.replicas) 1) }}
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/name: rollcall
@@ -19,6 +28,10 @@ spec:
       annotations: {{ merge (dict "agent-image" (include "rollcall.image" .)) (.Values.podAnnotations | default dict) | toJson }}
     spec:
       {{- include "rollcall.pod" . | nindent 6 }}
+      {{- if $webhook.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       serviceAccountName: rollcall
       automountServiceAccountToken: {{ not (empty $controllers) }}
       {{- range $field, $value := pick .Values "priorityClassName" "affinity" "topologySpreadConstraints" }}
@@ -31,8 +44,8 @@ spec:
           {{- include "rollcall.container" . | nindent 10 }}
           args:
             - serve
-            - --listen=[::]:9443
-            - --admin-listen=[::]:8081
+            - --listen=[::]:{{ int $webhook.securePort }}
+            - --admin-listen=[::]:{{ int .Values.adminPort }}
             - --cert-dir=/etc/rollcall/tls
             - --log-format=json
             {{- if $controllers }}
@@ -56,8 +69,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: "metadata.annotations['agent-image']"}}
           {{- end }}
           ports:
-            - {name: https, containerPort: 9443}
-            - {name: admin, containerPort: 8081}
+            - {name: https, containerPort: {{ int $webhook.securePort }} }
+            - {name: admin, containerPort: {{ int .Values.adminPort }} }
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2

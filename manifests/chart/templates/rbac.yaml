@@ -2,6 +2,9 @@
 {{- if $controllers }}
 {{- include "rollcall.documents" (list . "components/controllers/rbac.yaml") }}
 {{- end }}
+{{- if and $controllers (not (has "kube-system" (.Values.watchNamespaces | default list))) }}
+{{- include "rollcall.documents" (list . "components/controllers/fence.yaml") }}
+{{- end }}
 {{- if has "pipeline" $controllers }}
 {{- include "rollcall.documents" (list . "components/pipeline/fence.yaml") }}
 {{- end }}
@@ -9,14 +12,12 @@
 {{- range $controller := $controllers }}
 {{- range $object := include "rollcall.objects" (list $ (printf "components/%s/rbac.yaml" $controller)) | fromJsonArray }}
 
-{{- /* Without MPI, the group controller creates no ServiceAccount, Role or RoleBinding for a launcher, but can still delete old ones. */}}
+{{- /* Only MPI launchers need pods/exec, ServiceAccounts, Roles and RoleBindings. */}}
 {{- if and (eq $controller "group") (eq .kind "ClusterRole") (not $.Values.mpi) }}
   {{- $rules := list }}
   {{- range $rule := .rules }}
-    {{- range without $rule.resources "pods/exec" }}
-      {{- $isLaunchers := has . (list "serviceaccounts" "roles" "rolebindings") }}
-      {{- $verbs := ternary (without $rule.verbs "create" "patch") $rule.verbs $isLaunchers }}
-      {{- $rules = append $rules (dict "apiGroups" $rule.apiGroups "resources" (list .) "verbs" $verbs) }}
+    {{- with without $rule.resources "pods/exec" "serviceaccounts" "roles" "rolebindings" }}
+      {{- $rules = append $rules (set $rule "resources" .) }}
     {{- end }}
   {{- end }}
   {{- $_ := set $object "rules" $rules }}

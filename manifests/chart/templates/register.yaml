@@ -17,12 +17,7 @@ metadata:
   annotations: {{- include "rollcall.hook" 0 | nindent 4 }}
 data:
   webhooks.yaml: |
-    {{- range include "rollcall.objects" (list . "base/webhooks.yaml") | fromJsonArray }}
-    {{- /* The release may share its namespace with jobs. Rollcall's own pods have no label that a webhook selects. */}}
-    {{- range .webhooks }}{{ $_ := unset . "namespaceSelector" }}{{ end }}
-    ---
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+    {{- include "rollcall.webhooks" . | trim | nindent 4 }}
 {{- range include "rollcall.objects" (list . "register/rbac.yaml") | fromJsonArray }}
 {{- $weight := ternary 1 0 (hasSuffix "Binding" .kind) }}
 {{- $_ := set .metadata "annotations" (include "rollcall.hook" $weight | fromYaml) }}

@@ -10,7 +10,7 @@ metadata:
   name: 00-rollcall
   annotations:
     {{- /* Argo CD compares no hook. This annotation gives it a difference, and so a sync, when only the webhooks have changed. */}}
-    rollcall.dev/webhooks-checksum: {{ $.Files.Get "files/base/webhooks.yaml" | sha256sum | quote }}
+    rollcall.dev/webhooks-checksum: {{ include "rollcall.webhooks" $ | sha256sum | quote }}
     {{- if eq $.Values.certificate.source "cert-manager" }}
     cert-manager.io/inject-ca-from: {{ $.Release.Namespace }}/rollcall-ca
     {{- end }}

@@ -1,9 +1,11 @@
-# What any controller needs: a token, the Lease, read access to Nodes and the agent's image.
+# What any controller needs: a token, the Lease, read access to Nodes, the agent's image, and the policy that
+# protects kube-system.
 # Include this component once, before the controllers' own.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - rbac.yaml
+  - fence.yaml
 patches:
   - target: {kind: Deployment, name: rollcall}
     patch: |

@@ -61,7 +61,7 @@ spec:
                 nullable: true
                 type: string
               storage:
-                description: The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi. If unset, each new pod starts empty.
+                description: "The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi, or none to start each pod with an empty\nhome. If unset, a new Jenkins gets 10Gi, and a deployed one keeps the home that it has."
                 maxLength: 32
                 minLength: 1
                 nullable: true

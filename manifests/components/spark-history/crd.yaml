@@ -32,6 +32,17 @@ spec:
         properties:
           spec:
             properties:
+              allowAnonymous:
+                default: false
+                description: Allows a NodePort or LoadBalancer Service without a login. Anyone who reaches it can read the event logs.
+                type: boolean
+              allowedNamespaces:
+                default: []
+                description: The other namespaces whose pods the NetworkPolicy admits, such as that of an ingress controller.
+                items:
+                  type: string
+                maxItems: 256
+                type: array
               image:
                 description: A Spark image with the same layout as apache/spark. To read from S3, it must include hadoop-aws.
                 minLength: 1
@@ -91,6 +102,10 @@ spec:
                     - bucket
                     type: object
                 type: object
+              networkPolicy:
+                description: "Whether a server with a ClusterIP Service gets a NetworkPolicy that admits only its own namespace and\nallowedNamespaces. Defaults to true."
+                nullable: true
+                type: boolean
               roleGroups:
                 additionalProperties:
                   properties:
@@ -126,7 +141,7 @@ spec:
                 type: object
               serviceType:
                 default: ClusterIP
-                description: The type of the Service in front of all role groups.
+                description: "The type of the Service in front of all role groups. NodePort and LoadBalancer require spark.ui.filters in\nsparkConf, or allowAnonymous."
                 enum:
                 - ClusterIP
                 - NodePort
@@ -138,6 +153,10 @@ spec:
                 default: {}
                 description: Spark properties for every role group. They override those that Rollcall sets.
                 type: object
+              sparkConfSecret:
+                description: A Secret with further Spark properties, one in each key. They do not override sparkConf.
+                nullable: true
+                type: string
             required:
             - image
             - logDirectory

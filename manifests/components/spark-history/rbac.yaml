@@ -9,6 +9,7 @@ rules:
     resources: [configmaps, serviceaccounts, services]
     verbs: [get, list, watch, create, patch, delete]
   - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [rolebindings]
     verbs: [get, list, watch, create, patch, delete]

@@ -20,9 +20,10 @@ use k8s_openapi::{
     api::core::v1::{Namespace, ServiceAccount},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use types::{ClusterPipeline, ClusterPipelineSpec, JENKINS, NAME, NAMESPACE, Records};
+use types::{ClusterPipeline, ClusterPipelineSpec, JENKINS, NAME, NAMESPACE, NO_STORAGE, Records};
 
 const KIND: Kind = Kind { name: "ClusterPipeline", api_version: API_VERSION };
+const DEFAULT_STORAGE: &str = "10Gi";
 const AGENTS_ROLE: &str = "rollcall-pipeline-agents";
 /// Rollcall binds this ClusterRole to itself in Jenkins' namespace, so it needs no permission to delete Secrets
 /// anywhere else.
@@ -72,21 +73,45 @@ fn plan(observed: &Observed<'_>, given: &SingletonInput<'_>) -> Result<Plan, NoP
     }
     observed.check(&pipeline)?;
 
+    let claim = claim(observed, &pipeline.spec)?;
     let deployment = observed.cache.get(&Key::new(Kind::DEPLOYMENT, NAMESPACE, JENKINS));
     let report = if deployment.is_some_and(|deployment| common::ready_replicas(deployment) > 0) {
-        StatusUpdate::readiness(
-            State::Ready,
-            format!("serving at Service {NAMESPACE}/{JENKINS}, port {}", server::HTTP_PORT),
-        )
+        let mut message = format!("serving at Service {NAMESPACE}/{JENKINS}, port {}", server::HTTP_PORT);
+        if claim.is_none() && pipeline.spec.storage.is_none() {
+            message += "; Jenkins' home is lost with its pod until you set spec.storage";
+        }
+        StatusUpdate::readiness(State::Ready, message)
     } else {
-        StatusUpdate::readiness(State::Waiting, format!("waiting for Deployment {NAMESPACE}/{JENKINS} to be ready"))
+        let mut message = format!("waiting for Deployment {NAMESPACE}/{JENKINS} to be ready");
+        let stored = observed.cache.get(&Key::new(Kind::CLAIM, NAMESPACE, JENKINS)).filter(|_| claim.is_some());
+        if stored.is_some_and(|stored| stored.json()["status"]["phase"] == "Pending") {
+            message += "; its PersistentVolumeClaim is pending, and needs a default StorageClass or a matching volume";
+        }
+        StatusUpdate::readiness(State::Waiting, message)
     };
 
     let github_host = pipeline.spec.github.as_ref().map(|github| github.host.clone());
     Ok(Plan {
         report: Some(report.with_details(&Records { github_host })),
-        ..Plan::of(Objects::Exactly(objects(given, &pipeline.spec)))
+        ..Plan::of(Objects::Exactly(objects(given, &pipeline.spec, claim)))
     })
+}
+
+/// The PersistentVolumeClaim for Jenkins' home, or `None` if the home is to be an `emptyDir`.
+fn claim(observed: &Observed<'_>, spec: &ClusterPipelineSpec) -> Result<Option<Wanted>, NoPlan> {
+    if let Some(size) = &spec.storage {
+        return Ok((size != NO_STORAGE).then(|| Wanted::new(server::claim(size))));
+    }
+    // Giving a claim to a Jenkins that runs without one would replace its pod, and so lose its home.
+    let key = Key::new(Kind::DEPLOYMENT, NAMESPACE, JENKINS);
+    let deployed = match observed.cache.get(&key) {
+        Some(cached) => Some(cached),
+        None => observed.get_live(key)?,
+    };
+    // An existing claim keeps its size.
+    Ok(deployed
+        .is_none_or(|deployed| server::mounts_claim(deployed))
+        .then(|| Wanted::once(server::claim(DEFAULT_STORAGE))))
 }
 
 /// The plan for `deploy: false`. It has no objects, so the namespace is deleted with everything in it.
@@ -100,7 +125,7 @@ fn switched_off(observed: &Observed<'_>) -> Plan {
     Plan { report: Some(report.with_details(&Records { github_host: None })), ..Plan::default() }
 }
 
-fn objects(given: &SingletonInput<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted> {
+fn objects(given: &SingletonInput<'_>, spec: &ClusterPipelineSpec, claim: Option<Wanted>) -> Vec<Wanted> {
     // Jenkins may create pods in this namespace, and a privileged pod could escape it.
     let labels = objects::map([("pod-security.kubernetes.io/enforce", "baseline")]);
     let metadata = ObjectMeta { labels: Some(labels), ..objects::named(NAMESPACE) };
@@ -108,6 +133,7 @@ fn objects(given: &SingletonInput<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted
 
     let jenkins_account = objects::account_subject(NAMESPACE, JENKINS);
     let rollcall = objects::user_subject(given.user);
+    let deployment = server::deployment(spec, claim.is_some());
     let contents = [
         Wanted::once(server::admin_secret(&given.random)),
         Wanted::new(server::configuration()),
@@ -115,12 +141,9 @@ fn objects(given: &SingletonInput<'_>, spec: &ClusterPipelineSpec) -> Vec<Wanted
         Wanted::new(ServiceAccount { metadata: objects::named(JENKINS), ..ServiceAccount::default() }),
         Wanted::new(objects::role_binding(JENKINS, RoleKind::ClusterRole, AGENTS_ROLE, jenkins_account)),
         Wanted::new(objects::role_binding(RECORDS_ROLE, RoleKind::ClusterRole, RECORDS_ROLE, rollcall)),
-        match &spec.storage {
-            Some(size) => Wanted::new(server::claim(size)),
-            // Keep an existing PersistentVolumeClaim: only `deploy: false` may delete the data.
-            None => Wanted::kept(Kind::CLAIM, JENKINS),
-        },
-        Wanted::new(server::deployment(spec)),
+        // Keep an existing PersistentVolumeClaim: only `deploy: false` may delete the data.
+        claim.unwrap_or_else(|| Wanted::kept(Kind::CLAIM, JENKINS)),
+        Wanted::new(deployment),
     ];
     [namespace].into_iter().chain(contents.map(|wanted| wanted.in_namespace(NAMESPACE))).collect()
 }

@@ -4,6 +4,7 @@ use super::types::{ClusterPipelineSpec, JENKINS};
 use crate::{
     addons::common,
     base::objects::{self, StringMap},
+    live::cache::Object,
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use k8s_openapi::{
@@ -70,12 +71,12 @@ pub fn claim(size: &str) -> PersistentVolumeClaim {
 }
 
 /// The Deployment. Its `Recreate` strategy keeps two pods from running at once during an update.
-pub fn deployment(pipeline: &ClusterPipelineSpec) -> Deployment {
+pub fn deployment(pipeline: &ClusterPipelineSpec, has_claim: bool) -> Deployment {
     let spec = DeploymentSpec {
         replicas: Some(1),
         strategy: Some(DeploymentStrategy { type_: Some("Recreate".to_owned()), rolling_update: None }),
         selector: objects::selector(labels()),
-        template: common::pod_template(labels(), POD_REVISION, pod(pipeline)),
+        template: common::pod_template(labels(), POD_REVISION, pod(pipeline, has_claim)),
         ..DeploymentSpec::default()
     };
     Deployment { metadata: objects::named(JENKINS), spec, status: None }
@@ -85,12 +86,18 @@ fn labels() -> StringMap {
     objects::map([("app.kubernetes.io/name", JENKINS)])
 }
 
-fn pod(pipeline: &ClusterPipelineSpec) -> PodSpec {
-    let home = match pipeline.storage {
-        Some(_) => common::claim_volume("home", JENKINS),
-        None => {
-            Volume { name: "home".to_owned(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() }
-        }
+/// Whether an existing Deployment has Jenkins' home on a PersistentVolumeClaim.
+pub fn mounts_claim(deployment: &Object) -> bool {
+    let json = deployment.json();
+    let mut volumes = json["spec"]["template"]["spec"]["volumes"].as_array().into_iter().flatten();
+    volumes.any(|volume| volume["name"] == "home" && volume["persistentVolumeClaim"].is_object())
+}
+
+fn pod(pipeline: &ClusterPipelineSpec, has_claim: bool) -> PodSpec {
+    let home = if has_claim {
+        common::claim_volume("home", JENKINS)
+    } else {
+        Volume { name: "home".to_owned(), empty_dir: Some(EmptyDirVolumeSource::default()), ..Volume::default() }
     };
     PodSpec {
         service_account_name: Some(JENKINS.to_owned()),

@@ -17,6 +17,8 @@ pub const NAME: &str = "cluster";
 pub const NAMESPACE: &str = "rollcall-pipeline";
 /// The name of Jenkins' objects in [`NAMESPACE`].
 pub const JENKINS: &str = "jenkins";
+/// The value of `spec.storage` that asks for no PersistentVolumeClaim.
+pub const NO_STORAGE: &str = "none";
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "rollcall.dev", version = "v1alpha1", kind = "ClusterPipeline", status = "ClusterPipelineStatus")]
@@ -35,7 +37,8 @@ pub struct ClusterPipelineSpec {
     /// An image based on jenkins/jenkins. Defaults to that image's current LTS release.
     #[schemars(length(min = 1))]
     pub image: Option<String>,
-    /// The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi. If unset, each new pod starts empty.
+    /// The size of the PersistentVolumeClaim for Jenkins' home, such as 10Gi, or none to start each pod with an empty
+    /// home. If unset, a new Jenkins gets 10Gi, and a deployed one keeps the home that it has.
     #[schemars(length(min = 1, max = 32))]
     pub storage: Option<String>,
     /// The GitHub server. Removing this deletes the objects labelled rollcall.dev/pipeline-record=true in the
@@ -98,9 +101,10 @@ impl Validate for ClusterPipeline {
             names::check_image("spec.image", image, findings);
         }
         if let Some(storage) = &spec.storage
+            && storage != NO_STORAGE
             && self.storage().is_none_or(|size| size.units() == 0)
         {
-            findings.invalid("spec.storage", storage, "is not a valid size: use a value such as 10Gi");
+            findings.invalid("spec.storage", storage, "is not a valid size: use a value such as 10Gi, or none");
         }
         if let Some(github) = &spec.github {
             github.check(findings);
@@ -113,12 +117,12 @@ impl Validate for ClusterPipeline {
         if !stays_deployed {
             return;
         }
-        let Some(old_size) = old.storage() else { return };
-        let Some(storage) = &self.spec.storage else {
-            findings.warn("without spec.storage Jenkins starts empty; its volume is kept until spec.deploy is false");
+        let Some(storage) = self.spec.storage.as_ref().filter(|_| self.spec.storage != old.spec.storage) else {
             return;
         };
-        if self.storage() < Some(old_size) {
+        if storage == NO_STORAGE {
+            findings.warn("with spec.storage none Jenkins starts empty; a claim is kept until spec.deploy is false");
+        } else if self.storage() < old.storage() {
             let problem =
                 "is smaller than before, and a PersistentVolumeClaim cannot shrink: restore the previous size";
             findings.invalid("spec.storage", storage, problem);

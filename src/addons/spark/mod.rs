@@ -22,6 +22,7 @@ use k8s_openapi::{
     api::{
         apps::v1::{StatefulSet, StatefulSetSpec},
         core::v1::{Service, ServiceAccount, ServicePort, ServiceSpec},
+        networking::v1::{NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicySpec},
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
@@ -31,6 +32,8 @@ use types::{PORT, RoleGroup, SparkHistoryServer};
 const KIND: Kind = Kind { name: "SparkHistoryServer", api_version: API_VERSION };
 /// A ClusterRole with no rules, to which an administrator adds what the pods need, such as an SCC on OpenShift.
 const CLUSTER_ROLE: &str = "rollcall-spark-history";
+/// The script that Spark sources before it starts. It is not part of the config hash, so a new version restarts no pod.
+const SPARK_ENV: &str = include_str!("spark-env.sh");
 
 pub static CONTROLLER: Controller = Controller {
     name: ControllerName::SparkHistory,
@@ -41,7 +44,14 @@ pub static CONTROLLER: Controller = Controller {
 };
 
 fn watches() -> Vec<Watch> {
-    let owned = [Kind::SERVICE_ACCOUNT, Kind::ROLE_BINDING, Kind::SERVICE, Kind::CONFIG_MAP, Kind::STATEFUL_SET];
+    let owned = [
+        Kind::NETWORK_POLICY,
+        Kind::SERVICE_ACCOUNT,
+        Kind::ROLE_BINDING,
+        Kind::SERVICE,
+        Kind::CONFIG_MAP,
+        Kind::STATEFUL_SET,
+    ];
     [Watch::Roots(KIND, "")].into_iter().chain(owned.map(Watch::Owned)).collect()
 }
 
@@ -49,7 +59,9 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
     let server: SparkHistoryServer = observed.read()?;
     observed.check(&server)?;
 
-    let mut objects = shared_objects(&server);
+    // The NetworkPolicy comes first, so that no pod starts without it.
+    let mut objects = Vec::from_iter(server.spec.has_network_policy().then(|| network_policy(&server)));
+    objects.extend(shared_objects(&server));
     let mut not_ready = Vec::new();
     for (name, spec) in &server.spec.role_groups {
         let group = Replicas::new(&server, name, spec);
@@ -71,6 +83,26 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
 /// The labels of all the server's pods.
 fn labels(server: &SparkHistoryServer) -> StringMap {
     objects::map([("app.kubernetes.io/name", "spark-history"), ("app.kubernetes.io/instance", &server.name_any())])
+}
+
+/// Admits only the pods of the server's own namespace and of `allowedNamespaces`. The policy's name has a suffix, because
+/// a user's own policy is likely to be named after the server.
+fn network_policy(server: &SparkHistoryServer) -> Wanted {
+    let peer = |namespace: &String| NetworkPolicyPeer {
+        namespace_selector: Some(objects::selector(objects::map([("kubernetes.io/metadata.name", namespace)]))),
+        ..NetworkPolicyPeer::default()
+    };
+    let peers = server.namespace().iter().chain(&server.spec.allowed_namespaces).map(peer).collect();
+    let spec = NetworkPolicySpec {
+        pod_selector: Some(objects::selector(labels(server))),
+        policy_types: Some(objects::strings(&["Ingress"])),
+        ingress: Some(vec![NetworkPolicyIngressRule { from: Some(peers), ports: None }]),
+        egress: None,
+    };
+    Wanted::new(NetworkPolicy {
+        metadata: objects::named(&format!("{}-rollcall", server.name_any())),
+        spec: Some(spec),
+    })
 }
 
 /// The objects that all role groups share: a ServiceAccount, its RoleBinding and the Service in front of them.
@@ -144,9 +176,10 @@ impl<'a> Replicas<'a> {
             pod_management_policy: Some("Parallel".to_owned()),
             ..StatefulSetSpec::default()
         };
+        let files = objects::map([("spark-defaults.conf", self.properties.as_str()), ("spark-env.sh", SPARK_ENV)]);
         [
             Wanted::new(Service { metadata: objects::named(&self.name), spec: Some(headless), status: None }),
-            Wanted::new(objects::config_map(&self.name, objects::map([("spark-defaults.conf", &self.properties)]))),
+            Wanted::new(objects::config_map(&self.name, files)),
             Wanted::new(StatefulSet { metadata: objects::named(&self.name), spec: replicas, status: None }),
         ]
     }

@@ -7,7 +7,8 @@ use super::{
 use crate::{addons::common, base::objects};
 use k8s_openapi::{
     api::core::v1::{
-        Container, EnvVar, LocalObjectReference, PodSpec, Probe, ResourceRequirements, TCPSocketAction, Volume,
+        Container, EmptyDirVolumeSource, EnvVar, LocalObjectReference, PodSpec, Probe, ResourceRequirements,
+        SecretVolumeSource, TCPSocketAction, Volume,
     },
     apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
 };
@@ -19,6 +20,10 @@ pub const PORT_NAME: &str = "http";
 /// The UID that the official Spark image runs as.
 const USER: i64 = 185;
 const CONF_DIR: &str = "/etc/spark/conf";
+/// `spark-env.sh` expects the Secret with further properties in this directory, next to [`CONF_DIR`].
+const SECRET_DIR: &str = "/etc/spark/secret";
+/// `spark-env.sh` writes all properties to this directory. The volume is in memory, so that no secret reaches a disk.
+const MERGED_DIR: &str = "/etc/spark/merged";
 const COMMAND: [&str; 2] = ["/opt/spark/bin/spark-class", "org.apache.spark.deploy.history.HistoryServer"];
 
 /// The pod of one role group, whose properties are in `config_map`.
@@ -28,6 +33,13 @@ pub fn spec(server: &SparkHistoryServer, group: &RoleGroup, config_map: &str) ->
     if let Some(claim) = &server.spec.log_directory.persistent_volume_claim {
         volumes.push(common::claim_volume("logs", &claim.claim_name));
         mounts.push(common::mount("logs", CLAIM_DIR));
+    }
+    if let Some(name) = &server.spec.spark_conf_secret {
+        let secret = SecretVolumeSource { secret_name: Some(name.clone()), ..SecretVolumeSource::default() };
+        let memory = EmptyDirVolumeSource { medium: Some("Memory".to_owned()), ..EmptyDirVolumeSource::default() };
+        volumes.push(Volume { name: "secret".to_owned(), secret: Some(secret), ..Volume::default() });
+        volumes.push(Volume { name: "merged".to_owned(), empty_dir: Some(memory), ..Volume::default() });
+        mounts.extend([common::mount("secret", SECRET_DIR), common::mount("merged", MERGED_DIR)]);
     }
     let pull_secrets = server.spec.image_pull_secrets.iter();
     PodSpec {

@@ -21,6 +21,8 @@ pub const CLEANER: &str = "spark.history.fs.cleaner.enabled";
 const DRIVER_LOG_CLEANER: &str = "spark.history.fs.driverlog.cleaner.enabled";
 /// The Spark property that makes a server compact rolling event logs, and delete the files that it has compacted.
 const COMPACTION: &str = "spark.history.fs.eventLog.rolling.maxFilesToRetain";
+/// The Spark property that lists the servlet filters in front of the web UI, such as a login.
+const UI_FILTERS: &str = "spark.ui.filters";
 /// The minimum memory for a server, in bytes. With less, the JVM's overhead leaves no room for a heap.
 pub const MIN_MEMORY: u64 = 512 << 20;
 const MAX_COPIED_BYTES: usize = 2 << 20;
@@ -44,9 +46,22 @@ pub struct SparkHistoryServerSpec {
     /// Spark properties for every role group. They override those that Rollcall sets.
     #[serde(default)]
     pub spark_conf: BTreeMap<String, String>,
-    /// The type of the Service in front of all role groups.
+    /// A Secret with further Spark properties, one in each key. They do not override sparkConf.
+    pub spark_conf_secret: Option<String>,
+    /// The type of the Service in front of all role groups. NodePort and LoadBalancer require spark.ui.filters in
+    /// sparkConf, or allowAnonymous.
     #[serde(default)]
     pub service_type: ServiceType,
+    /// Allows a NodePort or LoadBalancer Service without a login. Anyone who reaches it can read the event logs.
+    #[serde(default)]
+    pub allow_anonymous: bool,
+    /// Whether a server with a ClusterIP Service gets a NetworkPolicy that admits only its own namespace and
+    /// allowedNamespaces. Defaults to true.
+    pub network_policy: Option<bool>,
+    /// The other namespaces whose pods the NetworkPolicy admits, such as that of an ingress controller.
+    #[serde(default)]
+    #[schemars(length(max = 256))]
+    pub allowed_namespaces: Vec<String>,
     /// Groups of replicas, by name. Each group gets its own StatefulSet.
     #[schemars(extend("minProperties" = 1, "maxProperties" = 64))]
     pub role_groups: BTreeMap<String, RoleGroup>,
@@ -88,7 +103,7 @@ pub struct Claim {
     pub path: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub enum ServiceType {
     #[default]
     ClusterIP,
@@ -149,6 +164,10 @@ impl Validate for SparkHistoryServer {
         spec.check_properties(findings);
         spec.check_cleaners(findings);
         spec.check_size(findings);
+        spec.check_namespaces(findings);
+        if let Some(secret) = &spec.spark_conf_secret {
+            names::check_object_name("spec.sparkConfSecret", secret, "Secret", findings);
+        }
 
         if spec.role_groups.is_empty() {
             findings.error("spec.roleGroups", "is empty: add a group, such as default: {}");
@@ -159,9 +178,41 @@ impl Validate for SparkHistoryServer {
             group.check(&field, findings);
         }
     }
+
+    fn check_on_admission(&self, findings: &mut Findings) {
+        let spec = &self.spec;
+        let has_filter = spec.spark_conf.get(UI_FILTERS).is_some_and(|list| list.contains(char::is_alphabetic));
+        if spec.service_type != ServiceType::ClusterIP && !has_filter && !spec.allow_anonymous {
+            let problem = format_args!(
+                "lets anyone who reaches the Service read the event logs: add a login with {UI_FILTERS} in sparkConf, \
+                 or set allowAnonymous: true"
+            );
+            findings.invalid("spec.serviceType", format_args!("{:?}", spec.service_type), problem);
+        }
+    }
 }
 
 impl SparkHistoryServerSpec {
+    /// Whether the server gets a NetworkPolicy. The policy would block the clients of a NodePort or a LoadBalancer.
+    pub fn has_network_policy(&self) -> bool {
+        self.service_type == ServiceType::ClusterIP && self.network_policy != Some(false)
+    }
+
+    fn check_namespaces(&self, findings: &mut Findings) {
+        for (index, namespace) in self.allowed_namespaces.iter().enumerate() {
+            if !names::is_dns_subdomain(namespace) || namespace.contains('.') || namespace.len() > 63 {
+                let problem = "is not the name of a namespace. To admit every namespace, set networkPolicy: false";
+                findings.invalid(format_args!("spec.allowedNamespaces[{index}]"), namespace, problem);
+            }
+        }
+        if !self.allowed_namespaces.is_empty() && !self.has_network_policy() {
+            findings.warn(
+                "spec.allowedNamespaces restricts nothing, because there is no NetworkPolicy with a NodePort, a \
+                 LoadBalancer or networkPolicy: false",
+            );
+        }
+    }
+
     /// Limits the size of the shared settings, because each role group gets a copy and the controller holds all copies
     /// in memory at once.
     fn check_size(&self, findings: &mut Findings) {
@@ -186,6 +237,9 @@ impl SparkHistoryServerSpec {
             let field = format_args!("spec.sparkConf[{key}]");
             if is_s3_credential(key) {
                 findings.error(field, "would put a credential in a ConfigMap: use logDirectory.s3.credentialsSecret");
+            } else if is_secret(key, value) {
+                findings
+                    .warn(format_args!("{field} is stored in a ConfigMap: move it to the Secret in sparkConfSecret"));
             } else if key == "spark.history.ui.port" && value.trim() != PORT.to_string() {
                 findings.invalid(
                     field,
@@ -253,6 +307,13 @@ enum Switch {
 /// Whether the Spark property `key` holds an S3 credential, either for all buckets or for one.
 fn is_s3_credential(key: &str) -> bool {
     key.contains(".s3a.") && [".access.key", ".secret.key", ".session.token"].iter().any(|end| key.ends_with(end))
+}
+
+/// Whether a Spark property appears to hold a secret itself, and not a reference to one such as `${env:NAME}`.
+fn is_secret(key: &str, value: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let is_named_so = ["password", "secret", "secretkey", "secret.key"].iter().any(|end| key.ends_with(end));
+    (is_named_so || key.contains(".account.key.")) && !value.trim().is_empty() && !value.trim().starts_with("${")
 }
 
 impl LogDirectory {

@@ -13,7 +13,7 @@ use crate::contract::{
     pod::EARLIER_AGENT_DIR,
 };
 use ledger::Ledger;
-use std::{env, ffi::OsString, io, path::Path};
+use std::{env, ffi::OsString, fs, io, os::unix::process::parent_id, path::Path};
 
 /// A failure of the launch that `mpirun` does not report.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +48,13 @@ pub async fn run(name: &Path, args: &[OsString]) -> Result<u8, Error> {
 pub fn is_bypassed() -> bool {
     let is_agent = |program: &OsString| program == PRTERUN || Path::new(program).starts_with(EARLIER_AGENT_DIR);
     env::var_os(PRTERUN_VARIABLE).is_some_and(|program| !is_agent(&program)) && !is_elastic()
+}
+
+/// Whether a remote shell that has no ledger was started by a `prterun` that the user called directly, and whose exit
+/// status decides the job's result. It decides nothing in a LeaderWorkerSet, which restarts a container after any exit.
+pub fn is_direct_prterun() -> bool {
+    let parent = fs::read_to_string(format!("/proc/{}/comm", parent_id())).unwrap_or_default();
+    parent.trim_end() == "prterun" && env::var_os("LWS_GROUP_SIZE").is_none() && !is_elastic()
 }
 
 /// Whether the job may lose workers. This can change while the launch runs.

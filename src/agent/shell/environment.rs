@@ -1,10 +1,14 @@
-//! Forwards the launcher's environment variables to MPICH ranks without overriding those of the ranks' own pods.
+//! Forwards the launcher's environment variables to the ranks of MPICH and Intel MPI, without overriding those of the
+//! ranks' own pods.
 //!
 //! MPICH either forwards all variables, overriding the worker's, or forwards none. Admission therefore tells MPICH
 //! to forward none, and the remote shell sets them for the daemon, from which the ranks inherit them. Variables set
 //! with `-genv` still take precedence over both.
+//!
+//! Intel MPI also overrides the worker's variables, and no variable turns that off. Its daemon can start each rank
+//! through a tool, as it does for `mpirun -gtool`. The remote shell names a tool that restores the worker's values.
 
-use super::script::quote;
+use super::script::{self, quote};
 use crate::contract::mpi::{HYDRA_POLICY, HYDRA_POLICY_VARIABLE, PER_POD_VARIABLES};
 use std::{
     env,
@@ -18,13 +22,61 @@ const LIMITING_OPTIONS: [&[u8]; 4] = [b"-genvnone", b"-genvlist", b"-envnone", b
 /// Search paths that every image has, and that a launcher's script commonly extends before it calls `mpirun`.
 const SEARCH_PATHS: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"];
 
+/// Defines the function with which a rank restores a variable, unless `-genv` has given it a value other than the
+/// launcher's. With `command`, a read-only variable does not end the shell.
+const RESTORE: &str = r#"restore() {
+  command eval "[ \"\$$1\" != \"\$ROLLCALL_SENT_$1\" ] || $1=\$ROLLCALL_OWN_$1" 2>/dev/null
+  unset "ROLLCALL_SENT_$1" "ROLLCALL_OWN_$1"
+}
+"#;
+/// The arguments with which Intel's daemon starts every rank through the script in `$rollcall_rank`.
+const GTOOL_ARGUMENTS: &str = r#"--gtool-node-wide-mode-exists 0 --gtool-count 1 \
+  --gtool-tool 4 "$(command -v sh)" -c "$rollcall_rank"'exec "$@"' sh \
+  --gtool-mode 0 --gtool-ranks all --gtool-arch none"#;
+
 /// Returns the script to prepend to the command of MPICH's daemon. The script is empty if the user has configured which
 /// variables are forwarded.
 pub fn for_mpich() -> Vec<u8> {
-    if has_user_policy() || has_limiting_option() {
+    if has_user_policy() || has_option(&mpirun_arguments(), &LIMITING_OPTIONS) {
         return Vec::new();
     }
     exports(env::vars_os().chain(dropped_variables()))
+}
+
+/// Returns the script that runs the command of Intel's daemon. The command is unchanged if the user has chosen which
+/// variables are forwarded, or has a tool of their own.
+pub fn for_intel(words: &[&[u8]]) -> Vec<u8> {
+    let arguments = mpirun_arguments();
+    let has_policy = has_option(&arguments, &LIMITING_OPTIONS) || has_option(&arguments, &[b"-genvall", b"-envall"]);
+    let proxy = words.iter().find(|word| word.ends_with(b"hydra_pmi_proxy"));
+    let Some(proxy) = proxy.filter(|_| !has_policy && !words.iter().any(|word| word.starts_with(b"--gtool"))) else {
+        return script::join(words);
+    };
+    let variables = env::vars_os().filter(|(name, _)| !is_set_by_option(&arguments, name.as_bytes()));
+    // The arguments are not documented, so a version of the daemon that lacks them does not get them.
+    let has_gtool = [b"grep -q gtool-node-wide-mode-exists ", *proxy, b" 2>/dev/null"].concat();
+    let arguments = format!(" && set -- {GTOOL_ARGUMENTS}\n").into_bytes();
+    [restorer(variables), b"set --; ".into(), has_gtool, arguments, script::join(words), br#" "$@""#.into()].concat()
+}
+
+/// Returns a script that saves the worker's values of the launcher's `variables`, and sets `rollcall_rank` to the
+/// script that restores them. That script goes on a command line, so it holds only names.
+fn restorer(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
+    let mut script = [b"rollcall_rank=", quote(RESTORE.as_bytes()).as_slice(), b"\n"].concat();
+    for (name, value) in variables {
+        // Ranks start in the launcher's working directory.
+        let Some(name) = name.to_str().filter(|name| is_shell_name(name) && *name != "PWD") else { continue };
+        let own = if SEARCH_PATHS.contains(&name) && !value.is_empty() { joined(name) } else { format!("\"${name}\"") };
+        let mut line = format!(
+            "[ \"${{{name}+set}}\" ] && [ \"${name}\" != % ] && export ROLLCALL_SENT_{name}=% ROLLCALL_OWN_{name}={own} \
+             && rollcall_rank=\"${{rollcall_rank}}restore {name}; \"\n"
+        );
+        if PER_POD_VARIABLES.contains(&name) {
+            line += &format!("[ \"${{{name}+set}}\" ] || rollcall_rank=\"${{rollcall_rank}}unset {name}; \"\n");
+        }
+        script.extend(with_value(&line, value.as_bytes()));
+    }
+    script
 }
 
 fn has_user_policy() -> bool {
@@ -46,11 +98,19 @@ fn dropped_variables() -> Vec<(OsString, OsString)> {
     variables.filter(|(name, _)| !name.to_str().is_some_and(is_shell_name) && env::var_os(name).is_none()).collect()
 }
 
-fn has_limiting_option() -> bool {
-    let command_line = read_mpirun_proc_file("cmdline");
-    let mut args = command_line.split(|&byte| byte == 0);
-    // An option may also have two dashes.
-    args.any(|arg| LIMITING_OPTIONS.iter().any(|&option| arg == option || arg.strip_prefix(b"-") == Some(option)))
+fn mpirun_arguments() -> Vec<Vec<u8>> {
+    read_mpirun_proc_file("cmdline").split(|&byte| byte == 0).map(Vec::from).collect()
+}
+
+/// Whether one of the `arguments` is one of the `options`, which may also be written with two dashes.
+fn has_option(arguments: &[Vec<u8>], options: &[&[u8]]) -> bool {
+    arguments.iter().any(|arg| options.iter().any(|&option| arg == option || arg.strip_prefix(b"-") == Some(option)))
+}
+
+/// Whether the `arguments` set the variable `name`, as `-genv NAME VALUE` and `-genv NAME=VALUE` do.
+fn is_set_by_option(arguments: &[Vec<u8>], name: &[u8]) -> bool {
+    let is_named = |argument: &[u8]| argument.split(|&byte| byte == b'=').next() == Some(name);
+    arguments.windows(2).any(|pair| has_option(&pair[..1], &[b"-genv", b"-env"]) && is_named(&pair[1]))
 }
 
 fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
@@ -84,12 +144,21 @@ fn export(name: &str, value: &[u8]) -> Vec<u8> {
         // Ranks start in the launcher's working directory.
         "export PWD=%\n".to_owned()
     } else if SEARCH_PATHS.contains(&name) && !value.is_empty() {
-        // The launcher's directories come first, followed by the worker's.
-        format!("[ \"${name}\" = % ] || export {name}=%\"${{{name}:+:${name}}}\"\n")
+        format!("[ \"${name}\" = % ] || export {name}={}\n", joined(name))
     } else {
         // Set the variable only if the worker has not set it.
         format!("[ \"${{{name}+set}}\" ] || export {name}=%\n")
     };
+    with_value(&line, value)
+}
+
+/// A search path with the launcher's directories, for which `%` stands, followed by the worker's.
+fn joined(name: &str) -> String {
+    format!("%\"${{{name}:+:${name}}}\"")
+}
+
+/// Replaces each `%` in `line` with the quoted `value`.
+fn with_value(line: &str, value: &[u8]) -> Vec<u8> {
     line.split('%').map(str::as_bytes).collect::<Vec<_>>().join(quote(value).as_slice())
 }
 
@@ -104,13 +173,39 @@ mod tests {
     use super::*;
     use crate::agent::shell::script::{encode, tests::load};
 
-    /// Returns the value that a rank sees in the variable `name`.
-    fn rank_value(name: &str, launcher: &[(&str, &str)], worker: &[(&str, &str)]) -> String {
-        let mut script = exports(launcher.iter().map(|(name, value)| (name.into(), value.into())));
-        script.extend(format!("/usr/bin/printenv {name}").bytes());
-        let output = load("/bin/sh", worker, &encode(&script));
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+
+    fn owned(variables: Variables<'_>) -> impl Iterator<Item = (OsString, OsString)> {
+        variables.iter().map(|(name, value)| (name.into(), value.into()))
+    }
+
+    fn printed(script: &[u8], worker: Variables<'_>) -> String {
+        let output = load("/bin/sh", worker, &encode(script));
         assert_eq!(String::from_utf8_lossy(&output.stderr), "");
-        String::from_utf8(output.stdout).unwrap().strip_suffix('\n').unwrap().to_owned()
+        String::from_utf8(output.stdout).unwrap().strip_suffix('\n').unwrap_or("unset").to_owned()
+    }
+
+    /// Returns the value that a rank of MPICH sees in the variable `name`.
+    fn rank_value(name: &str, launcher: Variables<'_>, worker: Variables<'_>) -> String {
+        printed(&[exports(owned(launcher)), format!("/usr/bin/printenv {name}").into()].concat(), worker)
+    }
+
+    /// Returns the value that a rank of Intel MPI sees in the variable `name`, which its daemon sets to `sent`.
+    fn restored_value(name: &str, launcher: &str, sent: &str, worker: Variables<'_>) -> String {
+        let rank = format!(r#"{name}=% /bin/sh -c "$rollcall_rank"'exec "$@"' sh /usr/bin/printenv {name}"#);
+        printed(&[restorer(owned(&[(name, launcher)])), with_value(&rank, sent.as_bytes())].concat(), worker)
+    }
+
+    #[test]
+    fn a_rank_of_intel_mpi_gets_its_pods_value_back_unless_an_option_has_set_another() {
+        let text = "it's 100% \"$A\"\n";
+        assert_eq!(restored_value("A", text, text, &[("A", "worker")]), "worker");
+        assert_eq!(restored_value("A", "launcher", "launcher", &[("A", text)]), text);
+        assert_eq!(restored_value("A", "launcher", "launcher", &[("A", "")]), "");
+        assert_eq!(restored_value("A", text, text, &[]), text);
+        assert_eq!(restored_value("A", "launcher", "chosen", &[("A", "worker")]), "chosen");
+        assert_eq!(restored_value("PATH", "/new", "/new", &[("PATH", "/my bin")]), "/new:/my bin");
+        assert_eq!(restored_value("ROLLCALL_NODE_RANK", "0", "0", &[]), "unset");
     }
 
     #[test]

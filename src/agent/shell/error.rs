@@ -13,6 +13,8 @@ pub enum Error {
         "OMPI_PRTERUN was overridden, so a launch that loses a worker could exit with 0: set ROLLCALL_PRTERUN instead"
     )]
     Bypassed,
+    #[error("prterun exits with 0 when it loses a worker: call mpirun instead, which takes the same arguments")]
+    DirectPrterun,
     #[error("host {0} currently has no pod")]
     NoPod(String),
     #[error("cannot load the in-cluster configuration for the API server: {0}")]

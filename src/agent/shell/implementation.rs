@@ -39,7 +39,8 @@ impl Implementation {
         match self {
             Self::OpenMpi4 => script::join(&adapt_orted(words)),
             Self::Mpich => [environment::for_mpich(), script::join(words)].concat(),
-            Self::OpenMpi5 | Self::Intel => script::join(words),
+            Self::Intel => environment::for_intel(words),
+            Self::OpenMpi5 => script::join(words),
         }
     }
 }

@@ -13,7 +13,13 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// Awaits the task that runs the `daemon` on `host`, records the outcome, and returns the daemon's exit status.
 pub async fn run_and_record(host: &str, daemon: impl Future<Output = Result<u8, Error>>) -> Result<u8, Error> {
     let Some(entry) = Entry::record_start().map_err(Error::Ledger)? else {
-        return if launch::is_bypassed() { Err(Error::Bypassed) } else { daemon.await };
+        return if launch::is_bypassed() {
+            Err(Error::Bypassed)
+        } else if launch::is_direct_prterun() {
+            Err(Error::DirectPrterun)
+        } else {
+            daemon.await
+        };
     };
     let status = tokio::select! {
         biased;

@@ -1,8 +1,8 @@
 //! Tracks how much cache memory each namespace uses, and which namespaces are over their budget.
 //!
-//! An engine caches only the Roles and RoleBindings of a namespace that is over its budget. The engine makes no plan
-//! there, since any plan would be wrong, and deletes those RBAC objects as it deletes any whose root is not in its
-//! cache.
+//! An engine caches nothing of a namespace that is over its budget. The engine makes no plan there, since any plan
+//! would be wrong, and deletes nothing. Launchers keep their Roles, because a running launch needs its Role to reconnect
+//! to its workers.
 
 use crate::{
     controllers::metrics::{GaugeGuard, Metrics},
@@ -104,10 +104,9 @@ impl Share {
         self.budgets.total(namespace) > self.budgets.limit
     }
 
-    /// Whether this engine could cache `cost` more bytes if it were the only engine. RBAC objects are never evicted
-    /// because of other engines' usage.
-    pub fn has_room_alone(&self, namespace: &str, cost: usize) -> bool {
-        self.own(namespace) + cost <= self.budgets.limit
+    /// Whether all engines together use more than this many `percent` of the budget of `namespace`.
+    pub fn uses_over(&self, namespace: &str, percent: usize) -> bool {
+        self.budgets.total(namespace) > self.budgets.limit / 100 * percent
     }
 
     /// Whether this engine has evicted `namespace`.
@@ -155,8 +154,8 @@ impl Share {
     pub fn explanation(&self) -> String {
         format!(
             "this namespace uses more than its budget of {} MiB of Rollcall's memory, so the {} controller has stopped \
-             reconciling it and deletes the Roles and RoleBindings of its launchers. Delete finished jobs and large \
-             objects, or ask an administrator to raise --namespace-budget",
+             reconciling it. Running pods are not affected, but new jobs cannot start. Delete large objects and jobs \
+             that you no longer need, or ask an administrator to raise --namespace-budget",
             self.budgets.limit / MIB,
             self.controller
         )

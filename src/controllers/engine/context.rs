@@ -60,7 +60,7 @@ impl<'a> Context<'a> {
     ) -> Self {
         Self {
             controller,
-            watches: controller.all_watches().into_iter().map(|(watch, _)| watch).collect(),
+            watches: controller.all_watches(settings).into_iter().map(|(watch, _)| watch).collect(),
             root_kinds: controller.root_kinds(),
             cluster,
             settings,
@@ -114,9 +114,9 @@ impl<'a> Context<'a> {
         self.cache.borrow().get(key).cloned()
     }
 
-    /// The object at `key`, unless it is a root in a namespace that is over its budget and so is not fully cached.
+    /// The object at `key`, unless its namespace is over its budget and so is not fully cached.
     pub fn to_reconcile(&self, key: &Key) -> Option<Rc<Object>> {
-        self.cached(key).filter(|_| !(self.is_root(key) && self.share.borrow().is_over(&key.namespace)))
+        self.cached(key).filter(|_| !self.share.borrow().is_over(&key.namespace))
     }
 
     /// Reads the object at `key` from the API server.

@@ -10,6 +10,7 @@ mod drift;
 mod events;
 mod evictions;
 mod fair_queue;
+mod finished;
 mod followers;
 mod orphans;
 mod pace;

@@ -1,4 +1,5 @@
-//! Lists one namespace again while the watches run, to find out whether it now fits its budget.
+//! Lists one namespace again while the watches run, to find out whether it now fits its budget, or to
+//! restore objects that were dropped from the cache.
 
 use crate::live::{
     cache::{Key, Object},
@@ -25,9 +26,9 @@ pub struct Relist {
 }
 
 impl Relist {
-    /// Starts the list. `selections` are the watches' selections.
-    pub fn start(cluster: &Cluster, selections: &[Selection], namespace: String) -> Self {
-        let lists = selections.iter().enumerate().map(|(watch, selection)| {
+    /// Starts the list. `selections` are the watches' selections with their indices, in the order in which to list them.
+    pub fn start(cluster: &Cluster, selections: &[(usize, Selection)], namespace: String) -> Self {
+        let lists = selections.iter().map(|&(watch, ref selection)| {
             let list = cluster.list(Selection { namespace: namespace.clone(), ..selection.clone() });
             stream::try_unfold(list, move |mut list| async move {
                 Ok(list.next().await?.map(|object| ((watch, object), list)))

@@ -48,7 +48,9 @@ fn plan(observed: &Observed<'_>) -> Result<Plan, NoPlan> {
         if let Some(group) = workload.group_at(observed.root, observed.cache) {
             return plan_group(observed, group);
         }
-        if let Some(name) = workload.account_to_own(observed.root, observed.cache) {
+        if let Some(name) = workload.account_to_own(observed.root, observed.cache)
+            && !observed.settings.mpi_disabled
+        {
             return Ok(Plan::of(Objects::Exactly(vec![launcher_account(observed, &name)])));
         }
     }
@@ -78,10 +80,14 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
 
     let mut objects = Vec::new();
     if let Some(launcher) = group.launcher() {
-        if let Some(problem) = account_problem(observed, &account)? {
-            return Ok(Plan { objects: Objects::Halted(problem), ..plan });
+        // A launcher from before MPI was turned off keeps its permissions until they are garbage-collected with its job.
+        if !observed.settings.mpi_disabled {
+            if let Some(problem) = account_problem(observed, &account)? {
+                return Ok(Plan { objects: Objects::Halted(problem), ..plan });
+            }
+            objects.extend(launcher_permissions(&job_objects, launcher, &account));
         }
-        objects.extend(launcher_objects(&job_objects, launcher, &account));
+        objects.push(job_objects.host_files(launcher.object().map(|pod| pod.uid.as_str()), false));
     }
     objects.extend(service);
 
@@ -118,7 +124,7 @@ fn proxy_warning(group: &LiveGroup) -> Option<StatusUpdate> {
 
 /// The ServiceAccount must exist before the launcher's pod can be created. The Role and RoleBinding exist only as long
 /// as that pod.
-fn launcher_objects(job_objects: &JobObjects<'_>, launcher: &LiveMember, account: &Account) -> Vec<Wanted> {
+fn launcher_permissions(job_objects: &JobObjects<'_>, launcher: &LiveMember, account: &Account) -> Vec<Wanted> {
     let pod = launcher.object();
     let own_name = launcher::name(&job_objects.group.name);
     let mut objects = Vec::from_iter(pod.map(|_| job_objects.role()));
@@ -130,7 +136,6 @@ fn launcher_objects(job_objects: &JobObjects<'_>, launcher: &LiveMember, account
         }
     };
     objects.extend(pod.map(|_| job_objects.binding(name)));
-    objects.push(job_objects.host_files(pod.map(|pod| pod.uid.as_str()), false));
     objects
 }
 

@@ -6,7 +6,7 @@ use super::{
     wanted::Plan,
 };
 use crate::{
-    base::settings::ControllerName,
+    base::settings::{ControllerName, Settings},
     live::cache::{Key, Kind, Owner},
 };
 
@@ -38,9 +38,13 @@ impl Controller {
     }
 
     /// The controller's watches. A watch that is restricted to one object comes with that object's key.
-    pub fn all_watches(&self) -> Vec<(Watch, Option<Key>)> {
+    pub fn all_watches(&self, settings: &Settings) -> Vec<(Watch, Option<Key>)> {
         let owned = self.singleton().into_iter().flat_map(|singleton| (singleton.owns)());
-        let wide = (self.watches)().into_iter().map(|watch| (watch, None));
+        // The group controller needs these kinds only for MPI launchers, and otherwise has no permission for them.
+        let for_launchers = [Kind::SERVICE_ACCOUNT, Kind::ROLE, Kind::ROLE_BINDING];
+        let has_no_launchers = settings.mpi_disabled && self.name == ControllerName::Group;
+        let is_needed = |watch: &Watch| !(has_no_launchers && for_launchers.contains(&watch.kind()));
+        let wide = (self.watches)().into_iter().filter(is_needed).map(|watch| (watch, None));
         wide.chain(owned.map(|key| (Watch::Owned(key.kind), Some(key)))).collect()
     }
 

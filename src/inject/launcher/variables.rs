@@ -27,7 +27,7 @@ const fn fixed(name: &'static str, value: &'static str) -> Var<'static> {
 /// Users do not declare their MPI implementation, so all are configured: with only Open MPI 4's variables, Open MPI 5
 /// runs every rank on the launcher and reports success. Only the launcher may exec into pods, so tree spawning, in
 /// which workers start each other, is disabled in every implementation.
-pub static VARIABLES: [Var<'static>; 22] = [
+pub static VARIABLES: [Var<'static>; 23] = [
     // Open MPI 4 and 5. Most images run as root, which `mpirun` would refuse.
     fixed("OMPI_ALLOW_RUN_AS_ROOT", "1"),
     fixed("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
@@ -52,6 +52,8 @@ pub static VARIABLES: [Var<'static>; 22] = [
     // scheduler's node list, and the Cobalt scheduler's list has the format of MPICH's host file.
     fixed("I_MPI_HYDRA_RMK", "cobalt"),
     fixed("COBALT_NODEFILE", HYDRA_HOSTFILE),
+    // Under a scheduler, Intel MPI would otherwise ignore `-ppn`. The slots still apply without that option.
+    fixed("I_MPI_JOB_RESPECT_PROCESS_PLACEMENT", "0"),
     fixed("I_MPI_HYDRA_BOOTSTRAP", "rsh"),
     fixed("I_MPI_HYDRA_BOOTSTRAP_EXEC", SHELL),
     fixed("I_MPI_HYDRA_BRANCH_COUNT", "0"),

@@ -6,13 +6,13 @@
 
 mod command;
 mod devices;
+mod false_success;
 mod job;
 mod launch;
 mod main_container;
 mod mounts;
 mod near_misses;
 mod owner;
-mod ray;
 mod restart;
 mod scripts;
 mod validity;
@@ -44,7 +44,7 @@ pub fn check(job: &Job<'_>, findings: &mut Findings) {
             devices::check_vllm_on_tpus(template, spec, &mut found);
             let commands = template.commands();
             launch::check(job, capacity, template, &commands, &mut found);
-            ray::check_command(template, &commands, &mut found);
+            false_success::check(job, template, &commands, &mut found);
             variables::check(template, &commands, &mut found);
             restart::check_template(template, spec, &mut found);
             scripts::check(job, template, &commands, &mut found);

@@ -2,7 +2,7 @@
 
 use k8s_openapi::{
     Resource,
-    api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, rbac::v1 as rbac},
+    api::{apps::v1 as apps, batch::v1 as batch, core::v1 as core, networking::v1 as networking, rbac::v1 as rbac},
 };
 use std::fmt::{self, Display};
 
@@ -20,6 +20,7 @@ impl Kind {
     pub const EVENT: Self = Self::of::<core::Event>();
     pub const JOB: Self = Self::of::<batch::Job>();
     pub const NAMESPACE: Self = Self::of::<core::Namespace>();
+    pub const NETWORK_POLICY: Self = Self::of::<networking::NetworkPolicy>();
     pub const NODE: Self = Self::of::<core::Node>();
     pub const POD: Self = Self::of::<core::Pod>();
     pub const REPLICA_SET: Self = Self::of::<apps::ReplicaSet>();

@@ -30,6 +30,9 @@ pub trait Validate: ResourceExt + HasSpec + HasStatus + DeserializeOwned {
     /// Validates an object of this kind.
     fn check(&self, findings: &mut Findings);
 
+    /// Applies the rules that only admission enforces, so that an object that was stored before them keeps working.
+    fn check_on_admission(&self, _findings: &mut Findings) {}
+
     /// Validates an update against the old object.
     fn check_update(&self, _old: &Self, _findings: &mut Findings) {}
 }

@@ -70,6 +70,7 @@ fn validate<T: Validate>(change: &Change<'_, WithoutManagedFields<T>>, findings:
         return;
     }
     findings.validate_ratcheting(object, old, T::check);
+    findings.validate_ratcheting(object, old, T::check_on_admission);
     if let Some(old) = old {
         object.check_update(old, findings);
     }

@@ -57,6 +57,13 @@ fn a_job_under_intel_mpi() {
 }
 
 #[test]
+fn ppn_overrides_the_slots_under_intel_mpi() {
+    let ns = Sandbox::restricted("intel-ppn");
+    ns.create(&job("j", &image("intel"), &["mpirun", "-ppn", "1", "allreduce"]));
+    ns.assert_all_ranks_succeed("j", 2);
+}
+
+#[test]
 fn the_remote_shell_behaves_like_ssh_and_the_hostfile_follows_scaling() {
     let ns = Sandbox::restricted("shell");
     ns.create(&job("j", IMAGE, SLEEP));

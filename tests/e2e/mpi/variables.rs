@@ -20,11 +20,10 @@ exec sleep infinity
 /// The leader's `TEXT`.
 const TEXT: &str = "YSAiYiIgJ2MnICRIT01FIFxuCv/D";
 
-/// Open MPI forwards only the variables that it is told to, and Intel MPI forwards all that are not excluded.
+/// Open MPI forwards only the variables that it is told to.
 fn options(mpi: &str) -> &'static str {
     match mpi {
-        "mpich" => "-genv CHOSEN explicit",
-        "intel" => "-genv CHOSEN explicit -genvexcl LWS_WORKER_INDEX,HOSTNAME,NVIDIA_VISIBLE_DEVICES",
+        "mpich" | "intel" => "-genv CHOSEN explicit",
         _ => "-x CHOSEN=explicit -x ONLY -x TEXT -x PATH -x a.b",
     }
 }

@@ -230,7 +230,8 @@ fn a_finished_job_stays_finished(ns: &Namespace) {
 }
 
 fn the_history_server_follows_an_edit(ns: &Namespace) {
-    ns.patch("SparkHistoryServer", "history", json!({"spec": {"serviceType": "NodePort"}}));
+    ns.wait("NetworkPolicy", "history-rollcall");
+    ns.patch("SparkHistoryServer", "history", json!({"spec": {"serviceType": "NodePort", "allowAnonymous": true}}));
     ns.wait_state("SparkHistoryServer", "history", "Ready");
     assert_eq!(ns.get("Service", "history")["spec"]["type"], "NodePort");
 }

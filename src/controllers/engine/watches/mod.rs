@@ -1,9 +1,11 @@
 //! Keeps the cache up to date from watch events, and keeps each namespace within its memory budget.
 
+mod dropping;
+
 use super::{
     budget::notice_key,
     context::Context,
-    rbac,
+    finished::{self, FinishedJobs},
     relist::{Listed, Relist},
     status,
     wake::{self, Change, Trigger},
@@ -23,21 +25,34 @@ use futures::{
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::watcher::Event;
-use std::{collections::HashSet, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    rc::Rc,
+    time::Duration,
+};
 use tokio::time::{Interval, MissedTickBehavior, interval};
 
-/// How often to check the namespaces that are over their budget, and to expire the records of deleted pods.
+/// How often to check the namespaces that are over their budget, and to expire finished jobs and the records of
+/// deleted pods.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+/// The namespace that is watched only if `--watch-namespace` names it.
+const SYSTEM_NAMESPACE: &str = "kube-system";
 
 /// All watches of one engine. A watch is identified by its index in the controller's list.
 pub struct Watches<'a> {
     context: &'a Context<'a>,
     namespace: &'a str,
-    selections: Vec<Selection>,
+    /// Each watch's index and selection, in [`finished::list_order`].
+    selections: Vec<(usize, Selection)>,
+    /// How many of the `selections` have been started.
+    started: usize,
     events: SelectAll<LocalBoxStream<'static, (usize, WatchEvent)>>,
     states: Vec<WatchState>,
     maintenance: Interval,
     relist: Option<Relist>,
+    finished: FinishedJobs,
+    /// The namespaces to list again, because objects that were dropped from the cache are needed after all.
+    to_restore: BTreeSet<String>,
     /// The changes since the last [`Update`].
     changes: Vec<Change>,
     update: Update,
@@ -65,33 +80,41 @@ fn selection(context: &Context<'_>, watch: Watch, only: Option<Key>, namespace: 
     let all = Selection::all(watch.kind(), namespace);
     let ours = format!("{MANAGED_BY_LABEL}=rollcall,{CONTROLLER_LABEL}={}", context.name());
     let by_name = |name: &str| format!("metadata.name={name}");
-    match (watch, only) {
+    let mut selection = match (watch, only) {
         (_, Some(key)) => Selection { labels: ours, fields: by_name(&key.name), namespace: key.namespace, ..all },
         (Watch::Roots(_, labels), _) => Selection { labels: labels.to_owned(), ..all },
         (Watch::Versions(_, labels), _) => Selection { labels: labels.to_owned(), is_metadata_only: true, ..all },
         (Watch::Named(_, name), _) => Selection { fields: by_name(name), ..all },
         (Watch::Owned(_) | Watch::Descendants(_), _) => Selection { labels: ours, ..all },
+    };
+    // A singleton's objects are cluster-scoped or in its own namespace.
+    if namespace.is_empty() && context.controller.singleton().is_none() {
+        let separator = if selection.fields.is_empty() { "" } else { "," };
+        selection.fields += &format!("{separator}metadata.namespace!={SYSTEM_NAMESPACE}");
     }
+    selection
 }
 
 impl<'a> Watches<'a> {
     /// Starts the controller's watches in `namespace`. An empty `namespace` means all namespaces.
     pub fn start(context: &'a Context<'a>, namespace: &'a str) -> Self {
-        let watches = context.controller.all_watches().into_iter();
-        let selections: Vec<_> = watches.map(|(watch, only)| selection(context, watch, only, namespace)).collect();
-        let streams = selections.iter().cloned().enumerate().map(|(position, selection)| {
-            context.cluster.watch(selection).map(move |event| (position, event)).boxed_local()
-        });
+        let watches = context.controller.all_watches(context.settings).into_iter();
+        let selections = watches.map(|(watch, only)| selection(context, watch, only, namespace));
+        let mut selections: Vec<_> = selections.enumerate().collect();
+        selections.sort_by_key(|(watch, _)| finished::list_order(context.watches[*watch]));
         let mut maintenance = interval(MAINTENANCE_INTERVAL);
         maintenance.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             context,
             namespace,
-            events: streams.collect(),
+            events: SelectAll::new(),
             states: selections.iter().map(|_| WatchState::default()).collect(),
             selections,
+            started: 0,
             maintenance,
             relist: None,
+            finished: FinishedJobs::default(),
+            to_restore: BTreeSet::new(),
             changes: Vec::new(),
             update: Update::default(),
         }
@@ -103,8 +126,22 @@ impl<'a> Watches<'a> {
         self.states.iter().all(|state| state.has_listed)
     }
 
+    /// Starts the watches that are next in the list order, once all that come before them have completed a list.
+    fn start_due_watches(&mut self) {
+        let (started, rest) = self.selections.split_at(self.started);
+        if rest.is_empty() || !started.iter().all(|(watch, _)| self.states[*watch].has_listed) {
+            return;
+        }
+        let order = |(watch, _): &(usize, Selection)| finished::list_order(self.context.watches[*watch]);
+        for (watch, selection) in rest.chunk_by(|a, b| order(a) == order(b)).take(1).flatten().cloned() {
+            self.events.push(self.context.cluster.watch(selection).map(move |event| (watch, event)).boxed_local());
+            self.started += 1;
+        }
+    }
+
     /// Waits for one event and applies it to the cache.
     pub async fn next(&mut self) -> Update {
+        self.start_due_watches();
         let was_synced = self.are_synced();
         let may_relist = self.relist.is_none() && self.states.iter().all(|state| state.has_listed && !state.is_listing);
         tokio::select! {
@@ -112,7 +149,8 @@ impl<'a> Watches<'a> {
             Some(listed) = OptionFuture::from(self.relist.as_mut().map(Relist::next)) => self.take_listed(listed),
             _ = self.maintenance.tick(), if may_relist => {
                 self.expire_departures();
-                let due = self.context.share.borrow_mut().take_due();
+                self.expire_finished_jobs();
+                let due = self.context.share.borrow_mut().take_due().or_else(|| self.to_restore.pop_first());
                 self.relist = due.map(|namespace| Relist::start(self.context.cluster, &self.selections, namespace));
             }
         }
@@ -147,8 +185,9 @@ impl<'a> Watches<'a> {
 
                 let cache = self.context.cache.borrow();
                 let keys = cache.objects().map(|object| &object.key);
-                self.states[watch].unconfirmed =
-                    keys.filter(|key| cache.watch_of(key) == Some(watch)).cloned().collect();
+                let cached = keys.filter(|key| cache.watch_of(key) == Some(watch));
+                let dropped = self.finished.keys().filter(|(_, from)| *from == watch).map(|(key, _)| key);
+                self.states[watch].unconfirmed = cached.chain(dropped).cloned().collect();
                 self.states[watch].is_listing = true;
             }
             Ok(Event::InitDone) => {
@@ -166,6 +205,9 @@ impl<'a> Watches<'a> {
             Some(Err(_)) => self.cancel_relist(),
             None => {
                 let Some(Relist { namespace, .. }) = self.relist.take() else { return };
+                if !self.context.share.borrow().is_over(&namespace) {
+                    return;
+                }
                 tracing::info!(
                     controller = self.context.name(),
                     namespace,
@@ -179,9 +221,13 @@ impl<'a> Watches<'a> {
     }
 
     fn cancel_relist(&mut self) {
-        if let Some(namespace) = self.relist.as_ref().map(|relist| relist.namespace.clone()) {
+        let Some(namespace) = self.relist.as_ref().map(|relist| relist.namespace.clone()) else { return };
+        if self.context.share.borrow().is_over(&namespace) {
             self.evict_namespace(&namespace);
             self.context.share.borrow_mut().note_change(&namespace);
+        } else {
+            self.relist = None;
+            self.to_restore.insert(namespace);
         }
     }
 
@@ -194,10 +240,11 @@ impl<'a> Watches<'a> {
         let context = self.context;
         let namespace = &new.key.namespace;
         let is_relisted = self.relist.as_ref().is_some_and(|relist| relist.namespace == *namespace);
-        let is_evicted = context.share.borrow().is_over(namespace) && !is_relisted;
-        if is_evicted && !(rbac::is_rbac(new.key.kind) && context.share.borrow().has_room_alone(namespace, new.cost()))
-        {
-            return self.forget(watch, &new.key, None);
+        if context.share.borrow().is_over(namespace) && !is_relisted {
+            return;
+        }
+        if self.stays_dropped(watch, &new) {
+            return;
         }
 
         match context.cached(&new.key) {
@@ -209,9 +256,10 @@ impl<'a> Watches<'a> {
         context.cache.send_modify(|cache| old = cache.insert(new.clone(), watch));
         let (old_cost, new_cost) = (old.as_ref().map_or(0, |old| old.cost()), new.cost());
         context.share.borrow_mut().replace(namespace, old_cost, new_cost);
+        self.note_if_finished(&new, is_relisted || self.states[watch].is_listing);
         // A singleton watches a few objects by name, and its root is in no namespace.
         let has_budget = context.controller.singleton().is_none();
-        if has_budget && !is_evicted && !self.make_room(namespace) && new_cost > old_cost {
+        if has_budget && !self.make_room(namespace) && new_cost > old_cost {
             self.evict_namespace(namespace);
         }
 
@@ -225,6 +273,7 @@ impl<'a> Watches<'a> {
 
     /// Removes an object from the cache. `last` is the object's final version, if the watch delivered it.
     fn forget(&mut self, watch: usize, key: &Key, last: Option<Rc<Object>>) {
+        self.remove_tombstone(key);
         // A change of labels can move an object from one watch to another.
         let is_from_this_watch = self.context.cache.borrow().watch_of(key) == Some(watch);
         let Some(old) = self.context.cached(key).filter(|_| is_from_this_watch) else { return };
@@ -258,8 +307,10 @@ impl<'a> Watches<'a> {
         }
     }
 
-    /// Drops records of deleted pods until `namespace` is within its budget. Returns false if that is not enough.
-    fn make_room(&self, namespace: &str) -> bool {
+    /// Drops finished jobs and records of deleted pods until `namespace` is within its budget. Returns false if that is
+    /// not enough.
+    fn make_room(&mut self, namespace: &str) -> bool {
+        self.drop_finished_jobs_for_room(namespace);
         while self.context.share.borrow().is_exceeded(namespace) {
             if !self.forget_a_departure(namespace) {
                 return false;
@@ -277,13 +328,14 @@ impl<'a> Watches<'a> {
     }
 
     fn remove(&mut self, key: &Key) {
+        self.finished.stop_waiting(key);
         let mut old = None;
         self.context.cache.send_modify(|cache| old = cache.remove(key));
         self.context.share.borrow_mut().replace(&key.namespace, old.as_ref().map_or(0, |old| old.cost()), 0);
         self.changes.push(Change { old, new: None });
     }
 
-    /// Evicts everything in `namespace` except its Roles and RoleBindings, until a relist fits the budget.
+    /// Evicts everything in `namespace`, until a relist fits the budget.
     fn evict_namespace(&mut self, namespace: &str) {
         let context = self.context;
         if !context.share.borrow().is_over(namespace) {
@@ -298,13 +350,16 @@ impl<'a> Watches<'a> {
 
         let cache = context.cache.borrow();
         let in_namespace = cache.objects().map(|object| &object.key).filter(|key| key.namespace == namespace);
-        let (rbac_keys, others): (Vec<Key>, Vec<Key>) = in_namespace.cloned().partition(|key| rbac::is_rbac(key.kind));
-        let uids: HashSet<String> = others.iter().filter_map(|key| Some(cache.get(key)?.uid.clone())).collect();
+        let mut keys: Vec<Key> = in_namespace.cloned().collect();
+        let uids: HashSet<String> = keys.iter().filter_map(|key| Some(cache.get(key)?.uid.clone())).collect();
         drop(cache);
-        others.iter().for_each(|key| self.remove(key));
+        keys.iter().for_each(|key| self.remove(key));
+        keys = self.finished.keys().map(|(key, _)| key).filter(|key| key.namespace == namespace).cloned().collect();
+        keys.iter().for_each(|key| self.remove_tombstone(key));
+        self.to_restore.remove(namespace);
         context.cache.send_modify(|cache| cache.recently_deleted.forget_deletions(|uid| uids.contains(uid)));
         while self.forget_a_departure(namespace) {}
-        self.wake(rbac_keys.into_iter().chain([notice_key(namespace)]));
+        self.wake([notice_key(namespace)]);
         self.update.evicted = Some(namespace.to_owned());
     }
 
