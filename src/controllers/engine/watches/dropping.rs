@@ -74,7 +74,7 @@ impl Watches<'_> {
             return true;
         };
 
-        let mut in_metric = (!keeps_root).then(|| context.metrics.count(summary));
+        let mut in_metric = (!keeps_root).then(|| context.metrics.count(summary, namespace));
         for object in &objects {
             let watch = context.cache.borrow().watch_of(&object.key);
             if let Some(watch) = watch.filter(|_| finished::finish_of(object).is_some()) {
