@@ -63,7 +63,8 @@ def main(faults: int, attempt: int) -> None:
 
     final = torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
     print(f"weights {hashlib.sha256(final.numpy().tobytes()).hexdigest()}", flush=True)
-    dist.destroy_process_group()
+    # Gloo's threads sometimes abort the process while Python shuts down, which would be one more failure.
+    os._exit(0)
 
 
 main(int(sys.argv[1]), int(os.environ.get("ROLLCALL_ATTEMPT", "0")))

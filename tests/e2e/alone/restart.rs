@@ -66,10 +66,14 @@ impl<'a> Training<'a> {
     fn resumed(&mut self) -> usize {
         let checkpoint = 10 * (self.attempt + 1) / 7 * 7;
         self.attempt += 1;
-        let after =
-            self.ns.wait_all_logged(HOSTS, &format!("attempt {} has gone from step {checkpoint} to", self.attempt));
-        let ended: Vec<usize> =
-            (0..3).filter(|index| container_run(&after[*index]) != container_run(&self.pods[*index])).collect();
+        let message = format!("attempt {} has gone from step {checkpoint} to", self.attempt);
+        let look = || {
+            let after = self.ns.wait_all_logged(HOSTS, &message);
+            let has_ended = |index: &usize| container_run(&after[*index]) != container_run(&self.pods[*index]);
+            ((0..3).filter(has_ended).collect::<Vec<usize>>(), after)
+        };
+        // A container's log can be ahead of its pod's status.
+        let (ended, after) = until("a new container", look, |(ended, _)| !ended.is_empty());
         assert_eq!(ended.len(), 1, "the containers of {ended:?} have ended");
         self.pods = after;
         ended[0]
@@ -79,9 +83,12 @@ impl<'a> Training<'a> {
 /// The digest that all three pods of a Job have printed.
 fn final_weights(ns: &Sandbox, job: &str) -> String {
     assert!(ns.job_outcome(job));
-    let succeeded = ns.list("Pod", &format!("job-name%3D{job}")).into_iter();
-    let logs = succeeded.filter(|pod| pod["status"]["phase"] == "Succeeded").map(|pod| ns.logs(name(&pod), "main"));
-    let digests: Vec<_> = logs.filter_map(|log| Some(log.split_once("weights ")?.1.get(..64)?.to_owned())).collect();
+    let look = || {
+        let pods = ns.list("Pod", &format!("job-name%3D{job}")).into_iter();
+        let logs = pods.filter(|pod| pod["status"]["phase"] == "Succeeded").map(|pod| ns.logs(name(&pod), "main"));
+        Vec::from_iter(logs.filter_map(|log| Some(log.split_once("weights ")?.1.get(..64)?.to_owned())))
+    };
+    let digests = until("a digest from each pod", look, |digests| digests.len() == 3);
     assert_eq!(digests, [&*digests[0]; 3]);
     digests[0].clone()
 }
@@ -135,7 +142,7 @@ fn training_reaches_the_same_weights_and_each_incident_costs_one_failure() {
         [container_run(&healed[0]), (uid(&healed[1]).to_owned(), 1)]
     );
     assert_eq!(last_record(&after[1])["reason"], "Partitioned");
-    assert!(stopped.iter().all(|pod| ns.logs(name(pod), "main") == "started 0\n"));
+    until_eq(|| stopped.each_ref().map(|pod| ns.logs(name(pod), "main")), ["started 0\n"; 2]);
     {
         let _outage = Outage::begin();
         ns.signal(&stopped[0], "USR1");
