@@ -30,6 +30,9 @@ pub struct SupervisorFlags {
     /// The pod's grace period, in seconds
     #[arg(long)]
     pub grace: u32,
+    /// A shorter grace period, in seconds, for when another member has crashed
+    #[arg(long)]
+    pub crash_grace: Option<u32>,
     /// The program is a server, so any exit is a failure
     #[arg(long)]
     pub serves: bool,
@@ -130,6 +133,7 @@ impl SupervisorFlags {
             Some(format!("--head-address={}", self.head_address)),
             self.own_address.as_ref().map(|address| format!("--own-address={address}")),
             Some(format!("--grace={}", self.grace)),
+            self.crash_grace.map(|seconds| format!("--crash-grace={seconds}")),
             self.serves.then(|| "--serves".to_owned()),
             self.restart_container.then(|| "--restart-container".to_owned()),
             self.slots.map(|slots| format!("--slots={}", slots.count)),

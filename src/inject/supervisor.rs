@@ -9,7 +9,7 @@ use crate::{
         termination::MESSAGE_LIMIT,
     },
     model::{
-        group::{Member, Restart, keys},
+        group::{Framework, Member, Restart, keys},
         pod::{ContainerPath, ContainerRef, PatchBuilder, Spec},
     },
 };
@@ -20,6 +20,8 @@ const SPEC: &Pointer = Pointer::from_static("/spec");
 /// A pod without a grace period disappears from the API as soon as it is evicted, although it may still run on an
 /// unreachable node. The controller could then not keep a second group from starting.
 const MIN_GRACE_SECONDS: u32 = 1;
+/// An inference engine that has lost a peer cannot finish its requests, but waits for them until its shutdown timeout.
+const ENGINE_CRASH_GRACE_SECONDS: u32 = 5;
 /// The kubelet divides this many bytes of termination messages equally among all containers of a pod.
 const POD_MESSAGE_LIMIT: usize = 12 << 10;
 /// Rollcall's init container, and room for two containers that a later webhook or `kubectl debug` adds.
@@ -147,6 +149,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
     // With `ranks: workers`, a group of one has no other head.
     let head = member.ranks().start.min(size - 1);
     let serves = spec.always_restarts();
+    let is_engine = member.options.uses(Framework::Vllm) || member.options.uses(Framework::Sglang);
     let sharing = if spec.running_containers().count() > 1 { SharedMemory::Shared } else { SharedMemory::Exclusive };
     SupervisorFlags {
         head: member.index == head,
@@ -155,6 +158,7 @@ fn flags(member: &Member<'_>, main: ContainerRef<'_>, spec: &Spec<'_>, has_share
         head_address: member.group.hosts.address(head),
         own_address: can_hold_pod(main, spec).then(|| member.group.hosts.address(member.index)),
         grace: spec.grace_seconds().max(MIN_GRACE_SECONDS),
+        crash_grace: (serves && is_engine).then_some(ENGINE_CRASH_GRACE_SECONDS),
         serves,
         restart_container: serves || member.options.restart == Restart::Containers,
         slots: member.rank().filter(|_| member.options.per_slot).map(|node_rank| Slots {

@@ -1,7 +1,8 @@
 """A stand-in for `vllm serve` on two hosts. Each token takes a round trip to the follower.
 
 GET /v1/completions?tokens=N streams N lines and then "done". Without N it streams until GET /release.
-Either process crashes on SIGUSR1, and exits when it has lost the other.
+Either process crashes on SIGUSR1. The follower exits when it has lost the head. Like vLLM, a head that has lost its
+follower keeps its requests open, and waits for them on SIGTERM.
 """
 
 import argparse
@@ -52,7 +53,8 @@ def generate_token():
         except OSError:
             answer = None
     if not answer:
-        end("lost the follower", 1)
+        print("lost the follower", flush=True)
+        threading.Event().wait()
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -8,6 +8,8 @@ use std::{
 
 const HEAD: &str = "chat-0";
 const FOLLOWER: &str = "chat-0-1";
+/// Longer than any wait of the test, so that a restart cannot depend on the end of the grace period.
+const GRACE_SECONDS: u32 = 3600;
 
 /// The example's template, with the stand-in and shorter periods. The readiness probe itself never fails often enough,
 /// and the liveness probe tolerates no failure, so the agent must get both right.
@@ -27,7 +29,7 @@ fn engine_template(example: &Value) -> Value {
     let container = merged(example["spec"]["containers"][0].clone(), template["spec"]["containers"][0].take());
     let spec = json!({
         "containers": [merged(container, changes)],
-        "terminationGracePeriodSeconds": example["spec"]["terminationGracePeriodSeconds"],
+        "terminationGracePeriodSeconds": GRACE_SECONDS,
         "volumes": [{"name": "engine", "configMap": {"name": "engine"}}],
     });
     merged(template, json!({"metadata": example["metadata"], "spec": spec}))
@@ -76,9 +78,10 @@ fn a_server_drains_on_a_planned_stop_and_restarts_in_place_after_a_crash() {
     ns.create_service("chat");
     ns.create_leaders("chat", 1, 2, template.clone());
     let head = ns.create_workers(HEAD, template);
-    wait_for_endpoint(&ns);
 
-    // The stand-in head does not notice by itself, while it is idle, that its follower has crashed.
+    // The head can never finish this request once its follower has crashed.
+    let mut response = get(&wait_for_endpoint(&ns), "/v1/completions");
+    assert!(response.any(|line| line == "token"));
     ns.exec(FOLLOWER, &["kill", "-USR1", "1"], "");
     let restarts = |pod: &Value| pod["status"]["containerStatuses"][0]["restartCount"].clone();
     for pod in [HEAD, FOLLOWER] {

@@ -42,11 +42,12 @@ pub struct Config {
 impl Config {
     /// The settings of the state machines.
     pub(super) fn settings(&self) -> Settings {
-        let SupervisorFlags { index, size, grace, serves, restart_container, .. } = self.flags;
+        let SupervisorFlags { index, size, grace, crash_grace, serves, restart_container, .. } = self.flags;
         Settings {
             index,
             size,
             grace: Duration::from_secs(grace.into()),
+            crash_grace: Duration::from_secs(crash_grace.unwrap_or(grace).min(grace).into()),
             serves,
             restarts_container: restart_container,
         }

@@ -211,7 +211,7 @@ impl Member {
     }
 
     fn obey(&mut self, order: Order, now: Instant) {
-        let Settings { grace, index, restarts_container, .. } = self.settings;
+        let Settings { grace, crash_grace, index, restarts_container, .. } = self.settings;
         match order {
             Order::Hurry => {
                 // A member that keeps its container relies on the head's fence. A new head would have none.
@@ -244,7 +244,8 @@ impl Member {
                 let failure = self.is_running().then(|| self.program_failure(None, now));
                 self.actions.push(Action::Report(Report::Stopping { failure }));
                 self.fail_attempt(cause, |_| vec![culprit], now);
-                self.stop(now + grace);
+                let is_crash = matches!(cause, FailureCause::Exited | FailureCause::Disconnected);
+                self.stop(now + if is_crash { crash_grace } else { grace });
             }
             Order::Dismiss { cause } => {
                 self.exit_reason = Some(exit_reason(cause));
@@ -257,11 +258,11 @@ impl Member {
     }
 
     fn lose_head(&mut self, loss: Loss, now: Instant) {
-        let Settings { grace, index, .. } = self.settings;
+        let Settings { grace, crash_grace, index, .. } = self.settings;
         (self.contact, self.leave_head_at) = (Contact::Down, None);
         if loss == Loss::Closed {
             self.fail_attempt(FailureCause::Disconnected, |head| vec![head], now);
-            self.stop(now + grace);
+            self.stop(now + crash_grace);
         } else {
             self.fenced_until = Some(now + FENCE);
             self.fail_attempt(FailureCause::Unreachable, |head| vec![head, index], now);

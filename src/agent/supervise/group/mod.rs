@@ -42,6 +42,8 @@ pub struct Settings {
     pub size: usize,
     /// The time from SIGTERM to SIGKILL.
     pub grace: Duration,
+    /// The time from SIGTERM to SIGKILL after another member has crashed.
+    pub crash_grace: Duration,
     /// Whether the program is a server: any exit is a failure, and on a planned stop the head drains first.
     pub serves: bool,
     /// Whether every attempt needs a new container.

@@ -9,8 +9,10 @@ use crate::{
     },
 };
 
+const GRACE: Duration = Duration::from_secs(30);
+const CRASH_GRACE: Duration = Duration::from_secs(5);
 const SETTINGS: Settings =
-    Settings { index: 0, size: 2, grace: Duration::from_secs(30), serves: false, restarts_container: false };
+    Settings { index: 0, size: 2, grace: GRACE, crash_grace: CRASH_GRACE, serves: false, restarts_container: false };
 
 fn pod(name: &str) -> Identity {
     Identity { pod: name.to_owned(), container: 0 }
@@ -79,6 +81,23 @@ fn the_leftovers_of_a_finished_program_matter_only_to_a_further_attempt() {
     assert_eq!(after(Order::Finish), Action::Exit { code: 0, reason: ExitReason::Finished });
     let stop = Order::Stop { culprit: 1, cause: FailureCause::Exited };
     assert_eq!(after(stop), Action::Exit { code: TERMINATED, reason: ExitReason::Unkillable });
+}
+
+#[test]
+fn only_a_crash_shortens_the_grace_period() {
+    let now = Instant::now();
+    let grace_after = |event: Event| {
+        let mut member = running_member(now);
+        member.on(event, now);
+        member.wakes_at().unwrap() - now
+    };
+    let stop = |cause| Event::Ordered(Order::Stop { culprit: 1, cause });
+    let crashes = [stop(FailureCause::Exited), stop(FailureCause::Disconnected), Event::Lost(Loss::Closed)];
+    assert_eq!(crashes.map(grace_after), [CRASH_GRACE; 3]);
+    assert_eq!(
+        [stop(FailureCause::Left), stop(FailureCause::Replaced), Event::Terminated].map(grace_after),
+        [GRACE; 3]
+    );
 }
 
 #[test]

@@ -59,7 +59,8 @@ impl World {
         }
         self.current[index] = pod;
         let Scenario { size, head, grace, serves, restarts_container, .. } = self.scenario;
-        let settings = Settings { index, size, grace: Duration::from_secs(grace), serves, restarts_container };
+        let grace = Duration::from_secs(grace);
+        let settings = Settings { index, size, grace, crash_grace: grace, serves, restarts_container };
         self.containers.push(Container {
             index,
             pod,
