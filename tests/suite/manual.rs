@@ -1,8 +1,9 @@
-//! The manual and the examples: that their links resolve, and that their manifests are valid.
+//! The manual and the examples: that their links resolve, their manifests are valid, and the reference is complete.
 
 use crate::support::*;
 use serde_json::{Value, json};
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -17,10 +18,10 @@ fn is_markdown(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "md")
 }
 
-/// The README, the changelog, the contributors' guide and all of `docs`.
+/// The README, the changelog, the contributors' guide, the security policy and all of `docs`.
 fn manual() -> impl Iterator<Item = (PathBuf, Page)> {
-    let paths =
-        files(&project("docs")).into_iter().chain(["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(project));
+    let top = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md"].map(project);
+    let paths = files(&project("docs")).into_iter().chain(top);
     paths.filter(|path| is_markdown(path)).map(|path| (path.clone(), Page::read(&path)))
 }
 
@@ -160,4 +161,88 @@ fn every_manifest_in_the_manual_is_admitted_without_a_warning() {
         }
     }
     assert_ne!(admitted, 0);
+}
+
+/// The code that names the variables which admission or the agent gives to a program.
+const INJECTING_CODE: [&str; 9] = [
+    "src/agent/supervise/program/slots.rs",
+    "src/agent/supervise/program/tree.rs",
+    "src/contract/mpi.rs",
+    "src/contract/pod.rs",
+    "src/contract/serving.rs",
+    "src/contract/supervisor.rs",
+    "src/inject/launcher",
+    "src/inject/wiring",
+    "src/kinds/lws/pod.rs",
+];
+
+/// The texts between double quotes in the Rust files at these `paths`, without their unit tests.
+fn string_literals(paths: &[&str]) -> BTreeSet<String> {
+    let all = paths.iter().map(|path| project(path));
+    let all = all.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] });
+    let mut literals = BTreeSet::new();
+    for path in all.filter(|path| path.extension().is_some_and(|extension| extension == "rs")) {
+        let code = fs::read_to_string(path).unwrap();
+        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        // A label selector has a value after its key.
+        literals.extend(code.split('"').filter_map(|literal| literal.split('=').next()).map(str::to_owned));
+    }
+    literals
+}
+
+/// The names that the reference's tables have in code spans, in the first so many `columns`.
+fn in_reference(columns: usize) -> BTreeSet<String> {
+    let page = Page::read(&project("docs/reference.md"));
+    let rows = page.prose.lines().filter_map(|line| line.strip_prefix('|'));
+    let spans = rows.flat_map(|row| row.split('|').take(columns)).flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    spans.filter_map(|span| span.split(':').next()).map(str::to_owned).collect()
+}
+
+#[test]
+fn the_reference_lists_exactly_the_annotations_and_labels_in_the_code() {
+    let is_key = |text: &String| {
+        let name = text.strip_prefix("rollcall.dev/").unwrap_or_default();
+        !name.is_empty() && name.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-')
+    };
+    let in_code = BTreeSet::from_iter(string_literals(&["src"]).into_iter().filter(is_key));
+    assert!(in_code.contains("rollcall.dev/frameworks"));
+    let listed = BTreeSet::from_iter(in_reference(1).into_iter().filter(is_key));
+    let differences = Vec::from_iter(in_code.symmetric_difference(&listed));
+    assert!(differences.is_empty(), "only one of the code and docs/reference.md has {differences:?}");
+}
+
+/// The names in every `env` list within `value`.
+fn variables_in(value: &Value) -> Vec<&str> {
+    let own = list(&value["env"]).iter().map(|variable| text(&variable["name"]));
+    let children = list(value).iter().chain(value.as_object().into_iter().flat_map(|fields| fields.values()));
+    own.chain(children.flat_map(variables_in)).collect()
+}
+
+#[test]
+fn the_reference_lists_every_injected_variable() {
+    let is_variable = |text: &String| {
+        let prefix = text.split('_').next().unwrap();
+        let is_name = text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        is_name && !prefix.is_empty() && prefix.chars().all(|letter| letter.is_ascii_uppercase())
+    };
+    let mut in_code = BTreeSet::from_iter(string_literals(&INJECTING_CODE).into_iter().filter(is_variable));
+    // Admission only searches a command for this text.
+    in_code.remove("RDZV_ENDPOINT");
+    let listed = in_reference(2);
+    let missing = Vec::from_iter(in_code.difference(&listed));
+    assert!(missing.is_empty(), "docs/reference.md lacks {missing:?}");
+
+    // The examples show whether any variable comes from other code.
+    let mut injected = BTreeSet::new();
+    for file in files(&project("examples")).into_iter().filter(|file| file.extension().is_some_and(|it| it == "yaml")) {
+        let written = Value::from(yaml(&fs::read_to_string(&file).unwrap()));
+        let pods = Value::from(yaml(&preview(&["-o", "yaml", file.to_str().unwrap()], "").success()));
+        let own = variables_in(&written);
+        injected.extend(variables_in(&pods).into_iter().filter(|name| !own.contains(name)).map(str::to_owned));
+    }
+    assert!(injected.contains("PET_NNODES"));
+    // Kubernetes' Job controller sets this one.
+    injected.remove("JOB_COMPLETION_INDEX");
+    let unknown = Vec::from_iter(injected.difference(&in_code));
+    assert!(unknown.is_empty(), "INJECTING_CODE lacks the code that injects {unknown:?}");
 }
