@@ -10,4 +10,4 @@ configurations:
   - agent-image.yaml
 images:
   - name: rollcall
-    newTag: 0.2.0
+    newTag: 0.3.0
