@@ -154,8 +154,9 @@ fn a_node_is_suspect_only_for_more_than_its_share_of_its_members_own_failures() 
 
 #[test]
 fn a_server_that_is_slow_to_stop_is_not_named_as_the_first_cause() {
-    let crashed = supervised(&[recording(0, 10, "ProgramFailed", &[&attempt((1, 10), "exited", &[1])]), running(11)]);
-    let pods = [with_condition(healthy(), "Ready", "False", 11), crashed];
+    let verdict = attempt((1, 990), "exited", &[1]);
+    let crashed = supervised(&[recording(0, 990, "ProgramFailed", &[&verdict]), running(991)]);
+    let pods = [with_condition(healthy(), "Ready", "False", 991), crashed];
     let outline = JobOutline::of_group(Kind { name: "LeaderWorkerSet", ..Kind::JOB }, Phase::Active, group(&pods));
     let mut job = LiveJob::of(outline, &Events::default(), at(1000));
     assert_eq!(job.cause.as_ref().unwrap().member.as_deref(), Some("j-0"));
