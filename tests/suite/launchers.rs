@@ -397,7 +397,7 @@ fn preview_checks_the_services_in_its_input_against_the_pods() {
     let service = |name: &str, spec: Value| json!({"kind": "Service", "metadata": {"name": name}, "spec": spec});
     let waiting = job("j", 2, template(json!({"rollcall.dev/wait-for": "group"})));
     let names = service("j", json!({"clusterIP": "None", "selector": {"batch.kubernetes.io/job-name": "j"}}));
-    assert_found(&format!("{waiting}\n{names}"), WARNED, &["publishNotReadyAddresses"]);
+    assert_quiet(&format!("{waiting}\n{names}"));
     assert_quiet(&format!("{waiting}\n{}", merged(names, json!({"spec": {"publishNotReadyAddresses": true}}))));
 
     let engine = running("sglang", 1, container("sglang serve $(ROLLCALL_SGLANG_ARGS)"));

@@ -44,6 +44,8 @@ fn framework_variables_come_after_lws_variables_and_before_user_variables() {
             "PET_MASTER_PORT=1",
             "MASTER_ADDR=chat-0.chat.serving",
             "NODE_RANK=2",
+            "NNODES=3",
+            "NPROC_PER_NODE=8",
             "JAX_COORDINATOR_ADDRESS=chat-0.chat.serving:29501",
             "JAX_NUM_PROCESSES=3",
             "JAX_PROCESS_ID=2",

@@ -96,7 +96,7 @@ fn a_namespace_is_listed_without_its_ordinary_jobs() {
     let (ns, viewer) = start("status-list");
     assert_has(&status(&viewer, &[]).success(), &["status-list has no"]);
     let listed: Value = serde_json::from_str(&status(&viewer, &["-o", "json"]).success()).unwrap();
-    assert_eq!(listed, json!({"items": []}));
+    assert_eq!(listed, json!({"items": [], "suspectNodes": []}));
     let torch = template(json!({"rollcall.dev/frameworks": "torch"}));
     ns.start_job_set(&job_set("parts", &[replicated("a", 1, 1, torch.clone()), replicated("b", 2, 1, torch)]));
     ns.create(&merged(job("ordinary", 2, plain()), json!({"spec": {"completionMode": "NonIndexed"}})));

@@ -62,7 +62,7 @@ impl<'a> Groups<'a> {
             let pod = pods::of_mpi_job(job, role, self.settings)?;
             self.siblings().check_env_from(job.template(role), &pod, &mut self.assessment.findings);
             if role == Role::Worker {
-                self.siblings().check_subdomain(&job.name_any(), &pod, false, &mut self.assessment.findings);
+                self.siblings().check_subdomain(&job.name_any(), &pod, &mut self.assessment.findings);
             }
         }
         Ok(GroupReport { title: Some(title), note: None, rows: Vec::new(), files })

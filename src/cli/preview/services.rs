@@ -6,7 +6,7 @@ use crate::{
     base::{findings::Findings, names},
     kinds,
     model::{
-        group::{Framework, Member, WaitFor},
+        group::{Framework, Member},
         pod::Pod,
     },
 };
@@ -29,7 +29,7 @@ impl Siblings<'_> {
             let Some(member) = kinds::member(view.meta(self.namespace)) else { continue };
             if pods.len() > 1 {
                 let subdomain = member.group.hosts.subdomain;
-                self.check_subdomain(subdomain, pod, member.wait_for() == WaitFor::Group, findings);
+                self.check_subdomain(subdomain, pod, findings);
                 // Any other Service is created by Rollcall, or by the LeaderWorkerSet or JobSet controller.
                 if subdomain != names::job_service(member.group.name) && pod["metadata"]["labels"][KIND] == "Job" {
                     self.check_subdomain_is_served(subdomain, pod, findings);
@@ -44,15 +44,12 @@ impl Siblings<'_> {
     }
 
     /// Only a headless Service that selects `pod` gives it a DNS name, and no controller replaces an existing Service.
-    pub fn check_subdomain(&self, subdomain: &str, pod: &Value, waits: bool, findings: &mut Findings) {
+    pub fn check_subdomain(&self, subdomain: &str, pod: &Value, findings: &mut Findings) {
         let Some(service) = self.input.find("Service", self.namespace, subdomain) else { return };
         let problem = if !is_headless(service) {
             "is not headless, but has the name of the headless Service that gives the pods their DNS names: rename it"
         } else if selects(service, pod) == Some(false) {
             "does not select every pod, and only this Service can give them DNS names: fix its selector, or rename it"
-        } else if waits && service["spec"]["publishNotReadyAddresses"] != true {
-            "gives no DNS name to a pod that is not ready, but the start barrier waits for those names: set \
-             publishNotReadyAddresses: true"
         } else {
             return;
         };

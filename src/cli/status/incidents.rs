@@ -75,7 +75,7 @@ impl Incidents<'_> {
         match &incident.output {
             Some(output) if self.is_in_full => output.lines().for_each(|line| table.note(quote(line))),
             _ => {
-                let line = incident.headline().or_else(|| incident.error.clone());
+                let line = incident.with_rank(incident.headline().or_else(|| incident.error.clone()));
                 line.into_iter().for_each(|line| table.note(truncate(quote(&line), WIDTH - 2)));
             }
         }

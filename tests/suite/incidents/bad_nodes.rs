@@ -6,7 +6,7 @@ use crate::{
 };
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Once, time::Duration};
 
 /// A namespace with the group controller and a viewer.
 struct Scene {
@@ -35,6 +35,13 @@ fn avoided_nodes(replica: &Rollcall, job: &Value) -> Vec<String> {
 impl Scene {
     fn start(namespace: &str) -> Self {
         let ns = ControlPlane::shared().api.namespace(namespace);
+        // Kubernetes deletes the pods of a node that does not exist.
+        static NODES: Once = Once::new();
+        NODES.call_once(|| {
+            for node in ["good", "bad", "spare"] {
+                ns.api.cluster().create(&json!({"kind": "Node", "metadata": {"name": node}}));
+            }
+        });
         Self { controller: ns.controller("group"), viewer: ns.user_with("view"), ns }
     }
 
@@ -122,7 +129,7 @@ fn a_member_stays_without_a_limit_when_it_is_pinned_and_when_an_eviction_would_f
     }
     wait_status(&scene.viewer, &["job/plain"], 1, &["Check node bad"]);
     for (job, reason) in [("job/pinned", "Pinned"), ("job/spent", "BackoffLimit")] {
-        until_eq(|| status_json(&scene.viewer, job)["unmovedMembers"][0]["reason"].take(), reason);
+        until_eq(|| status_json(&scene.viewer, job)["unmovedMembers"][0]["reason"].clone(), reason);
     }
     assert_eq!(scene.evicted(&["plain", "pinned", "spent"]), [""; 0]);
     wait_status(&scene.viewer, &[], 1, &["Check node bad: 3 jobs suspect it, after 6 failures"]);
@@ -173,7 +180,7 @@ fn a_replica_that_has_lost_the_api_server_still_admits_pods_that_avoid_the_suspe
     until_eq(|| avoided_nodes(&standby, &job), ["bad"]);
     relay.partition();
     assert_eq!(avoided_nodes(&standby, &job), ["bad"]);
-    assert_eq!(avoided_nodes(&Rollcall::start(&["--agent-image", AGENT_IMAGE]), &job), [""; 0]);
+    assert_eq!(avoided_nodes(&ControlPlane::shared().webhook, &job), [""; 0]);
 
     scene.ns.kubectl(&["delete", "job", "j"], "").success();
     until_eq(|| avoided_nodes(&scene.controller, &job), [""; 0]);
@@ -185,10 +192,10 @@ fn status_tells_a_preemption_from_a_drain_and_says_when_all_members_raise_one_er
     for (job, reason) in [("preempted", "PreemptionByScheduler"), ("drained", "EvictionByEvictionAPI")] {
         let (_, [_, pod]) = scene.run(&limited_job(job, None), "bad");
         let mut conditions = scene.ns.get("Pod", &pod)["status"]["conditions"].take();
-        conditions
-            .as_array_mut()
-            .unwrap()
-            .push(json!({"type": "DisruptionTarget", "status": "True", "reason": reason}));
+        // Kubernetes withdraws a condition that is not recent.
+        let now = format!("{:.0}", Timestamp::now());
+        let target = json!({"type": "DisruptionTarget", "status": "True", "reason": reason, "lastTransitionTime": now});
+        conditions.as_array_mut().unwrap().push(target);
         scene.ns.patch("Pod", &format!("{pod}/status"), json!({"status": {"conditions": conditions}}));
         scene.ns.api.request("DELETE", &scene.ns.path("Pod", &pod), "application/json", &json!({})).unwrap();
     }

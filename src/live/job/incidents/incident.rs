@@ -57,7 +57,7 @@ pub struct Incident {
     /// The error's type and location, such as `ValueError at train.py:42`. This is never text from the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// For `Hung`, the value of `RANK` in the process that stood out.
+    /// The value of `RANK` in the process that stood out in a hang, or that failed under `per-slot`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<u32>,
     /// For `Hung`, the most telling frames of that process's stack, the innermost first.
@@ -166,8 +166,8 @@ impl Incident {
             (IncidentReason::Exited, Some(code)) => &format!("exited with {code}"),
             (IncidentReason::Exited, None) => "exited",
         };
-        let error =
-            self.describe_hang().or_else(|| self.error.clone()).map(|error| format!(" ({error})")).unwrap_or_default();
+        let error = self.describe_hang().or_else(|| self.with_rank(self.error.clone()));
+        let error = error.map(|error| format!(" ({error})")).unwrap_or_default();
         match self.describe_candidates(MAX_DESCRIBED) {
             Some(candidates) => format!("{candidates} failed first; {member}{place} {what}{error}"),
             None => format!("{member}{place} {what}{error}"),
@@ -177,10 +177,19 @@ impl Incident {
     /// Where the rank that stood out was hanging, such as `rank 17 was in load_batch (data.py:7)`.
     pub fn describe_hang(&self) -> Option<String> {
         let location = Stack { frames: self.stack.clone(), stopped: false }.location();
-        match (self.rank, location) {
+        match (self.rank.filter(|_| self.reason == IncidentReason::Hung), location) {
             (Some(rank), Some(location)) => Some(format!("rank {rank} was in {location}")),
             (Some(rank), None) => Some(format!("rank {rank} was outside Python code")),
             (None, location) => location.map(|location| format!("its process was in {location}")),
+        }
+    }
+
+    /// The `error`, after the rank that has failed with it if that is known.
+    pub fn with_rank(&self, error: Option<String>) -> Option<String> {
+        match (self.rank.filter(|_| self.reason != IncidentReason::Hung), error) {
+            (Some(rank), Some(error)) => Some(format!("rank {rank}: {error}")),
+            (Some(rank), None) => Some(format!("rank {rank} failed")),
+            (None, error) => error,
         }
     }
 

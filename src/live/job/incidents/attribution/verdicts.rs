@@ -102,6 +102,7 @@ fn failure(history: &GroupHistory<'_>, accounts: &[Account<'_>], earlier: &[Grou
     incident.unlisted_candidates = Some(unlisted).filter(|count| *count > 0 && !incident.is_certain());
     incident.exit_code = attempt.program.exit_code.map(i32::from).or(incident.exit_code);
     incident.error.clone_from(&attempt.program.error);
+    incident.rank = attempt.program.rank;
     incident.early_in_reused_container = attempt.program.early_in_reused_container;
     incident.own_failure = match attempt.cause {
         FailureCause::Exited => !attempt.program.secondary && !attempt.provisional,

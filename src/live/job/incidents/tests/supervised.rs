@@ -153,10 +153,20 @@ fn a_node_is_suspect_only_for_more_than_its_share_of_its_members_own_failures() 
 }
 
 #[test]
+fn a_rank_that_has_crashed_is_named_and_is_not_said_to_hang() {
+    let verdict = with(attempt((1, 10), "exited", &[1]), json!({"rank": 3, "error": "ValueError at train.py:7"}));
+    let crashed = supervised(&[recording(0, 10, "ProgramFailed", &[&verdict])]);
+    let incident = failures(&[healthy(), crashed]).remove(0).incident;
+    assert_eq!((incident.rank, incident.describe_hang()), (Some(3), None));
+    assert!(incident.describe().ends_with("(rank 3: ValueError at train.py:7)"));
+}
+
+#[test]
 fn a_server_that_is_slow_to_stop_is_not_named_as_the_first_cause() {
     let verdict = attempt((1, 990), "exited", &[1]);
     let crashed = supervised(&[recording(0, 990, "ProgramFailed", &[&verdict]), running(991)]);
-    let pods = [with_condition(healthy(), "Ready", "False", 991), crashed];
+    let admitted = |pod: TestObject| pod.with(json!({"metadata": {"labels": {"rollcall.dev/group": "j"}}}));
+    let pods = [with_condition(healthy(), "Ready", "False", 991), crashed].map(admitted);
     let outline = JobOutline::of_group(Kind { name: "LeaderWorkerSet", ..Kind::JOB }, Phase::Active, group(&pods));
     let mut job = LiveJob::of(outline, &Events::default(), at(1000));
     assert_eq!(job.cause.as_ref().unwrap().member.as_deref(), Some("j-0"));
