@@ -49,6 +49,26 @@ fn a_conflicting_service_is_reported_and_not_modified() {
 }
 
 #[test]
+fn a_users_headless_service_with_the_jobs_name_is_used_if_it_selects_the_pods() {
+    let (ns, _controller) = start("job-service-own");
+    let create = |job_name: &str| {
+        let spec = json!({"clusterIP": "None", "selector": {"job-name": "own"}});
+        let service = ns.create(&json!({"kind": "Service", "metadata": {"name": job_name}, "spec": spec}));
+        ns.create(&job(job_name, 2, template(json!({"rollcall.dev/wait-for": "group"}))));
+        service
+    };
+    let service = create("own");
+    for (host, ip) in [("own-0", "10.0.0.1"), ("own-1", "10.0.0.2")] {
+        ns.hold_at_barrier(name(&ns.pod_at(host)), ip, std::time::Duration::ZERO);
+    }
+    until_eq(|| ns.file("own-wait", "dns"), "ready-pods-only");
+    assert_eq!(ns.get("Service", "own"), service);
+
+    create("other");
+    ns.wait_event("other", &["NameTaken", "Service other"]);
+}
+
+#[test]
 fn mpi_and_files_work_in_a_job_without_the_job_set_crd() {
     let plane = ControlPlane::start();
     plane.api.cluster().delete("CustomResourceDefinition", "jobsets.jobset.x-k8s.io");

@@ -89,7 +89,11 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
         }
         objects.push(job_objects.host_files(launcher.object().map(|pod| pod.uid.as_str()), false));
     }
-    objects.extend(service);
+    if let Some(service) = service
+        && !is_provided_by_user(observed, &service)?
+    {
+        objects.push(service);
+    }
 
     let files = job_objects.files_request();
     let has_mounts = group.launcher().is_some() || mounts.files || mounts.barrier;
@@ -113,6 +117,16 @@ fn plan_group(observed: &Observed<'_>, rooted: RootedGroup) -> Result<Plan, NoPl
     plan.report = plan.report.or_else(|| proxy_warning(group));
     job.add_causes(service_problem);
     Ok(Plan { job: job_view::summary(&job), ..plan })
+}
+
+/// Whether the job's manifest has its own Service under the name of the wanted `service`, and that Service will do.
+fn is_provided_by_user(observed: &Observed<'_>, service: &Wanted) -> Result<bool, NoPlan> {
+    let key = service.key(&observed.root.key);
+    if observed.cache.get(&key).is_some() {
+        return Ok(false);
+    }
+    let found = observed.get_live_if_possible(key)?;
+    Ok(found.is_some_and(|found| !found.is_managed && found.gives_names_to(observed.root)))
 }
 
 /// Warns about a service mesh proxy. Admission cannot do so when injection is enabled for the whole namespace.

@@ -23,6 +23,17 @@ pub fn service_cause(name: &str, found: Option<&Object>, members: &[LiveMember])
 }
 
 impl Object {
+    /// Whether this Service is headless, and selects the pods of the `job` by the labels in their template.
+    pub fn gives_names_to(&self, job: &Object) -> bool {
+        let spec = self.view::<Service>().and_then(|service| service.spec).unwrap_or_default();
+        let selector = spec.selector.unwrap_or_default();
+        let job = job.json();
+        let labels = &job["spec"]["template"]["metadata"]["labels"];
+        spec.cluster_ip.as_deref() == Some("None")
+            && !selector.is_empty()
+            && selector.iter().all(|(key, value)| labels[key] == *value)
+    }
+
     /// Whether this Service is headless, and gives DNS names only to pods that are ready.
     pub fn names_only_ready_pods(&self) -> bool {
         let spec = self.view::<Service>().and_then(|service| service.spec).unwrap_or_default();
