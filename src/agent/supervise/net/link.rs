@@ -195,6 +195,15 @@ mod tests {
         assert_eq!(received::<Order>(&serde_json::to_vec(&verdict).unwrap(), 0), [verdict]);
     }
 
+    #[tokio::test]
+    async fn the_keepalive_probes_alone_do_not_give_a_host_up_early() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let link = Link::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
+        let socket = SockRef::from(link.outgoing.half.as_ref());
+        let probing = socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+        assert_eq!((probing, socket.tcp_user_timeout().unwrap()), (HOST_TIMEOUT, Some(HOST_TIMEOUT)));
+    }
+
     #[test]
     fn an_endless_line_closes_the_connection() {
         let mut incoming = Incoming::new(tokio::io::repeat(b' '));
