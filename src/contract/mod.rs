@@ -13,6 +13,7 @@
 //! Pods outlive an upgrade, so these formats only grow: a reader skips the fields and messages that it does not know.
 //! Whatever comes from a pod is tenant input.
 
+pub mod awaited;
 pub mod barrier;
 pub mod error_output;
 pub mod mpi;

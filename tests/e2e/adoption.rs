@@ -1,6 +1,10 @@
 //! Jobs that were written without Rollcall in mind, on real nodes.
 
-use crate::{restart::supervised, support::batch::job, *};
+use crate::{
+    restart::supervised,
+    support::{batch::job, user::wait_status},
+    *,
+};
 
 #[test]
 fn a_launch_script_that_defaults_to_one_node_joins_by_c10d_on_the_host_network() {
@@ -21,4 +25,6 @@ fn a_member_that_has_finished_says_whom_it_waits_for() {
     let ns = Sandbox::restricted("adoption-finished");
     ns.create(&job("j", 2, supervised("[ $JOB_COMPLETION_INDEX = 0 ] || exec sleep 900", "OnFailure")));
     ns.wait_log(name(&ns.pod_at("j-0")), "main", "waiting for 1 of 2 members to finish, such as member 1");
+    let sentence = "The program of j-0 has finished. Its pod waits for 1 of 2 members to finish, such as j-1.";
+    wait_status(&ns.user_with("view"), &["job/j"], 0, &["whole", sentence]);
 }

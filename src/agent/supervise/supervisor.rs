@@ -23,6 +23,7 @@ use crate::{
         child,
     },
     contract::{
+        awaited::{Awaited, FINISH},
         error_output::ATTEMPT_LINE,
         pod::{ATTEMPT_VARIABLE, OWN_IPS_VARIABLE, PORT_VARIABLE, UID_VARIABLE},
         protocol::{Order, Report},
@@ -265,10 +266,9 @@ impl<'a> Supervisor<'a> {
         let flags = &self.config.flags;
         match &order {
             Ok(Order::Stop { culprit, cause }) if *culprit != flags.index => log::stopping(*culprit, *cause),
-            Ok(Order::Waiting { count, first }) => {
-                let goal = if self.member.has_finished() { "finish" } else { "be ready" };
-                self.wait.reason =
-                    format!("waiting for {count} of {} members to {goal}, such as member {first}", flags.size);
+            &Ok(Order::Waiting { count, first }) => {
+                let goal = if self.member.has_finished() { FINISH } else { "be ready" };
+                self.wait.reason = Awaited { count, size: flags.size, first }.to_message(goal);
             }
             &Ok(Order::SendStacks { request }) => {
                 let stacks = self.progress.as_ref().map(|progress| progress.stacks(request)).into_iter().flatten();

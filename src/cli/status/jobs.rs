@@ -1,7 +1,7 @@
 //! Builds the view of each job from a snapshot of its namespace.
 
 use super::{
-    error_logs, kueue, objects,
+    error_logs, finishing, kueue, objects,
     snapshot::{self, Error, Scope, Snapshot},
     stall,
     summary::Summary,
@@ -38,8 +38,8 @@ pub async fn one(scope: Scope<'_>, target: &Target) -> Result<Summary, Error> {
     let owners = owners_by_job(target.kind, &snapshot).remove(&target.name).ok_or(absent)?;
     let mut job = view(target, &owners, &snapshot).await?;
     let are_logs_forbidden = error_logs::add_output(scope.cluster, &mut job).await;
-    let stall = stall::read(scope.cluster, &job).await;
-    Ok(Summary { are_logs_forbidden, stall, ..Summary::of(target, scope.namespace, &job).with_details(job) })
+    let (stall, finishing) = futures::join!(stall::read(scope.cluster, &job), finishing::read(scope.cluster, &job));
+    Ok(Summary { are_logs_forbidden, stall, finishing, ..Summary::of(target, scope.namespace, &job).with_details(job) })
 }
 
 /// The error to return if the `snapshot` has no objects of the `target`.

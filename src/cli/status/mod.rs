@@ -7,6 +7,7 @@ mod cluster_args;
 mod command;
 mod error_logs;
 mod findings;
+mod finishing;
 mod incidents;
 mod jobs;
 mod kueue;

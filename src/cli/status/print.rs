@@ -57,6 +57,9 @@ impl fmt::Display for Detail<'_> {
         if let Some(stall) = &self.summary.stall {
             write!(f, "\n{}", wrap(&stall.message))?;
         }
+        if let Some(finishing) = &self.summary.finishing {
+            write!(f, "\n{}", wrap(finishing))?;
+        }
         for member in survivors {
             let remark = format!(
                 "{member} kept running while all the other members failed. If they timed out, it may be hanging."

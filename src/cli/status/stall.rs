@@ -5,9 +5,8 @@ use crate::{
     base::{findings::truncate, text::strip_control_sequences},
     contract::stacks::{Frame, STALL_REPEAT_SECONDS, StallRecord},
     live::{
-        cache::Kind,
         cluster::{Cluster, within},
-        job::{LiveJob, LiveMember},
+        job::LiveJob,
     },
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -43,8 +42,7 @@ struct Suspect {
 /// `None` if the `job` is not stalled, or if its head's log cannot be read. A server is never stalled.
 pub async fn read(cluster: &Cluster, job: &LiveJob) -> Option<StallSummary> {
     let group = job.groups.first()?;
-    let is_in_job = |head: &LiveMember| head.owner.as_ref().is_some_and(|owner| owner.key.kind == Kind::JOB);
-    let head = group.head().filter(|head| is_in_job(head) && head.is_supervised() && head.is_running())?.object()?;
+    let head = group.head().filter(|head| head.is_supervised_in_job() && head.is_running())?.object()?;
     let params = LogParams {
         container: Some(head.pod()?.main_container.clone()),
         since_seconds: (2 * STALL_REPEAT_SECONDS).try_into().ok(),

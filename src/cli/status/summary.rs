@@ -27,6 +27,9 @@ pub struct Summary {
     /// Only for a single job, and for a caller who may read its head's log.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall: Option<StallSummary>,
+    /// Which members a finished member waits for. Only for a single job, and for a caller who may read logs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finishing: Option<String>,
     pub members: Vec<Row>,
     /// The last ten incidents, oldest first.
     pub incidents: Vec<Incident>,
@@ -128,6 +131,7 @@ impl Summary {
             size: 0,
             cause,
             stall: None,
+            finishing: None,
             members: Vec::new(),
             incidents: Vec::new(),
             findings: Findings::default(),

@@ -169,6 +169,11 @@ impl LiveMember {
         pod.is_some_and(|pod| Options::of(&pod.annotations).is_supervised())
     }
 
+    /// Whether the member is supervised and runs to completion, unlike a server.
+    pub fn is_supervised_in_job(&self) -> bool {
+        self.is_supervised() && self.owner.as_ref().is_some_and(|owner| owner.key.kind == Kind::JOB)
+    }
+
     /// When the member's pod last made progress.
     pub(super) fn last_progress(&self) -> Option<Timestamp> {
         let found = self.found.as_ref()?;
