@@ -166,7 +166,8 @@ fn a_server_that_is_slow_to_stop_is_not_named_as_the_first_cause() {
     let verdict = attempt((1, 990), "exited", &[1]);
     let crashed = supervised(&[recording(0, 990, "ProgramFailed", &[&verdict]), running(991)]);
     let admitted = |pod: TestObject| pod.with(json!({"metadata": {"labels": {"rollcall.dev/group": "j"}}}));
-    let pods = [with_condition(healthy(), "Ready", "False", 991), crashed].map(admitted);
+    let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": Time(at(991))}]);
+    let pods = [healthy().with(json!({"status": {"conditions": unready}})), crashed].map(admitted);
     let outline = JobOutline::of_group(Kind { name: "LeaderWorkerSet", ..Kind::JOB }, Phase::Active, group(&pods));
     let mut job = LiveJob::of(outline, &Events::default(), at(1000));
     assert_eq!(job.cause.as_ref().unwrap().member.as_deref(), Some("j-0"));
