@@ -32,6 +32,7 @@ fn a_script_that_hides_a_crash_gets_a_warning() {
     assert_found(&hiding.replace("restart: group", "restart: none"), "warning", &["exit with 0"]);
     assert_quiet(&hiding.replace("restart: group", "restart: group\n        rollcall.dev/trust-exit-code: 'true'"));
     assert_quiet(&fixture("status-swallowed.ok"));
+    assert_found(&running("group", "torchrun --no-python bash w.sh; date"), "warning", &["after torchrun"]);
 
     for script in [
         "torchrun t.py 2>&1 | tee /dev/null",
@@ -59,6 +60,16 @@ fn a_script_that_hides_a_crash_gets_a_warning() {
         "set -e; python t.py; python notify.py || true",
         "python --version; echo starting; torchrun t.py",
         "ray start --head; python t.py",
+        "cat >/dev/null <<END\nexit 1\nEND\ntorchrun t.py\necho done",
+        "cat >/dev/null <<END\ntorchrun t.py\necho done\nEND\ntorchrun t.py",
+        "torchrun t.py; echo \"exited with $?\"",
+        "torchrun t.py; code=$?; echo \"exited with $code\"",
+        "torchrun t.py; code=$?; echo \"exited with $code\"; (exit $code)",
+        "finish() { exit $code; }; torchrun t.py; code=$?; echo done; finish",
+        "torchrun t.py || exit 0",
+        "torchrun t.py; if [ -f model.pt ]; then cp model.pt out; fi",
+        "torchrun t.py; if [ ! -f model.pt ]; then exit 1; fi",
+        "die() { exit 1; }; torchrun t.py; if [ ! -f model.pt ]; then die; fi",
     ] {
         // Bash decides, with programs that always fail.
         let failing = tempfile::tempdir().unwrap();
@@ -70,7 +81,11 @@ fn a_script_that_hides_a_crash_gets_a_warning() {
         let input = running("group", script);
         if output.status.success() { assert_found(&input, "warning", &["exit with 0"]) } else { assert_quiet(&input) }
     }
-    for never_exits in ["torchrun t.py; sleep infinity", "torchrun t.py; tail -f /dev/null"] {
+    for never_exits in [
+        "torchrun t.py; sleep infinity",
+        "torchrun t.py; tail -f /dev/null",
+        "torchrun t.py; while true; do sleep 9; done",
+    ] {
         assert_quiet(&running("group", never_exits));
     }
 }
@@ -82,6 +97,37 @@ fn a_loop_that_waits_for_another_pod_to_end_gets_a_warning() {
     {
         assert_quiet(&running("group", script));
     }
+}
+
+#[test]
+fn a_host_file_that_grows_with_every_attempt_gets_a_warning() {
+    let script = |setup: &str, add: &str| {
+        format!(
+            "{setup}; for h in a b; do echo $h {add} /tmp/hosts; done; cat /tmp/hosts; mpirun --hostfile /tmp/hosts t"
+        )
+    };
+    for add in [">>", "| tee -a"] {
+        assert_found(&running("group", &script("date", add)), "warning", &["appends to /tmp/hosts"]);
+        assert_quiet(&running("containers", &script("date", add)));
+        for setup in [": > /tmp/hosts", "rm -f /tmp/*", "truncate -s0 /tmp/hosts"] {
+            assert_quiet(&running("group", &script(setup, add)));
+        }
+    }
+}
+
+/// These jobs are sound, and what once went wrong in them is the agent's or the controller's to prevent.
+#[test]
+fn a_job_that_needs_no_edit_is_admitted_without_a_warning_and_supervised() {
+    let files = std::fs::read_dir(project("tests/fixtures/adoption/sound")).unwrap();
+    let inputs = Vec::from_iter(files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()));
+    assert_eq!(inputs.len(), 14);
+    for input in &inputs {
+        assert_quiet(input);
+        assert_has(&main_containers(input)[0]["command"].to_string(), &["supervise"]);
+    }
+    let main = |name: &str| main_containers(&fixture(name)).remove(0);
+    assert_has(&main("sound/shm-left-over")["command"].to_string(), &["--shared-memory=exclusive"]);
+    assert_has(&main("sound/shell-cuts-grace")["command"].to_string(), &["--grace=20"]);
 }
 
 #[test]
@@ -256,6 +302,14 @@ fn strict_preview_fails_for_annotations_on_a_kind_that_it_does_not_know() {
         let without = object.to_string().replace("rollcall.dev", "example.com");
         assert_eq!(preview(&["--strict", "-"], without).code, Some(0));
     }
+}
+
+#[test]
+fn strict_preview_fails_for_annotations_on_a_pod_without_a_job() {
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}});
+    let annotated = merged(template(json!({"rollcall.dev/restart": "group"})), pod);
+    assert_found(&annotated.to_string(), "warning", &["rollcall.dev/restart has no effect", "Indexed Job"]);
+    assert_quiet(&preview(&["-o", "json", "-"], fixture("status-swallowed.ok")).stdout);
 }
 
 #[test]

@@ -54,6 +54,16 @@ pub fn explain(object: &Value, is_parent: bool, assessment: &mut Assessment) {
     }
 }
 
+/// Warns of a `pod` that has Rollcall's annotations, but that no job has created.
+pub fn check_pod(pod: &Value, findings: &mut Findings) {
+    let metadata = &pod["metadata"];
+    let is_in_job = metadata["ownerReferences"].is_array()
+        || WORKLOADS.iter().any(|workload| metadata["labels"][workload.pod_label()].is_string());
+    if let Some((_, key)) = find_annotation(metadata).filter(|_| !is_in_job) {
+        findings.warn(format_args!("{key} has no effect on a Pod that belongs to no job: {}", alternative("Pod")));
+    }
+}
+
 fn alternative(kind: &str) -> &'static str {
     match kind {
         "PyTorchJob" => "use an Indexed Job with rollcall.dev/frameworks: torch, or Kubeflow Trainer's TrainJob",

@@ -60,6 +60,9 @@ impl Preview<'_> {
         }
 
         unknown_fields::check(&kind, request.subject(), &mut assessment.findings);
+        if kind == "Pod" && !admit::is_review(document) {
+            ignored::check_pod(request.subject(), &mut assessment.findings);
+        }
         let Self { input, settings, rows } = *self;
         let Some(object) = request.admit(&routes, settings, &mut assessment)? else {
             return Ok(Some(Report { assessment, admitted: None, groups: Vec::new() }));

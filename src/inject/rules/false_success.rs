@@ -15,7 +15,7 @@ const REPORTERS: [&str; 5] = ["echo", "printf", "date", "tee", "sleep"];
 pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
     for command in commands.iter().filter(|_| template.owner == OwnerKind::Job) {
         let mut report = |program: &Program, name: &str, problem: &str| {
-            if !job.may_be_running && program.is_certain {
+            if !job.may_be_running && program.is_certain && !command.has_here_document {
                 findings.invalid(command.container.path, name, problem);
             } else {
                 findings.warn_invalid(command.container.path, name, problem);

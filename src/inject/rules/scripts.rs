@@ -9,7 +9,7 @@ use crate::{
     base::findings::{Findings, truncate},
     model::{
         group::{Restart, keys::RESTART},
-        pod::shell::{self, Part, Word},
+        pod::shell,
     },
 };
 use std::collections::HashSet;
@@ -20,6 +20,7 @@ const MAX_STEP_LENGTH: usize = 40;
 const CLEANERS: [&str; 7] = ["rm", "rmdir", "unlink", "mv", "find", "userdel", "deluser"];
 /// The programs that succeed for as long as a pod exists, whether or not its program runs.
 const POD_CHECKS: [&str; 5] = ["ping", "ping6", "nslookup", "getent", "host"];
+const HOST_FILE_FLAGS: [&str; 2] = ["hostfile", "machinefile"];
 
 pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<'_>], findings: &mut Findings) {
     // In a LeaderWorkerSet, every attempt has a new container, and no exit code means success.
@@ -39,6 +40,16 @@ pub(super) fn check(job: &Job<'_>, template: &Template<'_>, commands: &[Command<
         findings.warn(format_args!(
             "{path}: `{step}` fails when a restart runs it again in the same container: make the step safe to repeat, \
              or use {RESTART}: containers"
+        ));
+    }
+    if member.options.restart == Restart::Group
+        && job.size > 1
+        && let Some(file) = growing_host_file(command)
+    {
+        findings.warn(format_args!(
+            "{path}: the script appends to {}, so after a restart in the same container it lists every host again: \
+             empty the file first, or use {RESTART}: containers",
+            truncate(file.to_owned(), MAX_STEP_LENGTH)
         ));
     }
     let waits_for_pod_to_end = |program: &&Program| program.is_loop_condition && POD_CHECKS.contains(&&*program.name);
@@ -68,7 +79,11 @@ fn check_exit_status(command: &Command<'_>, findings: &mut Findings) {
         IgnoredBy::Wait => "`wait` returns 0 without a process ID: use `wait $!`",
     };
     let script = program.arguments.iter().find(|word| word.ends_with(".sh")).filter(|_| !program.is_python);
-    let name = if program.names_any(&["torchrun"]) { "torchrun" } else { script.unwrap_or(&program.name) };
+    let name = if program.name == "torchrun" || program.names_any(&["torchrun"]) {
+        "torchrun"
+    } else {
+        script.unwrap_or(&program.name)
+    };
     findings.warn(format_args!(
         "{}: the script can exit with 0 after {} has failed, because {advice}",
         command.container.path,
@@ -98,6 +113,20 @@ fn first_unrepeatable(programs: &[Program]) -> Option<&Program> {
         let remains = |path: &str| known(path).is_some() && !path.split('/').any(|name| removed.contains(name));
         step.failure_ends_script && created_by(step).is_some_and(remains)
     })
+}
+
+/// A launcher's host file, if the script appends to it and otherwise only reads it.
+fn growing_host_file<'a>(command: &'a Command<'_>) -> Option<&'a str> {
+    let mut pairs = command.programs.iter().flat_map(|program| program.arguments.array_windows());
+    let [flag, file] = pairs.find(|[flag, _]| HOST_FILE_FLAGS.contains(&flag.trim_start_matches('-')))?;
+    let file = known(file).filter(|file| file.contains('/') && flag.starts_with('-'))?;
+    let before_mentions = command.container.texts().flat_map(|text| text.rsplit(file).skip(1));
+    let (appends, others): (Vec<&str>, Vec<&str>) = before_mentions
+        .map(|text| text.trim_end_matches([' ', '"', '\'']))
+        .partition(|text| text.ends_with(">>") || text.ends_with("tee -a"));
+    let reads = |text: &&str| ["cat", "<", flag].iter().any(|reader| text.ends_with(reader));
+    let may_clean = command.has_here_document || command.programs.iter().any(|found| CLEANERS.contains(&&*found.name));
+    (!appends.is_empty() && others.iter().all(reads) && !may_clean).then_some(file)
 }
 
 /// What the `program` creates, if the program fails when that exists already.
@@ -162,7 +191,8 @@ fn kills_itself_on_exit(programs: &[Program]) -> bool {
         return false;
     }
     let steps = shell::commands(trap.action).unwrap_or_default();
-    let steps: Vec<Vec<String>> = steps.iter().map(|step| step.words.iter().map(unquoted).collect()).collect();
+    let steps: Vec<Vec<String>> =
+        steps.iter().map(|step| step.words.iter().map(|word| word.unquoted()).collect()).collect();
     let calls = |name: &'static str| {
         steps.iter().filter_map(|words| words.split_first()).filter(move |(first, _)| *first == name)
     };
@@ -191,9 +221,4 @@ fn signal_name(written: &str) -> String {
         name => name,
     };
     name.to_ascii_uppercase().trim_start_matches("SIG").to_owned()
-}
-
-/// The `word` without its quotes. Every expansion becomes a `$`.
-fn unquoted(word: &Word<'_>) -> String {
-    word.parts().map(|part| if let Part::Literal(text) = part { text } else { "$" }).collect()
 }

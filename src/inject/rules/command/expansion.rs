@@ -1,6 +1,6 @@
 //! Expands the words of a shell command: removes quotes, substitutes variables and splits unquoted values.
 
-use super::variables::{UNKNOWN, Variables, assignment};
+use super::variables::{UNKNOWN, Variables, assignment, known};
 use crate::model::pod::shell::{Part, Word};
 
 /// The arguments that a shell makes of `word`.
@@ -44,7 +44,17 @@ fn substitute(name: &str, operator: &str, variables: &mut Variables) -> String {
         // The script handles the case that the variable is unset, so later references to it are not mistakes.
         None => {
             variables.set(name, UNKNOWN);
-            UNKNOWN.to_owned()
+            let is_plain = |text: &&str| text.chars().all(|next| next.is_ascii_alphanumeric() || ".:".contains(next));
+            match operator.trim_start_matches(':').strip_prefix(['-', '=']).filter(is_plain) {
+                // The image may set the variable, so the value stays unknown. `defaulted` reads this form.
+                Some(default) => format!("{UNKNOWN}{name}:-{default}"),
+                None => UNKNOWN.to_owned(),
+            }
         }
     }
+}
+
+/// The name and the default, if the `argument` comes from `${NAME:-default}` and nothing visible sets that variable.
+pub fn defaulted(argument: &str) -> Option<(&str, &str)> {
+    known(argument.strip_prefix(UNKNOWN)?)?.split_once(":-")
 }

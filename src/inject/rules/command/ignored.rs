@@ -2,8 +2,9 @@
 //!
 //! The result is used for a warning, so a script that may look at an exit status in any way is given no such commands.
 
-use super::TESTS;
-use crate::model::pod::shell::{Context, Separator, SimpleCommand};
+use super::{TESTS, variables::assignment};
+use crate::model::pod::shell::{Context, Separator, SimpleCommand, Word};
+use std::collections::HashSet;
 
 /// Why a script loses the exit status of a command.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,25 +61,35 @@ pub fn sequels(script: &str, commands: &[SimpleCommand<'_>]) -> Vec<Sequel> {
     });
     let (mut has_later_command, mut has_later_wait) = (false, false);
     let (mut ignored, mut obeys_errexit) = (None, false);
-    let mut next_program = "";
+    // Whether an `if` follows. It returns 0 like a command, unless it calls a function or a loop keeps the pod running.
+    let (mut has_later_branch, mut has_later_loop) = (false, false);
+    let mut next_succeeds = false;
+    let used = used_names(commands);
     let mut sequels = Vec::with_capacity(commands.len());
     for command in commands.iter().rev() {
         (ignored, obeys_errexit) = match command.separator {
             Separator::Pipe => (ignored, obeys_errexit),
             Separator::And => (ignored, false),
-            Separator::Or => (["true", ":", "echo"].contains(&next_program).then_some(IgnoredBy::Handler), false),
+            Separator::Or => (next_succeeds.then_some(IgnoredBy::Handler), false),
             Separator::Background => (has_later_wait.then_some(IgnoredBy::Wait), false),
-            Separator::End => (has_later_command.then_some(IgnoredBy::LaterCommand), true),
+            Separator::End => {
+                let ends_in_branch =
+                    command.context == Context::TopLevel && has_later_branch && !has_later_loop && !has_functions;
+                ((has_later_command || ends_in_branch).then_some(IgnoredBy::LaterCommand), true)
+            }
         };
         let may_be_handled =
             command.context == Context::Condition || (command.context == Context::Body && has_functions);
         let is_piped = command.separator == Separator::Pipe;
         sequels.push(Sequel { is_piped, ignored, obeys_errexit, is_checked: is_checked || may_be_handled });
 
-        next_program = word(command, 0);
-        is_checked |= checks_result(command);
+        let program = word(command, 0);
+        next_succeeds = ["true", ":", "echo"].contains(&program) || (program, word(command, 1)) == ("exit", "0");
+        is_checked |= checks_result(command) && !only_prints_status(command, &used);
+        has_later_branch |= command.context == Context::Condition;
+        has_later_loop |= command.follows_while || program == "for";
         has_later_command |= command.context == Context::TopLevel && !command.words.is_empty();
-        has_later_wait |= next_program == "wait";
+        has_later_wait |= program == "wait";
     }
     sequels.reverse();
     sequels
@@ -101,6 +112,23 @@ fn checks_result(command: &SimpleCommand<'_>) -> bool {
         }
         _ => reads_status(command),
     }
+}
+
+/// Whether the `command` prints, or only assigns to a variable that is not among those `used` for anything else.
+fn only_prints_status(command: &SimpleCommand<'_>, used: &HashSet<&str>) -> bool {
+    let is_unused = |word: &Word<'_>| assignment(word.text()).is_some_and(|(name, _)| !used.contains(name));
+    prints(command) || command.words.iter().all(is_unused)
+}
+
+/// Everything that may name a variable which the `commands` read other than to print it.
+fn used_names<'a>(commands: &[SimpleCommand<'a>]) -> HashSet<&'a str> {
+    let words = commands.iter().filter(|command| !prints(command)).flat_map(|command| &command.words);
+    let texts = words.map(|word| assignment(word.text()).map_or(word.text(), |(_, value)| value));
+    texts.flat_map(|text| text.split(|next: char| !next.is_ascii_alphanumeric() && next != '_')).collect()
+}
+
+fn prints(command: &SimpleCommand<'_>) -> bool {
+    ["echo", "printf"].contains(&word(command, 0)) && command.separator != Separator::Pipe
 }
 
 fn reads_status(command: &SimpleCommand<'_>) -> bool {

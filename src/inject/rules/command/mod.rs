@@ -10,6 +10,7 @@ mod ignored;
 mod variables;
 mod wrappers;
 
+pub use expansion::defaulted;
 pub use flags::{Flags, Syntax};
 pub use ignored::IgnoredBy;
 pub use variables::{UNKNOWN, known, kubelet_references, shell_references};
@@ -35,8 +36,14 @@ const UTILITIES: [&str; 21] = [
     "mkdir", "touch", "date", "sleep", "wait", "exit",
 ];
 /// Programs that move results or clean up after a script's real work.
-const CLEANUP: [&str; 14] = [
+const CLEANUP: [&str; 20] = [
     "aws",
+    "s5cmd",
+    "azcopy",
+    "scp",
+    "wandb sync",
+    "hf upload",
+    "huggingface-cli upload",
     "gsutil",
     "gcloud",
     "az",
@@ -61,6 +68,8 @@ pub struct Command<'a> {
     pub container: ContainerRef<'a>,
     /// The programs, in the order in which they exit. Empty if the command cannot be analysed.
     pub programs: Vec<Program>,
+    /// Whether a script has a here-document, which may hold code that is not read. Such a command is never rejected.
+    pub has_here_document: bool,
     variables: Variables,
 }
 
@@ -140,6 +149,7 @@ impl<'a> Command<'a> {
         let mut command = Self {
             container,
             programs: Vec::new(),
+            has_here_document: false,
             variables: Variables::of(container, injected, Self::length(container)),
         };
         let elements = container.command_line().into_iter().flat_map(|(_, elements)| elements);
@@ -247,6 +257,7 @@ impl<'a> Command<'a> {
         // Whether the `&&` or `||` before the command makes it depend on a test.
         let mut is_guarded = false;
         let commands = shell::commands(text)?;
+        self.has_here_document |= commands.iter().any(|command| command.has_here_document);
         let outcomes = failure::ends_script(&commands).into_iter().zip(ignored::sequels(text, &commands));
         for (command, (ends_script, sequel)) in commands.iter().zip(outcomes) {
             let words: Vec<String> = command.words.iter().flat_map(|word| expand(*word, &mut self.variables)).collect();

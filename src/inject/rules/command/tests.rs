@@ -44,7 +44,7 @@ fn a_script_is_read_as_a_shell_would() {
     for (script, expected) in [
         ("a 'b;c' \"d && $N\" e\\ f#g \\\n  h # i; j\nk", "a|b;c|d && 2|e f#g|h k"),
         ("cd x &&\n a 2>&1 >>log b | tee &>c & wait", "cd|x a|b tee wait"),
-        ("A='1  2'; export B=$A; a $B \"$B\" '$B' ${N:-3} ${M:-3} $M $L", "a|1|2|1  2|$B|2|$?|$?|${L}"),
+        ("A='1  2'; export B=$A; a $B \"$B\" '$B' ${N:-3} ${M:-3} $M $L", "a|1|2|1  2|$B|2|$?M:-3|$?|${L}"),
         ("N=3 a $N; b $N", "a|2 b|2"),
         ("a $(b; c) `d` $((N * (1 + 1))); A=(e f); g ${A[@]}", "a|$?|$?|$? g|$?"),
         ("if a; then N=3; b; fi; c $N", "?a ?b c|$?"),
@@ -54,7 +54,9 @@ fn a_script_is_read_as_a_shell_would() {
         ("[ x ] && a && b; c || d; e", "[|x|] ?a ?b c ?d e"),
         ("a || exit 1; b; [ x ] && exec c; d", "a ?exit|1 b [|x|] ?c ?d"),
         (". ./a; b $N; N=3; c $N", "b|$? c|3"),
-        ("a; cat <<END\nb\nEND", ""),
+        ("a; cat <<END >f && b\nit's c\n END\nEND\nd", "a cat b d"),
+        ("a <<-'A' 3<<\"B\"\n\tB\n\tA\nb\nB\nc <<< d; python - e <<E\nE", "a c python|-|e"),
+        ("a; cat <<END\nb", ""),
         ("a; b 'c", ""),
     ] {
         assert_eq!(programs(&["sh", "-c", script]), expected, "{script}");

@@ -71,7 +71,7 @@ pub fn python_target(arguments: &[String]) -> Option<(&str, &[String])> {
     let (first, rest) = rest.split_first()?;
     match options.last() {
         Some(last) if last.starts_with('-') && last.ends_with('m') => Some((first, rest)),
-        Some(last) if last == "-c" => None,
+        Some(last) if last == "-c" || last == "-" => None,
         _ => Some((known(file_name(first)).filter(|name| !name.contains('.'))?, rest)),
     }
 }

@@ -7,9 +7,15 @@ use super::{
 };
 use crate::{
     base::text::count,
-    inject::rules::job::{Job, Template},
+    inject::rules::{
+        command::defaulted,
+        job::{Job, Template},
+    },
     model::group::{Framework, Member, Numbering, Options, Part, keys},
 };
+
+/// Parts of the names of variables that the container runtime, service links, TPU support or Volcano may set.
+const SET_ELSEWHERE: [&str; 6] = ["HOSTNAME", "_SERVICE_", "TPU_", "MEGASCALE_", "VC_", "VK_"];
 
 /// How many processes the pods that have a rank can run in total.
 #[derive(Clone, Copy)]
@@ -61,8 +67,19 @@ pub fn problems(call: &Call<'_>, job: &Job<'_>, capacity: Capacity, template: &T
         let is_sure = given.kind == SettingKind::Standalone || !(call.flags.may_have_more || has_own_order);
         let problem = check_against_group(given, member).or_else(|| check_against_pod(given, call, template));
         problems.extend(problem.map(|problem| Problem { is_fatal: problem.is_fatal && is_sure, ..problem }));
+        problems.extend(check_default(given, call, member).filter(|_| !has_own_order));
     }
     problems
+}
+
+/// Checks a setting such as `--nnodes ${NUM_NODES:-1}`, whose variable the pod does not have.
+fn check_default(given: &SettingValue<'_>, call: &Call<'_>, member: &Member<'_>) -> Option<Problem> {
+    let (name, value) = defaulted(given.value)?;
+    if call.container.has_env_from() || SET_ELSEWHERE.iter().any(|part| name.contains(part)) {
+        return None;
+    }
+    let Problem { subject, text, .. } = check_against_group(&SettingValue { value, ..*given }, member)?;
+    Some(Problem::likely(subject, format!("is the default for ${name}, which the pod does not set, and {text}")))
 }
 
 fn check_against_group(given: &SettingValue<'_>, member: &Member<'_>) -> Option<Problem> {

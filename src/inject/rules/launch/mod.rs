@@ -57,7 +57,9 @@ pub(super) fn check(
         // If another call joins the group, a call that runs alone is assumed to do setup or cleanup.
         let is_auxiliary = call.launcher.frameworks.iter().any(|framework| joined.contains(&framework));
         let is_sure = LazyCell::new(|| {
-            !is_followed_by_hidden_launch(call) && !has_python_that_may_join(call, job, capacity, template)
+            !call.command.has_here_document
+                && !is_followed_by_hidden_launch(call)
+                && !has_python_that_may_join(call, job, capacity, template)
         });
         for Problem { is_fatal, subject, text } in problems.iter().filter(|problem| !(problem.is_fatal && is_auxiliary))
         {
@@ -141,10 +143,11 @@ fn launcher_of(program: &Program) -> Option<(&'static Launcher, &[String])> {
     LAUNCHERS.into_iter().find_map(|launcher| Some((launcher, arguments(launcher)?)))
 }
 
-/// The Python program that does the container's main work, unless a script file may do that work instead.
+/// The Python program that does the container's main work, unless a script file or a here-document may do that work instead.
 fn last_python<'a>(command: &'a Command<'_>) -> Option<&'a Program> {
     let last = command.last_main_program()?;
-    (last.is_python_program() && !command.programs.iter().any(may_hide_launch)).then_some(last)
+    let may_be_hidden = command.has_here_document || command.programs.iter().any(may_hide_launch);
+    (last.is_python_program() && !may_be_hidden).then_some(last)
 }
 
 /// Whether the container's command starts an MPI job.

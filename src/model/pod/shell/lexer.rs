@@ -9,8 +9,13 @@ pub enum Token<'a> {
     Unclosed(Word<'a>),
     /// An operator such as `>` or `2>&`. The next word is its target.
     Redirection,
-    HereDocument,
+    /// `<<` or, if it `strips_tabs`, `<<-`. The next word is its delimiter.
+    HereDocument {
+        strips_tabs: bool,
+    },
     Separator(Separator),
+    /// Ends a command like [`Separator::End`]. The bodies of the line's here-documents follow.
+    Newline,
 }
 
 /// The operator that ends a simple command.
@@ -42,6 +47,11 @@ impl<'a> Word<'a> {
         self.0
     }
 
+    /// The word without its quotes. Every expansion becomes a `$`.
+    pub fn unquoted(self) -> String {
+        self.parts().map(|part| if let Part::Literal(text) = part { text } else { "$" }).collect()
+    }
+
     pub fn parts(self) -> impl Iterator<Item = Part<'a>> {
         let mut lexer = Lexer::new(self.0);
         std::iter::from_fn(move || lexer.next_part())
@@ -70,15 +80,38 @@ impl<'a> Lexer<'a> {
         Self { rest: script, in_double_quotes: false }
     }
 
+    /// Skips lines up to and including the `delimiter`. Returns `None` if no line is the delimiter.
+    pub fn skip_here_document(&mut self, delimiter: &str, strips_tabs: bool) -> Option<()> {
+        while !self.rest.is_empty() {
+            let line = self.take_until('\n').unwrap_or_else(|| std::mem::take(&mut self.rest));
+            if delimiter == if strips_tabs { line.trim_start_matches('\t') } else { line } {
+                return Some(());
+            }
+        }
+        None
+    }
+
     fn next_operator(&mut self) -> Option<Token<'a>> {
+        if self.take("\n") {
+            return Some(Token::Newline);
+        }
         // A redirection may start with the number of a file descriptor, or with `&` for both outputs.
         let after_descriptor = self.rest.trim_start_matches(|next: char| next.is_ascii_digit());
+        if let Some(rest) = after_descriptor.strip_prefix("<<") {
+            self.rest = rest;
+            let is_here_string = self.take("<");
+            return Some(if is_here_string {
+                Token::Redirection
+            } else {
+                Token::HereDocument { strips_tabs: self.take("-") }
+            });
+        }
         if let Some(rest) = after_descriptor.strip_prefix(['<', '>']).or_else(|| self.rest.strip_prefix("&>")) {
             self.rest = rest.trim_start_matches(['>', '&', '|']);
-            return Some(if after_descriptor.starts_with("<<") { Token::HereDocument } else { Token::Redirection });
+            return Some(Token::Redirection);
         }
         // `()` ends a function's name, and the body is then a block like any other.
-        let ends = ["\n", ";", ")", "()"].map(|operator| (operator, Separator::End));
+        let ends = [";", ")", "()"].map(|operator| (operator, Separator::End));
         let mut operators =
             [("&&", Separator::And), ("||", Separator::Or), ("|", Separator::Pipe), ("&", Separator::Background)]
                 .into_iter()

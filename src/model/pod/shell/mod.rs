@@ -20,6 +20,7 @@ pub struct SimpleCommand<'a> {
     pub context: Context,
     /// Whether the command directly follows `while`.
     pub follows_while: bool,
+    pub has_here_document: bool,
     /// The operator that follows the command.
     pub separator: Separator,
 }
@@ -36,26 +37,55 @@ pub enum Context {
 
 /// The simple commands of a script, in order. Subshells and command substitutions stay unread, each as part of a word.
 ///
-/// Returns `None` if the script has a here-document, or an unclosed quote or bracket.
+/// The bodies of here-documents are skipped. Returns `None` if a quote, a bracket or a here-document is not closed.
 pub fn commands(script: &str) -> Option<Vec<SimpleCommand<'_>>> {
     let mut commands = Vec::new();
     let mut blocks = Blocks::default();
     let mut words = Vec::new();
-    let mut follows_redirection = false;
-    for token in Lexer::new(script).chain([Token::Separator(Separator::End)]) {
-        let is_target = std::mem::replace(&mut follows_redirection, matches!(token, Token::Redirection));
-        match token {
-            Token::HereDocument | Token::Unclosed(_) => return None,
-            Token::Word(word) if !is_target => words.push(word),
-            Token::Separator(separator) if !words.is_empty() => {
-                let follows_while = words.first().is_some_and(|first: &Word<'_>| first.text() == "while");
-                let words = blocks.skip_reserved_words(std::mem::take(&mut words));
-                commands.push(SimpleCommand { words, context: blocks.context(), follows_while, separator });
+    let mut lexer = Lexer::new(script);
+    // The delimiters of this line's here-documents.
+    let mut here_documents = Vec::new();
+    let (mut follows_redirection, mut has_here_document) = (false, false);
+    loop {
+        let token = lexer.next();
+        let is_target = std::mem::replace(&mut follows_redirection, matches!(token, Some(Token::Redirection)));
+        let separator = match token {
+            Some(Token::Unclosed(_)) => return None,
+            Some(Token::Redirection) => continue,
+            Some(Token::Word(word)) => {
+                words.extend((!is_target).then_some(word));
+                continue;
             }
-            Token::Word(_) | Token::Redirection | Token::Separator(_) => {}
+            Some(Token::HereDocument { strips_tabs }) => {
+                let Token::Word(delimiter) = lexer.next()? else { return None };
+                here_documents.push((delimiter.unquoted(), strips_tabs));
+                has_here_document = true;
+                continue;
+            }
+            Some(Token::Separator(separator)) => separator,
+            Some(Token::Newline) | None => {
+                for (delimiter, strips_tabs) in here_documents.drain(..) {
+                    lexer.skip_here_document(&delimiter, strips_tabs)?;
+                }
+                Separator::End
+            }
+        };
+        if !words.is_empty() {
+            let follows_while = words.first().is_some_and(|first: &Word<'_>| first.text() == "while");
+            let words = blocks.skip_reserved_words(std::mem::take(&mut words));
+            let has_here_document = std::mem::take(&mut has_here_document);
+            commands.push(SimpleCommand {
+                words,
+                context: blocks.context(),
+                follows_while,
+                has_here_document,
+                separator,
+            });
+        }
+        if token.is_none() {
+            return Some(commands);
         }
     }
-    Some(commands)
 }
 
 /// Every word of `text` as it is written, quotes included, without comments and operators.
