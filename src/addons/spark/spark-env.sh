@@ -15,26 +15,29 @@ print_secret_properties() (
 
 # The history server exits if its log directory is missing, and in S3 a prefix is missing until it has an object.
 create_log_directory() (
-  directory=
-  options=(-D fs.permissions.umask-mode=002)
+  directory='' properties='' escaped_end=']]]]><![CDATA[>'
   while IFS= read -r line; do
     key=${line%%=*} value=${line#*=}
     [[ $value != \\[\ =:#!]* ]] || value=${value:1}
-    LC_ALL=C.UTF-8 printf -v value %b "$value" 2>/dev/null
+    { LC_ALL=C.UTF-8 printf -v value %b "$value"; } 2>/dev/null
     case $key in
     spark.history.fs.logDirectory) directory=$value ;;
     spark.hadoop.*)
-      # Hadoop expands this reference, which keeps credentials off the command line.
-      variable=ROLLCALL_HADOOP_${#options[@]}
-      export "$variable=$value"
-      options+=(-D "${key#spark.hadoop.}=\${env.$variable}")
+      properties+="<property><name><![CDATA[${key#spark.hadoop.}]]></name>"
+      properties+="<value><![CDATA[${value//]]>/$escaped_end}]]></value></property>"
       ;;
     esac
   done <"$SPARK_CONF_DIR/spark-defaults.conf"
   # Spark expands variables in the directory's name, and this script cannot.
-  [[ $directory == *"\${"* || ($directory == file://* && -d ${directory#file://}) ]] ||
-    SPARK_ENV_LOADED=1 SPARK_DRIVER_MEMORY=192m "$SPARK_HOME/bin/spark-class" org.apache.hadoop.fs.FsShell \
-      "${options[@]}" -mkdir -p "$directory"
+  [[ $directory != *"\${"* && ($directory != file://* || ! -d ${directory#file://}) ]] || exit 0
+  # A file keeps credentials off the command line. Hadoop's shell also requires a core-site.xml on the class path, where
+  # this one comes after any that the image has.
+  temporary=$(mktemp -d) || exit
+  trap 'rm -r "$temporary"' EXIT
+  printf '<configuration>%s</configuration>' "$properties" >"$temporary/core-site.xml"
+  SPARK_DIST_CLASSPATH=${SPARK_DIST_CLASSPATH:+$SPARK_DIST_CLASSPATH:}$temporary SPARK_ENV_LOADED=1 \
+    SPARK_DRIVER_MEMORY=192m "$SPARK_HOME/bin/spark-class" org.apache.hadoop.fs.FsShell \
+    -conf "$temporary/core-site.xml" -D fs.permissions.umask-mode=002 -mkdir -p "$directory"
 )
 
 if [[ -d $SPARK_CONF_DIR/../secret ]]; then
