@@ -166,9 +166,9 @@ fn only_the_c10d_backend_gets_an_endpoint() {
     let with = |index: u32, container: Value| admitted(index, frameworks("torch"), container);
     let by_flag = json!({"command": ["sh", "-c", "torchrun --rdzv_backend c10d train.py"]});
     assert_eq!(values(&with(0, by_flag.clone()), names), ["chat-0.chat.serving:29500", "is_host=1"]);
-    assert_eq!(values(&with(1, by_flag), names), ["chat-0.chat.serving:29500", "unset"]);
+    assert_eq!(values(&with(1, by_flag), names), ["chat-0.chat.serving:29500", "is_host=0"]);
     let commented = json!({"command": ["sh", "-c", "# No --rdzv-endpoint\ntorchrun --rdzv-backend \\\n 'c10d' a.py"]});
-    assert_eq!(values(&with(1, commented), names), ["chat-0.chat.serving:29500", "unset"]);
+    assert_eq!(values(&with(1, commented), names), ["chat-0.chat.serving:29500", "is_host=0"]);
     for script in [
         "cat > run.sh <<END\ntorchrun --rdzv-backend=c10d a.py\nEND\nsh run.sh",
         "(cd src && nsys profile torchrun --rdzv-backend c10d a.py)",
@@ -176,10 +176,10 @@ fn only_the_c10d_backend_gets_an_endpoint() {
         "echo 'step #1'; torchrun --rdzv-backend c10d a.py",
     ] {
         let container = with(1, json!({"command": ["sh", "-c", script]}));
-        assert_eq!(values(&container, names), ["chat-0.chat.serving:29500", "unset"], "{script}");
+        assert_eq!(values(&container, names), ["chat-0.chat.serving:29500", "is_host=0"], "{script}");
     }
     let own = json!([{"name": "PET_RDZV_BACKEND", "value": "c10d"}, {"name": "MASTER_PORT", "value": "1"}]);
-    assert_eq!(values(&with(1, json!({"env": own})), names), ["chat-0.chat.serving:1", "unset"]);
+    assert_eq!(values(&with(1, json!({"env": own})), names), ["chat-0.chat.serving:1", "is_host=0"]);
     let static_backend = json!({"command": ["torchrun", "--master-port=1", "train.py", "--ddp-backend=c10d"]});
     let own_endpoint = json!({"command": ["torchrun", "--rdzv-backend=c10d", "--rdzv-endpoint=store", "train.py"]});
     let named_static = json!({"command": ["torchrun", "--rdzv_backend=static", "train.py", "--ddp-backend", "c10d"]});

@@ -42,8 +42,9 @@ pub fn variables(target: &Target<'_>) -> Option<Vec<Var<'static>>> {
     if lacks_endpoint(container) {
         let (address, port) = master(target);
         variables.push(var("PET_RDZV_ENDPOINT", format!("{address}:{port}")));
-        // The head would otherwise look up its own name, only once, and the name may not resolve yet.
-        variables.extend((rank == 0 && address == head).then(|| var("PET_RDZV_CONF", "is_host=1")));
+        // torchrun would otherwise look up the head's name, which may not resolve yet, and its own host name, which
+        // on the host network may never resolve.
+        variables.extend((address == head).then(|| var("PET_RDZV_CONF", format!("is_host={}", u8::from(rank == 0)))));
     }
     Some(variables)
 }
