@@ -137,7 +137,11 @@ impl LiveGroup {
     /// The group's attempt, if its programs are running. `incidents` are the job's, and `are_complete` unless the record
     /// has dropped some.
     pub fn current_attempt(&self, incidents: &[Incident], are_complete: bool) -> Option<CurrentAttempt> {
-        let since = self.running_since()?;
+        // A supervised container succeeds only when the whole group has finished.
+        let has_ended = |member: &LiveMember| member.state == MemberState::Succeeded;
+        let is_over = self.participants().all(has_ended)
+            || self.participants().any(|member| member.is_supervised() && has_ended(member));
+        let since = self.running_since().filter(|_| !is_over)?;
         let own = || incidents.iter().filter(|incident| incident.group == self.name);
         let resumed = own().next_back().and_then(|last| last.resumed.clone());
         let started = resumed.filter(|time| time.0.duration_since(since).abs() <= ESTIMATE_MARGIN);

@@ -68,6 +68,14 @@ fn an_incident_has_no_downtime_until_the_group_runs_again() {
 }
 
 #[test]
+fn a_group_that_has_finished_has_no_current_attempt() {
+    let current = |pods: &[TestObject]| view(pods).groups[0].current_attempt(&[], true).map(|attempt| attempt.number);
+    let finished = supervised(&[exited(0, 20, 0)]).with(json!({"status": {"phase": "Succeeded"}}));
+    assert_eq!(current(&[healthy(), healthy()]), Some(Some(0)));
+    assert_eq!([current(&[healthy(), finished.clone()]), current(&[finished.clone(), finished])], [None; 2]);
+}
+
+#[test]
 fn totals_and_the_failures_on_a_node_include_the_incidents_that_the_record_has_dropped() {
     let mut record = record_after(&vec![("bad", json!({})); 25]);
     assert_eq!(record.incidents().len(), 10);
