@@ -2,6 +2,9 @@
 
 use super::record_index::RecordIndex;
 
+/// The namespace that is watched only if `--watch-namespace` names it.
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
+
 /// The flags of `rollcall serve` that affect admission and reconciliation, and the state that the two share.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -13,7 +16,7 @@ pub struct Settings {
     pub mpi_disabled: bool,
     /// The enabled controllers.
     pub controllers: Vec<ControllerName>,
-    /// The namespaces that the controllers watch. Empty means all namespaces.
+    /// The namespaces that the controllers watch. Empty means all except [`SYSTEM_NAMESPACE`].
     pub namespaces: Vec<String>,
     /// The nodes that each job's new pods avoid.
     pub records: RecordIndex,
@@ -61,6 +64,7 @@ impl Settings {
     }
 
     fn watches(&self, namespace: &str) -> bool {
-        self.namespaces.is_empty() || self.namespaces.iter().any(|watched| watched == namespace)
+        (self.namespaces.is_empty() && namespace != SYSTEM_NAMESPACE)
+            || self.namespaces.iter().any(|watched| watched == namespace)
     }
 }

@@ -16,6 +16,7 @@ mod commands;
 mod conformance;
 mod dry_run;
 mod faults;
+mod finished_jobs;
 mod frameworks;
 mod groups;
 mod harness;

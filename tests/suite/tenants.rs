@@ -120,51 +120,6 @@ fn every_job_gets_its_files_when_many_in_one_namespace_need_the_renderer() {
     }
 }
 
-/// Together, the finished jobs are several times the size of the budget.
-#[test]
-fn finished_jobs_leave_the_budget_to_new_ones_and_stay_in_the_metric() {
-    const JOBS: usize = 12;
-    let ns = ControlPlane::shared().api.namespace("finished-jobs");
-    ["group", "mpijob"].iter().for_each(|controller| ns.authorize(controller));
-    let flags = ["--controllers=group,mpijob", "--watch-namespace", &ns.name, "--namespace-budget=2"];
-    let serve = || serve_with(&ns.kubeconfig(&ns.api.url), &flags);
-    let filler = json!({"metadata": {"annotations": {"example.com/filler": "x".repeat(250_000)}}});
-    let expiring = merged(filler, json!({"spec": {"activeDeadlineSeconds": 1}}));
-    let has_failed = |job: &Value| condition(job, "Failed")["status"] == "True";
-
-    let server = serve();
-    for number in 0..JOBS {
-        let name = format!("j{number}");
-        ns.create(&merged(job(&name, 2, unscheduled(json!({"rollcall.dev/wait-for": "group"}))), expiring.clone()));
-        ns.wait_for("Job", &name, has_failed);
-        ns.wait_gone("Service", &name);
-    }
-    server.wait_counts(&[&format!("Job failed {JOBS}")]);
-    // The other controller shares the budget.
-    for number in 0..JOBS {
-        let name = format!("m{number}");
-        let workers = json!({"spec": {"workerTemplate": unscheduled(json!({}))}});
-        ns.create(&merged(merged(mpijob(&name, 1), workers), expiring.clone()));
-        ns.wait_for("MPIJob", &name, has_failed);
-        ns.wait_gone("Service", &name);
-    }
-    let finished = [format!("Job failed {JOBS}"), format!("MPIJob failed {JOBS}")];
-    server.wait_counts(&[&finished[0], &finished[1]]);
-
-    drop(server);
-    let server = serve();
-    server.wait_counts(&[&finished[0], &finished[1]]);
-    assert_is_served(&ns, "new");
-    assert!(ns.list("Event", "").iter().all(|event| event["reason"] != "OverBudget"));
-
-    // A finished job can still be given a time to live, and leaves the metric when it is deleted.
-    ns.patch("MPIJob", "m0", json!({"spec": {"ttlSecondsAfterFinished": 0}}));
-    ns.delete("Job", "j0");
-    ns.delete("Job", "new");
-    server.wait_counts(&[&format!("Job failed {}", JOBS - 1), &format!("MPIJob failed {}", JOBS - 1)]);
-    ns.api.cluster().delete("Namespace", &ns.name);
-}
-
 /// One process watches the whole cluster here, as it does by default.
 #[test]
 fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles() {
@@ -180,7 +135,7 @@ fn a_namespace_is_limited_to_its_memory_budget_and_its_fair_share_of_reconciles(
 }
 
 /// Waits until a new job in `ns` has the ConfigMap of its start barrier.
-fn assert_is_served(ns: &Namespace, job: &str) {
+pub fn assert_is_served(ns: &Namespace, job: &str) {
     ns.create(&job_without_pods(job, 2, json!({"rollcall.dev/wait-for": "group"})));
     ns.wait("ConfigMap", &format!("{job}-wait"));
 }

@@ -2,6 +2,7 @@
 
 use super::{
     budget::{Budgets, Share},
+    finished,
     followers::Followers,
     orphans,
     queue::Queue,
@@ -20,7 +21,11 @@ use crate::{
     },
 };
 use k8s_openapi::jiff::Timestamp;
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 use tokio::sync::watch;
 
 /// The maximum size of the response to one query, in bytes.
@@ -42,6 +47,8 @@ pub struct Context<'a> {
     pub followers: RefCell<Followers>,
     /// The countdown of each root whose last plan had one.
     pub countdowns: RefCell<HashMap<Key, Countdown>>,
+    /// The JobSets that are running again, and whose finished Jobs have yet to be brought back into the cache.
+    pub restoring: RefCell<HashSet<Key>>,
     pub queue: Queue,
     /// When this engine started.
     pub started: Timestamp,
@@ -70,6 +77,7 @@ impl<'a> Context<'a> {
             share: Share::new(budgets, controller.name.as_str()).into(),
             followers: Default::default(),
             countdowns: Default::default(),
+            restoring: Default::default(),
             queue,
             started: Timestamp::now(),
         }
@@ -114,9 +122,15 @@ impl<'a> Context<'a> {
         self.cache.borrow().get(key).cloned()
     }
 
-    /// The object at `key`, unless its namespace is over its budget and so is not fully cached.
+    /// The object at `key`, unless its namespace is over its budget or its job is otherwise not fully cached.
     pub fn to_reconcile(&self, key: &Key) -> Option<Rc<Object>> {
-        self.cached(key).filter(|_| !self.share.borrow().is_over(&key.namespace))
+        self.cached(key)
+            .filter(|object| !self.share.borrow().is_over(&key.namespace) && !self.is_being_restored(object))
+    }
+
+    /// Whether `object` is a Job whose JobSet lacks some of its Jobs in the cache.
+    pub fn is_being_restored(&self, object: &Object) -> bool {
+        finished::job_set_key(object).is_some_and(|job_set| self.restoring.borrow().contains(&job_set))
     }
 
     /// Reads the object at `key` from the API server.

@@ -1,7 +1,8 @@
 //! Decides which finished jobs can be dropped from the cache, so that they do not use up their namespace's budget.
 //!
-//! A finished job never runs again. Once it has been cleaned up, the job and its pods are replaced by a tombstone, which
-//! keeps them from being cached again and keeps the job in the jobs metric. A job that is edited is cached again.
+//! A finished job never runs again. Once it has been cleaned up and its last incident recorded, the job and its pods
+//! are replaced by a tombstone, which keeps them from being cached again and keeps the job in the jobs metric. A job that
+//! is edited is cached again.
 
 use crate::{
     controllers::{
@@ -19,9 +20,10 @@ use serde::Deserialize;
 use std::{
     collections::{BTreeSet, HashMap},
     rc::Rc,
+    time::Duration,
 };
 
-/// How long a finished job stays in the cache, so that the controller can clean it up and record its last incident.
+/// How long a finished job stays in the cache if its namespace has room.
 pub const RETENTION: SignedDuration = SignedDuration::from_mins(1);
 const JOB_SET_KIND: Kind = Kind { name: "JobSet", api_version: "jobset.x-k8s.io/v1alpha2" };
 /// The memory that a tombstone uses in addition to its key's text.
@@ -45,8 +47,13 @@ pub fn finish_of(object: &Object) -> Option<Finish> {
 }
 
 /// The reference to the JobSet of which `object` is a Job.
-pub fn job_set_of(object: &Object) -> Option<&Owner> {
+fn job_set_of(object: &Object) -> Option<&Owner> {
     object.owner.as_ref().filter(|owner| object.key.kind == Kind::JOB && owner.has_kind(JOB_SET_KIND))
+}
+
+/// The key of the JobSet of which `object` is a Job.
+pub fn job_set_key(object: &Object) -> Option<Key> {
+    job_set_of(object).map(|owner| object.key.sibling(JOB_SET_KIND, &owner.name))
 }
 
 /// Whether `object` needs no further attention once the job that owns it has finished.
@@ -116,54 +123,111 @@ struct Tombstone {
     _in_metric: Option<GaugeGuard>,
 }
 
+/// The Jobs of one JobSet that have tombstones.
+#[derive(Default)]
+struct DroppedJobSet {
+    names: BTreeSet<String>,
+    in_metric: Option<GaugeGuard>,
+}
+
+/// A finished root that is still cached.
+struct Waiting {
+    /// The time from which its [`RETENTION`] counts.
+    since: Timestamp,
+    reconcile: Reconcile,
+}
+
+/// Whether the controller has acted on the latest change of a finished root.
+#[derive(PartialEq)]
+enum Reconcile {
+    Due,
+    Running,
+    Done,
+}
+
 /// One engine's finished jobs: those that are waiting to be dropped, and the tombstones of the others.
 #[derive(Default)]
 pub struct FinishedJobs {
-    /// By namespace, the roots that are still cached, each with the time from which its [`RETENTION`] counts.
-    waiting: HashMap<String, BTreeSet<(Timestamp, Key)>>,
-    waiting_since: HashMap<Key, Timestamp>,
+    waiting: HashMap<Key, Waiting>,
+    /// By namespace, the waiting roots, beginning with the one that has waited longest.
+    in_order: HashMap<String, BTreeSet<(Timestamp, Key)>>,
     tombstones: HashMap<Key, Tombstone>,
-    /// The names of the Jobs that have tombstones, by their JobSet's UID.
-    job_sets: HashMap<String, BTreeSet<String>>,
+    /// Keyed by the JobSet's UID.
+    job_sets: HashMap<String, DroppedJobSet>,
 }
 
 impl FinishedJobs {
     /// Starts, or restarts, the retention of the finished root at `key`.
     pub fn wait(&mut self, key: &Key, since: Timestamp) {
-        self.stop_waiting(key);
-        self.waiting_since.insert(key.clone(), since);
-        self.waiting.entry(key.namespace.clone()).or_default().insert((since, key.clone()));
+        let in_order = self.in_order.entry(key.namespace.clone()).or_default();
+        let waiting = self.waiting.entry(key.clone()).or_insert(Waiting { since, reconcile: Reconcile::Due });
+        in_order.remove(&(waiting.since, key.clone()));
+        in_order.insert((since, key.clone()));
+        waiting.since = since;
     }
 
     /// Ends the retention of the root at `key`.
     pub fn stop_waiting(&mut self, key: &Key) {
-        let Some(since) = self.waiting_since.remove(key) else { return };
-        let Some(waiting) = self.waiting.get_mut(&key.namespace) else { return };
-        waiting.remove(&(since, key.clone()));
-        if waiting.is_empty() {
-            self.waiting.remove(&key.namespace);
+        let Some(Waiting { since, .. }) = self.waiting.remove(key) else { return };
+        let Some(in_order) = self.in_order.get_mut(&key.namespace) else { return };
+        in_order.remove(&(since, key.clone()));
+        if in_order.is_empty() {
+            self.in_order.remove(&key.namespace);
         }
+    }
+
+    /// Records that a change requires a reconcile of `key`.
+    pub fn reconcile_is_due(&mut self, key: &Key) {
+        if let Some(waiting) = self.waiting.get_mut(key) {
+            waiting.reconcile = Reconcile::Due;
+        }
+    }
+
+    /// Records that a reconcile of `key` has started, which sees every change so far.
+    pub fn reconcile_started(&mut self, key: &Key) {
+        if let Some(waiting) = self.waiting.get_mut(key) {
+            waiting.reconcile = Reconcile::Running;
+        }
+    }
+
+    /// Records that a reconcile of `key` has ended, and when it runs `again`. Every retry, and every incident that has
+    /// yet to be recorded, is due within [`RETENTION`]. What is due later, such as a time to live, needs only the root.
+    pub fn reconcile_ended(&mut self, key: &Key, again: Option<Duration>) {
+        if let Some(waiting) = self.waiting.get_mut(key).filter(|waiting| waiting.reconcile == Reconcile::Running) {
+            let has_work_left = again.is_some_and(|wait| wait <= RETENTION.unsigned_abs());
+            waiting.reconcile = if has_work_left { Reconcile::Due } else { Reconcile::Done };
+        }
+    }
+
+    /// Whether `key` is a finished root for which the controller has something left to do.
+    pub fn has_work_left(&self, key: &Key) -> bool {
+        self.waiting.get(key).is_some_and(|waiting| waiting.reconcile != Reconcile::Done)
     }
 
     /// The root in `namespace` that has waited longest, if it has been waiting since before `time`.
     pub fn oldest(&self, namespace: &str, time: Timestamp) -> Option<Key> {
-        self.waiting.get(namespace)?.first().filter(|(since, _)| *since < time).map(|(_, key)| key.clone())
+        self.in_order.get(namespace)?.first().filter(|(since, _)| *since < time).map(|(_, key)| key.clone())
     }
 
     /// The namespaces that have waiting roots.
     pub fn namespaces(&self) -> Vec<String> {
-        self.waiting.keys().cloned().collect()
+        self.in_order.keys().cloned().collect()
     }
 
     /// Adds a tombstone for `job`, which must have none, and returns its cost in bytes.
-    pub fn add(&mut self, job: &Object, watch: usize, in_metric: Option<GaugeGuard>) -> usize {
+    pub fn add(&mut self, job: &Object, watch: usize, mut in_metric: Option<GaugeGuard>) -> usize {
         let job_set = job_set_of(job).map(|owner| owner.uid.clone());
-        // The first of a JobSet's Jobs stands for the JobSet in the metric.
-        let _in_metric = in_metric.filter(|_| job_set.as_ref().is_none_or(|uid| !self.job_sets.contains_key(uid)));
         if let Some(uid) = &job_set {
-            self.job_sets.entry(uid.clone()).or_default().insert(job.key.name.clone());
+            let dropped = self.job_sets.entry(uid.clone()).or_default();
+            dropped.names.insert(job.key.name.clone());
+            // During a list, a JobSet's Jobs can be dropped one by one. It counts once, as failed if any of them has.
+            let has_failed = finish_of(job).is_some_and(|finish| !finish.has_succeeded);
+            if let Some(guard) = in_metric.take().filter(|_| has_failed || dropped.in_metric.is_none()) {
+                dropped.in_metric = Some(guard);
+            }
         }
-        let tombstone = Tombstone { uid: job.uid.clone(), version: job.version.clone(), job_set, watch, _in_metric };
+        let tombstone =
+            Tombstone { uid: job.uid.clone(), version: job.version.clone(), job_set, watch, _in_metric: in_metric };
         self.tombstones.insert(job.key.clone(), tombstone);
         tombstone_cost(&job.key)
     }
@@ -172,7 +236,7 @@ impl FinishedJobs {
     pub fn remove(&mut self, key: &Key) -> usize {
         let Some(tombstone) = self.tombstones.remove(key) else { return 0 };
         if let Some(uid) = &tombstone.job_set
-            && let Some(names) = self.job_sets.get_mut(uid)
+            && let Some(DroppedJobSet { names, .. }) = self.job_sets.get_mut(uid)
         {
             names.remove(&key.name);
             if names.is_empty() {
@@ -197,7 +261,7 @@ impl FinishedJobs {
 
     /// The keys of the tombstones of the Jobs in the same JobSet as `object`.
     pub fn siblings_of(&self, object: &Object) -> Vec<Key> {
-        let names = job_set_of(object).and_then(|owner| self.job_sets.get(&owner.uid));
+        let names = job_set_of(object).and_then(|owner| Some(&self.job_sets.get(&owner.uid)?.names));
         names.into_iter().flatten().map(|name| object.key.sibling(Kind::JOB, name)).collect()
     }
 
@@ -209,4 +273,37 @@ impl FinishedJobs {
 
 fn tombstone_cost(key: &Key) -> usize {
     TOMBSTONE_BYTES + key.namespace.len() + 2 * key.name.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finished_job_has_work_left_until_a_reconcile_has_seen_its_last_change_and_needs_no_retry() {
+        let key = Key::new(Kind::JOB, "ml", "j");
+        let mut finished = FinishedJobs::default();
+        // This reconcile began before the job finished.
+        finished.reconcile_started(&key);
+        finished.wait(&key, Timestamp::UNIX_EPOCH);
+        finished.reconcile_ended(&key, None);
+        assert!(finished.has_work_left(&key));
+
+        let mut has_work_left_after = |has_changed_meanwhile: bool, again_seconds: Option<u64>| {
+            finished.reconcile_started(&key);
+            if has_changed_meanwhile {
+                finished.reconcile_is_due(&key);
+            }
+            finished.reconcile_ended(&key, again_seconds.map(Duration::from_secs));
+            finished.wait(&key, Timestamp::now());
+            finished.has_work_left(&key)
+        };
+        assert!(has_work_left_after(true, None));
+        assert!(has_work_left_after(false, Some(60)));
+        assert!(!has_work_left_after(false, Some(3600)));
+        assert!(!has_work_left_after(false, None));
+
+        finished.stop_waiting(&key);
+        assert!(finished.waiting.is_empty() && finished.in_order.is_empty());
+    }
 }

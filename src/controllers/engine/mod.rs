@@ -84,6 +84,7 @@ pub async fn run(
             let (reconcile, abort) =
                 abortable(reconcile::run(&context, key.clone(), states.remove(&key).unwrap_or_default()));
             aborts.insert(key.clone(), abort);
+            watches.finished.reconcile_started(&key);
             running.push(async { reconcile.await.unwrap_or(Reconciled { key, state: None, again: None }) });
         }
         tokio::select! {
@@ -110,6 +111,7 @@ pub async fn run(
             }
             Some(Reconciled { key, state, again }) = running.next() => {
                 work.finish(&key);
+                watches.finished.reconcile_ended(&key, again);
                 aborts.remove(&key);
                 if let Some(state) = state {
                     states.insert(key.clone(), state);

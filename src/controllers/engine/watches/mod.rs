@@ -11,6 +11,7 @@ use super::{
     wake::{self, Change, Trigger},
 };
 use crate::{
+    base::settings::SYSTEM_NAMESPACE,
     controllers::plan::Watch,
     live::{
         cache::{CONTROLLER_LABEL, Key, MANAGED_BY_LABEL, Object},
@@ -35,8 +36,6 @@ use tokio::time::{Interval, MissedTickBehavior, interval};
 /// How often to check the namespaces that are over their budget, and to expire finished jobs and the records of
 /// deleted pods.
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
-/// The namespace that is watched only if `--watch-namespace` names it.
-const SYSTEM_NAMESPACE: &str = "kube-system";
 
 /// All watches of one engine. A watch is identified by its index in the controller's list.
 pub struct Watches<'a> {
@@ -50,7 +49,7 @@ pub struct Watches<'a> {
     states: Vec<WatchState>,
     maintenance: Interval,
     relist: Option<Relist>,
-    finished: FinishedJobs,
+    pub finished: FinishedJobs,
     /// The namespaces to list again, because objects that were dropped from the cache are needed after all.
     to_restore: BTreeSet<String>,
     /// The changes since the last [`Update`].
@@ -162,6 +161,7 @@ impl<'a> Watches<'a> {
             tracing::info!(controller = self.context.name(), namespace = self.namespace, "watching");
             self.wake(wake::everything(self.context));
         }
+        self.update.triggers.iter().for_each(|trigger| self.finished.reconcile_is_due(&trigger.key));
         std::mem::take(&mut self.update)
     }
 
@@ -201,10 +201,17 @@ impl<'a> Watches<'a> {
 
     fn take_listed(&mut self, listed: Option<Listed>) {
         match listed {
-            Some(Ok((watch, object))) => self.store(watch, Rc::new(object)),
+            Some(Ok((watch, object))) => {
+                // A list can be ahead of the watches, so it must not replace what they keep up to date.
+                let was_dropped = || self.context.cached(&object.key).is_none() && finished::is_leftover(&object);
+                if self.context.share.borrow().is_over(&object.key.namespace) || was_dropped() {
+                    self.store(watch, Rc::new(object));
+                }
+            }
             Some(Err(_)) => self.cancel_relist(),
             None => {
                 let Some(Relist { namespace, .. }) = self.relist.take() else { return };
+                self.finish_restoring(&namespace);
                 if !self.context.share.borrow().is_over(&namespace) {
                     return;
                 }
@@ -310,13 +317,10 @@ impl<'a> Watches<'a> {
     /// Drops finished jobs and records of deleted pods until `namespace` is within its budget. Returns false if that is
     /// not enough.
     fn make_room(&mut self, namespace: &str) -> bool {
-        self.drop_finished_jobs_for_room(namespace);
-        while self.context.share.borrow().is_exceeded(namespace) {
-            if !self.forget_a_departure(namespace) {
-                return false;
-            }
-        }
-        true
+        self.drop_old_jobs_for_room(namespace);
+        while self.context.share.borrow().is_exceeded(namespace) && self.forget_a_departure(namespace) {}
+        self.drop_any_jobs_to_fit(namespace);
+        !self.context.share.borrow().is_exceeded(namespace)
     }
 
     /// Drops the oldest record of a deleted pod. Returns false if `namespace` has none.
