@@ -50,11 +50,17 @@ pub fn is_bypassed() -> bool {
     env::var_os(PRTERUN_VARIABLE).is_some_and(|program| !is_agent(&program)) && !is_elastic()
 }
 
-/// Whether a remote shell that has no ledger was started by a `prterun` that the user called directly, and whose exit
-/// status decides the job's result. It decides nothing in a LeaderWorkerSet, which restarts a container after any exit.
+/// Whether a remote shell that has no ledger was started by a `prterun` or `prte` that the user called directly, and whose
+/// result decides the job's. It decides nothing in a LeaderWorkerSet, which restarts a container after any exit.
 pub fn is_direct_prterun() -> bool {
-    let parent = fs::read_to_string(format!("/proc/{}/comm", parent_id())).unwrap_or_default();
-    parent.trim_end() == "prterun" && env::var_os("LWS_GROUP_SIZE").is_none() && !is_elastic()
+    let parent = |file: &str| fs::read(format!("/proc/{}/{file}", parent_id())).unwrap_or_default();
+    let is_direct = match parent("comm").trim_ascii_end() {
+        b"prterun" => true,
+        // Open MPI starts `prte` itself when a program that runs without `mpirun` calls `MPI_Comm_spawn`.
+        b"prte" => !parent("cmdline").split(|&byte| byte == 0).any(|argument| argument == b"--singleton"),
+        _ => false,
+    };
+    is_direct && env::var_os("LWS_GROUP_SIZE").is_none() && !is_elastic()
 }
 
 /// Whether the job may lose workers. This can change while the launch runs.

@@ -15,6 +15,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     os::unix::ffi::OsStrExt,
+    slice,
 };
 
 /// The `mpirun` options with which a user restricts the forwarded variables.
@@ -52,7 +53,9 @@ pub fn for_intel(words: &[&[u8]]) -> Vec<u8> {
     let Some(proxy) = proxy.filter(|_| !has_policy && !words.iter().any(|word| word.starts_with(b"--gtool"))) else {
         return script::join(words);
     };
-    let variables = env::vars_os().filter(|(name, _)| !is_set_by_option(&arguments, name.as_bytes()));
+    // A rank can tell an option's value from a forwarded one only if the two differ.
+    let variables =
+        env::vars_os().filter(|(name, value)| !is_set_by_option(&arguments, name.as_bytes(), value.as_bytes()));
     // The arguments are not documented, so a version of the daemon that lacks them does not get them.
     let has_gtool = [b"grep -q gtool-node-wide-mode-exists ", *proxy, b" 2>/dev/null"].concat();
     let arguments = format!(" && set -- {GTOOL_ARGUMENTS}\n").into_bytes();
@@ -107,10 +110,11 @@ fn has_option(arguments: &[Vec<u8>], options: &[&[u8]]) -> bool {
     arguments.iter().any(|arg| options.iter().any(|&option| arg == option || arg.strip_prefix(b"-") == Some(option)))
 }
 
-/// Whether the `arguments` set the variable `name`, as `-genv NAME VALUE` and `-genv NAME=VALUE` do.
-fn is_set_by_option(arguments: &[Vec<u8>], name: &[u8]) -> bool {
-    let is_named = |argument: &[u8]| argument.split(|&byte| byte == b'=').next() == Some(name);
-    arguments.windows(2).any(|pair| has_option(&pair[..1], &[b"-genv", b"-env"]) && is_named(&pair[1]))
+/// Whether the `arguments` set the variable `name` to `value`, as `-genv NAME VALUE` and `-genv NAME=VALUE` do.
+fn is_set_by_option(arguments: &[Vec<u8>], name: &[u8], value: &[u8]) -> bool {
+    let assignment = [name, b"=", value].concat();
+    let mut operands = arguments.split(|arg| has_option(slice::from_ref(arg), &[b"-genv", b"-env"])).skip(1);
+    operands.any(|rest| rest.first() == Some(&assignment) || rest.starts_with(&[name.into(), value.into()]))
 }
 
 fn exports(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<u8> {
@@ -194,6 +198,20 @@ mod tests {
     fn restored_value(name: &str, launcher: &str, sent: &str, worker: Variables<'_>) -> String {
         let rank = format!(r#"{name}=% /bin/sh -c "$rollcall_rank"'exec "$@"' sh /usr/bin/printenv {name}"#);
         printed(&[restorer(owned(&[(name, launcher)])), with_value(&rank, sent.as_bytes())].concat(), worker)
+    }
+
+    /// With `-env A one first : second`, the ranks of the second program must still get their pod's value back.
+    #[test]
+    fn only_an_option_with_the_launchers_own_value_exempts_a_variable_from_being_restored() {
+        let is_exempt = |line: &str| is_set_by_option(&Vec::from_iter(line.split(' ').map(Vec::from)), b"A", b"own");
+        assert!(
+            ["mpirun -genv A own x", "mpirun --genv A=own x", "mpirun -env B b -env A own x"].map(is_exempt)
+                == [true; 3]
+        );
+        assert!(
+            ["mpirun -env A one x : y", "mpirun -genv A=one x", "mpirun x A own", "mpirun -genv"].map(is_exempt)
+                == [false; 4]
+        );
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub enum Error {
         "OMPI_PRTERUN was overridden, so a launch that loses a worker could exit with 0: set ROLLCALL_PRTERUN instead"
     )]
     Bypassed,
-    #[error("prterun exits with 0 when it loses a worker: call mpirun instead, which takes the same arguments")]
+    #[error("prterun and prun exit with 0 when they lose a worker: call mpirun instead")]
     DirectPrterun,
     #[error("host {0} currently has no pod")]
     NoPod(String),

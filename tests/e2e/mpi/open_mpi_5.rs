@@ -158,9 +158,11 @@ fn exit_status_stdin_signals_and_a_custom_prterun_pass_through() {
     let output = run("OMPI_PRTERUN=$(which prterun) mpirun allreduce", "");
     assert_ne!(output.code, Some(0));
     assert_has(&output.stderr, &["set ROLLCALL_PRTERUN instead"]);
-    let output = run("prterun --allow-run-as-root allreduce", "");
-    assert_ne!(output.code, Some(0));
-    assert_has(&output.stderr, &["call mpirun instead"]);
+    for direct in ["prterun --allow-run-as-root allreduce", "prte --allow-run-as-root"] {
+        let output = run(direct, "");
+        assert_ne!(output.code, Some(0));
+        assert_has(&output.stderr, &["call mpirun instead"]);
+    }
 
     for signal in ["TERM", "KILL"] {
         let script = format!(
