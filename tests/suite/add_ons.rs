@@ -192,6 +192,20 @@ fn a_server_and_a_jenkins_from_before_the_safe_defaults_keep_running() {
     assert_eq!(claim_size(&ns), "1Gi");
 }
 
+#[test]
+fn a_change_of_storage_that_can_empty_the_jenkins_home_gets_a_warning() {
+    let change = |old: Value, new: Value| {
+        let pipeline =
+            |storage| merged(load("examples/pipeline.yaml").remove(0), json!({"spec": {"storage": storage}}));
+        ControlPlane::shared().webhook.validate_update(&pipeline(old), &pipeline(new))
+    };
+    change(json!(null), json!("5Gi")).warns(&["empties its home", "below 10Gi"]);
+    change(json!("5Gi"), json!("none")).warns(&["starts empty"]);
+    change(json!("5Gi"), json!("1Gi")).rejects(&["cannot shrink"]);
+    change(json!("5Gi"), json!("6Gi")).accepts();
+    change(json!("5Gi"), json!(null)).accepts();
+}
+
 fn claim_size(ns: &Namespace) -> Value {
     ns.wait("PersistentVolumeClaim", "jenkins")["spec"]["resources"]["requests"]["storage"].take()
 }

@@ -20,10 +20,9 @@ use k8s_openapi::{
     api::core::v1::{Namespace, ServiceAccount},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use types::{ClusterPipeline, ClusterPipelineSpec, JENKINS, NAME, NAMESPACE, NO_STORAGE, Records};
+use types::{ClusterPipeline, ClusterPipelineSpec, DEFAULT_STORAGE, JENKINS, NAME, NAMESPACE, NO_STORAGE, Records};
 
 const KIND: Kind = Kind { name: "ClusterPipeline", api_version: API_VERSION };
-const DEFAULT_STORAGE: &str = "10Gi";
 const AGENTS_ROLE: &str = "rollcall-pipeline-agents";
 /// Rollcall binds this ClusterRole to itself in Jenkins' namespace, so it needs no permission to delete Secrets
 /// anywhere else.

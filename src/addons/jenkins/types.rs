@@ -17,6 +17,8 @@ pub const NAME: &str = "cluster";
 pub const NAMESPACE: &str = "rollcall-pipeline";
 /// The name of Jenkins' objects in [`NAMESPACE`].
 pub const JENKINS: &str = "jenkins";
+/// The size of the claim of a new Jenkins that has no `spec.storage`.
+pub const DEFAULT_STORAGE: &str = "10Gi";
 /// The value of `spec.storage` that asks for no PersistentVolumeClaim.
 pub const NO_STORAGE: &str = "none";
 
@@ -126,6 +128,12 @@ impl Validate for ClusterPipeline {
             let problem =
                 "is smaller than before, and a PersistentVolumeClaim cannot shrink: restore the previous size";
             findings.invalid("spec.storage", storage, problem);
+        } else if old.spec.storage.is_none() {
+            // Only the Deployment shows whether this Jenkins is from before claims were the default.
+            findings.warn(format_args!(
+                "if Jenkins runs without a claim, spec.storage replaces its pod and empties its home: copy that out \
+                 first. If it has the default claim, that cannot shrink below {DEFAULT_STORAGE}"
+            ));
         }
     }
 }
