@@ -170,7 +170,8 @@ fn with_the_default_rights_jobs_run_old_grants_go_with_their_jobs_and_kube_syste
     write_in(&ns).success();
 
     let waiting = || job_without_pods("j", 2, json!({"rollcall.dev/wait-for": "group"}));
-    system.create(&waiting());
+    let warnings = system.kubectl(&["create", "-f", "-"], &waiting().to_string()).stderr;
+    assert_has(&warnings, &["will keep the pod from starting", "does not watch kube-system"]);
     ns.create(&waiting());
     let server = serve_with(&kubeconfig, &["--controllers=group", "--no-mpi"]);
     ns.wait("ConfigMap", "j-wait");
@@ -302,6 +303,7 @@ fn the_error_for_an_invalid_value_names_it() {
         (json!({"mpi": "false"}), "mpi"),
         (json!({"replica": 3}), "replica"),
         (json!({"webhook": {"securePort": 8081}}), "must differ"),
+        (json!({"webhook": {"securePort": 10250, "hostNetwork": true}}), "the kubelet's port"),
         (json!({"webhook": {"namespaceSelector": {"team": "a"}}}), "team"),
         (json!({"replicas": 0}), "replicas"),
         (json!({"watchNamespaces": ["a,b"]}), "watchNamespaces"),

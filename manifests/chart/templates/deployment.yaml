@@ -3,6 +3,9 @@
 {{- if eq (int $webhook.securePort) (int .Values.adminPort) -}}
   {{- fail "webhook.securePort and adminPort must differ" -}}
 {{- end -}}
+{{- if and $webhook.hostNetwork (has 10250 (list (int $webhook.securePort) (int .Values.adminPort))) -}}
+  {{- fail "with webhook.hostNetwork, 10250 is the kubelet's port: choose another, such as 10260" -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
