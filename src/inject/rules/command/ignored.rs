@@ -63,7 +63,7 @@ pub fn sequels(script: &str, commands: &[SimpleCommand<'_>]) -> Vec<Sequel> {
     let (mut ignored, mut obeys_errexit) = (None, false);
     // Whether an `if` follows. It returns 0 like a command, unless it calls a function or a loop keeps the pod running.
     let (mut has_later_branch, mut has_later_loop) = (false, false);
-    let mut next_succeeds = false;
+    let (mut next_succeeds, mut is_block_piped) = (false, false);
     let used = used_names(commands);
     let mut sequels = Vec::with_capacity(commands.len());
     for command in commands.iter().rev() {
@@ -80,7 +80,11 @@ pub fn sequels(script: &str, commands: &[SimpleCommand<'_>]) -> Vec<Sequel> {
         };
         let may_be_handled =
             command.context == Context::Condition || (command.context == Context::Body && has_functions);
-        let is_piped = command.separator == Separator::Pipe;
+        if command.context == Context::TopLevel {
+            // A compound command ends with a lone reserved word, such as `}`.
+            is_block_piped = command.words.is_empty() && command.separator == Separator::Pipe;
+        }
+        let is_piped = command.separator == Separator::Pipe || is_block_piped;
         sequels.push(Sequel { is_piped, ignored, obeys_errexit, is_checked: is_checked || may_be_handled });
 
         let program = word(command, 0);
