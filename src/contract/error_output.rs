@@ -148,6 +148,18 @@ pub fn headline(output: &str) -> Option<String> {
     }
 }
 
+/// The [`headline`] of one `rank`, in an `output` that it shares with the other ranks of its pod. `summary` is that of
+/// the rank's own error, so an error with another summary is not the rank's.
+pub fn headline_of_rank(output: &str, rank: u32, summary: Option<&str>) -> Option<String> {
+    let own_tag = format!("[rank{rank}]:");
+    let is_own = |line: &&str| !tags(line).contains("[rank") || tags(line).contains(&own_tag);
+    let output = String::from_iter(output.split_inclusive('\n').filter(is_own));
+    let found = ProgramError::find(&output).map(|error| error.summary());
+    // An excerpt may have kept an exception without its location.
+    let is_same = |(found, own): (&str, &str)| own == found || own.starts_with(&format!("{found} at "));
+    headline(&output).filter(|_| found.as_deref().zip(summary).map_or(found.as_deref() == summary, is_same))
+}
+
 /// At most `limit` bytes of `output`: the last line of each recent exception, and then as much of the end as fits.
 pub fn excerpt(output: &str, limit: usize) -> String {
     if output.len() <= limit {
@@ -303,6 +315,16 @@ mod tests {
         assert_eq!(headline(&format!("worker died\n{leaked}")).unwrap(), "worker died");
         let stopped = "torch.distributed.elastic.multiprocessing.api.SignalException: Process 1 got signal: 15";
         assert_eq!([headline(&traceback("", stopped).concat()), headline("")], [None, None]);
+    }
+
+    #[test]
+    fn a_rank_is_not_quoted_with_the_error_of_another_rank_in_its_pod() {
+        let tagged = "[rank2]: KeyError: 'x'\n[rank3]: ValueError: bad batch\n";
+        let of_rank_3 = |output, summary| headline_of_rank(output, 3, summary);
+        assert_eq!(of_rank_3(tagged, Some("ValueError at t.py:7")).as_deref(), Some("ValueError: bad batch"));
+        assert_eq!(of_rank_3("KeyError: 'x'\n", Some("ValueError at t.py:7")), None);
+        assert_eq!(of_rank_3("KeyError: 'x'\n", None), None);
+        assert_eq!(of_rank_3("out of disk\n[rank2]: KeyError: 'x'\n", None).as_deref(), Some("out of disk"));
     }
 
     #[test]

@@ -138,5 +138,5 @@ fn a_member_is_moved_only_once_when_no_node_is_spare_or_its_failure_follows_it()
     }
     finish(&ns, &viewer, "bug", |_, crashes| crashes.iter().any(|crash| crash.node != crashes[0].node));
     assert_eq!(evictions(&ns, "bug"), 1);
-    wait_status(&viewer, &["job/bug"], 0, &["the node is not the cause"]);
+    wait_status(&viewer, &["job/bug"], 0, &["probably not the cause"]);
 }

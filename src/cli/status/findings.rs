@@ -88,16 +88,14 @@ impl Findings {
     pub fn remarks(&self, has_groups: bool) -> Vec<String> {
         let mut remarks = vec![describe_totals(self.totals)];
         remarks.extend(self.suspect_nodes.iter().map(|SuspectNode { node, failures }| {
-            format!(
-                "Check node {node}: its members caused {failures} of these incidents, which is more than its share."
-            )
+            format!("Check node {node}: {failures} of these incidents began there, which is more than its share.")
         }));
         remarks.extend(self.moves.iter().map(describe_move));
         remarks.extend(self.unmoved_members.iter().map(describe_unmoved));
         remarks.extend(self.following_failures.iter().map(|FollowingFailure { member, from, to, .. }| {
             format!(
-                "The failure of {member} has followed it from {from} to {to}, so the node is not the cause. Check the \
-                 program and its data for that member."
+                "The failure of {member} has followed it from {from} to {to}, so the node is probably not the cause. \
+                 Check the program and its data for that member."
             )
         }));
         remarks.extend(self.repeated_errors.iter().map(|repeated| describe_repeated(repeated, has_groups)));
@@ -148,7 +146,7 @@ fn describe_totals(Totals { incidents, downtime_seconds, without_downtime, incom
         (0, _) => format!("{total}."),
         (_, 0) => format!("{total}, with {downtime} of downtime."),
         _ => format!(
-            "{total}, with {downtime} of downtime in the {measured} after which the job is known to have resumed."
+            "{total}, with {downtime} of downtime, not counting {without_downtime} whose downtime is ongoing or unknown."
         ),
     }
 }

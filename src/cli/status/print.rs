@@ -10,7 +10,7 @@ use crate::{
         findings::truncate,
         table::{Align, Table, WIDTH, wrap},
     },
-    live::job::JobState,
+    live::job::{JobState, Reason},
 };
 use k8s_openapi::jiff::Timestamp;
 use std::{collections::HashMap, fmt};
@@ -67,7 +67,8 @@ impl fmt::Display for Detail<'_> {
             write!(f, "\n{}", wrap(&remark))?;
         }
         let Some(cause) = cause else { return Ok(()) };
-        write!(f, "\n{}", wrap(&format!("First cause: {}", cause.message)))?;
+        let label = if cause.reason == Reason::Starting { "In progress" } else { "First cause" };
+        write!(f, "\n{}", wrap(&format!("{label}: {}", cause.message)))?;
         cause.note.iter().try_for_each(|note| f.write_str(&wrap(note)))
     }
 }

@@ -22,11 +22,15 @@ fn limited_job(name: &str, limit: Option<&str>) -> Value {
     job(name, 2, merged(supervised(json!({})), additions))
 }
 
+/// A new pod of the `job`, as `replica` admits it.
+fn admitted_pod(replica: &Rollcall, job: &Value) -> Value {
+    let pod = merged(pods_of(job).remove(1), json!({"metadata": {"namespace": job["metadata"]["namespace"]}}));
+    replica.mutate(&pod).accepts()
+}
+
 /// The nodes that `replica` makes a new pod of the `job` avoid.
 fn avoided_nodes(replica: &Rollcall, job: &Value) -> Vec<String> {
-    let pod = merged(pods_of(job).remove(1), json!({"metadata": {"namespace": job["metadata"]["namespace"]}}));
-    let pod = replica.mutate(&pod).accepts();
-    assert!(!replica.mutate(&pod).patched, "a second admission has changed the pod");
+    let pod = admitted_pod(replica, job);
     let terms = list(&pod["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]);
     let fields = terms.iter().map(|term| &term["preference"]["matchFields"][0]);
     fields.filter(|field| field["operator"] == "NotIn").map(|field| text(&field["values"][0]).to_owned()).collect()
@@ -101,7 +105,7 @@ fn a_member_is_evicted_at_its_limit_and_not_again_when_the_failure_follows_it() 
 
     let second = scene.place("j-1", "spare");
     scene.crash(&second, 2..5, &json!({}));
-    wait_status(&scene.viewer, &["job/j"], 1, &["has moved to spare", "the node is not the cause"]);
+    wait_status(&scene.viewer, &["job/j"], 1, &["has moved to spare", "probably not the cause"]);
     assert_eq!(scene.evicted(&["j"]), ["j-1"]);
     assert_eq!(name(&scene.ns.pod_at("j-1")), second);
     until_eq(|| avoided_nodes(&scene.controller, &job), [""; 0]);
@@ -180,6 +184,7 @@ fn a_replica_that_has_lost_the_api_server_still_admits_pods_that_avoid_the_suspe
     until_eq(|| avoided_nodes(&standby, &job), ["bad"]);
     relay.partition();
     assert_eq!(avoided_nodes(&standby, &job), ["bad"]);
+    assert!(!standby.mutate(&admitted_pod(&standby, &job)).patched, "a second admission has changed the pod");
     assert_eq!(avoided_nodes(&ControlPlane::shared().webhook, &job), [""; 0]);
 
     scene.ns.kubectl(&["delete", "job", "j"], "").success();

@@ -186,7 +186,10 @@ impl Incident {
 
     /// The `error`, after the rank that has failed with it if that is known.
     pub fn with_rank(&self, error: Option<String>) -> Option<String> {
-        match (self.rank.filter(|_| self.reason != IncidentReason::Hung), error) {
+        match (self.failed_rank(), error) {
+            (Some(rank), Some(line)) if self.error.is_none() => {
+                Some(format!("rank {rank} failed, and its pod logged: {line}"))
+            }
             (Some(rank), Some(error)) => Some(format!("rank {rank}: {error}")),
             (Some(rank), None) => Some(format!("rank {rank} failed")),
             (None, error) => error,
@@ -224,7 +227,15 @@ impl Incident {
 
     /// The line of the output that says most about the failure.
     pub fn headline(&self) -> Option<String> {
-        error_output::headline(self.output.as_ref()?)
+        let output = self.output.as_ref()?;
+        match self.failed_rank() {
+            Some(rank) => error_output::headline_of_rank(output, rank, self.error.as_deref()),
+            None => error_output::headline(output),
+        }
+    }
+
+    fn failed_rank(&self) -> Option<u32> {
+        self.rank.filter(|_| self.reason != IncidentReason::Hung)
     }
 
     /// The incident within its size limits and without terminal control sequences. Users write both logs and ConfigMaps.
