@@ -195,7 +195,13 @@ fn a_backoff_limit_that_allows_no_restart_gets_a_warning() {
     assert_found(&fixture("no-retries-left"), "warning", &["spec.backoffLimit is 0", "backoffLimit: 3"]);
     assert_quiet(&fixture("no-retries-left.ok"));
     let per_index = |limit: u32| json!({"backoffLimitPerIndex": limit, "maxFailedIndexes": 0});
+    let failing_on = |operator: &str| {
+        let rule = json!({"action": "FailJob", "onExitCodes": {"operator": operator, "values": [137]}});
+        json!({"podFailurePolicy": {"rules": [rule]}})
+    };
     for (mode, policy, limits, expected) in [
+        ("group", "Never", failing_on("NotIn"), "but podFailurePolicy retries no exit with 1"),
+        ("group", "Never", failing_on("In"), "at 1 failure each\n"),
         ("group", "Never", json!({"backoffLimit": 1}), "allows 1 incident,"),
         ("group", "OnFailure", json!({"backoffLimit": 1}), "allows 0 incidents"),
         ("group", "OnFailure", json!({}), "allows 5 incidents"),

@@ -24,7 +24,10 @@ pub(super) fn check(job: &Job<'_>, template: &Template<'_>, spec: &Spec<'_>, fin
         ));
     }
     let (field, problem) = if spec.accelerated_containers().nth(1).is_some() {
-        let problem = format!("is required with {RESTART} if several containers have accelerators: name the main one");
+        let problem = format!(
+            "is required with {RESTART} if several containers have accelerators: name the main one, or run all their \
+             programs in one container"
+        );
         (tags::annotation(DEFAULT_CONTAINER).to_string(), problem)
     } else if !other.has_command() {
         let problem =

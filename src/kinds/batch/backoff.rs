@@ -20,6 +20,8 @@ struct Budget {
     cost: i64,
     /// Kubernetes fails a Job when its container restarts *reach* the limit, but when its failed pods *exceed* it.
     counts_restarts: bool,
+    /// The end of a sentence about the limit, which names the failures that it does not apply to.
+    exception: &'static str,
 }
 
 impl Budget {
@@ -40,7 +42,11 @@ impl Budget {
             (None | Some(i32::MAX), Some(_)) => return None,
             (total, _) => ("backoffLimit", total.unwrap_or(DEFAULT_LIMIT)),
         };
-        Some(Self { field, limit: limit.into(), cost, counts_restarts })
+        let exception = match failures::fails_without_retry(template) {
+            true => ", but podFailurePolicy retries no exit with 1",
+            false => "",
+        };
+        Some(Self { field, limit: limit.into(), cost, counts_restarts, exception })
     }
 
     fn incidents(&self) -> i64 {
@@ -66,10 +72,10 @@ pub fn check(template: &JobTemplate<'_>, findings: &mut Findings) {
     }
     let Some(budget) = Budget::of(template).filter(|budget| budget.incidents() == 0) else { return };
     if !template.spec.ignores_some_failures() {
-        let Budget { field, limit, cost, .. } = budget;
+        let Budget { field, limit, cost, exception, .. } = budget;
         findings.warn(format_args!(
             "{} is {limit}, so the first incident fails the Job: with {RESTART}: {restart}, an incident counts as {}. \
-             Set {field}: {} to allow 3 incidents",
+             Set {field}: {} to allow 3 incidents{exception}",
             template.field(field),
             count(cost, "failure"),
             budget.limit_for(3)
@@ -80,7 +86,7 @@ pub fn check(template: &JobTemplate<'_>, findings: &mut Findings) {
 /// For preview: a sentence about the limit that allows the fewest incidents.
 pub fn describe(parent: &Parent<'_>) -> Option<String> {
     let budget = parent.members().filter_map(Budget::of).min_by_key(Budget::incidents)?;
-    let Budget { field, limit, cost, .. } = budget;
+    let Budget { field, limit, cost, exception, .. } = budget;
     let (incidents, cost) = (count(budget.incidents(), "incident"), count(cost, "failure"));
-    Some(format!("{field} {limit} allows {incidents}, at {cost} each"))
+    Some(format!("{field} {limit} allows {incidents}, at {cost} each{exception}"))
 }

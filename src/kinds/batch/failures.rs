@@ -34,6 +34,13 @@ pub fn has_uncounted_restarts(template: &JobTemplate<'_>) -> bool {
     template.restart_policy() == "Never" && template.pod.default_container().is_some_and(restarts)
 }
 
+/// Whether the `podFailurePolicy` fails the Job or the index after an ordinary failure, whatever the backoff limit is.
+pub fn fails_without_retry(template: &JobTemplate<'_>) -> bool {
+    let Some(main) = template.pod.default_container() else { return false };
+    let matches = |rule: &&ExitRule<'_>| !rule.listed_codes(main.name()).is_empty() && rule.matches(GENERAL_FAILURE);
+    template.spec.failure_rules().iter().find(matches).is_some_and(|rule| rule.action().starts_with("Fail"))
+}
+
 fn restarts_by_policy(container: ContainerRef<'_>) -> bool {
     ["OnFailure", "Always"].contains(&container.restart_policy())
 }
@@ -97,8 +104,8 @@ fn check_other_containers(
     let alternative =
         if template.spec.forbids_on_failure().is_none() { ", or use restartPolicy OnFailure" } else { "" };
     findings.warn(format_args!(
-        "{} can keep running after the main container fails, which keeps the pod from being replaced: make it a \
-         native sidecar{alternative}",
+        "{} can outlive a failed main container, so the pod is not replaced: make it a native \
+         sidecar{alternative}. If it waits for the program to end, move its work into the main command instead",
         template.field(format_args!("template.{}", other.path))
     ));
 }
