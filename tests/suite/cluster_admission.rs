@@ -110,6 +110,7 @@ fn kubectl_apply_shows_defaults_denials_and_warnings() {
         json!({"spec": {"leaderWorkerTemplate": {"workerTemplate": typo}}}),
     ));
     assert_has(&warned.stderr, &["Warning: workerTemplate: metadata.annotations[rollcall.dev/framework] is unknown"]);
+    assert_has(&warned.stderr, &["the most similar one is rollcall.dev/frameworks"]);
     assert_eq!(ns.get("LeaderWorkerSet", "chat")["spec"]["networkConfig"]["subdomainPolicy"], "Shared");
 
     let roles = json!({"apiVersion": "disaggregatedset.x-k8s.io/v1", "kind": "DisaggregatedSet",

@@ -14,6 +14,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
+const LWS_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+const JOB_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const JOB_NAMES: [&str; 2] = ["job-name", "batch.kubernetes.io/job-name"];
 /// The label with the kind of a Job's or a JobSet's pod.
 const KIND: &str = "rollcall.dev/kind";
@@ -85,8 +87,10 @@ impl Siblings<'_> {
         for (name, service) in self.services().filter(|(_, service)| !is_headless(service)) {
             let is_for_metrics = |port: &Value| port["name"].as_str().is_some_and(|name| name.contains("metrics"));
             if selects(service, pod) == Some(true) && !items(&service["spec"]["ports"]).all(is_for_metrics) {
+                let index = if pod["metadata"]["labels"][KIND].is_string() { JOB_INDEX } else { LWS_INDEX };
                 findings.warn(format_args!(
-                    "Service {name} selects followers, which do not serve requests: select only the head, by its index"
+                    "Service {name} selects followers, which do not serve requests: select only the head, by the \
+                     label {index}"
                 ));
             }
         }

@@ -23,8 +23,8 @@ const EXIT_UNKNOWN: u8 = 2;
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 0 when every member is present or the job has succeeded, 1 when the job is not \
-    whole or has failed, and 2 when its state cannot be determined.")]
+#[command(after_help = "Exits with 0 when the job is whole (its program runs in every pod) or has succeeded, 1 when \
+    it is not whole or has failed, and 2 when its state cannot be determined.")]
 pub struct Args {
     /// The job. KIND is lws, job, jobset or mpijob. If omitted, the namespace's jobs are listed
     #[arg(value_name = "KIND/NAME")]

@@ -18,6 +18,10 @@ impl OwnerKind {
         let policy = Text::or_empty(&spec.restart_policy);
         match (self, policy) {
             (Self::StatefulSet, "" | "Always") | (Self::Job, "" | "Never" | "OnFailure") => {}
+            (Self::StatefulSet, "None" | "RecreateGroupOnPodRestart") => {
+                let problem = "is not supported in a pod: move it to a LeaderWorkerSet's leaderWorkerTemplate";
+                findings.invalid("spec.restartPolicy", policy, problem);
+            }
             (Self::StatefulSet, _) => {
                 let problem = "is not supported: a StatefulSet requires Always. For a workload that runs to \
                     completion, use an Indexed Job or a JobSet";

@@ -90,7 +90,7 @@ fn advice(name: &str, command: &Command<'_>) -> String {
     let defined: Vec<&str> = command.variable_names().filter(|name| name.starts_with(prefix)).collect();
     match (prefix, defined.as_slice()) {
         ("LWS_", []) => "only the pods of a LeaderWorkerSet get the LWS_* variables".to_owned(),
-        (_, []) => format!("only a pod that has a framework and a rank gets the {prefix}* variables"),
+        (_, []) => format!("only a pod that has rollcall.dev/frameworks and a rank gets the {prefix}* variables"),
         (_, [_, _, _, _, ..]) => {
             "check its spelling, and that its framework is listed in rollcall.dev/frameworks".to_owned()
         }

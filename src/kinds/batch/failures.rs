@@ -105,7 +105,7 @@ fn check_other_containers(
         if template.spec.forbids_on_failure().is_none() { ", or use restartPolicy OnFailure" } else { "" };
     findings.warn(format_args!(
         "{} can outlive a failed main container, so the pod is not replaced: make it a native \
-         sidecar{alternative}. If it waits for the program to end, move its work into the main command instead",
+         sidecar{alternative}. A final upload belongs in the main command",
         template.field(format_args!("template.{}", other.path))
     ));
 }

@@ -163,9 +163,9 @@ impl<'a> Options<'a> {
                 (keys::TRUST_EXIT_CODE, _) => findings.invalid(field, value, "is not supported: use true or false"),
                 (keys::NODE_FAILURE_LIMIT, _) => options.node_failure_limit = parse_count(key, value, findings),
                 _ => {
-                    let [others @ .., last] = keys::OPTIONS.map(|known| known.trim_start_matches(keys::PREFIX));
-                    let others = others.join(", ");
-                    findings.warn(format_args!("{field} is unknown and ignored: Rollcall reads {others} and {last}"));
+                    let nearest = keys::OPTIONS.into_iter().min_by_key(|known| strsim::levenshtein(key, known));
+                    let nearest = nearest.unwrap_or_default();
+                    findings.warn(format_args!("{field} is unknown and ignored: the most similar one is {nearest}"));
                 }
             }
         }
