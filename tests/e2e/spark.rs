@@ -93,7 +93,7 @@ print((signed + b"." + encode(hmac.digest(key, signed, "sha256"))).decode(), end
     };
     let get = |header: &str| {
         let url = "http://127.0.0.1:18080/api/v1/applications";
-        ns.exec("history-default-0", &["wget", "-qO-", "--header", header, url], "")
+        ns.kubectl(&["exec", "history-default-0", "--", "wget", "-qO-", "--header", header, url], "")
     };
     let bearer = |key: &str| format!("Authorization: Bearer {}", token(key));
     until_eq(|| get(&bearer(&format!("{key}AA"))).stdout.replace(char::is_whitespace, ""), "[]");
