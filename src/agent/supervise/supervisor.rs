@@ -291,7 +291,9 @@ impl<'a> Supervisor<'a> {
     fn on_tick(&mut self) -> io::Result<()> {
         if let (Some(progress), Some(output), true) = (&mut self.progress, &self.output, self.member.is_running()) {
             let reports = progress.tick(TICK, output.has_grown(), &mut self.has_explained_stacks);
-            reports.into_iter().for_each(|report| self.report(report));
+            if let Some(client) = &mut self.client {
+                client.send_progress(reports);
+            }
         }
         let barrier = self.config.pod.barrier();
         self.events.extend(self.head_watch.check(barrier.head(), self.client.as_ref().map(Client::head)));

@@ -39,6 +39,8 @@ pub struct Client {
     /// `None` if the head cannot resume a session.
     secret: Option<String>,
     session: Session<Report>,
+    /// The reports that [`Client::send_progress`] has not sent yet.
+    held: Vec<Report>,
     state: State,
 }
 
@@ -73,7 +75,8 @@ impl Client {
         let caller = Caller { index: config.flags.index, container, head: (head, port).into() };
         let cause = match caller.handshake(&config.uid, None).await {
             Ok((link, Welcome { secret, .. })) => {
-                return Ok(Self { caller, secret, session: Session::new(), state: State::Connected(link) });
+                let state = State::Connected(link);
+                return Ok(Self { caller, secret, session: Session::new(), held: Vec::new(), state });
             }
             Err(HandshakeError::Network(cause)) => cause,
             Err(HandshakeError::Rejected) => format!(
@@ -91,10 +94,28 @@ impl Client {
 
     /// Sends a report, now or once the session has been resumed. [`Client::receive`] reports any error.
     pub fn send(&mut self, report: Report) {
-        if let State::Connected(link) = &mut self.state {
-            link.outgoing.send(&report);
+        self.held.push(report);
+        self.flush();
+    }
+
+    /// Sends reports about the program's progress, unless the head's host has stopped answering. They are then held until
+    /// a later call. A lost head stalls the program, and reporting that would restart the kernel's timeout.
+    pub fn send_progress(&mut self, reports: impl IntoIterator<Item = Report>) {
+        self.held.extend(reports);
+        // The answer to the latest probe may still be on its way.
+        let is_silent = |link: &Link| link.outgoing.unanswered_probes() > Some(1);
+        if !self.held.is_empty() && !matches!(&self.state, State::Connected(link) if is_silent(link)) {
+            self.flush();
         }
-        self.session.record(report);
+    }
+
+    fn flush(&mut self) {
+        for report in self.held.drain(..) {
+            if let State::Connected(link) = &mut self.state {
+                link.outgoing.send(&report);
+            }
+            self.session.record(report);
+        }
     }
 
     /// Returns the next order, and resumes the session after a reset. No order is lost if this future is dropped.

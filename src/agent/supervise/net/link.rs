@@ -14,8 +14,10 @@ use futures::StreamExt;
 use serde::{Serialize, de::DeserializeOwned};
 use socket2::{SockRef, TcpKeepalive};
 use std::{
+    fs,
     io::{self, Write},
     net::IpAddr,
+    os::{fd::AsRawFd, unix::fs::MetadataExt},
 };
 use tokio::{
     io::AsyncRead,
@@ -123,6 +125,19 @@ impl Outgoing {
         }
     }
 
+    /// How many keepalive probes in a row the other host has not answered, if the kernel says so.
+    pub fn unanswered_probes(&self) -> Option<u32> {
+        let socket = self.half.as_ref();
+        let inode = fs::metadata(format!("/proc/self/fd/{}", socket.as_raw_fd())).ok()?.ino().to_string();
+        let table = if socket.local_addr().ok()?.is_ipv4() { "/proc/net/tcp" } else { "/proc/net/tcp6" };
+        fs::read_to_string(table).ok()?.lines().find_map(|line| {
+            // The kernel calls these columns `timeout` and `inode`.
+            let mut columns = line.split_whitespace().skip(8);
+            let probes = columns.next()?;
+            (columns.next()? == inode).then(|| probes.parse().ok())?
+        })
+    }
+
     /// Why the connection has ended, given the `error` from reading it. The kernel reports the cause only once, to
     /// whichever half asks first, and the other half then finds the connection closed.
     pub fn cause_of(&self, error: LinkError) -> LinkError {
@@ -202,6 +217,7 @@ mod tests {
         let socket = SockRef::from(link.outgoing.half.as_ref());
         let probing = socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
         assert_eq!((probing, socket.tcp_user_timeout().unwrap()), (HOST_TIMEOUT, Some(HOST_TIMEOUT)));
+        assert_eq!(link.outgoing.unanswered_probes(), Some(0));
     }
 
     #[test]
