@@ -150,12 +150,16 @@ impl LiveGroup {
         let oldest = self.members.iter().filter_map(|member| member.object()?.created).min();
         let count = |number: Option<u32>, incident: &Incident| incident.attempt.or(number)?.checked_add(1);
         let has_seen_all = are_complete || incidents.first().is_some_and(|first| Some(first.time.0) <= oldest);
-        let counted = own().filter(|found| Some(found.time.0) > oldest).fold(has_seen_all.then_some(0), count);
+        // If they were replaced one by one, the oldest pod has taken over a number from the pods before it.
+        let newest = self.members.iter().filter_map(|member| member.object()?.created).max();
+        let (earlier, later): (Vec<_>, Vec<_>) = own().partition(|found| Some(found.time.0) <= oldest);
+        let has_taken_over = !earlier.is_empty() && later.iter().any(|found| Some(found.time.0) <= newest);
+        let counted = later.into_iter().fold((has_seen_all && !has_taken_over).then_some(0), count);
         let exits = self.members.iter().filter_map(LiveMember::pod).flat_map(PodSummary::known_terminations);
         let recorded = exits.filter_map(|exit| exit.record.as_ref()?.last_attempt?.number.checked_add(1)).max();
         Some(CurrentAttempt {
             group: self.name.clone(),
-            number: counted.max(recorded).filter(|_| self.members.iter().all(LiveMember::is_supervised)),
+            number: counted.and(counted.max(recorded)).filter(|_| self.members.iter().all(LiveMember::is_supervised)),
             started: started.unwrap_or(Time(since)),
         })
     }

@@ -76,6 +76,19 @@ fn a_group_that_has_finished_has_no_current_attempt() {
 }
 
 #[test]
+fn the_attempts_number_is_not_guessed_once_the_pods_have_been_replaced_one_by_one() {
+    let number = |created: [i64; 2]| {
+        let pods = created.map(|time| healthy().with(json!({"metadata": {"creationTimestamp": Time(at(time))}})));
+        let group = view(&pods).groups.remove(0);
+        let deletion =
+            |time| json!({"time": Time(at(time)), "group": group.name, "member": "j-0", "reason": "Deleted"});
+        let incidents = [10, 30].map(|time| serde_json::from_value(deletion(time)).unwrap());
+        group.current_attempt(&incidents, true).unwrap().number
+    };
+    assert_eq!([number([0, 31]), number([31, 31]), number([11, 31])], [Some(2), Some(0), None]);
+}
+
+#[test]
 fn totals_and_the_failures_on_a_node_include_the_incidents_that_the_record_has_dropped() {
     let mut record = record_after(&vec![("bad", json!({})); 25]);
     assert_eq!(record.incidents().len(), 10);
