@@ -23,6 +23,8 @@ const MAX_ROWS: usize = 50_000;
 const ROWS_PER_INCIDENT: usize = 20;
 /// JobSet creates the Jobs that depend on another Job within this time after that Job finishes.
 const DEPENDENT_JOBS_DELAY: SignedDuration = SignedDuration::from_secs(10);
+/// A controller that works creates the objects of a new job within this time.
+const CONTROLLER_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 /// The view of the `target`, based only on its pods and their owners.
 pub async fn find(scope: Scope<'_>, target: &Target) -> Result<LiveJob, Error> {
@@ -149,8 +151,12 @@ fn without_owners(parent: &Object) -> Result<JobOutline, NoOutline> {
         let whole = parent.owner.as_ref().map(|owner| format!("{}/{}", owner.kind.to_lowercase(), owner.name));
         return Err(whole.map_or(NoOutline::NoGroup, NoOutline::PartOf));
     }
-    let message = "the job's controller has not created any pods or workloads for it: check that controller's log";
+    let message = "the job's controller has not created any pods or workloads for it";
+    let cause = match parent.created.is_some_and(|time| Timestamp::now().duration_since(time) < CONTROLLER_DELAY) {
+        true => Cause::new(Reason::Starting, format!("{message} yet")),
+        false => Cause::new(Reason::Objects, format!("{message}: check that controller's log")),
+    };
     // A LeaderWorkerSet may have been scaled to zero.
-    let gap = (parent.json()["spec"]["replicas"] != 0).then(|| Cause::new(Reason::Objects, message));
+    let gap = (parent.json()["spec"]["replicas"] != 0).then_some(cause);
     Ok(JobOutline { kind: parent.key.kind, phase: Phase::Active, groups: Vec::new(), gap })
 }
