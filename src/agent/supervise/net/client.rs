@@ -195,3 +195,42 @@ impl Caller {
             .unwrap_or_else(|_| Err(HandshakeError::Network(no_answer.to_owned())))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::contract::stacks::Activity;
+    use socket2::{SockFilter, SockRef};
+
+    /// The head's host goes silent through a socket filter whose only instruction, `ret #0`, drops every packet.
+    #[tokio::test]
+    async fn a_stall_is_reported_only_once_the_heads_host_answers_again() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let caller = Caller { index: 1, container: 0, head: listener.local_addr().unwrap() };
+        let state = State::Connected(Link::new(TcpStream::connect(caller.head).await.unwrap()).unwrap());
+        let mut client = Client { caller, secret: None, session: Session::new(), held: Vec::new(), state };
+        let (head, _) = listener.accept().unwrap();
+        let wait_for_probes = async |client: &Client, count: u32| {
+            let State::Connected(link) = &client.state else { panic!("not connected") };
+            let has_count = async {
+                while link.outgoing.unanswered_probes().unwrap().min(2) != count {
+                    sleep(RESUME_PAUSE).await;
+                }
+            };
+            timeout(HOST_TIMEOUT, has_count).await.unwrap();
+        };
+        let stalled = Report::Activity { activity: Activity::Stalled };
+
+        SockRef::from(&head).attach_filter(&[SockFilter::new(6, 0, 0, 0)]).unwrap();
+        wait_for_probes(&client, 2).await;
+        client.send_progress([stalled.clone()]);
+        assert_eq!(client.held.len(), 1);
+
+        SockRef::from(&head).detach_filter().unwrap();
+        wait_for_probes(&client, 0).await;
+        client.send_progress([]);
+        head.set_nonblocking(true).unwrap();
+        let mut head = Link::new(TcpStream::from_std(head).unwrap()).unwrap();
+        assert_eq!(head.incoming.receive().await, Ok(Some(stalled)));
+    }
+}
